@@ -262,8 +262,10 @@ def _log_of_parts(x: _Value, f: _Value, exponent: _Value, unbias: _Operand) -> _
     z = r * r
     small = _fma(r * z, _polynomial(z, _LOG), _fma(-r, f, k * _LN2[1]))
     result = _fma(k, _LN2[0], f) + small
-    edge = _where(x.compare("oeq", 0.0), -math.inf, _where(x.compare("olt", 0.0), math.nan, x))
-    return _where(x.compare("ogt", 0.0) & x.compare("olt", math.inf), result, edge)
+    # LLVM would merge two tests joined by `and` into a far longer test of the bits.
+    not_positive = _where(x.compare("oeq", 0.0), -math.inf, math.nan)
+    result = _where(x.compare("oeq", math.inf), x, result)
+    return _where(x.compare("ogt", 0.0), result, not_positive)
 
 
 def _log(x: _Value) -> _Value:
