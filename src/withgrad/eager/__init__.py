@@ -1,0 +1,1 @@
+"""Uncompiled differentiation: a graph of the operations that ran, and its backward pass."""

@@ -1,0 +1,114 @@
+"""Opening and closing a `with gradient` block, and pulling cotangents back to its inputs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from withgrad.eager.backward import backward
+from withgrad.eager.graph import INPUT, Level, Node, plain
+from withgrad.eager.tracked import REAL_ONLY, Tracked, lift, operand_of, wrap
+from withgrad.ops import core
+
+NOT_AN_INPUT = (
+    "a derivative is taken with respect to the P of `with gradient(tree) as P`, "
+    "or whole leaves of it; got something else"
+)
+LOST = (
+    "this value was computed after its block ended, through plain numbers or a later block, so its "
+    "derivative is no longer known. Compute it inside the `with gradient` block"
+)
+
+
+def open_block(leaves: list[Any]) -> tuple[Level, list[Any]]:
+    """A new level, and a tracked copy of each leaf."""
+    level = Level()
+    return level, [_track(lift(leaf), level) for leaf in leaves]
+
+
+def close_block(level: Level) -> None:
+    level.open = False
+
+
+def _track(leaf: Any, level: Level) -> Tracked:
+    parents: tuple[Node, ...] = ()
+    if isinstance(leaf, Tracked):
+        source = leaf.read()
+        value = source.value
+        if source.is_open:
+            parents = (source,)
+        else:  # let go of finished blocks, or a training loop would keep them all
+            for finished in source.levels:
+                finished.escaped = finished.superseded = True
+    else:
+        value = leaf
+    array = np.array(value)
+    if array.dtype.kind == "c":
+        raise TypeError(REAL_ONLY)
+    if array.dtype.kind not in "fiub":
+        raise TypeError(f"cannot differentiate with respect to a {type(leaf).__name__}")
+    if array.dtype.kind != "f":
+        array = array.astype(np.float64)
+    node = Node(INPUT, array[()] if core.is_scalar(leaf) else array, parents, level)
+    node.levels = node.levels | {level}
+    tracked = wrap(node)
+    tracked.origin = node
+    tracked.weak = type(leaf) in (int, float) or getattr(leaf, "weak", False)
+    return tracked
+
+
+def pullback(outputs: list[Any], cotangents: list[Any], inputs: list[Any]) -> list[Any]:
+    """The gradient, for each input, of the outputs weighted by their cotangents."""
+    if not all(isinstance(leaf, Tracked) and hasattr(leaf, "origin") for leaf in inputs):
+        raise TypeError(NOT_AN_INPUT)
+    origins = [leaf.origin for leaf in inputs]
+    levels = {origin.detail for origin in origins}
+    totals: list[Any] = [None] * len(inputs)
+    for output, cotangent in zip(map(lift, outputs), cotangents):
+        _refuse_if_lost(output, levels)
+        if isinstance(output, Tracked):
+            seed = core.cast(cotangent, dtype=output.dtype)
+            for position, part in enumerate(backward(output, seed, origins)):
+                if part is not None:
+                    total = totals[position]
+                    totals[position] = part if total is None else total + part
+    return [_fresh(total, origin.value) for total, origin in zip(totals, origins)]
+
+
+def _refuse_if_lost(output: Any, levels: set[Level]) -> None:
+    seen = output.read().levels if isinstance(output, Tracked) else frozenset()
+    for level in levels:
+        if level.escaped and level not in seen or level.superseded and len(seen) > 1:
+            raise TypeError(LOST)
+
+
+def _fresh(gradient: Any, example: Any) -> Any:
+    if gradient is None:
+        gradient = np.zeros_like(example)
+    gradient = core.cast(gradient, dtype=example.dtype, order="C")
+    if core.is_scalar(example) != core.is_scalar(gradient):
+        return gradient[()] if core.is_scalar(example) else core.reshape(gradient, shape=())
+    return gradient
+
+
+def plain_value(leaf: Any) -> Any:
+    """The value of a leaf, out of the reach of every derivative."""
+    leaf = lift(leaf)
+    if not isinstance(leaf, Tracked):
+        return leaf
+    value = plain(operand_of(leaf))
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
+def settled(leaf: Any) -> Any:
+    """The plain value of a leaf that no open block tracks; otherwise the leaf."""
+    leaf = lift(leaf)
+    return leaf if isinstance(leaf, Tracked) and leaf.read().is_open else plain_value(leaf)
+
+
+def mark_answered(inputs: list[Any]) -> None:
+    """Notes that plain gradients are abroad: differentiating one again must not give zero."""
+    for leaf in inputs:
+        if not leaf.origin.is_open:
+            leaf.origin.detail.escaped = True

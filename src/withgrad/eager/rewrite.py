@@ -1,0 +1,132 @@
+"""Rewrites a function so that its calls, reads and writes pass through hooks.
+
+NumPy's protocols cannot see `plain[i] = tracked`, `np.array([t, t])` or `math.exp(t)`. The
+rewritten function shares the original's globals and closure cells, and CPython runs it.
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+import functools
+from types import CellType, CodeType, FunctionType
+from typing import Any
+
+from withgrad.source import NoSource, definition_of
+
+HOOKS = "_withgrad_hooks"
+_OPERATOR_NAMES = {
+    ast.Add: "iadd",
+    ast.Sub: "isub",
+    ast.Mult: "imul",
+    ast.Div: "itruediv",
+    ast.FloorDiv: "ifloordiv",
+    ast.Mod: "imod",
+    ast.Pow: "ipow",
+    ast.MatMult: "imatmul",
+    ast.BitAnd: "iand",
+    ast.BitOr: "ior",
+    ast.BitXor: "ixor",
+    ast.LShift: "ilshift",
+    ast.RShift: "irshift",
+}
+
+
+def in_place_name(op: ast.operator) -> str:
+    """The name in the `operator` module of an augmented assignment's operator."""
+    return _OPERATOR_NAMES[type(op)]
+
+
+def _hook(name: str, *args: ast.expr) -> ast.Call:
+    return ast.Call(ast.Attribute(ast.Name(HOOKS, ast.Load()), name, ast.Load()), list(args), [])
+
+
+class _Rewriter(ast.NodeTransformer):
+    def visit(self, node: ast.AST) -> Any:
+        result = super().visit(node)
+        for new in result if isinstance(result, list) else [result]:
+            ast.copy_location(new, node)
+        return result
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return _hook("lift", node) if isinstance(node.ctx, ast.Load) else node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+        self.generic_visit(node)
+        if isinstance(node.ctx, ast.Load):
+            return _hook("attribute", node.value, ast.Constant(node.attr))
+        return node
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
+        self.generic_visit(node)
+        node.value = _hook("indexable" if isinstance(node.ctx, ast.Load) else "target", node.value)
+        return _hook("lift", node) if isinstance(node.ctx, ast.Load) else node
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        self.generic_visit(node)
+        node.func = _hook("callee", node.func)
+        return _hook("lift", node)
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> list[ast.stmt]:
+        target, steps = node.target, []
+
+        def once(name: str, value: ast.expr) -> ast.expr:
+            steps.append(ast.Assign([ast.Name(HOOKS + name, ast.Store())], value))
+            return ast.Name(HOOKS + name, ast.Load())
+
+        if not isinstance(target, ast.Name):
+            target.value = once("_owner", self.visit(target.value))
+        if isinstance(target, ast.Subscript):
+            indexer = ast.Attribute(ast.Name(HOOKS, ast.Load()), "index", ast.Load())
+            index = ast.Subscript(indexer, self.visit(target.slice), ast.Load())
+            target.slice = once("_index", index)
+        current = copy.deepcopy(target)
+        current.ctx = ast.Load()
+        operator = ast.Constant(in_place_name(node.op))
+        updated = _hook("update", operator, current, self.visit(node.value))
+        return [*steps, ast.Assign([self.visit(target)], updated)]
+
+    def visit_match_case(self, node: ast.match_case) -> ast.AST:
+        node.guard = node.guard and self.visit(node.guard)
+        holder = self.generic_visit(ast.Module(node.body, []))
+        node.body = holder.body  # type: ignore[attr-defined]
+        return node
+
+
+def _constant_code(code: CodeType) -> CodeType:
+    return next(c for c in code.co_consts if isinstance(c, CodeType))
+
+
+@functools.lru_cache(maxsize=4096)
+def _rewritten_code(definition: Any, code: CodeType) -> CodeType:
+    node = copy.deepcopy(definition)
+    # Defaults, annotations and decorators were evaluated when the original was defined.
+    node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
+    for argument in ast.walk(node.args):
+        if isinstance(argument, ast.arg):
+            argument.annotation = None
+    if isinstance(node, ast.FunctionDef):
+        node.name, node.decorator_list, node.returns = "_withgrad_function", [], None
+        node.type_params = []  # type: ignore[attr-defined]
+    node = _Rewriter().visit(node)
+    module = ast.parse(f"def scope({', '.join((HOOKS, *code.co_freevars))}): pass")
+    module.body[0].body = [node if isinstance(node, ast.stmt) else ast.Expr(node)]  # type: ignore[attr-defined]
+    compiled = compile(ast.fix_missing_locations(module), code.co_filename, "exec")
+    inner = _constant_code(_constant_code(compiled))
+    return inner.replace(co_name=code.co_name, co_qualname=code.co_qualname)
+
+
+def rewrite(function: FunctionType, hooks: CellType) -> FunctionType:
+    """The rewritten function, or the same one if it already is or has no source."""
+    code = function.__code__
+    if HOOKS in code.co_freevars:
+        return function
+    try:
+        rewritten = _rewritten_code(definition_of(function), code)
+    except NoSource:
+        return function
+    cells = dict(zip(code.co_freevars, function.__closure__ or ()), **{HOOKS: hooks})
+    closure = tuple([cells[name] for name in rewritten.co_freevars])
+    result = FunctionType(rewritten, function.__globals__, None, function.__defaults__, closure)
+    result.__kwdefaults__ = function.__kwdefaults__
+    return result

@@ -1,0 +1,69 @@
+"""The substitution table: which plain-Python function stands in for each NumPy or SciPy one."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+import threading
+from collections.abc import Callable, Hashable
+from types import MethodType
+from typing import Any, TypeVar
+
+import numpy as np
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+METHODS: dict[tuple[type, str], Callable[..., Any]] = {}
+PROPERTIES: dict[str, Callable[..., Any]] = {}
+
+# Each part of the library is imported once the user has imported what it stands in for.
+_unloaded = {
+    "numpy": "withgrad.library.numpy_api",
+    "numpy.random": "withgrad.library.random_api",
+    "scipy.special": "withgrad.library.special_api",
+    "scipy.linalg": "withgrad.library.scipy_linalg_api",
+    "scipy.stats": "withgrad.library.stats_api",
+}
+_loading = threading.RLock()
+
+
+def _entering(table: dict[Any, Any], keys: tuple[Any, ...]) -> Callable[[F], F]:
+    def enter(function: F) -> F:
+        table.update(dict.fromkeys(keys, function))
+        return function
+
+    return enter
+
+
+def implements(*originals: Any) -> Callable[[F], F]:
+    """Makes the decorated function stand in for the originals, with the same signature."""
+    return _entering(FUNCTIONS, originals)
+
+
+def method(name: str, owner: type = np.ndarray) -> Callable[[F], F]:
+    """Makes the decorated function, which takes the instance first, stand in for a method."""
+    return _entering(METHODS, ((owner, name),))
+
+
+def array_property(name: str) -> Callable[[F], F]:
+    return _entering(PROPERTIES, (name,))
+
+
+def load_library() -> None:
+    with _loading:
+        for trigger in [name for name in _unloaded if name in sys.modules]:
+            if trigger in _unloaded:
+                importlib.import_module(_unloaded.pop(trigger))
+
+
+def substitute(function: Any) -> Callable[..., Any] | None:
+    """What stands in for a function or bound method, if anything does."""
+    if isinstance(function, Hashable) and function in FUNCTIONS:
+        return FUNCTIONS[function]
+    owner = getattr(function, "__self__", None)
+    if owner is not None:
+        found = METHODS.get((type(owner), getattr(function, "__name__", "")))
+        if found is not None:
+            return MethodType(found, owner)
+    return None

@@ -1,0 +1,2 @@
+def jit(f):  # replaced by the compiler
+    return f
