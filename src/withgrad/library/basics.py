@@ -1,4 +1,4 @@
-"""Creation, conversion, views and the basic reductions."""
+"""Reading the arguments of NumPy functions: arrays, shapes, axes and outputs."""
 
 from __future__ import annotations
 
@@ -6,34 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.ops import core, elementwise
-from withgrad.ops.core import Array
-from withgrad.ops.registry import array_property, implements, method
-
-
-def as_shape(shape: Any) -> tuple[Any, ...]:
-    return (shape,) if core.is_scalar(shape) else tuple(shape)
-
-
-def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
-    if axis is None:
-        return tuple(range(ndim))
-    return np.lib.array_utils.normalize_axis_tuple(core.fixed(axis), ndim)
-
-
-@implements(np.zeros)
-def zeros(shape: Any, dtype: Any = float) -> Array:
-    return core.full(as_shape(shape), 0, np.dtype(dtype))
-
-
-@implements(np.ones)
-def ones(shape: Any, dtype: Any = float) -> Array:
-    return core.full(as_shape(shape), 1, np.dtype(dtype))
-
-
-@implements(np.empty)
-def empty(shape: Any, dtype: Any = float) -> Array:
-    return core.empty(as_shape(shape), np.dtype(dtype))
+from withgrad.ops import core
+from withgrad.ops.core import Array, Shape
+from withgrad.ops.registry import implements
 
 
 @implements(np.asarray, np.asanyarray)
@@ -46,48 +21,74 @@ def asarray(a: Any, dtype: Any = None) -> Array:
     return a if dtype is None or a.dtype == dtype else core.cast(a, dtype=np.dtype(dtype))
 
 
-@implements(np.array)
-def array(a: Any, dtype: Any = None, copy: Any = True) -> Array:
-    result = asarray(a, dtype)
-    if core.is_scalar(result):
-        return core.reshape(result, shape=())
-    return core.cast(result, dtype=result.dtype) if copy and result is a else result
+def as_operand(a: Any) -> Array:
+    """Like `asarray`, but a Python number stays one, so that it does not widen float32."""
+    return a if core.is_scalar(a) else asarray(a)
 
 
-@implements(np.shape)
-def shape(a: Any) -> tuple[Any, ...]:
-    return asarray(a).shape  # type: ignore[no-any-return]
+def as_floats(a: Any, dtype: Any = None) -> Array:
+    a = asarray(a, dtype)
+    return a if a.dtype.kind == "f" else asarray(a, float)
 
 
-@implements(np.ndim)
-def ndim(a: Any) -> int:
-    return asarray(a).ndim  # type: ignore[no-any-return]
+def as_indices(a: Any) -> Array:
+    """An array of positions. An empty list has no dtype of its own to say so."""
+    return asarray(a, np.intp if isinstance(a, list | tuple) and len(a) == 0 else None)
 
 
-@method("copy")
-def copy(a: Array) -> Array:
-    return core.cast(a, dtype=a.dtype, order="C")
+def as_shape(shape: Any) -> Shape:
+    return (shape,) if core.is_scalar(shape) else tuple(shape)
 
 
-@implements(np.ravel)
-@method("ravel")
-def ravel(a: Any) -> Array:
-    return core.ravel(asarray(a))
+def as_axis(axis: Any, ndim: int) -> int:
+    return np.lib.array_utils.normalize_axis_index(core.fixed(axis), ndim)
 
 
-@method("reshape")
-def reshape_method(a: Array, *shape: Any) -> Array:
-    return core.reshape(a, shape=as_shape(shape[0] if len(shape) == 1 else shape))
+def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    if axis is None:
+        return tuple(range(ndim))
+    return np.lib.array_utils.normalize_axis_tuple(core.fixed(axis), ndim)
 
 
-@array_property("T")
-def reverse_axes(a: Array) -> Array:
-    return core.transpose(a, axes=tuple(range(a.ndim))[::-1]) if a.ndim > 1 else a
+def with_axis(a: Any, axis: Any) -> tuple[Array, int]:
+    """An array and one of its axes, where no axis means the flattened array."""
+    a = asarray(a)
+    return (core.ravel(a), 0) if axis is None else (a, as_axis(axis, a.ndim))
 
 
-@implements(np.where)
-def where(condition: Any, x: Any, y: Any) -> Array:
-    return elementwise.where(condition, x, y)
+def size_of(shape: Shape) -> Any:
+    size = 1
+    for extent in shape:
+        size = size * extent
+    return size
+
+
+def with_extent(shape: Shape, axis: int, extent: Any) -> Shape:
+    return (*shape[:axis], extent, *shape[axis + 1 :])
+
+
+def at(axis: int, index: Any) -> tuple[Any, ...]:
+    """The subscript that applies `index` to one axis."""
+    return (slice(None),) * axis + (index,)
+
+
+def span(a: Array, axis: int, start: Any, stop: Any) -> Array:
+    return a[at(axis, slice(start, stop))]
+
+
+def along(vector: Array, axis: int, ndim: int) -> Array:
+    """A vector, shaped to broadcast along one of `ndim` axes."""
+    return vector[(slice(None),) + (None,) * (ndim - axis - 1)]
+
+
+def merged_last(a: Array, axes: tuple[int, ...]) -> Array:
+    """The array with some of its axes merged into one, which comes last."""
+    others = tuple([k for k in range(a.ndim) if k not in axes])
+    moved = core.transpose(a, axes=others + axes)
+    if len(axes) == 1:
+        return moved
+    kept = moved.shape[: len(others)]
+    return core.reshape(moved, shape=(*kept, size_of(moved.shape[len(others) :])))
 
 
 def keep_dims(result: Array, a: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
@@ -96,49 +97,11 @@ def keep_dims(result: Array, a: Array, axes: tuple[int, ...], keepdims: bool) ->
     return core.reshape(result, shape=tuple([1 if k in axes else n for k, n in enumerate(a.shape)]))
 
 
-@implements(np.sum)
-@method("sum")
-def sum_(a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Array:
-    a = asarray(a, dtype)
-    axes = as_axes(axis, a.ndim)
-    return keep_dims(core.sum_over(a, axes=axes), a, axes, keepdims)
-
-
-def _extreme(a: Any, axis: Any, keepdims: bool, largest: bool) -> Array:
-    a = asarray(a)
-    axes = as_axes(axis, a.ndim)
-    best = core.extreme(a, axes=axes, largest=largest)
-    if a.dtype.kind == "f":  # ties share the derivative equally
-        winners = a == keep_dims(best, a, axes, True)
-        total = core.sum_over(elementwise.where(winners, a, 0.0), axes=axes)
-        count = core.sum_over(core.cast(winners, dtype=a.dtype), axes=axes)
-        best = elementwise.graft(best, total / np.maximum(count, 1))
-    return keep_dims(best, a, axes, keepdims)
-
-
-@implements(np.max, np.amax)
-@method("max")
-def max_(a: Any, axis: Any = None, keepdims: bool = False) -> Array:
-    return _extreme(a, axis, keepdims, True)
-
-
-@implements(np.min, np.amin)
-@method("min")
-def min_(a: Any, axis: Any = None, keepdims: bool = False) -> Array:
-    return _extreme(a, axis, keepdims, False)
-
-
-@implements(np.matmul)
-def matmul(a: Any, b: Any) -> Array:
-    return core.matmul(asarray(a), asarray(b))
-
-
-@method("__call__", np.ufunc)
-def call_ufunc(ufunc: np.ufunc, *args: Any, out: Any = None) -> Array:
-    """A ufunc called with keyword arguments or an output."""
-    result = ufunc(*args[: ufunc.nin])
-    target = args[ufunc.nin] if len(args) > ufunc.nin else out[0] if type(out) is tuple else out
-    if target is None:
+def into(out: Any, result: Array) -> Array:
+    """The result of a function, delivered through its `out` argument if that was given."""
+    if out is None:
         return result
-    target[...] = result
-    return target
+    if not np.can_cast(result.dtype, out.dtype, "same_kind"):
+        raise TypeError(f"cannot cast the output from {result.dtype} to {out.dtype}")
+    out[...] = result
+    return out

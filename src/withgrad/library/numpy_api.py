@@ -1,3 +1,20 @@
 """Loads the stand-ins for NumPy and `math`."""
 
-from withgrad.library import basics  # noqa: F401
+from withgrad.library import (  # noqa: F401
+    conversions,
+    creation,
+    einsum,
+    joining,
+    linalg,
+    math_module,
+    pointwise,
+    polynomials,
+    products,
+    reductions,
+    scans,
+    searching,
+    selection,
+    sorting,
+    ufuncs,
+    views,
+)

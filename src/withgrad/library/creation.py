@@ -1,0 +1,321 @@
+"""New arrays: constants, ranges, grids and triangles."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from withgrad.library.basics import along, as_axis, as_operand, as_shape, asarray
+from withgrad.ops import core, elementwise
+from withgrad.ops.core import Array
+from withgrad.ops.registry import implements, method
+
+
+@implements(np.zeros)
+def zeros(shape: Any, dtype: Any = float, order: str = "C") -> Array:
+    if order == "F":
+        return zeros(as_shape(shape)[::-1], dtype).T
+    return core.full(as_shape(shape), 0, np.dtype(dtype))
+
+
+@implements(np.ones)
+def ones(shape: Any, dtype: Any = float, order: str = "C") -> Array:
+    if order == "F":
+        return ones(as_shape(shape)[::-1], dtype).T
+    return core.full(as_shape(shape), 1, np.dtype(dtype))
+
+
+@implements(np.empty)
+def empty(shape: Any, dtype: Any = float, order: str = "C") -> Array:
+    if order == "F":
+        return empty(as_shape(shape)[::-1], dtype).T
+    return core.empty(as_shape(shape), np.dtype(dtype))
+
+
+@implements(np.full)
+def full(shape: Any, fill_value: Any, dtype: Any = None) -> Array:
+    value = asarray(fill_value, dtype)
+    return core.cast(core.broadcast(value, shape=as_shape(shape)), dtype=value.dtype, order="C")
+
+
+def _like(a: Any, dtype: Any, shape: Any) -> tuple[Any, Any]:
+    a = asarray(a)
+    return a.shape if shape is None else shape, a.dtype if dtype is None else dtype
+
+
+@implements(np.zeros_like)
+def zeros_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Array:
+    return zeros(*_like(a, dtype, shape))
+
+
+@implements(np.ones_like)
+def ones_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Array:
+    return ones(*_like(a, dtype, shape))
+
+
+@implements(np.empty_like)
+def empty_like(prototype: Any, dtype: Any = None, *, shape: Any = None) -> Array:
+    return empty(*_like(prototype, dtype, shape))
+
+
+@implements(np.full_like)
+def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Array:
+    shape, dtype = _like(a, dtype, shape)
+    return full(shape, fill_value, dtype)
+
+
+# Ranges
+
+
+@implements(np.arange)
+def arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None) -> Array:
+    if stop is None:
+        start, stop = 0, start
+    whole = all([core.dtype_of(x).kind != "f" for x in (start, stop, 1 if step is None else step)])
+    if whole and step is None:
+        counting = core.arange(max(stop - start, 0))
+        return asarray(counting if core.known(start) and start == 0 else counting + start, dtype)
+    step = 1 if step is None else step
+    if step == 0:
+        raise ZeroDivisionError("division by zero")
+    count = -((start - stop) // step) if whole else math.ceil((stop - start) / step)
+    dtype = np.dtype((int if whole else float) if dtype is None else dtype)
+    first, second = asarray(start, dtype), asarray(start + step, dtype)
+    return first + asarray(core.arange(max(count, 0)), dtype) * (second - first)
+
+
+@implements(np.linspace)
+def linspace(
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Any:
+    if num < 0:
+        raise ValueError(f"Number of samples, {num}, must be non-negative.")
+    start, stop = as_operand(start), as_operand(stop)
+    intervals = num - 1 if endpoint else num
+    step = asarray(1.0 * stop - start) / max(intervals, 1)
+    counting = along(core.arange(num), 0, step.ndim + 1)
+    points = asarray(counting, step.dtype) * step + start
+    if endpoint:
+        points = elementwise.where(counting == max(intervals, 1), stop, points)
+    points = asarray(points, step.dtype)
+    if dtype is not None:
+        points = asarray(points if np.dtype(dtype).kind == "f" else np.floor(points), dtype)
+    if axis != 0:
+        points = np.moveaxis(points, 0, axis)
+    return (points, elementwise.where(intervals > 0, step, np.nan)) if retstep else points
+
+
+@implements(np.logspace)
+def logspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0, dtype: Any = None
+) -> Array:
+    if not core.is_scalar(base):
+        raise TypeError("withgrad's logspace takes a single base")
+    return asarray(np.power(base, linspace(start, stop, num, endpoint)), dtype)
+
+
+@implements(np.geomspace)
+def geomspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True) -> Array:
+    start, stop = asarray(start, float), asarray(stop, float)
+    if np.any((start == 0) | (stop == 0)):
+        raise ValueError("Geometric sequence cannot include zero")
+    sign = np.sign(start)
+    points = sign * logspace(np.log10(start * sign), np.log10(stop * sign), num, endpoint)
+    points[:1] = start
+    if endpoint and num > 1:
+        points[-1] = stop
+    return points
+
+
+# Grids
+
+
+def _on_axis(vector: Array, axis: int, ndim: int) -> Array:
+    return along(vector, axis, ndim)[(None,) * axis]
+
+
+@implements(np.ix_)
+def ix_(*args: Any) -> tuple[Array, ...]:
+    vectors = [asarray(x) for x in args]
+    if any([x.ndim != 1 for x in vectors]):
+        raise ValueError("Cross index must be 1 dimensional")
+    positions = [np.flatnonzero(x) if x.dtype.kind == "b" else x for x in vectors]
+    return tuple([_on_axis(x, k, len(args)) for k, x in enumerate(positions)])
+
+
+@implements(np.meshgrid)
+def meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> tuple[Array, ...]:
+    if indexing not in ("xy", "ij"):
+        raise ValueError("Valid values for `indexing` are 'xy' and 'ij'.")
+    count = len(xi)
+    axes = (1, 0, *range(2, count)) if indexing == "xy" and count > 1 else tuple(range(count))
+    vectors = [np.ravel(x) for x in xi]
+    shape = tuple([len(vectors[k]) for k in axes])
+    grids = [_on_axis(x, k, count) for x, k in zip(vectors, axes)]
+    return tuple([full(grid.shape if sparse else shape, grid) for grid in grids])
+
+
+@implements(np.indices)
+def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
+    ranges = [asarray(core.arange(extent), dtype) for extent in dimensions]
+    grids = meshgrid(*ranges, sparse=sparse, indexing="ij")
+    return grids if sparse else asarray(grids)
+
+
+def slice_points(part: slice) -> Array:
+    """The numbers that a slice means in `np.r_` and `np.mgrid`."""
+    start = 0 if part.start is None else part.start
+    if isinstance(part.step, complex):
+        return linspace(start, part.stop, int(abs(part.step)))
+    return arange(start, part.stop, part.step)
+
+
+@method("__getitem__", type(np.mgrid))
+@method("__getitem__", type(np.ogrid))
+def grid_of_slices(maker: Any, key: Any) -> Any:
+    if isinstance(key, slice):
+        return slice_points(key)
+    ranges = [slice_points(part) for part in key]
+    dtype = np.result_type(*ranges)
+    grids = meshgrid(*[asarray(x, dtype) for x in ranges], sparse=maker.sparse, indexing="ij")
+    return grids if maker.sparse else asarray(grids)
+
+
+@implements(np.fromfunction)
+def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
+    grids = indices(shape, dtype)
+    return function(*[grids[k] for k in range(len(shape))], **kwargs)
+
+
+@implements(np.vander)
+def vander(x: Any, N: Any = None, increasing: bool = False) -> Array:
+    x = asarray(x)
+    if x.ndim != 1:
+        raise ValueError("x must be a one-dimensional array or sequence.")
+    powers = core.arange(len(x) if N is None else N)
+    return x[:, None] ** (powers if increasing else powers[::-1])
+
+
+# Diagonals and triangles
+
+
+def _offsets(rows: Any, columns: Any) -> Array:
+    """The diagonal that each entry of a matrix is on."""
+    return core.arange(rows if columns is None else columns) - core.arange(rows)[:, None]
+
+
+@implements(np.eye)
+def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Array:
+    if N < 0 or (M is not None and M < 0):
+        raise ValueError("negative dimensions are not allowed")
+    return core.cast(_offsets(N, M) == k, dtype=np.dtype(dtype))
+
+
+@implements(np.identity)
+def identity(n: Any, dtype: Any = None) -> Array:
+    return eye(n, dtype=dtype)
+
+
+@implements(np.tri)
+def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Array:
+    return asarray(_offsets(N, M) <= k, np.dtype(dtype))
+
+
+@implements(np.tril)
+def tril(m: Any, k: Any = 0) -> Array:
+    m = asarray(m)
+    return elementwise.where(_offsets(m.shape[-2:][0], m.shape[-1]) <= k, m, False)
+
+
+@implements(np.triu)
+def triu(m: Any, k: Any = 0) -> Array:
+    m = asarray(m)
+    return elementwise.where(_offsets(m.shape[-2:][0], m.shape[-1]) >= k, m, False)
+
+
+@implements(np.diagonal)
+@method("diagonal")
+def diagonal(a: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    a = asarray(a)
+    if a.ndim < 2:
+        raise ValueError("diag requires an array of at least two dimensions")
+    pair = (as_axis(axis1, a.ndim), as_axis(axis2, a.ndim))
+    if pair != (a.ndim - 2, a.ndim - 1):
+        a = np.moveaxis(a, pair, (-2, -1))
+    if core.known(offset):
+        return core.diagonal(a, offset=offset)
+    return core.diagonal(a[..., max(-offset, 0) :, max(offset, 0) :], offset=0)
+
+
+@implements(np.diag)
+def diag(v: Any, k: Any = 0) -> Array:
+    v = asarray(v)
+    if v.ndim == 2:
+        return diagonal(v, k)
+    if v.ndim != 1:
+        raise ValueError("Input must be 1- or 2-d.")
+    side = len(v) + abs(k)
+    matrix = np.zeros((side, side), v.dtype)
+    core.ravel(matrix)[max(k, -k * side) :: side + 1][: len(v)] = v
+    return matrix
+
+
+@implements(np.diagflat)
+def diagflat(v: Any, k: Any = 0) -> Array:
+    return diag(np.ravel(v), k)
+
+
+@implements(np.diag_indices)
+def diag_indices(n: Any, ndim: int = 2) -> tuple[Array, ...]:
+    return (core.arange(n),) * ndim
+
+
+@implements(np.diag_indices_from)
+def diag_indices_from(arr: Array) -> tuple[Array, ...]:
+    if arr.ndim < 2 or arr.shape[1:] != arr.shape[:-1]:
+        raise ValueError("All dimensions of input must be of equal length")
+    return diag_indices(len(arr), arr.ndim)
+
+
+def _triangular(n: Any) -> Any:
+    return max(n, 0) * (n + 1) // 2
+
+
+def _triangle_indices(n: Any, k: Any, m: Any, lower: bool) -> tuple[Array, Array]:
+    """The entries on or below diagonal `k`, or all the others."""
+    m = n if m is None else m
+    below = _triangular(n + k) - _triangular(k) - _triangular(n + k - m) + _triangular(k - m)
+    flat = np.flatnonzero((_offsets(n, m) <= k) == lower)
+    # Counted by formula, the length is known while compiling whenever the arguments are.
+    flat = core.reshape(flat, shape=(below if lower else n * m - below,))
+    return flat // m, flat % m
+
+
+@implements(np.tril_indices)
+def tril_indices(n: Any, k: Any = 0, m: Any = None) -> tuple[Array, Array]:
+    return _triangle_indices(n, k, m, True)
+
+
+@implements(np.triu_indices)
+def triu_indices(n: Any, k: Any = 0, m: Any = None) -> tuple[Array, Array]:
+    return _triangle_indices(n, k - 1, m, False)
+
+
+@implements(np.tril_indices_from)
+def tril_indices_from(arr: Array, k: Any = 0) -> tuple[Array, Array]:
+    n, m = arr.shape
+    return tril_indices(n, k, m)
+
+
+@implements(np.triu_indices_from)
+def triu_indices_from(arr: Array, k: Any = 0) -> tuple[Array, Array]:
+    n, m = arr.shape
+    return triu_indices(n, k, m)

@@ -1,0 +1,250 @@
+"""Python's `math`: NumPy's functions on floats, raising where NumPy gives NaN or infinity."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from withgrad.ops import elementwise
+from withgrad.ops.registry import implements, load_library
+
+
+def _require(defined: Any) -> None:
+    if not defined:
+        raise ValueError("math domain error")
+
+
+def _in_range(result: Any, *arguments: Any) -> float:
+    if np.isinf(result) and all([np.isfinite(x) for x in arguments]):
+        raise OverflowError("math range error")
+    return float(result)
+
+
+@functools.cache
+def _special(name: str) -> Any:
+    """One of SciPy's special functions, which are slow to import and so wait until needed."""
+    module = importlib.import_module("scipy.special")
+    load_library()
+    return getattr(module, name)
+
+
+def _unary(ufunc: Any, outside: Any = None, overflows: bool = False) -> Callable[[Any], float]:
+    """A function of one float. A name means SciPy's function; `outside` finds domain errors."""
+
+    def function(x: Any, /) -> float:
+        x = float(x)
+        if outside is not None:
+            _require(not outside(x))
+        result = (_special(ufunc) if isinstance(ufunc, str) else ufunc)(x)
+        return _in_range(result, x) if overflows else float(result)
+
+    return function
+
+
+def _is_pole(x: Any) -> Any:
+    return (x <= 0) & (x == np.floor(x))
+
+
+for _original, _stand_in in {
+    math.exp: _unary(np.exp, overflows=True),
+    math.exp2: _unary(np.exp2, overflows=True),
+    math.expm1: _unary(np.expm1, overflows=True),
+    math.log2: _unary(np.log2, lambda x: x <= 0),
+    math.log10: _unary(np.log10, lambda x: x <= 0),
+    math.log1p: _unary(np.log1p, lambda x: x <= -1),
+    math.sqrt: _unary(np.sqrt, lambda x: x < 0),
+    math.cbrt: _unary(np.cbrt),
+    math.fabs: _unary(np.fabs),
+    math.sin: _unary(np.sin, np.isinf),
+    math.cos: _unary(np.cos, np.isinf),
+    math.tan: _unary(np.tan, np.isinf),
+    math.asin: _unary(np.arcsin, lambda x: abs(x) > 1),
+    math.acos: _unary(np.arccos, lambda x: abs(x) > 1),
+    math.atan: _unary(np.arctan),
+    math.sinh: _unary(np.sinh, overflows=True),
+    math.cosh: _unary(np.cosh, overflows=True),
+    math.tanh: _unary(np.tanh),
+    math.asinh: _unary(np.arcsinh),
+    math.acosh: _unary(np.arccosh, lambda x: x < 1),
+    math.atanh: _unary(np.arctanh, lambda x: abs(x) >= 1),
+    math.degrees: _unary(np.degrees),
+    math.radians: _unary(np.radians),
+    math.erf: _unary("erf"),
+    math.erfc: _unary("erfc"),
+    math.gamma: _unary("gamma", _is_pole, overflows=True),
+    math.lgamma: _unary("gammaln", _is_pole, overflows=True),
+}.items():
+    implements(_original)(_stand_in)
+
+
+@implements(math.log)
+def log(x: Any, base: Any = None, /) -> float:
+    _require(not x <= 0)
+    logarithm = float(np.log(float(x)))
+    return logarithm if base is None else logarithm / log(base)
+
+
+@implements(math.pow)
+def pow_(x: Any, y: Any, /) -> float:
+    x, y = float(x), float(y)
+    undefined = ((x < 0) & (y != np.floor(y))) | ((x == 0) & (y < 0))
+    _require(not (undefined & np.isfinite(x) & np.isfinite(y)))
+    return _in_range(np.power(x, y), x, y)
+
+
+@implements(math.atan2)
+def atan2(y: Any, x: Any, /) -> float:
+    return float(np.arctan2(float(y), float(x)))
+
+
+@implements(math.copysign)
+def copysign(x: Any, y: Any, /) -> float:
+    return float(np.copysign(float(x), float(y)))
+
+
+@implements(math.fmod)
+def fmod(x: Any, y: Any, /) -> float:
+    _require(not (np.isinf(x) or y == 0))
+    return float(np.fmod(float(x), float(y)))
+
+
+@implements(math.remainder)
+def remainder(x: Any, y: Any, /) -> float:
+    _require(not (np.isinf(x) or y == 0))
+    x, y = float(x), abs(float(y))
+    rest = np.fmod(x, 2 * y)  # exact, and it keeps the parity that settles a tie
+    return float(rest - elementwise.chain(np.rint(rest / y), y))
+
+
+@implements(math.modf)
+def modf(x: Any, /) -> tuple[float, float]:
+    fraction, whole = np.modf(float(x))
+    return float(fraction), float(whole)
+
+
+@implements(math.ldexp)
+def ldexp(x: Any, i: Any, /) -> float:
+    return _in_range(np.ldexp(float(x), i), x)
+
+
+@implements(math.hypot)
+def hypot(*coordinates: Any) -> float:
+    if len(coordinates) < 2:
+        return abs(float(coordinates[0])) if coordinates else 0.0
+    length = float(coordinates[0])
+    for x in coordinates[1:]:
+        length = float(np.hypot(length, float(x)))
+    return length
+
+
+@implements(math.dist)
+def dist(p: Any, q: Any, /) -> float:
+    if len(p) != len(q):
+        raise ValueError("both points must have the same number of dimensions")
+    return float(np.sqrt(np.sum(np.square(np.asarray(p, float) - np.asarray(q, float)))))
+
+
+@implements(math.fsum)
+def fsum(seq: Any, /) -> float:
+    """A compensated sum, as accurate as one in twice the precision."""
+    total, lost = 0.0, 0.0
+    for item in seq:
+        x = float(item)
+        larger, smaller = (total, x) if abs(total) >= abs(x) else (x, total)
+        total = total + x
+        lost = lost + float(elementwise.stop(larger - total + smaller))
+    return total + lost if np.isfinite(total) else total
+
+
+@implements(math.prod)
+def prod(iterable: Any, /, *, start: Any = 1) -> Any:
+    for item in iterable:
+        start = start * item
+    return start
+
+
+@implements(math.isnan)
+def isnan(x: Any, /) -> bool:
+    return bool(x != x)
+
+
+@implements(math.isinf)
+def isinf(x: Any, /) -> bool:
+    return bool(np.isinf(x))
+
+
+@implements(math.isfinite)
+def isfinite(x: Any, /) -> bool:
+    return bool(np.isfinite(x))
+
+
+@implements(math.isclose)
+def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> bool:
+    if rel_tol < 0 or abs_tol < 0:
+        raise ValueError("tolerances must be non-negative")
+    gap = abs(a - b)
+    return bool(a == b or (gap < math.inf and gap <= max(rel_tol * max(abs(a), abs(b)), abs_tol)))
+
+
+# Whole numbers
+
+
+@implements(math.floor)
+def floor(x: Any, /) -> int:
+    return int(np.floor(x))
+
+
+@implements(math.ceil)
+def ceil(x: Any, /) -> int:
+    return int(np.ceil(x))
+
+
+@implements(math.trunc)
+def trunc(x: Any, /) -> int:
+    return int(x)
+
+
+@implements(math.perm)
+def perm(n: Any, k: Any = None, /) -> int:
+    if n < 0 or (k is not None and k < 0):
+        raise ValueError("the arguments must be non-negative integers")
+    count = 1
+    for factor in range(0 if k is None else max(n - k, -1), n):
+        count = count * (factor + 1)
+    return count
+
+
+@implements(math.factorial)
+def factorial(n: Any, /) -> int:
+    return perm(n)
+
+
+@implements(math.comb)
+def comb(n: Any, k: Any, /) -> int:
+    if n < 0 or k < 0:
+        raise ValueError("the arguments must be non-negative integers")
+    count = 1 if k <= n else 0
+    for i in range(min(k, n - k)):
+        count = count * (int(n) - i) // (i + 1)
+    return count
+
+
+@implements(math.gcd)
+def gcd(*integers: Any) -> int:
+    divisor = 0
+    for n in integers:
+        divisor = int(np.gcd(divisor, n))
+    return divisor
+
+
+@implements(math.isqrt)
+def isqrt(n: Any, /) -> int:
+    if n < 0:
+        raise ValueError("isqrt() argument must be nonnegative")
+    root = int(np.sqrt(float(n)))
+    return root - 1 if root * root > n else root

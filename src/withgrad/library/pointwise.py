@@ -1,0 +1,126 @@
+"""Functions of each element that are not in the elementwise table."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from withgrad.library.basics import as_floats, as_operand, asarray, into
+from withgrad.ops import elementwise
+from withgrad.ops.core import Array
+from withgrad.ops.registry import implements, method
+
+
+@implements(np.clip)
+@method("clip")
+def clip(
+    a: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    out: Any = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+) -> Array:
+    a = asarray(a)
+    low, high = a_min if min is None else min, a_max if max is None else max
+    a = a.copy() if low is None else np.maximum(a, as_operand(low))
+    return into(out, a if high is None else np.minimum(a, as_operand(high)))
+
+
+@implements(np.round, np.around)
+@method("round")
+def round_(a: Any, decimals: Any = 0, out: Any = None) -> Array:
+    a = asarray(a)
+    scale = 10.0 ** abs(decimals)
+    if a.dtype.kind != "f":
+        return into(
+            out, a.copy() if decimals >= 0 else asarray(np.rint(a / scale) * scale, a.dtype)
+        )
+    return into(out, np.rint(a * scale) / scale if decimals >= 0 else np.rint(a / scale) * scale)
+
+
+@implements(np.fix)
+def fix(x: Any) -> Array:
+    return np.trunc(asarray(x))
+
+
+@implements(np.divmod)
+def divmod_(x1: Any, x2: Any) -> tuple[Array, Array]:
+    x1, x2 = as_operand(x1), as_operand(x2)
+    return np.floor_divide(x1, x2), np.remainder(x1, x2)
+
+
+@implements(np.modf)
+def modf(x: Any) -> tuple[Array, Array]:
+    x = as_floats(x)
+    finite = elementwise.where(np.isinf(x), 0.0, x)
+    return finite - np.trunc(finite), np.trunc(x)
+
+
+@implements(np.ldexp)
+def ldexp(x1: Any, x2: Any) -> Array:
+    x1, x2 = as_floats(x1), asarray(x2)
+    # In two steps, because the power of two may be out of range where the result is not.
+    return x1 * np.exp2(asarray(x2 // 2, x1.dtype)) * np.exp2(asarray(x2 - x2 // 2, x1.dtype))
+
+
+@implements(np.sinc)
+def sinc(x: Any) -> Array:
+    angle = math.pi * as_floats(x)
+    near_zero = abs(angle) < 0.1  # where the quotient's derivatives would cancel
+    small, large = np.where(near_zero, angle, 0.0), np.where(near_zero, 1.0, angle)
+    s = small * small
+    series = 1 - s / 6 * (1 - s / 20 * (1 - s / 42 * (1 - s / 72 * (1 - s / 110))))
+    return elementwise.where(near_zero, series, np.sin(large) / large)
+
+
+@implements(np.nan_to_num)
+def nan_to_num(
+    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Array:
+    x = asarray(x)
+    if x.dtype.kind != "f":
+        return x.copy() if copy else x
+    largest = np.finfo(x.dtype).max
+    result = elementwise.where(x == np.inf, largest if posinf is None else posinf, x)
+    result = elementwise.where(x == -np.inf, -largest if neginf is None else neginf, result)
+    result = asarray(elementwise.where(x != x, nan, result), x.dtype)
+    return result if copy or x.ndim == 0 else into(x, result)
+
+
+# Comparing
+
+
+@implements(np.isposinf)
+def isposinf(x: Any) -> Array:
+    return asarray(x) == np.inf
+
+
+@implements(np.isneginf)
+def isneginf(x: Any) -> Array:
+    return asarray(x) == -np.inf
+
+
+@implements(np.isclose)
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Array:
+    a, b = as_operand(a), 1.0 * as_operand(b)
+    finite = np.isfinite(b)
+    gap = abs(elementwise.where(finite, a, 0.0) - b)
+    close = (finite & (gap <= atol + rtol * abs(b))) | (a == b)
+    return close | ((a != a) & (b != b)) if equal_nan else close
+
+
+@implements(np.allclose)
+def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> bool:
+    return bool(np.all(isclose(a, b, rtol, atol, equal_nan)))
+
+
+@implements(np.array_equal)
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
+    a1, a2 = asarray(a1), asarray(a2)
+    if a1.ndim != a2.ndim or a1.shape != a2.shape:
+        return False
+    return bool(np.all((a1 == a2) | ((a1 != a1) & (a2 != a2)) if equal_nan else a1 == a2))

@@ -1,0 +1,185 @@
+"""Looking values up in sorted data: bins, tables and sets."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from withgrad.library.basics import as_indices, asarray
+from withgrad.library.sorting import precedes
+from withgrad.ops import core, elementwise
+from withgrad.ops.core import Array
+from withgrad.ops.primitive import primitive
+from withgrad.ops.registry import implements, method
+
+
+def _bisect(table: Array, value: Array, side: str) -> Any:
+    low, high = 0, len(table)
+    while low < high:
+        middle = (low + high) // 2
+        entry = table[middle]
+        if precedes(entry, value) if side == "left" else not precedes(value, entry):
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+def _search_kernel(table: Array, values: Array, side: str) -> Array:
+    if values.ndim == 0:
+        return np.intp(_bisect(table, values, side))
+    flat = core.ravel(values)
+    places = np.empty(len(flat), np.intp)
+    for i in range(len(flat)):
+        places[i] = _bisect(table, flat[i], side)
+    return core.reshape(places, shape=values.shape)
+
+
+@primitive(kernel=_search_kernel)
+def _search(table: Array, values: Array, side: Any) -> Array:
+    return np.searchsorted(table, values, side)
+
+
+@implements(np.searchsorted)
+@method("searchsorted")
+def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Array:
+    a = asarray(a)
+    if a.ndim != 1 or side not in ("left", "right"):
+        raise ValueError("searchsorted needs a 1-D array, and side 'left' or 'right'")
+    return _search(a if sorter is None else a[sorter], asarray(v), side=side)
+
+
+@implements(np.digitize)
+def digitize(x: Any, bins: Any, right: bool = False) -> Array:
+    bins, side = asarray(bins), "left" if right else "right"
+    if np.all(bins[1:] >= bins[:-1]):
+        return searchsorted(bins, x, side)
+    if not np.all(bins[1:] <= bins[:-1]):
+        raise ValueError("bins must be monotonically increasing or decreasing")
+    return len(bins) - searchsorted(bins[::-1], x, side)
+
+
+@implements(np.interp)
+def interp(
+    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
+) -> Array:
+    x, xp, fp = asarray(x, float), asarray(xp, float), asarray(fp, float)
+    if xp.ndim != 1 or xp.shape != fp.shape or len(xp) == 0:
+        raise ValueError("xp and fp must be 1-D, of the same length, and not empty")
+    if period is not None:
+        if period == 0:
+            raise ValueError("period must be a non-zero value")
+        period = abs(period)
+        order = np.argsort(xp % period)
+        xp, fp = (xp % period)[order], fp[order]
+        xp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period])
+        return interp(x % period, xp, np.concatenate([fp[-1:], fp, fp[:1]]))
+    above = np.minimum(np.maximum(searchsorted(xp, x, "right"), 1), len(xp) - 1)
+    below = np.maximum(above - 1, 0)
+    x0, x1, f0, f1 = xp[below], xp[above], fp[below], fp[above]
+    share = (x - x0) / elementwise.where(x1 == x0, 1.0, x1 - x0)
+    # With `chain`, an infinite neighbour that has no share does no harm.
+    value = elementwise.chain(1.0 - share, f0) + elementwise.chain(share, f1)
+    value = elementwise.graft(elementwise.where(f0 == f1, f0, value), value)
+    value = elementwise.where((x == x1) & (x1 == x0), f1, value)
+    value = elementwise.where(x < xp[0], fp[0] if left is None else left, value)
+    value = elementwise.where(x > xp[-1], fp[-1] if right is None else right, value)
+    return elementwise.where(x != x, x, value)
+
+
+# Counting
+
+
+@implements(np.bincount)
+def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Array:
+    x = as_indices(x)
+    if x.dtype.kind == "f":
+        raise TypeError("bincount needs integers")
+    x = asarray(x, np.intp)
+    if x.ndim != 1 or minlength < 0 or np.any(x < 0):
+        raise ValueError("bincount needs a 1-D array with no negative elements")
+    if weights is not None and np.shape(weights) != x.shape:
+        raise ValueError("The weights and list don't have the same length.")
+    length = max(int(np.max(x)) + 1, minlength) if len(x) > 0 else minlength
+    totals = np.zeros(length, np.intp if weights is None else float)
+    core.add_at(totals, x, 1 if weights is None else asarray(weights, float))
+    return totals
+
+
+def _bin_edges(a: Array, bins: Any, limits: Any) -> Array:
+    if isinstance(bins, str):
+        raise TypeError("withgrad's histogram takes a number of bins or their edges")
+    if not core.is_scalar(bins):
+        edges = np.array(bins)
+        if np.any(edges[1:] < edges[:-1]):
+            raise ValueError("`bins` must increase monotonically, when an array")
+        return edges
+    low, high = (np.min(a), np.max(a)) if limits is None else limits
+    if bins < 1 or low > high or not np.isfinite(high - low):
+        raise ValueError("a histogram needs at least one bin, and a finite, increasing range")
+    margin = 0.5 if low == high else 0.0
+    return np.linspace(low - margin, high + margin, bins + 1, dtype=np.result_type(a, 1.0))
+
+
+@implements(np.histogram)
+def histogram(
+    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> tuple[Array, Array]:
+    a = np.ravel(a)
+    edges = _bin_edges(a, bins, range)
+    places = searchsorted(edges, a, "right") - (a == edges[-1])  # the last bin is closed
+    weights = None if weights is None else np.ravel(weights)
+    counts = bincount(places, weights, len(edges) + 1)[1 : len(edges)]
+    counts = asarray(counts, None if weights is None else weights.dtype)
+    return counts / asarray(np.diff(edges), float) / np.sum(counts) if density else counts, edges
+
+
+# Sets
+
+
+@implements(np.unique)
+def unique(
+    ar: Any, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False
+) -> Any:
+    flat = np.ravel(ar)
+    order = np.argsort(flat, stable=True)
+    ordered = flat[order]
+    is_new = np.ones(len(flat), bool)
+    is_new[1:] = precedes(ordered[:-1], ordered[1:])
+    results = [ordered[is_new]]
+    if return_index:
+        results.append(order[is_new])
+    if return_inverse:
+        inverse = np.empty(len(flat), np.intp)
+        inverse[order] = np.cumsum(is_new) - 1
+        results.append(np.reshape(inverse, np.shape(ar)))
+    if return_counts:
+        results.append(np.diff(np.flatnonzero(is_new), append=len(flat)))
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+@implements(np.isin)
+def isin(
+    element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False
+) -> Array:
+    element, table = asarray(element), np.sort(test_elements, None)
+    found = searchsorted(table, element, "right") > searchsorted(table, element, "left")
+    return (found & (element == element)) != invert
+
+
+@implements(np.union1d)
+def union1d(ar1: Any, ar2: Any) -> Array:
+    return unique(np.append(ar1, ar2))
+
+
+@implements(np.intersect1d)
+def intersect1d(ar1: Any, ar2: Any) -> Array:
+    values = unique(ar1)
+    return asarray(values[isin(values, ar2)], np.result_type(values, asarray(ar2)))
+
+
+@implements(np.setdiff1d)
+def setdiff1d(ar1: Any, ar2: Any) -> Array:
+    values = unique(ar1)
+    return values[isin(values, ar2, invert=True)]

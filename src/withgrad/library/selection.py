@@ -1,0 +1,275 @@
+"""Reading and writing the elements that a condition or an index picks."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from withgrad.library.basics import (
+    along,
+    as_axis,
+    as_indices,
+    as_operand,
+    as_shape,
+    asarray,
+    at,
+    into,
+    size_of,
+    with_axis,
+)
+from withgrad.ops import core, elementwise
+from withgrad.ops.core import Array
+from withgrad.ops.registry import array_property, implements, method
+
+
+@implements(np.where)
+def where(condition: Any, x: Any = None, y: Any = None) -> Any:
+    if x is None and y is None:
+        return nonzero(condition)
+    if x is None or y is None:
+        raise ValueError("either both or neither of x and y should be given")
+    return elementwise.where(as_operand(condition), as_operand(x), as_operand(y))
+
+
+@implements(np.select)
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
+    if len(condlist) != len(choicelist):
+        raise ValueError("list of cases must be same length as list of conditions")
+    choices = [as_operand(choice) for choice in choicelist]
+    result = asarray(default, np.result_type(*choices, as_operand(default)))
+    for k in tuple(range(len(choices)))[::-1]:
+        result = where(condlist[k], choices[k], result)
+    return result
+
+
+@implements(np.piecewise)
+def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Array:
+    x = asarray(x)
+    several = isinstance(condlist, list | tuple) and np.ndim(condlist[0]) == x.ndim
+    several = several or np.ndim(condlist) > x.ndim
+    masks = [np.ravel(asarray(mask, bool)) for mask in (condlist if several else [condlist])]
+    if len(funclist) == len(masks) + 1:
+        masks.append(~np.any(masks, axis=0))
+    if len(funclist) != len(masks):
+        raise ValueError("piecewise needs a function for each condition, and at most one more")
+    flat = core.ravel(x)
+    result = np.zeros_like(flat)
+    for mask, piece in zip(masks, funclist):
+        if not callable(piece):
+            result[mask] = piece
+        elif np.any(mask):
+            result[mask] = piece(flat[mask], *args, **kw)
+    return core.reshape(result, shape=x.shape)
+
+
+@implements(np.choose)
+@method("choose")
+def choose(a: Any, choices: Any) -> Array:
+    a = asarray(a)
+    if np.any((a < 0) | (a >= len(choices))):
+        raise ValueError("invalid entry in choice array")
+    count = core.fixed(len(choices))
+    return select([a == k for k in range(count)], [choices[k] for k in range(count)], False)
+
+
+# Positions
+
+
+@implements(np.flatnonzero)
+def flatnonzero(a: Any) -> Array:
+    flat = np.ravel(a)
+    return core.arange(len(flat))[flat != 0]
+
+
+def _coordinates(flat: Array, shape: Any) -> tuple[Array, ...]:
+    if len(shape) == 1:
+        return (flat,)
+    return (*_coordinates(flat // shape[-1], shape[:-1]), flat % shape[-1])
+
+
+@implements(np.nonzero)
+@method("nonzero")
+def nonzero(a: Any) -> tuple[Array, ...]:
+    a = asarray(a)
+    if a.ndim == 0:
+        raise ValueError("Calling nonzero on 0d arrays is not allowed")
+    return _coordinates(flatnonzero(a), a.shape)
+
+
+@implements(np.argwhere)
+def argwhere(a: Any) -> Array:
+    return np.stack(nonzero(a), 1)
+
+
+@implements(np.unravel_index)
+def unravel_index(indices: Any, shape: Any) -> tuple[Array, ...]:
+    indices, shape = asarray(indices), as_shape(shape)
+    if np.any((indices < 0) | (indices >= size_of(shape))):
+        raise ValueError(f"an index is out of bounds for array with size {size_of(shape)}")
+    return _coordinates(indices + 0, shape)
+
+
+@implements(np.ravel_multi_index)
+def ravel_multi_index(multi_index: Any, dims: Any) -> Array:
+    if len(multi_index) != len(as_shape(dims)):
+        raise ValueError("multi_index must have one entry for each dimension")
+    flat = 0
+    for k, extent in enumerate(as_shape(dims)):
+        index = asarray(multi_index[k])
+        if np.any((index < 0) | (index >= extent)):
+            raise ValueError("invalid entry in coordinates array")
+        flat = flat * extent + index
+    return flat
+
+
+# Reading
+
+
+def _positions(indices: Any, length: Any, mode: str) -> Array:
+    indices = as_indices(indices)
+    if indices.dtype.kind == "b":  # these are positions 0 and 1, not a mask
+        indices = asarray(indices, np.intp)
+    if mode not in ("raise", "wrap", "clip"):
+        raise ValueError("mode must be one of 'clip', 'raise', or 'wrap'")
+    if mode == "raise":
+        return indices
+    return indices % length if mode == "wrap" else np.clip(indices, 0, length - 1)
+
+
+@implements(np.take)
+@method("take")
+def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Array:
+    a, axis = with_axis(a, axis)
+    positions = _positions(indices, a.shape[axis], mode)
+    taken = a[at(axis, positions)]
+    return into(out, taken if positions.ndim else core.cast(taken, dtype=a.dtype))
+
+
+def _along_axis_index(a: Array, indices: Array, axis: int) -> tuple[Array, ...]:
+    if indices.ndim != a.ndim:
+        raise ValueError("`indices` and `arr` must have the same number of dimensions")
+    return tuple(
+        [indices if k == axis else along(core.arange(n), k, a.ndim) for k, n in enumerate(a.shape)]
+    )
+
+
+@implements(np.take_along_axis)
+def take_along_axis(arr: Array, indices: Array, axis: Any = -1) -> Array:
+    arr, axis = with_axis(arr, axis)
+    return arr[_along_axis_index(arr, indices, axis)]
+
+
+@implements(np.compress)
+def compress(condition: Any, a: Any, axis: Any = None) -> Array:
+    if np.ndim(condition) != 1:
+        raise ValueError("condition must be a 1-d array")
+    return take(a, flatnonzero(condition), axis)
+
+
+@method("compress")
+def compress_method(a: Array, condition: Any, axis: Any = None) -> Array:
+    return compress(condition, a, axis)
+
+
+@implements(np.extract)
+def extract(condition: Any, arr: Any) -> Array:
+    return take(arr, flatnonzero(condition))
+
+
+# Writing
+
+
+@method("fill")
+def fill(a: Array, value: Any) -> None:
+    if np.ndim(value) != 0:
+        raise ValueError("setting an array element with a sequence.")
+    a[...] = value
+
+
+@implements(np.copyto)
+def copyto(dst: Array, src: Any, *, where: Any = None) -> None:
+    into(dst, asarray(src) if where is None else np.where(where, src, dst))
+
+
+@implements(np.put_along_axis)
+def put_along_axis(arr: Array, indices: Array, values: Any, axis: int) -> None:
+    arr[_along_axis_index(arr, indices, as_axis(axis, arr.ndim))] = values
+
+
+class Flat:
+    """`a.flat`, which writes through to an array of any layout."""
+
+    def __init__(self, base: Array) -> None:
+        self.base = base
+
+    def __len__(self) -> Any:
+        return self.base.size
+
+    def __iter__(self) -> Any:
+        return iter(core.ravel(self.base))
+
+    def __getitem__(self, index: Any) -> Array:
+        return core.cast(core.ravel(self.base)[index], dtype=self.base.dtype)
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        put(self.base, core.arange(self.base.size)[index], values)
+
+
+@array_property("flat")
+def flat(a: Array) -> Flat:
+    return Flat(a)
+
+
+@implements(np.put)
+@method("put")
+def put(a: Array, ind: Any, v: Any, mode: str = "raise") -> None:
+    positions = np.ravel(_positions(ind, a.size, mode))
+    a[_coordinates(positions, a.shape)] = np.resize(v, len(positions))
+
+
+@implements(np.place)
+def place(arr: Array, mask: Any, vals: Any) -> None:
+    put(arr, flatnonzero(np.reshape(mask, arr.shape)), vals)
+
+
+@implements(np.putmask)
+def putmask(a: Array, mask: Any, values: Any) -> None:
+    a[...] = where(np.reshape(mask, a.shape), np.resize(values, a.shape), a)
+
+
+@implements(np.fill_diagonal)
+def fill_diagonal(a: Array, val: Any) -> None:
+    index = np.diag_indices(min(a.shape)) if a.ndim == 2 else np.diag_indices_from(a)
+    a[index] = val if core.is_scalar(val) else np.resize(val, len(index[0]))
+
+
+# Applying a function to each part
+
+
+@implements(np.apply_along_axis)
+def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Array:
+    arr, axis = with_axis(arr, axis)
+    moved = np.moveaxis(arr, axis, -1)
+    count = size_of(moved.shape[:-1])
+    if count == 0:
+        raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
+    rows = core.reshape(moved, shape=(count, arr.shape[axis]))
+    results = np.array([np.array(func1d(row, *args, **kwargs)) for row in rows])
+    results = core.reshape(results, shape=moved.shape[:-1] + results.shape[1:])
+    made = tuple(range(arr.ndim - 1, results.ndim))
+    return np.moveaxis(results, made, tuple(range(axis, axis + len(made))))
+
+
+@method("__call__", np.vectorize)
+def call_vectorized(vectorized: Any, *args: Any) -> Array:
+    if vectorized.signature is not None or vectorized.excluded:
+        raise TypeError("withgrad does not support np.vectorize with `signature` or `excluded`")
+    arrays = np.broadcast_arrays(*args)
+    columns = [core.ravel(a) for a in arrays]
+    results = asarray([vectorized.pyfunc(*[c[i] for c in columns]) for i in range(arrays[0].size)])
+    if results.ndim != 1:
+        raise TypeError("withgrad supports np.vectorize for functions that return one number")
+    if vectorized.otypes is not None:
+        results = asarray(results, vectorized.otypes[0])
+    return core.reshape(results, shape=arrays[0].shape)

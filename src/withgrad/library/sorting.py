@@ -1,0 +1,200 @@
+"""Sorting, and the statistics of sorted data. Each value's derivative follows it to its place."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from withgrad.library.basics import (
+    as_axes,
+    as_floats,
+    as_operand,
+    asarray,
+    keep_dims,
+    merged_last,
+    size_of,
+    with_axis,
+)
+from withgrad.ops import core, elementwise
+from withgrad.ops.core import Array
+from withgrad.ops.primitive import Primitive
+from withgrad.ops.registry import implements, method
+
+
+def precedes(x: Array, y: Array) -> Array:
+    """Whether `x` sorts strictly before `y`; NaN comes last."""
+    return (x < y) | ((y != y) & (x == x))
+
+
+def _merge_sort(keys: Array, order: Array) -> None:
+    length, width = len(keys), 1
+    runs = np.empty(length, np.intp)
+    while width < length:
+        runs[:] = order
+        for start in range(0, length, 2 * width):
+            middle, stop = min(start + width, length), min(start + 2 * width, length)
+            i, j = start, middle
+            for k in range(start, stop):
+                if i == middle or (j < stop and precedes(keys[runs[j]], keys[runs[i]])):
+                    order[k] = runs[j]
+                    j += 1
+                else:
+                    order[k] = runs[i]
+                    i += 1
+        width *= 2
+
+
+def _stable_order_kernel(a: Array) -> Array:
+    rows = core.reshape(a, shape=(size_of(a.shape[:-1]), a.shape[-1]))
+    order = np.full(rows.shape, core.arange(a.shape[-1]))
+    for i in range(len(rows)):
+        _merge_sort(rows[i], order[i])
+    return core.reshape(order, shape=a.shape)
+
+
+def _positions_like(a: Array, *others: Array, **options: Any) -> Array:
+    return np.empty(a.shape, np.intp)
+
+
+_stable_order = Primitive(lambda a: np.argsort(a, kind="stable"), kernel=_stable_order_kernel)
+# The other algorithms order ties in their own way, so only NumPy itself can give their answer.
+_numpy_order = Primitive(np.argsort, result=_positions_like)
+_partition_order = Primitive(np.argpartition, result=_positions_like)
+_partition_values = Primitive(np.partition, result=lambda a, kth, axis: np.empty_like(a))
+
+
+@implements(np.argsort)
+@method("argsort")
+def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
+    a, axis = with_axis(a, axis)
+    if stable or kind in ("stable", "mergesort"):
+        return np.swapaxes(_stable_order(np.swapaxes(a, axis, -1)), axis, -1)
+    return _numpy_order(a, axis=axis, kind=kind)
+
+
+@implements(np.sort)
+def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
+    a, axis = with_axis(a, axis)
+    return np.take_along_axis(a, argsort(a, axis, "stable"), axis)
+
+
+@method("sort")
+def sort_in_place(a: Array, axis: int = -1, kind: Any = None, *, stable: Any = None) -> None:
+    a[...] = sort(a, axis)
+
+
+@implements(np.lexsort)
+def lexsort(keys: Any) -> Array:
+    order = argsort(keys[0], stable=True)
+    for key in keys[1:]:
+        refinement = argsort(np.take_along_axis(asarray(key), order, -1), stable=True)
+        order = np.take_along_axis(order, refinement, -1)
+    return order
+
+
+@implements(np.argpartition)
+@method("argpartition")
+def argpartition(a: Any, kth: Any, axis: Any = -1) -> Array:
+    a, axis = with_axis(a, axis)
+    return _partition_order(a, asarray(kth), axis=axis)
+
+
+@implements(np.partition)
+def partition(a: Any, kth: Any, axis: Any = -1) -> Array:
+    a, axis = with_axis(a, axis)
+    # NumPy's argpartition may arrange the values otherwise, so they are matched by rank.
+    values = _partition_values(a, asarray(kth), axis=axis)
+    ranks = argsort(argsort(values, axis, "stable"), axis, "stable")
+    return np.take_along_axis(sort(a, axis), ranks, axis)
+
+
+@method("partition")
+def partition_in_place(a: Array, kth: Any, axis: int = -1) -> None:
+    a[...] = partition(a, kth, axis)
+
+
+# Order statistics
+
+
+class _SortedRows:
+    """The data along some axes, in order. `last` is the final position that counts in each row."""
+
+    def __init__(self, a: Array, axes: tuple[int, ...], skip_nan: bool) -> None:
+        rows = sort(merged_last(a, axes))
+        numbers = np.sum(rows == rows, -1, keepdims=True)
+        self.rows = rows
+        self.undefined = (numbers == 0) if skip_nan else (numbers < max(rows.shape[-1], 1))
+        self.last = np.maximum(numbers - 1, 0)
+
+    def at(self, positions: Array) -> Array:
+        if self.rows.shape[-1] == 0:
+            values = np.zeros(positions.shape, self.rows.dtype)
+        else:
+            values = np.take_along_axis(self.rows, positions, -1)
+        return np.where(self.undefined, np.nan, values) if values.dtype.kind == "f" else values
+
+
+def _median(a: Any, axis: Any, keepdims: bool, skip_nan: bool) -> Array:
+    a = as_floats(a)
+    axes = as_axes(axis, a.ndim)
+    data = _SortedRows(a, axes, skip_nan)
+    middle = data.at((data.last + core.arange(2)) // 2)
+    return keep_dims(np.mean(middle, -1), a, axes, keepdims)
+
+
+@implements(np.median)
+def median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return _median(a, axis, keepdims, False)
+
+
+@implements(np.nanmedian)
+def nanmedian(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return _median(a, axis, keepdims, True)
+
+
+_ROUNDINGS = {"lower": np.floor, "higher": np.ceil, "nearest": np.rint}
+
+
+def _quantile(
+    a: Any, q: Any, axis: Any, skip_nan: bool, method: str = "linear", keepdims: bool = False
+) -> Array:
+    a, q = asarray(a), as_operand(q)
+    if not np.all((q >= 0) & (q <= 1)):
+        raise ValueError("Quantiles must be in the range [0, 1], and percentiles in [0, 100]")
+    axes = as_axes(axis, a.ndim)
+    data = _SortedRows(a, axes, skip_nan)
+    place = data.last * np.ravel(q)
+    if method in _ROUNDINGS:
+        values = data.at(asarray(_ROUNDINGS[method](place), np.intp))
+    elif method in ("linear", "midpoint"):
+        below = asarray(np.floor(place), np.intp)
+        low, high = data.at(below), data.at(np.minimum(below + 1, data.last))
+        share = place - below if method == "linear" else 0.5 * (place > below)
+        gap = high - low
+        values = elementwise.where(share < 0.5, low + gap * share, high - gap * (1 - share))
+        values = asarray(values, np.result_type(a, q, 1.0))
+    else:
+        raise TypeError(f"withgrad does not support the quantile method '{method}'")
+    kept = [1 if k in axes else n for k, n in enumerate(a.shape) if keepdims or k not in axes]
+    return np.reshape(np.moveaxis(values, -1, 0), (*np.shape(q), *kept))[()]
+
+
+@implements(np.quantile)
+def quantile(a: Any, q: Any, axis: Any = None, **options: Any) -> Array:
+    return _quantile(a, q, axis, False, **options)
+
+
+@implements(np.nanquantile)
+def nanquantile(a: Any, q: Any, axis: Any = None, **options: Any) -> Array:
+    return _quantile(a, q, axis, True, **options)
+
+
+@implements(np.percentile)
+def percentile(a: Any, q: Any, axis: Any = None, **options: Any) -> Array:
+    return _quantile(a, as_operand(q) / 100, axis, False, **options)
+
+
+@implements(np.nanpercentile)
+def nanpercentile(a: Any, q: Any, axis: Any = None, **options: Any) -> Array:
+    return _quantile(a, as_operand(q) / 100, axis, True, **options)
