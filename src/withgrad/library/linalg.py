@@ -1,0 +1,229 @@
+"""Stand-ins for `numpy.linalg`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.linalg._linalg import EighResult, EigResult, QRResult, SlogdetResult, SVDResult
+
+from withgrad.library import linear_systems, spectral
+from withgrad.library.basics import as_axes, keep_dims
+from withgrad.library.matrices import as_floats, as_matrices, as_square, flip, mirror
+from withgrad.ops import core
+from withgrad.ops.core import Array
+from withgrad.ops.registry import implements
+
+
+@implements(np.linalg.solve)
+def solve(a: Any, b: Any) -> Array:
+    return linear_systems.solve(as_square(a), as_floats(b))
+
+
+@implements(np.linalg.inv)
+def inv(a: Any) -> Array:
+    return linear_systems.inverse(as_square(a))
+
+
+@implements(np.linalg.det)
+def det(a: Any) -> Array:
+    a = as_square(a)
+    return linear_systems.det(a, *linear_systems.factors_of(a))
+
+
+@implements(np.linalg.slogdet)
+def slogdet(a: Any) -> Any:
+    a = as_square(a)
+    sign, logarithm = linear_systems.slogdet(a, *linear_systems.factors_of(a))
+    return SlogdetResult(np.sign(sign), logarithm)
+
+
+@implements(np.linalg.cholesky)
+def cholesky(a: Any, *, upper: bool = False) -> Array:
+    a = as_square(a)
+    return flip(linear_systems.cholesky(flip(a))) if upper else linear_systems.cholesky(a)
+
+
+@implements(np.linalg.eigh)
+def eigh(a: Any, UPLO: str = "L") -> Any:
+    if UPLO not in ("L", "U", "l", "u"):
+        raise ValueError("UPLO argument must be 'L' or 'U'")
+    return EighResult(*spectral.eigh(as_square(a), lower=UPLO in "Ll", driver="evd"))
+
+
+@implements(np.linalg.eigvalsh)
+def eigvalsh(a: Any, UPLO: str = "L") -> Array:
+    return eigh(a, UPLO)[0]
+
+
+@implements(np.linalg.eig)
+def eig(a: Any) -> Any:
+    return EigResult(*spectral.eig(as_square(a)))
+
+
+@implements(np.linalg.eigvals)
+def eigvals(a: Any) -> Array:
+    return eig(a)[0]
+
+
+@implements(np.linalg.svd)
+def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
+    if not compute_uv:
+        return svdvals(a)
+    return SVDResult(*spectral.svd(as_matrices(a), full=core.fixed(full_matrices)))
+
+
+@implements(np.linalg.svdvals)
+def svdvals(x: Any) -> Array:
+    return spectral.svd(as_matrices(x), full=False)[1]
+
+
+@implements(np.linalg.qr)
+def qr(a: Any, mode: str = "reduced") -> Any:
+    if mode not in ("reduced", "complete", "r"):
+        raise ValueError(f"withgrad's qr takes mode 'reduced', 'complete' or 'r', not {mode!r}")
+    q, r = spectral.qr(as_matrices(a), full=mode == "complete")
+    return r if mode == "r" else QRResult(q, r)
+
+
+def rank_tolerance(a: Array) -> Array:
+    return max(a.shape[-2:]) * np.finfo(a.dtype).eps
+
+
+@implements(np.linalg.pinv)
+def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = 1e-15) -> Array:
+    a = mirror(as_square(a)) if hermitian else as_matrices(a)
+    if rcond is None:
+        rcond = rank_tolerance(a) if rtol is None else rtol
+    return spectral.pseudo_inverse(a, rcond)[0]
+
+
+@implements(np.linalg.lstsq)
+def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Array, Array, Array, Array]:
+    a, b = as_matrices(a), as_floats(b)
+    if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
+        raise np.linalg.LinAlgError("Incompatible dimensions")
+    dtype = np.result_type(a.dtype, b.dtype)
+    a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
+    cutoff = rank_tolerance(a) if rcond is None else np.where(rcond < 0, 2.0**-53, rcond)
+    inverse, rank, singular_values = spectral.pseudo_inverse(a, cutoff)
+    x = inverse @ b
+    residuals = np.atleast_1d(np.sum((b - a @ x) ** 2, axis=0))
+    overdetermined = (rank == a.shape[1]) & (len(a) > a.shape[1])
+    residuals = residuals[: len(residuals) * overdetermined]
+    return x.astype(dtype), residuals.astype(dtype), np.int32(rank), singular_values.astype(dtype)
+
+
+@implements(np.linalg.matrix_rank)
+def matrix_rank(A: Any, tol: Any = None) -> Array:
+    a = as_matrices(np.atleast_2d(A))
+    s = svdvals(a)
+    cutoff = s[..., :1] * rank_tolerance(a) if tol is None else np.asarray(tol)[..., None]
+    return np.sum(s > cutoff, axis=-1)
+
+
+@implements(np.linalg.matrix_power)
+def matrix_power(a: Any, n: Any) -> Array:
+    a = np.asarray(a)
+    as_square(a)
+    if core.dtype_of(n).kind not in "iub":
+        raise TypeError("exponent must be an integer")
+    if a.dtype.kind != "f":
+        n = core.fixed(n)  # its sign decides the dtype
+    if n < 0:
+        a = inv(a)
+    result, remaining = linear_systems.identity_like(a).copy(), abs(n)
+    while remaining > 0:
+        if remaining % 2 == 1:
+            result = result @ a
+        remaining = remaining // 2
+        if remaining > 0:
+            a = a @ a
+    return result
+
+
+@implements(np.linalg.multi_dot)
+def multi_dot(arrays: Any) -> Array:
+    arrays = [np.asarray(a) for a in arrays]
+    if len(arrays) < 2:
+        raise ValueError("Expecting at least two arrays.")
+    if len(arrays) == 2:
+        return np.dot(arrays[0], arrays[1])
+    if any([a.ndim != 2 for a in arrays[1:-1]]):
+        raise np.linalg.LinAlgError("Array must be two-dimensional")
+    # Start from the thinner end.
+    rows, columns = arrays[0].shape[0], arrays[-1].shape[-1]
+    if arrays[-1].ndim == 1 or (
+        arrays[0].ndim == 2 and core.known((rows, columns)) and columns < rows
+    ):
+        return arrays[0] @ multi_dot(arrays[1:])
+    return multi_dot(arrays[:-1]) @ arrays[-1]
+
+
+# Norms
+
+
+def _vector_norm(x: Array, order: Any, axes: tuple[int, ...]) -> Array:
+    if isinstance(order, str):
+        raise ValueError(f"Invalid norm order '{order}' for vectors")
+    if order is None or order == 2:
+        return np.sqrt(np.sum(x * x, axis=axes))
+    if order == np.inf:
+        return np.max(abs(x), axis=axes)
+    if order == -np.inf:
+        return np.min(abs(x), axis=axes)
+    if order == 0:
+        return np.sum(x != 0, axis=axes, dtype=x.dtype)
+    if order == 1:
+        return np.sum(abs(x), axis=axes)
+    return np.sum(abs(x) ** float(order), axis=axes) ** (1.0 / float(order))
+
+
+def _matrix_norm(x: Array, order: Any) -> Array:
+    if order is None or order in ("fro", "f"):
+        return _vector_norm(x, 2, (-2, -1))
+    if order == "nuc":
+        return np.sum(svdvals(x), axis=-1)
+    if order in (2, -2):
+        return svdvals(x)[..., 0 if order == 2 else -1][()]
+    if order not in (1, -1, np.inf, -np.inf):
+        raise ValueError("Invalid norm order for matrices.")
+    sums = np.sum(abs(x), axis=-2 if abs(order) == 1 else -1)
+    return np.max(sums, axis=-1) if order > 0 else np.min(sums, axis=-1)
+
+
+def _inexact(x: Any) -> Array:
+    x = np.asarray(x)
+    return x if x.dtype.kind == "f" else as_floats(x)
+
+
+@implements(np.linalg.norm)
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
+    x = _inexact(x)
+    axes = as_axes(axis, x.ndim)
+    if len(axes) == 1 or (axis is None and ord is None):
+        return vector_norm(x, axis=axes, keepdims=keepdims, ord=ord)
+    if len(axes) != 2:
+        raise ValueError("Improper number of dimensions to norm.")
+    result = _matrix_norm(np.moveaxis(x, axes, (-2, -1)), core.fixed(ord))
+    return keep_dims(result, x, axes, keepdims)
+
+
+@implements(np.linalg.vector_norm)
+def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
+    x = _inexact(x)
+    axes = as_axes(axis, x.ndim)
+    return keep_dims(_vector_norm(x, ord, axes), x, axes, keepdims)
+
+
+@implements(np.linalg.matrix_norm)
+def matrix_norm(x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Array:
+    return norm(x, ord, (-2, -1), keepdims)
+
+
+@implements(np.linalg.cond)
+def cond(x: Any, p: Any = None) -> Array:
+    if p is None or core.fixed(p) in (2, -2):
+        s = svdvals(x)
+        return s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
+    return matrix_norm(x, ord=p) * matrix_norm(inv(x), ord=p)

@@ -1,0 +1,305 @@
+"""The ufuncs of `scipy.special` and their partial derivatives."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import special as sp
+from scipy.special._ufuncs import _zeta as hurwitz_zeta
+
+from withgrad.ops.core import Array
+from withgrad.ops.elementwise import BY_FUNCTION, chain, define, stop, undefined, where
+
+ROOT_2, ROOT_PI, ROOT_2PI = math.sqrt(2), math.sqrt(math.pi), math.sqrt(2 * math.pi)
+
+for _name in ("expm1", "log1p", "exp2", "cbrt"):
+    _same = getattr(np, _name)
+    define(getattr(sp, _name), *BY_FUNCTION[_same].partials, expansion=_same)
+define(sp.exp10, lambda ans, x: ans * math.log(10))
+define(sp.cosm1, lambda ans, x: -np.sin(x))
+
+
+# The logistic family
+
+
+def _decay(x: Array) -> Array:
+    """exp(-|x|), spelled so that its one-sided slope survives at 0."""
+    return np.exp(where(x >= 0, -x, x))
+
+
+define(sp.expit, lambda ans, x: ans * (1.0 - ans), expansion=lambda x: 1.0 / (1.0 + np.exp(-x)))
+define(sp.logit, lambda ans, p: 1.0 / (p * (1.0 - p)))
+define(
+    sp.log_expit,
+    lambda ans, x: where(x >= 0, _decay(x), 1.0) / (1.0 + _decay(x)),
+    expansion=lambda x: where(x >= 0, 0.0, x) - np.log1p(_decay(x)),
+)
+
+# Entropies and losses
+
+define(
+    sp.xlogy,
+    lambda ans, x, y: np.log(y),
+    lambda ans, x, y: chain(x, 1.0 / y),
+    expansion=lambda x, y: where((x == 0) & (y == y), 0.0, x * np.log(y)),
+)
+define(
+    sp.xlog1py,
+    lambda ans, x, y: np.log1p(y),
+    lambda ans, x, y: chain(x, 1.0 / (1.0 + y)),
+    expansion=lambda x, y: where((x == 0) & (y == y), 0.0, x * np.log1p(y)),
+)
+define(
+    sp.entr,
+    lambda ans, x: -1.0 - np.log(x),
+    expansion=lambda x: where(x < 0, -np.inf, where(x == 0, 0.0, -x * np.log(x))),
+)
+define(sp.rel_entr, lambda ans, x, y: np.log(x / y) + 1.0, lambda ans, x, y: -chain(x, 1.0 / y))
+define(sp.kl_div, lambda ans, x, y: np.log(x / y), lambda ans, x, y: 1.0 - chain(x, 1.0 / y))
+define(
+    sp.huber,
+    lambda ans, delta, r: where(abs(r) <= delta, 0.0, abs(r) - delta),
+    lambda ans, delta, r: where(abs(r) <= delta, r, delta * np.sign(r)),
+    expansion=lambda delta, r: where(
+        delta < 0, np.inf, where(abs(r) <= delta, 0.5 * r * r, delta * (abs(r) - 0.5 * delta))
+    ),
+)
+define(
+    sp.pseudo_huber,
+    lambda ans, delta, r: ans * ans / (delta * delta * np.hypot(delta, r)),
+    lambda ans, delta, r: r * delta / np.hypot(delta, r),
+)
+
+# Power transforms, which are smooth through an exponent of zero
+
+
+def _exprel_slope(ans: Array, x: Array) -> Array:
+    return _near_zero(
+        x, [(k + 1) / math.factorial(k + 2) for k in range(12)], (np.exp(x) - ans) / x
+    )
+
+
+def _near_zero(x: Array, coefficients: list[float], elsewhere: Array) -> Array:
+    """A power series where a closed formula would cancel."""
+    series: Array = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        series = series * x + coefficient
+    return where(abs(x) < 0.05, series, elsewhere)
+
+
+def _boxcox_in_power(logarithm: Array, power: Array) -> Array:
+    u = power * logarithm
+    general = logarithm * logarithm * _exprel_slope(sp.exprel(u), u)
+    return where(u == -np.inf, 1.0 / (power * power), general)
+
+
+def _inverse_boxcox_in_power(y: Array, power: Array) -> Array:
+    """The slope of log1p(power * y) / power."""
+    u = power * y
+    coefficients = [(-1) ** (k + 1) * (k + 1) / (k + 2) for k in range(12)]
+    return y * y * _near_zero(u, coefficients, (u / (1.0 + u) - np.log1p(u)) / (u * u))
+
+
+define(sp.exprel, _exprel_slope)
+define(
+    sp.boxcox,
+    lambda ans, x, power: np.power(x, power - 1.0),
+    lambda ans, x, power: _boxcox_in_power(np.log(x), power),
+)
+define(
+    sp.boxcox1p,
+    lambda ans, x, power: np.power(1.0 + x, power - 1.0),
+    lambda ans, x, power: _boxcox_in_power(np.log1p(x), power),
+)
+define(
+    sp.inv_boxcox,
+    lambda ans, y, power: ans / (1.0 + power * y),
+    lambda ans, y, power: ans * _inverse_boxcox_in_power(y, power),
+)
+define(
+    sp.inv_boxcox1p,
+    lambda ans, y, power: (1.0 + ans) / (1.0 + power * y),
+    lambda ans, y, power: (1.0 + ans) * _inverse_boxcox_in_power(y, power),
+)
+
+# The error function
+
+define(sp.erf, lambda ans, x: 2 / ROOT_PI * np.exp(-x * x))
+define(sp.erfc, lambda ans, x: -2 / ROOT_PI * np.exp(-x * x))
+define(sp.erfi, lambda ans, x: 2 / ROOT_PI * np.exp(x * x))
+define(sp.erfcx, lambda ans, x: _erfcx_slope(ans, x))
+define(sp.dawsn, lambda ans, x: 1.0 - 2.0 * x * ans)
+define(sp.erfinv, lambda ans, y: ROOT_PI / 2 * np.exp(ans * ans))
+define(sp.erfcinv, lambda ans, y: -ROOT_PI / 2 * np.exp(ans * ans))
+define(sp.ndtr, lambda ans, x: np.exp(-0.5 * x * x) * (1 / ROOT_2PI))
+define(sp.log_ndtr, lambda ans, x: ROOT_2 / ROOT_PI / sp.erfcx(x * (-1 / ROOT_2)))
+define(sp.ndtri, lambda ans, p: ROOT_2PI * np.exp(0.5 * ans * ans))
+define(sp.ndtri_exp, lambda ans, y: ROOT_PI / ROOT_2 * sp.erfcx(ans * (-1 / ROOT_2)))
+
+
+def _erfcx_slope(ans: Array, x: Array) -> Array:
+    u = 0.5 / (x * x)
+    far = -2 / ROOT_PI * u * (1.0 - 3.0 * u * (1.0 - 5.0 * u * (1.0 - 7.0 * u)))
+    return where(x > 100, far, 2.0 * x * ans - 2 / ROOT_PI)
+
+
+# The gamma function
+
+
+def _reciprocal_gamma_slope(ans: Array, x: Array) -> Array:
+    """Left of the origin the reflection formula steps over the poles of psi."""
+    angle = np.pi * x
+    reflected = sp.gamma(1.0 - x) * (np.cos(angle) - np.sin(angle) * sp.psi(1.0 - x) / np.pi)
+    return where(x <= 0, reflected, -ans * sp.psi(x))
+
+
+def _binom_in_n(ans: Array, n: Array, k: Array) -> Array:
+    at_a_zero = sp.gamma(n + 1.0) * sp.rgamma(k + 1.0) * _rgamma_slope_at(n - k + 1.0)
+    return where(ans == 0, at_a_zero, ans * (sp.psi(n + 1.0) - sp.psi(n - k + 1.0)))
+
+
+def _rgamma_slope_at(x: Array) -> Array:
+    return _reciprocal_gamma_slope(sp.rgamma(x), x)
+
+
+define(sp.gamma, lambda ans, x: ans * sp.psi(x))
+define(sp.rgamma, _reciprocal_gamma_slope)
+define(sp.gammaln, lambda ans, x: sp.psi(x))
+define(sp.loggamma, lambda ans, x: sp.psi(x))
+define(sp.gammasgn, None)
+define(sp.psi, lambda ans, x: hurwitz_zeta(2.0, x))
+define(hurwitz_zeta, undefined, lambda ans, s, q: -s * hurwitz_zeta(s + 1.0, q))
+define(
+    sp.betaln,
+    lambda ans, a, b: sp.psi(a) - sp.psi(a + b),
+    lambda ans, a, b: sp.psi(b) - sp.psi(a + b),
+)
+define(
+    sp.beta,
+    lambda ans, a, b: ans * (sp.psi(a) - sp.psi(a + b)),
+    lambda ans, a, b: ans * (sp.psi(b) - sp.psi(a + b)),
+)
+define(
+    sp.poch,
+    lambda ans, z, m: ans * (sp.psi(z + m) - sp.psi(z)),
+    lambda ans, z, m: ans * sp.psi(z + m),
+)
+define(
+    sp.binom,
+    _binom_in_n,
+    lambda ans, n, k: _binom_in_n(ans, n, n - k) - _binom_in_n(ans, n, k),
+)
+
+# Incomplete gamma and beta functions. Their slopes in a shape parameter have no closed form, so
+# they are sixth-order differences of the smaller tail, good to about ten digits.
+
+
+def _difference(tail: Callable[[Array], Array], at: Array, rate: Array) -> Array:
+    """The slope of `tail`, which changes by about its own size over a distance of 1 / `rate`."""
+    step = stop(0.01 / rate) * np.float64(1)  # float32 would leave too few digits
+    near, middle, far = [tail(at + k * step) - tail(at - k * step) for k in (1.0, 2.0, 3.0)]
+    return chain(0.75 * near - 0.15 * middle + far / 60.0, 1.0 / step)
+
+
+def _gamma_density(a: Array, x: Array) -> Array:
+    return where(x == np.inf, 0.0, np.exp(sp.xlogy(a - 1.0, x) - x - sp.gammaln(a)))
+
+
+def _gammainc_in_a(a: Array, x: Array) -> Array:
+    lower = sp.gammainc(a, x) < 0.5
+    rate = 1.0 / a + 1.0 / np.sqrt(a) + abs(np.log(x / a))
+    return _difference(lambda s: where(lower, sp.gammainc(s, x), -sp.gammaincc(s, x)), a, rate)
+
+
+def _beta_density(a: Array, b: Array, x: Array) -> Array:
+    return np.exp(sp.xlogy(a - 1.0, x) + sp.xlog1py(b - 1.0, -x) - sp.betaln(a, b))
+
+
+def _beta_tail(lower: Array, a: Array, b: Array, x: Array) -> Array:
+    return where(lower, sp.betainc(a, b, x), -sp.betaincc(a, b, x))
+
+
+def _beta_rate(own: Array, other: Array, log_x: Array) -> Array:
+    share = own / (own + other)
+    return 1.0 / own + np.sqrt((1.0 - share) / own) + abs(log_x - np.log(share))
+
+
+def _betainc_in_a(a: Array, b: Array, x: Array) -> Array:
+    lower = sp.betainc(a, b, x) < 0.5
+    return _difference(lambda s: _beta_tail(lower, s, b, x), a, _beta_rate(a, b, np.log(x)))
+
+
+def _betainc_in_b(a: Array, b: Array, x: Array) -> Array:
+    lower = sp.betainc(a, b, x) < 0.5
+    return _difference(lambda s: _beta_tail(lower, a, s, x), b, _beta_rate(b, a, np.log1p(-x)))
+
+
+def student_log_density(t: Array, df: Array) -> Array:
+    constant = np.log(sp.poch(0.5 * df, 0.5)) - 0.5 * np.log(np.pi * df)
+    finite = constant - 0.5 * (df + 1.0) * np.log1p(t * t * (1.0 / df))
+    return where(df == np.inf, -0.5 * t * t - math.log(ROOT_2PI), finite)
+
+
+def _stdtr_in_df(df: Array, t: Array) -> Array:
+    side = where(t < 0, 1.0, -1.0)
+    rate = 1.0 / df + np.log1p(t * t / df)
+    return side * _difference(lambda s: sp.stdtr(s, side * t), df, rate)
+
+
+def _define_cdf(cdf: Any, inverse: Any, sign: float, *slopes: Callable[..., Array]) -> None:
+    """Enters a cumulative function and its inverse, given slopes in the shapes and then in x."""
+
+    def direct(slope: Any) -> Any:
+        return lambda ans, *operands: sign * slope(*operands)
+
+    def implicit(slope: Any) -> Any:
+        return lambda x, *given: -chain(slope(*given[:-1], x), 1.0 / slopes[-1](*given[:-1], x))
+
+    define(cdf, *map(direct, slopes))
+    define(
+        inverse, *map(implicit, slopes[:-1]), lambda x, *given: sign / slopes[-1](*given[:-1], x)
+    )
+
+
+_define_cdf(sp.gammainc, sp.gammaincinv, 1.0, _gammainc_in_a, _gamma_density)
+_define_cdf(sp.gammaincc, sp.gammainccinv, -1.0, _gammainc_in_a, _gamma_density)
+_define_cdf(sp.betainc, sp.betaincinv, 1.0, _betainc_in_a, _betainc_in_b, _beta_density)
+_define_cdf(sp.betaincc, sp.betainccinv, -1.0, _betainc_in_a, _betainc_in_b, _beta_density)
+_define_cdf(
+    sp.stdtr, sp.stdtrit, 1.0, _stdtr_in_df, lambda df, t: np.exp(student_log_density(t, df))
+)
+
+# Bessel functions, differentiable in their argument but not their order
+
+define(sp.j0, lambda ans, x: -sp.j1(x))
+define(sp.j1, lambda ans, x: 0.5 * (sp.j0(x) - sp.jv(2.0, x)))
+define(sp.y0, lambda ans, x: -sp.y1(x))
+define(sp.y1, lambda ans, x: sp.y0(x) - ans / x)
+define(sp.i0, lambda ans, x: sp.i1(x))
+define(sp.i1, lambda ans, x: 0.5 * (sp.i0(x) + sp.iv(2.0, x)))
+define(sp.i0e, lambda ans, x: sp.i1e(x) - np.sign(x) * ans)
+define(sp.i1e, lambda ans, x: 0.5 * (sp.i0e(x) + sp.ive(2.0, x)) - np.sign(x) * ans)
+define(sp.k0, lambda ans, x: -sp.k1(x))
+define(sp.k1, lambda ans, x: -sp.k0(x) - ans / x)
+define(sp.k0e, lambda ans, x: ans - sp.k1e(x))
+define(sp.k1e, lambda ans, x: ans - sp.k0e(x) - ans / x)
+define(sp.jv, undefined, lambda ans, v, x: 0.5 * (sp.jv(v - 1, x) - sp.jv(v + 1, x)))
+define(sp.yv, undefined, lambda ans, v, x: 0.5 * (sp.yv(v - 1, x) - sp.yv(v + 1, x)))
+define(sp.yn, undefined, lambda ans, n, x: 0.5 * (sp.yn(n - 1, x) - sp.yn(n + 1, x)))
+define(sp.iv, undefined, lambda ans, v, x: 0.5 * (sp.iv(v - 1, x) + sp.iv(v + 1, x)))
+define(sp.kv, undefined, lambda ans, v, x: -0.5 * (sp.kv(v - 1, x) + sp.kv(v + 1, x)))
+define(sp.kn, undefined, lambda ans, n, x: -0.5 * (sp.kn(n - 1, x) + sp.kn(n + 1, x)))
+define(sp.kve, undefined, lambda ans, v, x: ans - 0.5 * (sp.kve(v - 1, x) + sp.kve(v + 1, x)))
+define(
+    sp.ive,
+    undefined,
+    lambda ans, v, x: 0.5 * (sp.ive(v - 1, x) + sp.ive(v + 1, x)) - np.sign(x) * ans,
+)
+
+# Exponential integrals
+
+define(sp.exp1, lambda ans, x: -np.exp(-x) / x)
+define(sp.expi, lambda ans, x: np.exp(x) / x)

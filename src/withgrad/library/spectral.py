@@ -1,0 +1,169 @@
+"""Eigenvalue, singular value and QR decompositions, and the pseudo-inverse.
+
+Vectors that share a repeated value have no derivative: what depends on them gets NaN.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from withgrad.library import lapack
+from withgrad.library.linear_systems import solve, solve_triangular
+from withgrad.library.matrices import (
+    flip,
+    halve_diagonal,
+    like,
+    like_second,
+    mirror,
+    on_diagonal,
+    times,
+)
+from withgrad.ops.core import Array
+from withgrad.ops.elementwise import chain, stop, where
+from withgrad.ops.primitive import primitive
+
+
+def _uses_threads(a: Array) -> bool:
+    """Whether to prefer SciPy's LAPACK, for the reason given in `lapack`."""
+    return a.ndim == 2 and a.size > 64**2 and bool(np.isfinite(a).all())
+
+
+def _over_gaps(m: Array, values: Array) -> Array:
+    """`m[i, j] / (values[j] - values[i])`, and zero on the diagonal."""
+    gaps = values[..., None, :] - values[..., None]
+    repeated = abs(gaps) <= 16 * np.finfo(values.dtype).eps * abs(values[..., None])
+    return where(on_diagonal(m.shape[-1]), 0.0, chain(m, 1.0 / where(repeated, np.nan, gaps)))
+
+
+def _with_diagonal(m: Array, values: Array) -> Array:
+    return where(on_diagonal(m.shape[-1]), values[..., None, :], m)
+
+
+def _values_and_vectors(a: Array, **options: Any) -> tuple[Array, Array]:
+    return np.empty(a.shape[:-1], a.dtype), like(a)
+
+
+def _eigh_vjp(needed: Any, g: Any, ans: Any, a: Array, lower: bool, driver: str) -> tuple[Array]:
+    values, vectors = ans
+    middle = _with_diagonal(_over_gaps(times(flip(vectors), g[1]), values), g[0])
+    whole = times(vectors, middle, flip(vectors))
+    folded = halve_diagonal(whole + flip(whole))
+    return (folded if lower else flip(folded),)
+
+
+@primitive(vjp=_eigh_vjp, result=_values_and_vectors)
+def eigh(a: Array, lower: bool, driver: str) -> tuple[Array, ...]:
+    """LAPACK's drivers differ in the signs of the vectors; NumPy uses "evd"."""
+    if driver == "evd" and not _uses_threads(a):
+        return tuple(np.linalg.eigh(a, "L" if lower else "U"))
+    return tuple(lapack.scipy_linalg().eigh(a, lower=lower, driver=driver, check_finite=False))
+
+
+def _eig_vjp(needed: Any, g: Any, ans: Any, a: Array) -> tuple[Array]:
+    values, vectors = ans
+    across = g[1] - vectors * np.sum(vectors * g[1], axis=-2, keepdims=True)  # lengths stay 1
+    middle = _with_diagonal(_over_gaps(times(flip(vectors), across), values), g[0])
+    return (solve(flip(vectors), times(middle, flip(vectors))),)
+
+
+@primitive(vjp=_eig_vjp, result=_values_and_vectors)
+def eig(a: Array) -> tuple[Array, Array]:
+    values, vectors = np.linalg.eig(a)
+    if values.imag.any():
+        raise TypeError("this matrix has complex eigenvalues, and withgrad works on real numbers")
+    return values.real, vectors.real
+
+
+def _without_complement(basis: Array, g: Array, k: Any) -> Array:
+    """The cotangent of the first `k` orthonormal columns, which the others must turn to follow."""
+    spare, to_spare = basis[..., k:], g[..., k:]
+    turning = where(on_diagonal(spare.shape[-1]), 0.0, flip(spare) @ to_spare)
+    if np.any(turning != 0):
+        raise TypeError(
+            "the extra columns of a full SVD or complete QR are not unique, so they have no "
+            'derivative: pass full_matrices=False or mode="reduced"'
+        )
+    arbitrary = np.sum(chain(turning, np.nan))  # zero here, but it marks their tangents as NaN
+    return g[..., :k] - times(spare, flip(to_spare), basis[..., :k]) + arbitrary
+
+
+def _svd_vjp(needed: Any, g: Any, ans: Any, a: Array, full: bool) -> tuple[Array]:
+    u, s, v, to_u, to_v = ans[0], ans[1], flip(ans[2]), g[0], flip(g[2])
+    k = s.shape[-1]
+    if full:
+        to_u, to_v = _without_complement(u, to_u, k), _without_complement(v, to_v, k)
+        u, v = u[..., :k], v[..., :k]
+    left, right = times(flip(u), to_u), times(flip(v), to_v)
+    together = _over_gaps(0.5 * (left + right), s)
+    apart = chain(left - right, 0.5 / (s[..., None, :] + s[..., None]))
+    middle = _with_diagonal(together + flip(together) + apart - flip(apart), g[1])
+    to_a = times(u, middle, flip(v))
+    if a.shape[-2] > k:
+        to_a = to_a + times(chain(to_u - times(u, left), 1.0 / s[..., None, :]), flip(v))
+    if a.shape[-1] > k:
+        to_a = to_a + times(u, flip(chain(to_v - times(v, right), 1.0 / s[..., None, :])))
+    return (to_a,)
+
+
+def _svd_result(a: Array, full: bool) -> tuple[Array, ...]:
+    stack, (m, n) = a.shape[:-2], a.shape[-2:]
+    k = min(m, n)
+    shapes = [(m, m if full else k), (k,), (n if full else k, n)]
+    return tuple([np.empty(stack + shape, a.dtype) for shape in shapes])
+
+
+@primitive(vjp=_svd_vjp, result=_svd_result)
+def svd(a: Array, full: bool) -> tuple[Array, ...]:
+    return tuple((lapack.scipy_linalg() if _uses_threads(a) else np.linalg).svd(a, full))
+
+
+def _qr_vjp(needed: Any, g: Any, ans: Any, a: Array, full: bool) -> tuple[Array]:
+    k = min(a.shape[-2:])
+    q, r, to_r = ans[0][..., :k], ans[1][..., :k, :k], np.triu(g[1][..., :k, :])
+    to_q = _without_complement(ans[0], g[0], k) if full else g[0]
+    to_q = to_q + times(a[..., k:], flip(to_r[..., k:]))  # columns beyond the square are q.T @ a
+    middle = mirror(times(r, flip(to_r[..., :k])) - times(flip(to_q), q))
+    to_square = flip(solve_triangular(r, flip(to_q + times(q, middle)), False))
+    return (np.concatenate([to_square, times(q, to_r[..., k:])], axis=-1),)
+
+
+def _qr_result(a: Array, full: bool) -> tuple[Array, Array]:
+    stack, (m, n) = a.shape[:-2], a.shape[-2:]
+    k = m if full else min(m, n)
+    return np.empty((*stack, m, k), a.dtype), np.empty((*stack, k, n), a.dtype)
+
+
+@primitive(vjp=_qr_vjp, result=_qr_result)
+def qr(a: Array, full: bool) -> tuple[Array, ...]:
+    if _uses_threads(a):
+        return tuple(lapack.scipy_linalg().qr(a, mode="full" if full else "economic"))
+    return tuple(np.linalg.qr(a, "complete" if full else "reduced"))
+
+
+def _constant_rank_vjp(
+    needed: Any, g: Array, p: Array, a: Array, value: Array
+) -> tuple[Array, None]:
+    tall = times(flip(g), p, flip(p))
+    wide = times(flip(p), p, flip(g))
+    to_a = tall - times(a, p, tall) + wide - times(wide, p, a) - times(flip(p), g, flip(p))
+    return to_a, None
+
+
+@primitive(vjp=_constant_rank_vjp, result=like_second, kernel=lambda a, value: value.copy())
+def _constant_rank_inverse(a: Array, value: Array) -> Array:
+    """The pseudo-inverse of `a`, given its value, with a derivative that allows repeated values."""
+    return value.copy()
+
+
+def pseudo_inverse(a: Array, relative: Array, absolute: Array = 0.0) -> tuple[Array, Array, Array]:
+    """The pseudo-inverse, the rank and the singular values. Those up to the cutoff count as 0."""
+    u, s, vh = svd(a, full=False)
+    largest = s[..., :1]
+    kept = s > absolute + np.asarray(relative)[..., None] * largest
+    value = (flip(vh) * where(kept, 1.0 / where(kept, s, 1.0), 0.0)[..., None, :]) @ flip(u)
+    rounding = 16 * max(a.shape[-2:]) * np.finfo(a.dtype).eps * largest
+    if np.all(kept | (s <= rounding)):
+        value = _constant_rank_inverse(a, stop(value))
+    return value, np.sum(kept, axis=-1), s
