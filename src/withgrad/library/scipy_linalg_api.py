@@ -1,1 +1,308 @@
-"""Stand-ins."""
+"""Stand-ins for `scipy.linalg`. The `overwrite_*` flags only permit, so nothing is overwritten."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import scipy.linalg as la
+
+from withgrad.library import linalg, linear_systems, matrix_equations, spectral
+from withgrad.library.matrices import as_floats, as_matrices, diagonal, flip, mirror
+from withgrad.ops import core
+from withgrad.ops.core import Array
+from withgrad.ops.elementwise import where
+from withgrad.ops.registry import implements
+
+
+def _finite(a: Any, check: bool) -> Array:
+    a = as_floats(a)
+    if check and not np.all(np.isfinite(a)):
+        raise ValueError("array must not contain infs or NaNs")
+    return a
+
+
+def _square(a: Any, check: bool) -> Array:
+    a = _finite(a, check)
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise ValueError("expected a square matrix")
+    return a
+
+
+def _is_transposed(trans: Any) -> bool:
+    return {0: False, "N": False, 1: True, "T": True, 2: True, "C": True}[core.fixed(trans)]
+
+
+@implements(la.solve_triangular)
+def solve_triangular(
+    a: Any,
+    b: Any,
+    trans: Any = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Array:
+    a, b = _square(a, check_finite), _finite(b, check_finite)
+    if not unit_diagonal and np.any(diagonal(a) == 0):
+        raise la.LinAlgError("singular matrix: a zero on the diagonal")
+    return linear_systems.solve_triangular(a, b, lower, _is_transposed(trans), unit_diagonal)
+
+
+@implements(la.cholesky)
+def cholesky(
+    a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> Array:
+    return linalg.cholesky(_square(a, check_finite), upper=not lower)
+
+
+@implements(la.cho_factor)
+def cho_factor(
+    a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> tuple[Array, bool]:
+    a = _square(a, check_finite)
+    written = np.tri(a.shape[-1], dtype=bool)
+    return where(written if lower else written.T, linalg.cholesky(a, upper=not lower), a), lower
+
+
+@implements(la.cho_solve)
+def cho_solve(
+    c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True
+) -> Array:
+    factor, lower = _square(c_and_lower[0], check_finite), bool(core.fixed(c_and_lower[1]))
+    b = _finite(b, check_finite)
+    half = linear_systems.solve_triangular(
+        factor, b[:, None] if b.ndim == 1 else b, lower, not lower
+    )
+    x = linear_systems.solve_triangular(factor, half, lower, lower)
+    return x[..., 0] if b.ndim == 1 else x
+
+
+@implements(la.solve)
+def solve(
+    a: Any,
+    b: Any,
+    lower: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    assume_a: str | None = None,
+    transposed: bool = False,
+) -> Array:
+    a, b = _square(a, check_finite), _finite(b, check_finite)
+    if assume_a in ("pos", "positive definite"):
+        return cho_solve((linalg.cholesky(a, upper=not lower), lower), b, check_finite=False)
+    if assume_a in ("lower triangular", "upper triangular"):
+        return solve_triangular(
+            a, b, transposed, assume_a == "lower triangular", check_finite=False
+        )
+    if assume_a in ("sym", "symmetric", "her", "hermitian"):
+        a = mirror(a, lower)
+    elif assume_a not in (None, "gen", "general"):
+        raise ValueError(f"withgrad's solve does not take assume_a={assume_a!r}")
+    return linear_systems.solve(flip(a) if transposed else a, b)
+
+
+@implements(la.lu_factor)
+def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Array, Array]:
+    return matrix_equations.lu_factor(_one_square(a, check_finite))  # type: ignore[no-any-return]
+
+
+def _one_square(a: Any, check: bool = True) -> Array:
+    a = _square(a, check)
+    if a.ndim != 2:
+        raise ValueError("withgrad takes one matrix here, not a stack")
+    return a
+
+
+@implements(la.lu_solve)
+def lu_solve(
+    lu_and_piv: Any, b: Any, trans: Any = 0, overwrite_b: bool = False, check_finite: bool = True
+) -> Array:
+    b = _finite(b, check_finite)
+    if b.ndim > 2 or len(b) != len(lu_and_piv[0]):
+        raise ValueError("Shapes of lu and b are incompatible")
+    return matrix_equations.lu_solve(*lu_and_piv, b, _is_transposed(trans))
+
+
+@implements(la.inv)
+def inv(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+    return linear_systems.inverse(_square(a, check_finite))
+
+
+@implements(la.det)
+def det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+    return linalg.det(np.asarray(_square(a, check_finite), np.float64))
+
+
+@implements(la.eigh)
+def eigh(
+    a: Any,
+    b: Any = None,
+    *,
+    lower: bool = True,
+    eigvals_only: bool = False,
+    subset_by_index: Any = None,
+    driver: str | None = None,
+    check_finite: bool = True,
+) -> Any:
+    a = _square(a, check_finite)
+    if subset_by_index is not None and not eigvals_only:
+        raise ValueError("withgrad's eigh gives all the vectors: slice them instead")
+    if b is None:
+        values, vectors = spectral.eigh(a, lower=lower, driver=driver or "evr")
+    else:
+        factor = linear_systems.cholesky(mirror(_square(b, check_finite), lower))
+        reduced = linear_systems.between_inverses(factor, mirror(a, lower))
+        values, vectors = spectral.eigh(
+            reduced, lower=lower, driver=(driver or "gvd").replace("g", "e")
+        )
+        vectors = linear_systems.solve_triangular(factor, vectors, True, True)
+    if subset_by_index is not None:
+        first, last = subset_by_index
+        if not 0 <= first <= last < a.shape[-1]:
+            raise ValueError("Requested eigenvalue indices are not valid")
+        return values[..., first : last + 1]
+    return values if eigvals_only else (values, vectors)
+
+
+@implements(la.eigvalsh)
+def eigvalsh(a: Any, b: Any = None, **options: Any) -> Array:
+    return eigh(a, b, eigvals_only=True, **options)
+
+
+@implements(la.svd)
+def svd(
+    a: Any,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    result = linalg.svd(_finite(a, check_finite), full_matrices, compute_uv)
+    return tuple(result) if compute_uv else result
+
+
+@implements(la.svdvals)
+def svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+    return linalg.svdvals(_finite(a, check_finite))
+
+
+@implements(la.qr)
+def qr(
+    a: Any,
+    overwrite_a: bool = False,
+    lwork: Any = None,
+    mode: str = "full",
+    *,
+    check_finite: bool = True,
+) -> tuple[Array, ...]:
+    if mode not in ("full", "economic", "r"):
+        raise ValueError(f"withgrad's qr takes mode 'full', 'economic' or 'r', not {mode!r}")
+    q, r = spectral.qr(as_matrices(_finite(a, check_finite)), full=mode != "economic")
+    return (r,) if mode == "r" else (q, r)
+
+
+@implements(la.pinv)
+def pinv(
+    a: Any,
+    *,
+    atol: Any = None,
+    rtol: Any = None,
+    return_rank: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    a = as_matrices(_finite(a, check_finite))
+    relative = linalg.rank_tolerance(a) if rtol is None else rtol
+    absolute = 0.0 if atol is None else atol
+    if relative < 0 or absolute < 0:
+        raise ValueError("atol and rtol values must be positive.")
+    value, rank, _ = spectral.pseudo_inverse(a, relative, absolute)
+    return (value, rank) if return_rank else value
+
+
+@implements(la.norm)
+def norm(
+    a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
+) -> Array:
+    return linalg.norm(_finite(a, check_finite), ord, axis, keepdims)
+
+
+@implements(la.expm)
+def expm(A: Any) -> Array:
+    return matrix_equations.expm(linalg.as_square(A))
+
+
+@implements(la.sqrtm)
+def sqrtm(A: Any) -> Array:
+    return matrix_equations.sqrtm(_one_square(A, False))
+
+
+@implements(la.solve_sylvester)
+def solve_sylvester(a: Any, b: Any, q: Any) -> Array:
+    return matrix_equations.sylvester(_one_square(a), _one_square(b), _finite(q, True))
+
+
+@implements(la.solve_continuous_lyapunov)
+def solve_continuous_lyapunov(a: Any, q: Any) -> Array:
+    return solve_sylvester(a, np.transpose(a), q)
+
+
+@implements(la.solve_discrete_lyapunov)
+def solve_discrete_lyapunov(a: Any, q: Any, method: str | None = None) -> Array:
+    if method not in (None, "direct", "bilinear"):
+        raise ValueError(f"Unknown solver {method}")
+    return matrix_equations.discrete_lyapunov(_one_square(a), _one_square(q))
+
+
+@implements(la.solve_banded)
+def solve_banded(
+    l_and_u: Any,
+    ab: Any,
+    b: Any,
+    overwrite_ab: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Array:
+    ab, b = _finite(ab, check_finite), _finite(b, check_finite)
+    if ab.ndim != 2 or b.ndim > 2:
+        raise ValueError("withgrad takes one banded matrix here, not a stack")
+    columns = b[:, None] if b.ndim == 1 else b
+    x = matrix_equations.solve_banded(
+        ab, columns, widths=tuple(core.fixed(l_and_u)), transposed=False
+    )
+    return x[:, 0] if b.ndim == 1 else x
+
+
+@implements(la.block_diag)
+def block_diag(*arrs: Any) -> Array:
+    blocks = [np.atleast_2d(a) for a in arrs or ([],)]
+    stack = np.broadcast_shapes(*[block.shape[:-2] for block in blocks])
+    rows, columns = [sum([block.shape[axis] for block in blocks]) for axis in (-2, -1)]
+    result = np.zeros((*stack, rows, columns), np.result_type(*[block.dtype for block in blocks]))
+    top = left = 0
+    for block in blocks:
+        height, width = block.shape[-2:]
+        result[..., top : top + height, left : left + width] = block
+        top, left = top + height, left + width
+    return result
+
+
+def _vector(x: Any) -> Array:
+    x = np.atleast_1d(x)
+    if x.ndim != 1:
+        raise ValueError("withgrad takes one vector here, not a stack")
+    return x
+
+
+@implements(la.toeplitz)
+def toeplitz(c: Any, r: Any = None) -> Array:
+    column, row = _vector(c), _vector(c if r is None else r)
+    entries = np.concatenate([row[:0:-1], column])
+    return entries[np.arange(len(column))[:, None] - np.arange(len(row)) + (len(row) - 1)]
+
+
+@implements(la.circulant)
+def circulant(c: Any) -> Array:
+    column = _vector(c)
+    return column[np.arange(len(column))[:, None] - np.arange(len(column))]

@@ -158,7 +158,7 @@ def _reciprocal_gamma_slope(ans: Array, x: Array) -> Array:
 
 def _binom_in_n(ans: Array, n: Array, k: Array) -> Array:
     at_a_zero = sp.gamma(n + 1.0) * sp.rgamma(k + 1.0) * _rgamma_slope_at(n - k + 1.0)
-    return where(ans == 0, at_a_zero, ans * (sp.psi(n + 1.0) - sp.psi(n - k + 1.0)))
+    return ans * sp.psi(n + 1.0) + where(ans == 0, at_a_zero, -ans * sp.psi(n - k + 1.0))
 
 
 def _rgamma_slope_at(x: Array) -> Array:

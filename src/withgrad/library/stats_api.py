@@ -1,1 +1,192 @@
-"""Stand-ins."""
+"""Stand-ins for the distributions of `scipy.stats`, frozen or not.
+
+An invalid parameter or an argument outside the support is made NaN before any formula sees it.
+That costs one selection, raises no warning, and sends nothing into the gradient.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import stats
+from scipy.stats._distn_infrastructure import rv_continuous_frozen, rv_discrete_frozen
+
+from withgrad.library import multivariate  # noqa: F401
+from withgrad.library.families import FAMILIES
+from withgrad.ops.core import Array
+from withgrad.ops.elementwise import where
+from withgrad.ops.primitive import primitive
+from withgrad.ops.registry import implements, method
+
+
+def _bind(
+    names: tuple[str, ...], args: tuple[Any, ...], keywords: dict[str, Any]
+) -> dict[str, Any]:
+    given = dict(zip(names, args))
+    if len(args) > len(names) or any([name in given or name not in names for name in keywords]):
+        raise TypeError(f"this distribution takes the parameters {', '.join(names)}, once each")
+    return {**given, **keywords}
+
+
+def _doubles(x: Any) -> Array:
+    return np.asarray(x, np.float64)
+
+
+@primitive(
+    result=lambda *operands, name, side: np.empty(
+        np.broadcast_shapes(*[x.shape for x in operands])
+    )[()]
+)
+def _discrete_quantile(q: Array, *shapes: Array, name: str, side: str) -> Array:
+    return getattr(getattr(stats, name), side)(q, *shapes)
+
+
+class Distribution:
+    """A family with its parameters: what a frozen SciPy distribution is."""
+
+    def __init__(self, name: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        family = FAMILIES[name]
+        placing = ("loc",) if family.discrete else ("loc", "scale")
+        given = _bind(family.shapes + placing, args, keywords)
+        if not all([shape in given for shape in family.shapes]):
+            raise TypeError(f"{name} needs the parameters {', '.join(family.shapes)}")
+        shapes = [_doubles(given[shape]) for shape in family.shapes]
+        scale = _doubles(given.get("scale", 1.0))
+        valid = scale > 0
+        for condition in (
+            [x > 0 for x in shapes] if family.valid is None else [family.valid(*shapes)]
+        ):
+            valid = valid & condition
+        self.name, self.family = name, family
+        self.loc, self.scale = _doubles(given.get("loc", 0.0)), where(valid, scale, np.nan)
+        self.shapes = [where(valid, x, np.nan) for x in shapes]
+        self.low, self.high = family.support(*self.shapes)
+
+    def _standard(self, x: Any) -> Array:
+        return (_doubles(x) - self.loc) / self.scale
+
+    def _log_density(self, x: Any) -> Array:
+        z, family = self._standard(x), self.family
+        if self.low is None:
+            return family.log_density(z, *self.shapes) - np.log(self.scale)
+        outside = z <= self.low if family.open_below else z < self.low
+        if self.high is not None:
+            outside = outside | (z > self.high)
+        if family.discrete:
+            whole = np.floor(z)
+            outside, z = outside | (z > whole), whole
+        value = family.log_density(where(outside, np.nan, z), *self.shapes)
+        return where(outside, -np.inf, value if family.discrete else value - np.log(self.scale))
+
+    def logpdf(self, x: Any) -> Array:
+        if self.family.discrete:
+            raise AttributeError(f"{self.name} is discrete: use pmf or logpmf")
+        return self._log_density(x)
+
+    def logpmf(self, k: Any) -> Array:
+        if not self.family.discrete:
+            raise AttributeError(f"{self.name} is continuous: use pdf or logpdf")
+        return self._log_density(k)
+
+    def pdf(self, x: Any) -> Array:
+        return np.exp(self.logpdf(x))
+
+    def pmf(self, k: Any) -> Array:
+        return np.exp(self.logpmf(k))
+
+    def _tail(self, formula: Any, x: Any, at_low: float, at_high: float) -> Array:
+        z = self._standard(x)
+        if self.low is None:
+            return formula(z, *self.shapes)
+        below = z < self.low if self.family.discrete else z <= self.low
+        above = z >= (np.inf if self.high is None else self.high)
+        inside = where(below | above, np.nan, np.floor(z) if self.family.discrete else z)
+        return where(below, at_low, where(above, at_high, formula(inside, *self.shapes)))
+
+    def _log_tail(self, formula: Any, tail: Any, x: Any, at_low: float, at_high: float) -> Array:
+        return self._tail(formula or (lambda *given: np.log(tail(*given))), x, at_low, at_high)
+
+    def cdf(self, x: Any) -> Array:
+        return self._tail(self.family.cdf, x, 0.0, 1.0)
+
+    def sf(self, x: Any) -> Array:
+        return self._tail(self.family.sf, x, 1.0, 0.0)
+
+    def logcdf(self, x: Any) -> Array:
+        return self._log_tail(self.family.logcdf, self.family.cdf, x, -np.inf, 0.0)
+
+    def logsf(self, x: Any) -> Array:
+        return self._log_tail(self.family.logsf, self.family.sf, x, 0.0, -np.inf)
+
+    def _quantile(self, side: str, q: Any) -> Array:
+        q = _doubles(q)
+        if self.family.discrete:
+            return _discrete_quantile(q, *self.shapes, name=self.name, side=side) + self.loc
+        z = getattr(self.family, side)(where((q > 0) & (q < 1), q, np.nan), *self.shapes)
+        z = where(q == (0 if side == "ppf" else 1), -np.inf if self.low is None else self.low, z)
+        z = where(q == (1 if side == "ppf" else 0), np.inf if self.high is None else self.high, z)
+        return self.loc + self.scale * z
+
+    def ppf(self, q: Any) -> Array:
+        return self._quantile("ppf", q)
+
+    def isf(self, q: Any) -> Array:
+        return self._quantile("isf", q)
+
+    def median(self) -> Array:
+        return self.ppf(0.5)
+
+    def mean(self) -> Array:
+        return self.loc + self.scale * self.family.mean(*self.shapes)
+
+    def var(self) -> Array:
+        return self.scale * self.scale * self.family.var(*self.shapes) + 0.0 * self.loc
+
+    def std(self) -> Array:
+        return np.sqrt(self.var())
+
+
+def _unfrozen(family: str, name: str, argument: str | None) -> Any:
+    def evaluate(original: Any, *args: Any, **keywords: Any) -> Array:
+        if argument in keywords:
+            args = (keywords[argument], *args)
+            keywords = {key: keywords[key] for key in keywords if key != argument}
+        count = 0 if argument is None else 1
+        return getattr(Distribution(family, args[count:], keywords), name)(*args[:count])
+
+    return evaluate
+
+
+def _frozen(name: str) -> Any:
+    """A method of a distribution that SciPy froze before withgrad saw it."""
+
+    def evaluate(frozen: Any, *args: Any, **keywords: Any) -> Array:
+        family = _FAMILY_OF.get(type(frozen.dist))
+        if family is None:
+            raise TypeError(f"withgrad does not support the distribution {frozen.dist.name}")
+        return getattr(Distribution(family, frozen.args, frozen.kwds), name)(
+            *args, *keywords.values()
+        )
+
+    return evaluate
+
+
+def _register(family: str) -> None:
+    original, discrete = getattr(stats, family), FAMILIES[family].discrete
+    implements(original)(lambda *args, **keywords: Distribution(family, args, keywords))
+    densities = ("logpmf", "pmf") if discrete else ("logpdf", "pdf")
+    arguments = {
+        **dict.fromkeys((*densities, "cdf", "sf", "logcdf", "logsf"), "k" if discrete else "x"),
+        **dict.fromkeys(("ppf", "isf"), "q"),
+        **dict.fromkeys(("median", "mean", "var", "std")),
+    }
+    frozen = rv_discrete_frozen if discrete else rv_continuous_frozen
+    for name, argument in arguments.items():
+        method(name, type(original))(_unfrozen(family, name, argument))
+        method(name, frozen)(_frozen(name))
+
+
+_FAMILY_OF = {type(getattr(stats, family)): family for family in FAMILIES}
+for _family in FAMILIES:
+    _register(_family)

@@ -1,0 +1,137 @@
+"""Matrix functions, matrix equations and factored or banded systems, as primitives over SciPy."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import scipy.linalg as la
+
+from withgrad.library import matrix_loops
+from withgrad.library.linear_systems import solve_triangular
+from withgrad.library.matrices import flip, like, times
+from withgrad.ops.core import Array
+from withgrad.ops.elementwise import chain, stop, where
+from withgrad.ops.primitive import Primitive, primitive
+
+
+def _like_last(*operands: Array, **options: Any) -> Array:
+    return np.empty(operands[-1].shape, np.result_type(*[x.dtype for x in operands]))
+
+
+def _expm_vjp(needed: Any, g: Array, ans: Array, a: Array) -> tuple[Array]:
+    """The corner of the exponential of a block triangle, scaled so that `g` does not dominate."""
+    n = a.shape[-1]
+    size = np.max(abs(stop(g)), axis=(-2, -1), keepdims=True)
+    size = where(size > 0, size, 1.0)
+    blocks = np.zeros((*a.shape[:-2], 2 * n, 2 * n), a.dtype)
+    blocks[..., :n, :n] = blocks[..., n:, n:] = flip(a)
+    blocks[..., :n, n:] = g / size
+    return (expm(blocks)[..., :n, n:] * size,)
+
+
+@primitive(vjp=_expm_vjp, result=like)
+def expm(a: Array) -> Array:
+    return la.expm(a)
+
+
+@primitive(vjp=lambda needed, g, root, a: (sylvester(root.T, root.T, g),), result=like)
+def sqrtm(a: Array) -> Array:
+    root = la.sqrtm(a)
+    if np.iscomplexobj(root):
+        raise TypeError("this matrix has a complex square root, and withgrad works on real numbers")
+    return root.astype(a.dtype, copy=False)
+
+
+def _sylvester_vjp(
+    needed: Any, g: Array, x: Array, a: Array, b: Array, q: Array
+) -> tuple[Array, ...]:
+    to_q = sylvester(a.T, b.T, g)
+    return -times(to_q, x.T), -times(x.T, to_q), to_q
+
+
+@primitive(vjp=_sylvester_vjp, result=_like_last)
+def sylvester(a: Array, b: Array, q: Array) -> Array:
+    """`a @ x + x @ b = q`."""
+    return la.solve_sylvester(a, b, q)
+
+
+def _discrete_lyapunov_vjp(
+    needed: Any, g: Array, x: Array, a: Array, q: Array
+) -> tuple[Array, Array]:
+    to_q = discrete_lyapunov(a.T, g)
+    return times(to_q, a, x.T) + times(to_q.T, a, x), to_q
+
+
+@primitive(vjp=_discrete_lyapunov_vjp, result=lambda a, q: np.empty(q.shape))
+def discrete_lyapunov(a: Array, q: Array) -> Array:
+    """`x = a @ x @ a.T + q`."""
+    return la.solve_discrete_lyapunov(a, q)
+
+
+# LU factors that the user holds
+
+_permutation = Primitive(matrix_loops.permutation, kernel=matrix_loops.permutation)
+
+
+def _unpermuted(x: Array, pivots: Array) -> Array:
+    result = np.empty(x.shape, x.dtype)
+    result[_permutation(pivots)] = x
+    return result
+
+
+def _lu_vjp(needed: Any, g: Any, ans: Any, a: Array) -> tuple[Array]:
+    lu, pivots = ans
+    lower = np.tril(lu, -1) + np.eye(len(lu), dtype=lu.dtype)
+    middle = np.tril(times(lower.T, np.tril(g[0], -1)), -1) + np.triu(
+        times(np.triu(g[0]), np.triu(lu).T)
+    )
+    middle = solve_triangular(lu, middle, True, transposed=True, unit=True)
+    return (_unpermuted(solve_triangular(lu, middle.T, False).T, pivots),)
+
+
+@primitive(vjp=_lu_vjp, result=lambda a: (like(a), np.empty(len(a), np.int32)))
+def lu_factor(a: Array) -> tuple[Array, Array]:
+    return la.lu_factor(a, check_finite=False)  # type: ignore[no-any-return]
+
+
+def lu_solve(lu: Array, pivots: Array, b: Array, transposed: bool) -> Array:
+    if transposed:
+        half = solve_triangular(lu, b, False, transposed=True)
+        return _unpermuted(solve_triangular(lu, half, True, transposed=True, unit=True), pivots)
+    return solve_triangular(
+        lu, solve_triangular(lu, b[_permutation(pivots)], True, unit=True), False
+    )
+
+
+# Banded systems: `bands[above + i - j, j]` is entry `(i, j)`
+
+
+def _banded_vjp(
+    needed: Any,
+    g: Array,
+    x: Array,
+    bands: Array,
+    b: Array,
+    widths: tuple[int, int],
+    transposed: bool,
+) -> tuple[Array, Array]:
+    to_b = solve_banded(bands, g, widths=widths, transposed=not transposed)
+    if not needed[0]:
+        return None, to_b
+    by_row, by_column = (x, to_b) if transposed else (to_b, x)
+    n, above = len(x), widths[1]
+    padded = np.zeros((n + len(bands) - 1, x.shape[1]), x.dtype)
+    padded[above : above + n] = by_row
+    to_bands = np.empty(bands.shape, bands.dtype)
+    for k in range(len(bands)):
+        to_bands[k] = -np.sum(chain(padded[k : k + n], by_column), axis=1)
+    return to_bands, to_b
+
+
+@primitive(vjp=_banded_vjp, result=_like_last)
+def solve_banded(bands: Array, b: Array, widths: tuple[int, int], transposed: bool) -> Array:
+    if transposed:
+        bands = np.array([np.roll(band, k - widths[1]) for k, band in enumerate(bands)][::-1])
+        widths = widths[::-1]
+    return la.solve_banded(widths, bands, b, check_finite=False)

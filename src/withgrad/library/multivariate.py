@@ -1,0 +1,152 @@
+"""Stand-ins for the multivariate normal and Dirichlet distributions of `scipy.stats`."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import special as sp
+from scipy import stats
+
+from withgrad.library import linear_systems, spectral
+from withgrad.library.matrices import diagonal, mirror
+from withgrad.ops import core
+from withgrad.ops.core import Array
+from withgrad.ops.elementwise import where
+from withgrad.ops.registry import implements, method
+
+LOG_2PI = math.log(2 * math.pi)
+_NEGLIGIBLE = 1e6 * np.finfo(np.float64).eps  # SciPy's cutoff, relative to the largest eigenvalue
+
+
+def _squeezed(x: Array) -> Array:
+    return np.squeeze(x)[()]
+
+
+@implements(stats.multivariate_normal)
+class MultivariateNormal:
+    def __init__(self, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> None:
+        cov = np.asarray(1.0 if cov is None else cov, np.float64)
+        if mean is None:
+            mean = np.zeros(len(cov) if cov.ndim == 2 else 1)
+        self.mean = np.atleast_1d(np.asarray(mean, np.float64))
+        n = self.mean.size
+        if core.known(n) and n == 1:
+            self.mean, cov = np.reshape(self.mean, 1), np.reshape(cov, (1, 1))
+        self.cov = cov if cov.ndim >= 2 else np.diag(cov) if cov.ndim == 1 else cov * np.eye(n)
+        if self.mean.ndim != 1 or self.cov.shape != (n, n):
+            raise ValueError("Dimension mismatch between 'mean' and 'cov'")
+        if not np.all(np.isfinite(self.cov)):
+            raise ValueError("array must not contain infs or NaNs")
+        self.allow_singular = allow_singular
+
+    def _spectrum(self) -> tuple[Array, Array, Array]:
+        """The rank, the logarithm of the pseudo-determinant, and the size that counts as zero."""
+        values = np.linalg.eigvalsh(self.cov)
+        zero = _NEGLIGIBLE * np.max(abs(values))
+        if values[0] < -zero:
+            raise ValueError("The input matrix must be symmetric positive semidefinite.")
+        return np.sum(values > zero), np.sum(np.log(where(values > zero, values, 1.0))), zero
+
+    def logpdf(self, x: Any) -> Array:
+        x, n = np.asarray(x, np.float64), len(self.mean)
+        if x.ndim == 1 and core.known(n) and n == 1:
+            x = x[:, None]
+        offsets = x - self.mean
+        columns = offsets.reshape(-1, n).T
+        if self.allow_singular:
+            cov = mirror(self.cov)
+            rank, log_det, zero = self._spectrum()
+            weighted = spectral.pseudo_inverse(cov, _NEGLIGIBLE)[0] @ columns
+            off_support = (rank < n) & (
+                np.linalg.norm(columns - cov @ weighted, axis=0) >= 1e3 * zero
+            )
+            distance = where(off_support, np.inf, np.sum(columns * weighted, axis=0))
+        else:
+            factor = linear_systems.cholesky(self.cov)
+            rank, log_det = n, 2.0 * np.sum(np.log(diagonal(factor)))
+            distance = np.sum(linear_systems.solve_triangular(factor, columns, True) ** 2, axis=0)
+        return _squeezed((-0.5 * (rank * LOG_2PI + log_det + distance)).reshape(offsets.shape[:-1]))
+
+    def pdf(self, x: Any) -> Array:
+        return np.exp(self.logpdf(x))
+
+    def entropy(self) -> Array:
+        if self.allow_singular:
+            rank, log_det, _ = self._spectrum()
+            return 0.5 * (rank * (LOG_2PI + 1.0) + log_det)
+        return 0.5 * len(self.mean) - self.logpdf(self.mean)
+
+
+@implements(stats.dirichlet)
+class Dirichlet:
+    def __init__(self, alpha: Any) -> None:
+        self.alpha = np.asarray(alpha)
+        if self.alpha.ndim != 1 or np.min(self.alpha) <= 0:
+            raise ValueError("Parameter vector 'a' must be one dimensional and greater than 0")
+
+    def _log_beta(self) -> Array:
+        return np.sum(sp.gammaln(self.alpha)) - sp.gammaln(np.sum(self.alpha))
+
+    def logpdf(self, x: Any) -> Array:
+        """The components run along the first axis of `x`, and the last may be left out."""
+        x, n = np.asarray(x), len(self.alpha)
+        if x.ndim not in (1, 2) or not n - 1 <= len(x) <= n:
+            raise ValueError("Vector 'x' must have as many entries as 'a', or one fewer")
+        if len(x) < n:
+            x = np.concatenate([x, 1 - np.sum(x, axis=0, keepdims=True)])
+        alpha = self.alpha if x.ndim == 1 else self.alpha[:, None]
+        if np.any((x < 0) | (x > 1) | ((x == 0) & (alpha < 1))):
+            raise ValueError(
+                "Each entry in 'x' must be in [0, 1], and above 0 if its alpha is below 1"
+            )
+        if np.any(abs(np.sum(x, axis=0) - 1.0) > 1e-9):
+            raise ValueError("The input vector 'x' must lie within the normal simplex")
+        return _squeezed(np.sum(sp.xlogy(alpha - 1, x), axis=0) - self._log_beta())
+
+    def pdf(self, x: Any) -> Array:
+        return np.exp(self.logpdf(x))
+
+    def entropy(self) -> Array:
+        total = np.sum(self.alpha)
+        return self._log_beta() - np.sum((self.alpha - 1) * (sp.psi(self.alpha) - sp.psi(total)))
+
+    def mean(self) -> Array:
+        return self.alpha / np.sum(self.alpha)
+
+    def var(self) -> Array:
+        return self.mean() * (1 - self.mean()) / (np.sum(self.alpha) + 1)
+
+
+def _register_density(name: str) -> None:
+    @method(name, type(stats.multivariate_normal))
+    def normal(original: Any, x: Any, *args: Any, **keywords: Any) -> Array:
+        return getattr(MultivariateNormal(*args, **keywords), name)(x)
+
+    @method(name, type(stats.multivariate_normal()))
+    def frozen_normal(frozen: Any, x: Any) -> Array:
+        return getattr(MultivariateNormal(frozen.mean, frozen.cov, frozen.allow_singular), name)(x)
+
+    @method(name, type(stats.dirichlet))
+    def dirichlet(original: Any, x: Any, alpha: Any) -> Array:
+        return getattr(Dirichlet(alpha), name)(x)
+
+    @method(name, type(stats.dirichlet([1, 1])))
+    def frozen_dirichlet(frozen: Any, x: Any) -> Array:
+        return getattr(Dirichlet(frozen.alpha), name)(x)
+
+
+def _register_dirichlet_summary(name: str) -> None:
+    method(name, type(stats.dirichlet))(lambda original, alpha: getattr(Dirichlet(alpha), name)())
+
+
+@method("entropy", type(stats.multivariate_normal))
+def _normal_entropy(original: Any, mean: Any = None, cov: Any = 1) -> Array:
+    return MultivariateNormal(mean, cov).entropy()
+
+
+for _name in ("logpdf", "pdf"):
+    _register_density(_name)
+for _name in ("entropy", "mean", "var"):
+    _register_dirichlet_summary(_name)

@@ -1,0 +1,96 @@
+"""scipy.special."""
+
+import mpmath
+import numpy as np
+import pytest
+from scipy import special as sp
+
+import withgrad as wg
+from tests.library.check import checks_of, constant, sample
+from withgrad.library import special_api  # noqa: F401
+from withgrad.ops.elementwise import BY_FUNCTION
+
+REAL, POSITIVE = np.array([-1.3, -0.2, 0.4, 1.1]), np.array([0.6, 1.3, 2.7, 3.4])
+UNIT, OTHER = np.array([0.1, 0.35, 0.5, 0.85]), np.array([1.9, 0.7, 3.1, 1.2])
+TABLE = np.random.default_rng(0).normal(size=(2, 3))
+
+
+def each(names, *args):
+    return [sample(getattr(sp, name), *args) for name in names.split()]
+
+
+SAMPLES = [
+    *each("expm1 exp2 exp10 cbrt cosm1 erf erfc erfi erfcx dawsn ndtr log_ndtr softplus", REAL),
+    *each("gamma gammaln gammasgn psi i0e i1e", REAL),
+    *each("expit log_expit exprel j0 j1 i0 i1", np.array([-1.3, 0.0, 0.01, 1.1])),
+    *each("log1p entr loggamma y0 y1 k0 k1 k0e k1e exp1 expi factorial", POSITIVE),
+    *each("logit erfinv erfcinv ndtri", UNIT),
+    *each("ndtri_exp", -POSITIVE),
+    *each("rgamma", np.array([-2.0, -0.5, 0.0, 1.5])),
+    *each("log_ndtr", np.array([-200.0, -30.0, 40.0])),
+    *each("xlogy xlog1py rel_entr kl_div beta betaln poch binom comb perm", POSITIVE, OTHER),
+    sample(sp.binom, np.array([1.0, 2.0]), np.array([3.0, 1.0])).but(slope_tolerance=1e-3),
+    *each("huber pseudo_huber", UNIT, REAL),
+    *each("boxcox boxcox1p inv_boxcox inv_boxcox1p", UNIT, np.array([-0.5, 0.0, 0.02, 1.5])),
+    *each("gammainc gammaincc", POSITIVE, OTHER),
+    *each("gammaincinv gammainccinv stdtrit", POSITIVE, UNIT),
+    *each("betainc betaincc betaincinv betainccinv", POSITIVE, OTHER, UNIT),
+    *each("stdtr", POSITIVE, REAL),
+    *each("jv yv iv ive kv kve zeta", constant(1.5), POSITIVE),
+    *each("jn yn kn", 2, POSITIVE),
+    sample(sp.polygamma, np.arange(4), POSITIVE),
+    sample(sp.multigammaln, POSITIVE + 1, 3),
+    sample(sp.factorial, 5, exact=True),
+    sample(sp.comb, 5, 2, exact=True, repetition=True),
+    sample(sp.logsumexp, TABLE),
+    sample(sp.logsumexp, TABLE + 800, axis=1, keepdims=True).but(float32=False),
+    sample(sp.logsumexp, TABLE, 0, REAL[:3], return_sign=True),
+    sample(sp.logsumexp, REAL, b=np.array([0.0, 1.0, 2.0, 0.5])),
+    sample(lambda x: sp.logsumexp(x + np.array([[-np.inf], [0]], x.dtype), 1), TABLE),
+    *each("softmax log_softmax", TABLE),
+    *each("softmax log_softmax", TABLE, -1),
+]
+
+test_eager, test_compiled = checks_of(SAMPLES)
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        op
+        for ufunc, op in BY_FUNCTION.items()
+        if getattr(sp, ufunc.__name__, None) is ufunc and op.expansion
+    ],
+    ids=lambda op: op.name,
+)
+def test_expansions_agree_at_the_edges(op):
+    edges = np.array([-np.inf, -800, -1, -1e-9, 0, 1e-300, 0.3, 1, 40, 800, np.inf, np.nan])
+    operands = np.meshgrid(*[edges] * op.function.nin)
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(op.expansion(*operands), op.function(*operands), 1e-14)
+
+
+@pytest.mark.parametrize(
+    "a, x", [(0.01, 0.5), (0.5, 1e-8), (3, 2), (3, 80), (400, 380), (400, 100)]
+)
+def test_gammainc_shape_slope_has_ten_digits(a, x):
+    with mpmath.workdps(200):
+        exact = mpmath.diff(lambda s: mpmath.gammainc(s, 0, x, regularized=True), a, h=1e-20)
+    np.testing.assert_allclose(wg.grad(sp.gammainc)(float(a), x), float(exact), 1e-10)
+
+
+@pytest.mark.parametrize("a, b, x", [(0.05, 2, 0.3), (2, 3, 1e-6), (2, 30, 0.9), (200, 300, 0.41)])
+def test_betainc_shape_slopes_have_ten_digits(a, b, x):
+    with mpmath.workdps(100):
+        exact = [
+            float(
+                mpmath.diff(lambda s, t: mpmath.betainc(s, t, 0, x, True), (a, b), order, h=1e-20)
+            )
+            for order in [(1, 0), (0, 1)]
+        ]
+    np.testing.assert_allclose(wg.grad(sp.betainc, (0, 1))(float(a), float(b), x), exact, 1e-10)
+
+
+def test_a_bessel_order_has_no_derivative():
+    with pytest.raises(TypeError):
+        wg.grad(sp.kv)(1.5, 2.0)
