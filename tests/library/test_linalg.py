@@ -7,7 +7,7 @@ from numpy import linalg
 
 import withgrad as wg
 from tests.library.check import checks_of, constant, sample
-from withgrad.library import linear_systems, matrix_loops, tiny_matrices
+from withgrad.library import lapack, linear_systems, matrix_loops, tiny_matrices
 
 rng = np.random.default_rng(0)
 
@@ -143,12 +143,13 @@ def test_compiled_spellings_run_natively(n):
         (code.det(a, *factors), linalg.det(a)),
         (code.slogdet(a, *factors), linalg.slogdet(a)),
         (code.cholesky(s), linalg.cholesky(s)),
+        (matrix_loops.cholesky_pullback(np.tril(s), a), lapack.cholesky_pullback(np.tril(s), a)),
     ]
     for lower, transposed, unit in np.ndindex(2, 2, 2):
         expected = la.solve_triangular(s, b, transposed, lower, unit)
         pairs.append((code.solve_triangular(s, b, lower, transposed, unit), expected))
     for found, expected in pairs:
-        np.testing.assert_allclose(found, expected, 1e-10)
+        np.testing.assert_allclose(found, expected, 1e-10, 1e-14)
 
 
 def test_straight_line_code_takes_stacks_and_differentiates():

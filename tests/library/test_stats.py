@@ -39,7 +39,11 @@ def every_method(name):
     def evaluate(x, q, *parameters):
         return (
             [getattr(family, method)(x, *parameters) for method in at_points],
-            [family.ppf(q, *parameters), family.isf(q, *parameters)],
+            [
+                family.ppf(q, *parameters),
+                family.isf(q, *parameters),
+                family.interval(q, *parameters),
+            ],
             [getattr(family, method)(*parameters) for method in MOMENTS],
             family(*parameters).cdf(x),
         )
@@ -56,7 +60,7 @@ def frozen_elsewhere(name, x, *parameters):
     def evaluate(x, q):
         return (
             [getattr(frozen, method)(x) for method in at_points],
-            [frozen.ppf(q), frozen.isf(q)],
+            [frozen.ppf(q), frozen.isf(q), frozen.interval(q)],
             [getattr(frozen, method)() for method in MOMENTS],
         )
 

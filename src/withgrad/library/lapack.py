@@ -15,9 +15,8 @@ from numpy.linalg import LinAlgError
 
 from withgrad.ops.core import Array
 
-_BLOCK = 96  # the largest matrix whose Cholesky derivative is not split in two
+_BLOCK = 64  # the largest matrix whose Cholesky derivative is not split in two
 _UPPER = np.tri(_BLOCK, dtype=bool).T
-_WORTH_INSPECTING = 32  # from this size, looking for a triangle costs less than it may save
 
 
 @functools.cache
@@ -32,19 +31,11 @@ def _routine(name: str, dtype: np.dtype[Any]) -> Any:
 
 
 def factorize(a: Array) -> tuple[Array, Array]:
-    """The transposed LU factors and the pivots. A lower triangle needs no elimination."""
-    n = len(a)
-    if n == 0 or (n >= _WORTH_INSPECTING and a[0, -1] == 0 and _is_invertible_lower(a)):
-        entries = a.diagonal()
-        columns = np.divide(a.T, entries[:, None], order="C")
-        columns.ravel()[:: n + 1] = entries
-        return columns, np.arange(n, dtype=np.int32)
+    """The transposed LU factors, and the pivots."""
+    if a.size == 0:
+        return a.copy(), np.empty(0, np.int32)
     factors, pivots, _ = _routine("getrf", a.dtype)(a)
     return factors.T, pivots
-
-
-def _is_invertible_lower(a: Array) -> bool:
-    return bool(scipy_linalg().bandwidth(a)[1] == 0 and a.diagonal().all())
 
 
 def solve(columns: Array, pivots: Array, b: Array, transposed: bool) -> Array:

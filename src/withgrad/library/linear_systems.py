@@ -13,7 +13,6 @@ from withgrad.library.matrices import (
     diagonal,
     flip,
     halve_diagonal,
-    is_small,
     is_tiny,
     like,
     like_second,
@@ -29,11 +28,22 @@ from withgrad.ops.primitive import Primitive, primitive
 
 # General systems
 
-factorize = Primitive(
+_eliminate = Primitive(
     lapack.factorize,
     result=lambda a: (like(a), np.empty(len(a), np.int32)),
     kernel=matrix_loops.factorize,
 )
+
+
+def _factorize(a: Array) -> Any:
+    """A large lower triangle, such as a Cholesky factor, is its own LU but for the diagonal."""
+    if len(a) > 16 and a[0, -1] == 0 and np.all(diagonal(a) != 0) and not np.any(np.triu(a, 1)):
+        columns = where(on_diagonal(len(a)), a.T, a.T * (1.0 / diagonal(a))[:, None])
+        return np.ascontiguousarray(columns), np.arange(len(a), dtype=np.int32)
+    return _eliminate(a)
+
+
+factorize = Primitive(_factorize, kernel=_factorize)
 
 
 def factors_of(a: Array) -> tuple[Array, ...]:
@@ -172,7 +182,11 @@ def _oriented_svd(a: Array) -> tuple[Array, Array, Array]:
     return u, s, vh
 
 
-@primitive(vjp=lambda needed, g, ans, a: (_cofactor_slope(a, g),), result=like)
+def _cofactors_vjp(needed: Any, g: Array, ans: Array, a: Array) -> tuple[Array]:
+    return (_cofactor_slope(a, g),)
+
+
+@primitive(vjp=_cofactors_vjp, result=like)
 def _cofactors(a: Array) -> Array:
     """The gradient of the determinant, which exists for singular matrices too."""
     factors = factors_of(a)
@@ -208,8 +222,12 @@ def _cofactor_slope(a: Array, h: Array) -> Array:
 # Cholesky
 
 
+def _cholesky_vjp(needed: Any, g: Array, factor: Array, a: Array) -> tuple[Array]:
+    return (_cholesky_pullback(factor, g),)
+
+
 @primitive(
-    vjp=lambda needed, g, ans, a: (_cholesky_pullback(ans, g),),
+    vjp=_cholesky_vjp,
     result=like,
     inline=tiny_matrices.cholesky,
     kernel=matrix_loops.cholesky,
@@ -225,10 +243,6 @@ def between_inverses(factor: Array, symmetric: Array, transposed: bool = False) 
     return solve_triangular(factor, flip(half), True, transposed)
 
 
-def _pullback_formula(factor: Array, g: Array) -> Array:
-    return halve_diagonal(between_inverses(factor, mirror(flip(factor) @ np.tril(g)), True))
-
-
 def _pullback_vjp(
     needed: Any, h: Array, ans: Array, factor: Array, g: Array
 ) -> tuple[Array, Array]:
@@ -241,10 +255,8 @@ def _pullback_vjp(
     return to_factor, times(factor, middle)
 
 
-@primitive(
-    vjp=_pullback_vjp,
-    result=like,
-    kernel=lambda factor, g: _pullback_formula(factor, g) if is_small(factor) else NotImplemented,
-)
+@primitive(vjp=_pullback_vjp, result=like, kernel=matrix_loops.cholesky_pullback)
 def _cholesky_pullback(factor: Array, g: Array) -> Array:
-    return lapack.cholesky_pullback(factor, g) if g.ndim == 2 else _pullback_formula(factor, g)
+    if g.ndim == 2:
+        return lapack.cholesky_pullback(factor, g)
+    return halve_diagonal(between_inverses(factor, mirror(flip(factor) @ np.tril(g)), True))

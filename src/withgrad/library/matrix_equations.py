@@ -35,7 +35,11 @@ def expm(a: Array) -> Array:
     return la.expm(a)
 
 
-@primitive(vjp=lambda needed, g, root, a: (sylvester(root.T, root.T, g),), result=like)
+def _sqrtm_vjp(needed: Any, g: Array, root: Array, a: Array) -> tuple[Array]:
+    return (sylvester(root.T, root.T, g),)
+
+
+@primitive(vjp=_sqrtm_vjp, result=like)
 def sqrtm(a: Array) -> Array:
     root = la.sqrtm(a)
     if np.iscomplexobj(root):

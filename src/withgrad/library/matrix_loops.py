@@ -122,3 +122,20 @@ def cholesky(a: Array) -> Any:
             else:
                 factor[i, i] = np.sqrt(rest)
     return factor
+
+
+def cholesky_pullback(factor: Array, g: Array) -> Any:
+    """The factorisation run backwards. LAPACK needs several calls, so loops win for longer."""
+    if g.ndim > 2 or not (core.known(len(g)) and len(g) <= 64):
+        return NotImplemented
+    result = np.tril(g)
+    for j in range(len(g) - 1, -1, -1):
+        reciprocal = 1.0 / factor[j, j]
+        for i in range(j + 1, len(g)):
+            result[i, j] = entry = result[i, j] * reciprocal
+            result[i, :j] -= entry * factor[j, :j]
+            result[j, : j + 1] -= entry * factor[i, : j + 1]
+        entry = result[j, j] * reciprocal
+        result[j, j] = 0.5 * entry
+        result[j, :j] -= entry * factor[j, :j]
+    return result

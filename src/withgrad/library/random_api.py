@@ -22,18 +22,19 @@ _LARGEST_RATE = 2.0**63 - 10 * 2.0**31.5  # NumPy's limit for a Poisson draw
 
 def _shaped_by(value: Array, parameter: Array) -> Array:
     """A draw that depends on a shape parameter, in which it has no derivative."""
-    return stop(value)
+    return np.array(value)[()]
 
 
 shaped_by = define(_shaped_by, one, undefined, expansion=lambda value, parameter: value)
 
 
 def _doubles(x: Any) -> Array:
-    return np.asarray(x, np.float64)
+    """Python's numbers stay Python's, so that a scalar draw does not widen float32 arrays."""
+    return 1.0 * x if core.is_scalar(x) and not core.is_numeric(x) else np.asarray(x, np.float64)
 
 
 def _shape(size: Any, *parameters: Array) -> Shape | None:
-    shapes = [parameter.shape for parameter in parameters if parameter.ndim]
+    shapes = [parameter.shape for parameter in parameters if np.ndim(parameter)]
     if size is None:
         return np.broadcast_shapes(*shapes) if shapes else None
     shape = as_shape(size)
@@ -155,7 +156,7 @@ def multivariate_normal(
     *,
     method: str = "svd",
 ) -> Array:
-    mean, cov = _doubles(mean), _doubles(cov)
+    mean, cov = np.asarray(mean, np.float64), np.asarray(cov, np.float64)
     if method not in ("svd", "eigh", "cholesky") or check_valid not in ("warn", "raise", "ignore"):
         raise ValueError(
             "method must be svd, eigh or cholesky, and check_valid warn, raise or ignore"

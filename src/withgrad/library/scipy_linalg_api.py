@@ -119,10 +119,10 @@ def _one_square(a: Any, check: bool = True) -> Array:
 def lu_solve(
     lu_and_piv: Any, b: Any, trans: Any = 0, overwrite_b: bool = False, check_finite: bool = True
 ) -> Array:
-    b = _finite(b, check_finite)
-    if b.ndim > 2 or len(b) != len(lu_and_piv[0]):
+    (lu, pivots), b = lu_and_piv, _finite(b, check_finite)
+    if b.ndim > 2 or len(b) != len(lu):
         raise ValueError("Shapes of lu and b are incompatible")
-    return matrix_equations.lu_solve(*lu_and_piv, b, _is_transposed(trans))
+    return matrix_equations.lu_solve(lu, pivots, b, _is_transposed(trans))
 
 
 @implements(la.inv)

@@ -92,9 +92,7 @@ def multigammaln(a: Any, d: Any) -> Array:
     if np.any(a <= 0.5 * (d - 1)):
         raise ValueError("condition a > 0.5 * (d-1) not met")
     halves = (0.5 * np.arange(int(d))).astype(a.dtype)
-    return d * (d - 1) * 0.25 * math.log(math.pi) + np.sum(
-        sp.gammaln(a[..., None] - halves), axis=-1
-    )
+    return d * (d - 1) * 0.25 * np.log(np.pi) + np.sum(sp.gammaln(a[..., None] - halves), axis=-1)
 
 
 @implements(sp.factorial)

@@ -134,6 +134,12 @@ class Distribution:
     def isf(self, q: Any) -> Array:
         return self._quantile("isf", q)
 
+    def interval(self, confidence: Any) -> tuple[Array, Array]:
+        confidence = _doubles(confidence)
+        if np.any((confidence < 0) | (confidence > 1)):
+            raise ValueError("confidence must be between 0 and 1 inclusive")
+        return self.ppf((1.0 - confidence) / 2), self.ppf((1.0 + confidence) / 2)
+
     def median(self) -> Array:
         return self.ppf(0.5)
 
@@ -179,6 +185,7 @@ def _register(family: str) -> None:
     arguments = {
         **dict.fromkeys((*densities, "cdf", "sf", "logcdf", "logsf"), "k" if discrete else "x"),
         **dict.fromkeys(("ppf", "isf"), "q"),
+        "interval": "confidence",
         **dict.fromkeys(("median", "mean", "var", "std")),
     }
     frozen = rv_discrete_frozen if discrete else rv_continuous_frozen
