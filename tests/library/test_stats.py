@@ -22,7 +22,7 @@ SHAPES = {
 POINTS, COUNTS, LEVELS = (
     np.array([-0.7, 0.5, 1.2, 2.9]),
     np.arange(-1, 7),
-    np.array([0.05, 0.4, 0.8]),
+    np.array([0.05, 0.45, 0.8]),
 )
 MOMENTS = ("median", "mean", "var", "std")
 
