@@ -82,8 +82,8 @@ def _filled(template, inputs):
     return template
 
 
-def _as_function_of_inputs(sample, function):
-    inputs = []
+def _as_function_of_inputs(sample):
+    function, inputs = sample.function, []
     args = _template(sample.args, inputs)
     keywords = {name: _template(value, inputs) for name, value in sample.keywords.items()}
 
@@ -120,7 +120,7 @@ def _aliases(result, inputs):
 
 def _through_every_stand_in(f, inputs):
     """Runs on plain arrays as the compiler would, with stand-ins all the way down."""
-    with mock.patch.object(calls, "_if_tracked", lambda _, stand_in: calls.callee(stand_in)):
+    with mock.patch.object(calls, "_needs_stand_in", lambda *arguments: True):
         return calls.call(f, inputs)
 
 
@@ -154,7 +154,7 @@ def _directions(inputs, count):
 
 def check(sample, compiled=False):
     """Checks value, dtype and aliasing against NumPy, and derivatives against differences."""
-    f, inputs = _as_function_of_inputs(sample, sample.function)
+    f, inputs = _as_function_of_inputs(sample)
     order = sample.order if inputs else 0
     direction, *others = _directions(inputs, 3)
 
@@ -193,6 +193,24 @@ def check(sample, compiled=False):
         if order >= 2:
             change = _difference(lambda x: _flat(wg.grad(score)(x)), inputs, direction)
             assert_close(_flat(found["second"]), change)
+
+
+def check_raises(sample, compiled=False):
+    """Checks that a call which fails in plain Python fails with the same kind of exception."""
+    f, inputs = _as_function_of_inputs(sample)
+    with pytest.raises(Exception) as plain:
+        f(inputs)
+    kind = next(cls for cls in plain.type.__mro__ if cls.__module__ == "builtins")
+    with pytest.raises(kind), np.errstate(all="ignore"):
+        wg.jit(f)(inputs) if compiled else wg.vjp(f, inputs)
+
+
+def evaluate(sample):
+    """Runs the call with nothing checked, once on plain and once on tracked inputs."""
+    f, inputs = _as_function_of_inputs(sample)
+    with np.errstate(all="ignore"):
+        _through_every_stand_in(f, copy.deepcopy(inputs))
+        wg.vjp(f, inputs)
 
 
 def checks_of(samples):

@@ -21,13 +21,21 @@ from withgrad.eager.graph import (
     observers,
     plain,
 )
-from withgrad.eager.tracked import Tracked, TrackedArray, operand_of, wrap
-from withgrad.ops import core
-from withgrad.ops.elementwise import Elementwise, pull_back
+from withgrad.eager.tracked import (
+    Tracked,
+    TrackedArray,
+    is_custom,
+    operand_of,
+    parts_of,
+    private_copy,
+    wrap,
+)
+from withgrad.ops import core, elementwise
+from withgrad.ops.elementwise import Elementwise, minus_one, one, pull_back
 
 
-def _ancestors(output: Node, levels: frozenset[Level]) -> list[Node]:
-    """The nodes between the output and the inputs of `levels`, latest first."""
+def _ancestors(output: Node, levels: frozenset[Level]) -> set[Node]:
+    """The nodes between the output and the inputs of `levels`."""
     found, pending = {output}, [output]
     while pending:
         for operand in pending.pop().operands:
@@ -35,101 +43,148 @@ def _ancestors(output: Node, levels: frozenset[Level]) -> list[Node]:
                 if not levels.isdisjoint(operand.levels):
                     found.add(operand)
                     pending.append(operand)
-    return sorted(found, key=operator.attrgetter("serial"), reverse=True)
+    return found
 
 
 def _handle(operand: Any) -> Any:
     if type(operand) is not Node:
         return operand
     if type(operand.value) is tuple:
-        parts = enumerate(operand.value)
-        return tuple(
-            wrap(Node(PICK, v, (operand,), k)) if v.dtype.kind == "f" else v for k, v in parts
-        )
+        return parts_of(operand)
     if operand.op is VIEW:  # views are taken of dense arrays only
         operand = Node(core.cast, operand.value.copy(), (operand,), {"dtype": operand.value.dtype})
     return wrap(operand)
 
 
-def _is_fancy(index: Any) -> bool:
+def _may_repeat(index: Any) -> bool:
     parts = index if type(index) is tuple else (index,)
-    return any(type(part) is np.ndarray for part in parts)
+    return any([type(part) is np.ndarray and part.dtype.kind != "b" for part in parts])
+
+
+def _in_dtype(x: Any, dtype: np.dtype[Any]) -> Any:
+    """An operand as the ufunc saw it: a partial must not divide a Python zero, or log an int8."""
+    if not hasattr(x, "dtype"):
+        return np.bool_(x) if type(x) is bool else dtype.type(x)
+    return x if x.dtype == dtype or x.dtype.kind == "b" else core.cast(x, dtype=dtype)
+
+
+_chain = elementwise.chain.function
+
+
+def _matvec(matrix: np.ndarray, vector: np.ndarray) -> Any:
+    """`core.chain_matmul`, with less overhead in the usual case."""
+    product = matrix.dot(vector)
+    probe = product.dot(product)
+    return product if probe == probe else core.chain_matmul(matrix, vector)
 
 
 class Sweep:
     """One backward pass. A cotangent that is `owned` may be updated in place."""
 
-    def __init__(self, levels: frozenset[Level], recording: bool) -> None:
-        self.levels = levels
+    def __init__(self, output: Node, levels: frozenset[Level], recording: bool) -> None:
+        self.output = output
+        self.needed = _ancestors(output, levels)
         self.recording = recording
         self.see = _handle if recording else plain
         self.cotangents: dict[Node, Any] = {}
         self.owned: set[Node] = set()
         self.observed = bool(observers.get())
+        self.writers: dict[tuple[int, ...], np.ndarray] = {}
 
     def needs(self, operand: Any) -> bool:
-        return type(operand) is Node and not self.levels.isdisjoint(operand.levels)
+        return type(operand) is Node and operand in self.needed
 
-    def run(self, output: Node, seed: Any, inputs: list[Node]) -> list[Any]:
-        self.cotangents[output] = seed
-        results = {}
+    def run(self, seed: Any, inputs: list[Node]) -> list[Any]:
+        cotangents, results = self.cotangents, {}
+        cotangents[self.output] = seed
         with np.errstate(all="ignore"):
-            for node in _ancestors(output, self.levels):
-                if node not in self.cotangents:
+            for node in sorted(self.needed, key=operator.attrgetter("serial"), reverse=True):
+                g = cotangents.get(node)
+                if g is None:
                     continue
-                if node.op is INPUT:
-                    results[node] = self.cotangents[node]
-                self.step(node)
-                del self.cotangents[node]
+                if type(node.op) is Elementwise:
+                    self.apply_partials(node, g)
+                elif type(node.op) is not str:
+                    self.apply_rule(node, g)
+                elif node.op is INPUT:
+                    results[node] = g
+                    if node.operands and self.needs(node.operands[0]):
+                        self.add(node, node.operands[0], g)
+                else:
+                    self.follow_memory(node, g)
+                del cotangents[node]
         return [results.get(node) for node in inputs]
 
-    def step(self, node: Node) -> None:
-        op, g = node.op, self.cotangents[node]
-        if type(op) is Elementwise:
-            seen = [self.see(x) for x in (node, *node.operands)]
-            for operand, partial in zip(node.operands, op.partials):
-                if partial is not None and self.needs(operand):
-                    self.add(node, operand, pull_back(g, partial(*seen)))
-        elif op is VIEW:
-            self.scatter(node.operands[0], node.detail, ..., g)
-        elif op is GATHER:
-            self.scatter(node.operands[0], *node.detail, g)
-        elif op is STORE or op is ACCUMULATE:
-            self.undo_write(node)
-        elif op is PICK:
-            (whole,) = node.operands
-            parts = self.cotangents.setdefault(whole, [np.zeros_like(v)[()] for v in whole.value])
-            parts[node.detail] = parts[node.detail] + g
-        elif op is INPUT:
-            if node.operands and self.needs(node.operands[0]):
-                self.add(node, node.operands[0], g)
-        else:
-            self.apply_rule(node, tuple(g) if type(g) is list else g)
+    def apply_partials(self, node: Node, g: Any) -> None:
+        seen = None
+        for operand, partial in zip(node.operands, node.op.partials):
+            if type(operand) is not Node or partial is None or operand not in self.needed:
+                continue
+            if partial is one or partial is minus_one:
+                self.add(node, operand, g if partial is one else -g)
+                continue
+            if seen is None:
+                seen, dtype = [self.see(node)], node.value.dtype
+                for x in map(self.see, node.operands):
+                    seen.append(x if getattr(x, "dtype", None) is dtype else _in_dtype(x, dtype))
+            self.add(node, operand, pull_back(g, partial(*seen)))
 
     def apply_rule(self, node: Node, g: Any) -> None:
+        op = node.op
+        if op is core.matmul and not self.recording and self.apply_vector_rule(node, g):
+            return
         needed = tuple([self.needs(operand) for operand in node.operands])
-        arguments = (needed, g, *[self.see(x) for x in (node, *node.operands)])
+        values = (tuple(g) if type(g) is list else g, *map(self.see, (node, *node.operands)))
+        if is_custom(op):
+            values = private_copy(values)
         if self.recording:
-            results = call(node.op.vjp, *arguments, **node.detail)
+            results = call(op.vjp, needed, *values, **node.detail)
         else:
-            results = node.op.vjp(*arguments, **node.detail)
+            results = op.vjp(needed, *values, **node.detail)
         for operand, wanted, result in zip(node.operands, needed, results, strict=True):
             if wanted and result is not None:
-                self.add(node, operand, result)
+                if is_custom(op):
+                    result = _custom_cotangent(result, operand.value.shape)
+                self.add(node, operand, result if core.is_numeric(result) else np.float64(result))
+
+    def apply_vector_rule(self, node: Node, g: Any) -> bool:
+        """A shortcut for the products with a vector that fill per-example loops."""
+        left, right = node.operands
+        a, b = plain(left), plain(right)
+        if a.ndim + b.ndim > 3 or isinstance(g, Tracked):
+            return False
+        if self.needs(left):
+            to_a = _matvec(b, g) if b.ndim == 2 else _chain(g if a.ndim == 1 else g[:, None], b)
+            self.add(node, left, to_a)
+        if self.needs(right):
+            to_b = _matvec(a.T, g) if a.ndim == 2 else _chain(a if b.ndim == 1 else a[:, None], g)
+            self.add(node, right, to_b)
+        return True
+
+    def follow_memory(self, node: Node, g: Any) -> None:
+        if node.op is VIEW:
+            self.scatter(node, node.detail, ..., g)
+        elif node.op is GATHER:
+            self.scatter(node, node.detail[0], node.detail[1], g)
+        elif node.op is PICK:
+            (whole,) = node.operands
+            if whole not in self.cotangents:
+                self.cotangents[whole] = [np.zeros_like(part)[()] for part in whole.value]
+            parts = self.cotangents[whole]
+            parts[node.detail] = parts[node.detail] + g
+        elif node.operands:
+            self.undo_write(node)
 
     def add(self, node: Node, operand: Node, g: Any) -> None:
         example = operand.value
-        if type(g) is float:
-            g = np.float64(g)
         if g.shape != example.shape:
             g = core.unbroadcast(g, example.shape)
-        if g.dtype != example.dtype:
+        if g.dtype is not example.dtype and g.dtype != example.dtype:
             g = core.cast(g, dtype=example.dtype)
         if self.observed:
-            inputs = tuple(
-                plain(operand_of(x)) for x in (self.cotangents[node],) if type(x) is not list
-            )
-            node.report("backward", plain(operand_of(g)), inputs)
+            given = self.cotangents[node]
+            inputs = [plain(operand_of(x)) for x in (given if type(given) is list else [given])]
+            node.report("backward", plain(operand_of(g)), tuple(inputs))
         previous = self.cotangents.get(operand)
         if previous is None:
             self.cotangents[operand] = g
@@ -137,15 +192,23 @@ class Sweep:
             previous += g
         else:
             self.cotangents[operand] = previous + g
+        if self.observed and previous is not None:
+            self.report_if_nan(node, self.cotangents[operand])
+
+    def report_if_nan(self, node: Node, total: Any) -> None:
+        """Opposite infinities make a NaN when a node's contribution is added to the others."""
+        value = plain(operand_of(total))
+        if np.isnan(value).any():
+            node.report("backward", value, ())
 
     def writable(self, node: Node, window: Window) -> Any:
         """The part of a node's cotangent that a window shows, safe to change in place."""
         if node not in self.owned:
             dense: Any = np.zeros_like(window.anchor)
-            if self.observed:
-                node.report("backward", dense, ())
             if self.recording:
                 dense = TrackedArray(Node(STORE, dense, ()))
+            elif self.observed:
+                node.report("backward", dense, ())
             if node in self.cotangents:
                 dense[...] = self.cotangents[node]
             self.cotangents[node] = dense
@@ -157,28 +220,33 @@ class Sweep:
             return TrackedArray(None, whole, window.onto(whole.geometry))
         return window.onto(whole)
 
-    def scatter(self, base: Node, window: Window, index: Any, g: Any) -> None:
-        if not self.needs(base):
+    def scatter(self, node: Node, window: Window, index: Any, g: Any) -> None:
+        (base,) = node.operands
+        if base not in self.needed:
             return
-        target = self.writable(base, window)
+        target, repeated = self.writable(base, window), window.repeated_axes
+        if repeated and index is ...:
+            index = tuple([0 if k in repeated else slice(None) for k in range(g.ndim)])
+            g, repeated = core.sum_over(g, axes=repeated), ()
         if self.recording:
             target.write(ACCUMULATE, index, g)
-        elif _is_fancy(index):
+        elif repeated or (type(index) is not int and _may_repeat(index)):
             np.add.at(target, index, g)
         else:
             target[index] += g
+        if self.observed:
+            self.report_if_nan(node, target[index])
 
     def undo_write(self, node: Node) -> None:
         before, source = node.operands
         window, index = node.detail
         target = self.writable(node, window)
         if self.needs(source):
-            g = target[index]
-            g = core.cast(g, dtype=g.dtype)
-            if node.op is STORE and _is_fancy(index):
-                g = g * _last_writes(window.view.shape, index)
+            g = private_copy(target[index])
+            if node.op is STORE and _may_repeat(index):
+                g = elementwise.where(self.last_writes(window.view.shape, index), g, 0.0)
             self.add(node, source, g)
-        if self.needs(before):
+        if before in self.needed:
             if node.op is STORE:
                 target[index] = 0.0
             if before in self.cotangents:
@@ -186,21 +254,31 @@ class Sweep:
             self.cotangents[before] = self.cotangents[node]
             self.owned.add(before)
 
+    def last_writes(self, shape: tuple[int, ...], index: Any) -> Any:
+        """Which entries of an assignment through an index with repeats were not overwritten."""
+        if shape not in self.writers:
+            self.writers[shape] = np.empty(shape, np.intp)
+        writer = self.writers[shape]
+        picked = writer[index]
+        order = np.arange(picked.size).reshape(picked.shape)
+        writer[index] = order
+        return writer[index] == order
 
-def _last_writes(shape: tuple[int, ...], index: Any) -> np.ndarray:
-    """Which entries of an assignment through an index with repeats were not overwritten."""
-    writer = np.empty(shape, np.intp)
-    picked = writer[index]
-    order = np.arange(picked.size).reshape(picked.shape)
-    writer[index] = order
-    return writer[index] == order  # type: ignore[no-any-return]
+
+def _custom_cotangent(result: Any, shape: tuple[int, ...]) -> Any:
+    """A copy of what a user's rule gave, in the argument's shape or one that was broadcast."""
+    result = call(np.array, result)
+    trailing = result.shape[result.ndim - len(shape) :]
+    if result.ndim < len(shape) or any(n not in (1, m) for n, m in zip(shape, trailing)):
+        raise ValueError(f"a custom gradient has shape {result.shape}, not {shape}")
+    return result[()]
 
 
 def backward(output: Tracked, seed: Any, inputs: list[Node]) -> list[Any]:
     """The cotangent of each input, or None where the output does not depend on it."""
     node = output.read()
     levels = frozenset(leaf.detail for leaf in inputs)
-    recording = node.is_open or (isinstance(seed, Tracked) and seed.read().is_open)
+    recording = node.is_open or (isinstance(seed, Tracked) and seed.is_open)
     if not recording and isinstance(seed, Tracked):
         seed = seed.read().value
-    return Sweep(levels, recording).run(node, seed, inputs)
+    return Sweep(node, levels, recording).run(seed, inputs)

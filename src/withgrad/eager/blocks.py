@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from withgrad.eager.backward import backward
-from withgrad.eager.graph import INPUT, Level, Node, plain
-from withgrad.eager.tracked import REAL_ONLY, Tracked, lift, operand_of, wrap
+from withgrad.eager.constants import REAL_ONLY
+from withgrad.eager.graph import INPUT, Level, Node, clock, newest_level, plain
+from withgrad.eager.tracked import Tracked, lift, operand_of, wrap
 from withgrad.ops import core
 
 NOT_AN_INPUT = (
@@ -19,11 +20,13 @@ LOST = (
     "this value was computed after its block ended, through plain numbers or a later block, so its "
     "derivative is no longer known. Compute it inside the `with gradient` block"
 )
+_NUMPY = (np.ndarray, np.generic)
 
 
 def open_block(leaves: list[Any]) -> tuple[Level, list[Any]]:
     """A new level, and a tracked copy of each leaf."""
     level = Level()
+    newest_level.set(level)
     return level, [_track(lift(leaf), level) for leaf in leaves]
 
 
@@ -40,7 +43,10 @@ def _track(leaf: Any, level: Level) -> Tracked:
             parents = (source,)
         else:  # let go of finished blocks, or a training loop would keep them all
             for finished in source.levels:
-                finished.escaped = finished.superseded = True
+                finished.superseded = True
+                finished.note_escape()
+    elif isinstance(leaf, np.ma.MaskedArray | np.matrix):
+        raise TypeError(f"cannot differentiate with respect to a {type(leaf).__name__}")
     else:
         value = leaf
     array = np.array(value)
@@ -54,7 +60,8 @@ def _track(leaf: Any, level: Level) -> Tracked:
     node.levels = node.levels | {level}
     tracked = wrap(node)
     tracked.origin = node
-    tracked.weak = type(leaf) in (int, float) or getattr(leaf, "weak", False)
+    if type(tracked) is Tracked:
+        tracked.weak = type(leaf) in (int, float) or getattr(leaf, "weak", False)
     return tracked
 
 
@@ -68,7 +75,9 @@ def pullback(outputs: list[Any], cotangents: list[Any], inputs: list[Any]) -> li
     for output, cotangent in zip(map(lift, outputs), cotangents):
         _refuse_if_lost(output, levels)
         if isinstance(output, Tracked):
-            seed = core.cast(cotangent, dtype=output.dtype)
+            for level in levels & output.read().levels:
+                level.swept = True
+            seed = core.cast(lift(cotangent), dtype=output.dtype)
             for position, part in enumerate(backward(output, seed, origins)):
                 if part is not None:
                     total = totals[position]
@@ -79,8 +88,33 @@ def pullback(outputs: list[Any], cotangents: list[Any], inputs: list[Any]) -> li
 def _refuse_if_lost(output: Any, levels: set[Level]) -> None:
     seen = output.read().levels if isinstance(output, Tracked) else frozenset()
     for level in levels:
-        if level.escaped and level not in seen or level.superseded and len(seen) > 1:
+        if level.superseded and len(seen) > 1:
             raise TypeError(LOST)
+        # A gradient is made of NumPy's types; a converted value may be a Python float as well.
+        for since, suspects in (level.answered, _NUMPY), (level.escaped, (*_NUMPY, float)):
+            if since is None:
+                continue
+            if level in seen:
+                lost = _takes_in(output.read(), since, suspects)
+            else:
+                lost = isinstance(output, (*suspects, Tracked))
+            if lost:
+                raise TypeError(LOST)
+
+
+def _takes_in(output: Node, since: int, suspects: tuple[type, ...]) -> bool:
+    """Whether a constant of a suspect type has entered the computation since some time."""
+    found, pending = {output}, [output]
+    while pending:
+        node = pending.pop()
+        for operand in node.operands if node.serial > since else ():
+            if type(operand) is not Node:
+                if isinstance(operand, suspects) and np.result_type(operand).kind == "f":
+                    return True
+            elif operand not in found:
+                found.add(operand)
+                pending.append(operand)
+    return False
 
 
 def _fresh(gradient: Any, example: Any) -> Any:
@@ -104,11 +138,12 @@ def plain_value(leaf: Any) -> Any:
 def settled(leaf: Any) -> Any:
     """The plain value of a leaf that no open block tracks; otherwise the leaf."""
     leaf = lift(leaf)
-    return leaf if isinstance(leaf, Tracked) and leaf.read().is_open else plain_value(leaf)
+    return leaf if isinstance(leaf, Tracked) and leaf.is_open else plain_value(leaf)
 
 
 def mark_answered(inputs: list[Any]) -> None:
     """Notes that plain gradients are abroad: differentiating one again must not give zero."""
     for leaf in inputs:
-        if not leaf.origin.is_open:
-            leaf.origin.detail.escaped = True
+        level = leaf.origin.detail
+        if level.swept and level.answered is None and not leaf.origin.is_open:
+            level.answered = next(clock)

@@ -3,113 +3,168 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import math
 import operator
 import os
+import sys
 from collections.abc import Callable
 from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from withgrad.eager.builtins import BUILTINS
 from withgrad.eager.graph import ACCUMULATE, STORE
+from withgrad.eager.promotion import current_items, with_promotion, write
 from withgrad.eager.rewrite import rewrite
-from withgrad.eager.tracked import Tracked, holds_tracked, lift, promoted, promotion, write
+from withgrad.eager.tracked import Tracked, TrackedArray, holds_tracked, lift, promoted
 from withgrad.errors import PACKAGE_FOLDER
 from withgrad.ops import core, registry
 from withgrad.ops.elementwise import BY_FUNCTION, Elementwise
 from withgrad.ops.primitive import Primitive, primitive
 from withgrad.source import is_opaque
-from withgrad.trees import tree_map
+from withgrad.trees import flatten, unflatten
 
 # The engine itself handles tracked values knowingly, and must see them as they are.
 _ENGINE = tuple(
     PACKAGE_FOLDER + part
     for part in ("eager" + os.sep, "ops" + os.sep, "runtime" + os.sep, "trees.py")
 )
+_modules_seen = 0
+
+
+def load_library() -> None:
+    """Loads the stand-ins for whatever has been imported since the last look."""
+    global _modules_seen
+    if len(sys.modules) != _modules_seen:
+        count = len(sys.modules)
+        registry.load_library()
+        _modules_seen = count
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`function(*args, **kwargs)`, following forms that NumPy's protocols cannot."""
     if promoted.get() is not None:
         return lift(callee(function)(*args, **kwargs))
-    registry.load_library()
-    with promotion():
-        return lift_all(callee(function)(*args, **kwargs))
+    return with_promotion(lambda: lift_all(callee(function)(*args, **kwargs)))
 
 
 def lift_all(result: Any) -> Any:
     """A result, with the tracked twin of every array in it that has one."""
-    return tree_map(lift, result) if promoted.get() else result
+    if isinstance(result, Tracked) or not promoted.get():
+        return result
+    items, structure = flatten(result)
+    lifted = [lift(item) for item in items]
+    return result if all(map(operator.is_, items, lifted)) else unflatten(structure, lifted)
 
 
 def callee(function: Any) -> Any:
+    """What rewritten code calls in place of a function."""
+    known = _replacements.get(id(function))
+    if known is not None:
+        return known[1]
     kind = type(function)
-    if kind is np.ufunc and function in BY_FUNCTION:
-        return _with_tracked_lists(function)
     if kind is Elementwise or isinstance(function, Primitive):
         return function
-    stand_in = registry.substitute(function)
-    if stand_in is not None:
-        return _if_tracked(function, stand_in)
-    if function is core.from_sequence:
-        return _from_sequence
-    if function is core.add_at:
-        return lambda target, index, values: write(target, ACCUMULATE, index, values)
-    if kind is FunctionType:
+    if kind is FunctionType and not is_opaque(function):
         if function.__code__.co_filename.startswith(_ENGINE):
             return function
-        if is_opaque(function):
-            return _late_stand_in(function)
         return rewrite(function, _HOOKS)
+    if kind is MethodType and type(function.__func__) is FunctionType:
+        if not is_opaque(function.__func__):
+            return _through_wrapper(function)
+    load_library()
+    if kind is np.ufunc and function in BY_FUNCTION:
+        return _remembered(function, _with_tracked_lists(function))
+    stand_in = _stand_in(function)
+    if stand_in is not None:
+        dispatch = _if_tracked(function, stand_in)
+        is_bound = kind is MethodType or type(stand_in) is MethodType  # made anew at each use
+        return dispatch if is_bound else _remembered(function, dispatch)
+    return _through_wrapper(function)
+
+
+def _stand_in(function: Any) -> Any:
+    try:
+        return registry.substitute(function)
+    except TypeError:  # a frozen dataclass that holds arrays only claims to be hashable
+        return None
+
+
+def _through_wrapper(function: Any) -> Any:
+    """Finds the Python function behind a method, a partial, a class or a callable object."""
+    kind = type(function)
     if kind is MethodType:
-        if type(function.__func__) is FunctionType and is_opaque(function.__func__):
-            return _late_stand_in(function)
+        owner = type(function.__self__)
+        if (hasattr(owner, "tocsr") or hasattr(owner, "iloc")) and function.__name__ == "dot":
+            return functools.partial(_matmul, function.__self__)
         return MethodType(callee(function.__func__), function.__self__)
     if kind is functools.partial:
         return functools.partial(callee(function.func), *function.args, **function.keywords)
-    if function is map or function is functools.reduce:
-        return lambda first, *rest: function(callee(first), *rest)
-    if kind is type and type(function.__init__) is FunctionType:
-        return functools.partial(_construct, function)
-    if type(getattr(kind, "__call__", None)) is FunctionType and not isinstance(function, type):  # noqa: B004
-        return callee(MethodType(kind.__call__, function))
-    return _late_stand_in(function) if kind is np.ufunc else function
+    if isinstance(function, type):
+        ordinary = kind.__call__ is type.__call__ and function.__new__ is object.__new__
+        return functools.partial(_construct, function) if ordinary else function
+    if kind is np.vectorize:  # the function inside may hold tracked values that no argument shows
+        return MethodType(callee(registry.METHODS[kind, "__call__"]), function)
+    if callable(function) and type(kind.__call__) is FunctionType:
+        return MethodType(callee(kind.__call__), function)
+    return function
 
 
-def _late_stand_in(function: Any) -> Any:
-    """Looks again, since the function may come from a module imported a moment ago."""
-    registry.load_library()
-    stand_in = registry.substitute(function)
-    return function if stand_in is None else _if_tracked(function, stand_in)
+def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if type(cls.__init__) is not FunctionType:
+        return cls(*args, **kwargs)
+    instance = object.__new__(cls)
+    # A dataclass's generated __init__ has no source, so it is handed __post_init__ rewritten.
+    attributes = getattr(instance, "__dict__", {})
+    if hasattr(cls, "__post_init__"):
+        attributes["__post_init__"] = callee(instance.__post_init__)
+    callee(cls.__init__)(instance, *args, **kwargs)
+    attributes.pop("__post_init__", None)
+    return instance
+
+
+def _needs_stand_in(*arguments: Any) -> bool:
+    for x in arguments:
+        if isinstance(x, Tracked) or (type(x) is not int and holds_tracked(x)):
+            return True
+    return False
 
 
 def _if_tracked(function: Any, stand_in: Any) -> Callable[..., Any]:
+    owner = getattr(stand_in, "__self__", None)
+
     def dispatch(*args: Any, **kwargs: Any) -> Any:
-        owner = getattr(stand_in, "__self__", None)
-        if holds_tracked((owner, args, tuple(kwargs.values()))):
+        if _needs_stand_in(*args, *kwargs.values(), owner):
             return callee(stand_in)(*args, **kwargs)
         return function(*args, **kwargs)
 
     return dispatch
 
 
-@functools.cache
 def _with_tracked_lists(ufunc: np.ufunc) -> Callable[..., Any]:
+    with_keywords = _if_tracked(ufunc, MethodType(registry.METHODS[np.ufunc, "__call__"], ufunc))
+    count = ufunc.nin
+
     def dispatch(*args: Any, **kwargs: Any) -> Any:
-        if not kwargs and len(args) == ufunc.nin and type(args[-1]) is not list:
-            if not isinstance(args[0], list | tuple):
-                return ufunc(*args)
-        return ufunc(
-            *[callee(np.asarray)(x) if isinstance(x, list | tuple) else x for x in args], **kwargs
-        )
+        if kwargs or len(args) != count:
+            return with_keywords(*args, **kwargs)
+        for x in args:
+            if isinstance(x, (list, tuple)):
+                return ufunc(*[_from_sequence(x) if holds_tracked([x]) else x for x in args])
+        return ufunc(*args)
 
     return dispatch
 
 
 def _from_sequence(items: Any) -> Any:
+    items = lift(items)
+    if isinstance(items, Tracked):
+        return items
     if not holds_tracked(items):
         return np.array(items)
-    return _stack(*[callee(np.asarray)(item) for item in items])
+    return _stack(*[_from_sequence(item) for item in items])
 
 
 @primitive(vjp=lambda needed, g, ans, *items: tuple([g[k] for k in range(len(items))]))
@@ -117,33 +172,150 @@ def _stack(*items: Any) -> Any:
     return np.array(items)
 
 
-def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if cls.__new__ is not object.__new__:
-        return cls(*args, **kwargs)
-    instance = object.__new__(cls)
-    callee(cls.__init__)(instance, *args, **kwargs)
-    return instance
+def _taking_function(function: Any, position: int | None, keyword: str) -> Callable[..., Any]:
+    """A builtin that calls one of its arguments, which must be rewritten too."""
+
+    def dispatch(*args: Any, **kwargs: Any) -> Any:
+        if keyword in kwargs:
+            kwargs[keyword] = callee(kwargs[keyword])
+        return function(*[callee(x) if k == position else x for k, x in enumerate(args)], **kwargs)
+
+    return dispatch
+
+
+def _fromiter(items: Any, *args: Any, **kwargs: Any) -> Any:
+    count = kwargs.get("count", args[1] if len(args) > 1 else -1)
+    drawn = list(itertools.islice(items, None if count < 0 else count))
+    load_library()
+    return _if_tracked(np.fromiter, registry.FUNCTIONS[np.fromiter])(drawn, *args, **kwargs)
+
+
+def _always_stand_in(function: Any) -> Callable[..., Any]:
+    """For a function that takes a callback, which may hold tracked values unseen."""
+
+    def dispatch(*args: Any, **kwargs: Any) -> Any:
+        load_library()
+        return callee(registry.FUNCTIONS[function])(*args, **kwargs)
+
+    return dispatch
+
+
+def _fsum(items: Any, /) -> Any:
+    load_library()
+    return _if_tracked(math.fsum, registry.FUNCTIONS[math.fsum])(list(items))
+
+
+# By `id`, since not every callable can be hashed. Each entry keeps its function alive.
+_replacements: dict[int, tuple[Any, Any]] = {}
+
+
+def _remembered(function: Any, replacement: Any) -> Any:
+    _replacements[id(function)] = (function, replacement)
+    return replacement
+
+
+for _function, _replacement in {
+    **BUILTINS,
+    **{function: function for function in (abs, int, len, list, range, slice, tuple)},
+    **{function: _taking_function(function, None, "key") for function in (max, min, sorted)},
+    **{
+        function: _taking_function(function, 0, "")
+        for function in (filter, functools.reduce, itertools.starmap, map)
+    },
+    **{
+        function: _always_stand_in(function)
+        for function in (np.apply_along_axis, np.fromfunction, np.piecewise)
+    },
+    itertools.accumulate: _taking_function(itertools.accumulate, 1, "func"),
+    math.fsum: _fsum,
+    np.fromiter: _fromiter,
+    core.from_sequence: _from_sequence,
+    core.add_at: lambda target, index, values: write(target, ACCUMULATE, index, values),
+}.items():
+    _remembered(_function, _replacement)
+
+
+# Attributes, subscripts and augmented assignment
 
 
 def _attribute(owner: Any, name: str) -> Any:
-    if type(owner) is not ModuleType and not isinstance(owner, Tracked):
-        descriptor = getattr(type(owner), name, None)
+    kind = type(owner)
+    if kind is not ModuleType and not isinstance(owner, Tracked):
+        descriptor = getattr(kind, name, None)
         if type(descriptor) is property and descriptor.fget is not None:
             return lift(callee(descriptor.fget)(owner))
+        if type(descriptor) is functools.cached_property and name not in vars(owner):
+            vars(owner)[name] = callee(descriptor.func)(owner)
     return lift(getattr(owner, name))
 
 
-def _indexable(x: Any) -> Any:
-    # A tracked scalar has no __getitem__, or NumPy would take it for a sequence.
-    return core.reshape(x, shape=()) if type(x) is Tracked else x
+class _Subscripts:
+    """Stands in for an object in one `x[index]` or `x[index] = value`."""
 
+    __slots__ = ("owner",)
 
-class _Target:
-    def __init__(self, array: np.ndarray) -> None:
-        self.array = array
+    def __init__(self, owner: Any) -> None:
+        self.owner = owner
+
+    def __getitem__(self, index: Any) -> Any:
+        owner = self.owner
+        stand_in = registry.METHODS.get((type(owner), "__getitem__"))
+        if stand_in is not None:
+            return _if_tracked(owner.__getitem__, MethodType(stand_in, owner))(index)
+        return callee(type(owner).__getitem__)(owner, index)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        write(self.array, STORE, index, value)
+        owner = self.owner
+        if type(owner) is np.ndarray:
+            write(owner, STORE, index, value)
+        elif type(owner) is np.flatiter:
+            load_library()
+            if holds_tracked(value):
+                _Subscripts(registry.PROPERTIES["flat"](owner.base))[index] = value
+            else:
+                owner[index] = value
+        else:
+            callee(type(owner).__setitem__)(owner, index, value)
+
+    def __delitem__(self, index: Any) -> None:
+        del self.owner[index]
+
+
+_COMMON_CONTAINERS = frozenset([np.ndarray, TrackedArray, dict, list, tuple])
+
+
+def _indexable(x: Any) -> Any:
+    kind = type(x)
+    if kind in _COMMON_CONTAINERS:
+        return x
+    if kind is Tracked:  # it has no __getitem__, or NumPy would take it for a sequence
+        return core.reshape(x, shape=())
+    load_library()
+    return _Subscripts(x) if type(getattr(kind, "__getitem__", None)) is FunctionType else x
+
+
+def _target(x: Any) -> Any:
+    kind = type(x)
+    if kind is np.ndarray or kind is np.flatiter:
+        return _Subscripts(x)
+    if kind in _COMMON_CONTAINERS:
+        return x
+    return _Subscripts(x) if type(getattr(kind, "__setitem__", None)) is FunctionType else x
+
+
+@primitive(vjp=lambda needed, g, ans, x, matrix: (_sparse_product(g, matrix=matrix.T),))
+def _sparse_product(x: Any, matrix: Any) -> Any:
+    return matrix @ x
+
+
+def _matmul(a: Any, b: Any) -> Any:
+    """`a @ b`. DataFrames and sparse matrices would convert `b` without asking it first."""
+    if type(a) not in _COMMON_CONTAINERS and isinstance(b, Tracked):
+        if hasattr(type(a), "tocsr"):
+            return _sparse_product(b, matrix=a.copy())
+        if hasattr(type(a), "iloc"):
+            return b.__rmatmul__(a)
+    return a @ b
 
 
 def _update(name: str, current: Any, value: Any) -> Any:
@@ -157,7 +329,9 @@ _HOOKS = CellType(
         callee=callee,
         attribute=_attribute,
         indexable=_indexable,
-        target=lambda x: _Target(x) if type(x) is np.ndarray else x,
+        iterable=current_items,
+        matmul=_matmul,
+        target=_target,
         update=_update,
         index=np.s_,
     )

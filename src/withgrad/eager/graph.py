@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -11,18 +12,31 @@ import numpy as np
 
 from withgrad.errors import Location, user_location
 
-_clock = itertools.count()
+clock = itertools.count()
 
 
 class Level:
-    """One `with gradient` block."""
+    """One `with gradient` block.
 
-    __slots__ = ("escaped", "open", "superseded")
+    Once it is closed, plain numbers can leave it and come back looking like constants. The times
+    of the first departures, on `clock`, tell which later results to distrust.
+    """
+
+    __slots__ = ("answered", "escaped", "open", "superseded", "swept")
 
     def __init__(self) -> None:
         self.open = True
-        self.escaped = False  # a plain number has been taken from something it tracked
+        self.swept = False  # a backward pass has reached its inputs
+        self.answered: int | None = None  # it gave a plain gradient
+        self.escaped: int | None = None  # something it tracked was converted
         self.superseded = False  # something it tracked has become the input of a later block
+
+    def note_escape(self) -> None:
+        if self.escaped is None:
+            self.escaped = next(clock)
+
+
+newest_level: ContextVar[Level | None] = ContextVar("newest_level", default=None)
 
 
 class Event(NamedTuple):
@@ -48,11 +62,11 @@ class Node:
         self.value = value
         self.operands = operands
         self.detail = detail
-        self.serial = next(_clock)
+        self.serial = next(clock)
         levels: frozenset[Level] = NO_LEVELS
         for operand in operands:
             if type(operand) is Node and operand.levels is not levels:
-                levels = levels | operand.levels if levels else operand.levels
+                levels = _union(levels, operand.levels) if levels else operand.levels
         self.levels = levels
         self.location: Location | None = None
         if observers.get():
@@ -70,6 +84,10 @@ class Node:
         return any(level.open for level in self.levels)
 
 
+def _union(a: frozenset[Level], b: frozenset[Level]) -> frozenset[Level]:
+    return a if b <= a else b if a <= b else a | b
+
+
 NO_LEVELS: frozenset[Level] = frozenset()
 
 # The kinds of node that are not operations from the table.
@@ -80,18 +98,37 @@ def plain(operand: Any) -> Any:
     return operand.value if type(operand) is Node else operand
 
 
-class Window(NamedTuple):
+def owner_of(array: np.ndarray) -> np.ndarray:
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
+
+
+class Window:
     """A view, as NumPy made it, of a dense array called its anchor."""
 
-    view: np.ndarray
-    anchor: np.ndarray
+    def __init__(self, view: np.ndarray, anchor: np.ndarray) -> None:
+        self.view = view
+        self.anchor = anchor
+
+    @functools.cached_property
+    def offset(self) -> int:
+        start, origin = (a.__array_interface__["data"][0] for a in (self.view, self.anchor))
+        return int(start - origin)
+
+    @property
+    def repeated_axes(self) -> tuple[int, ...]:
+        """The axes along which a broadcast view shows the same memory again."""
+        view = self.view
+        if 0 not in view.strides:
+            return ()
+        return tuple(k for k, step in enumerate(view.strides) if step == 0 and view.shape[k] > 1)
 
     def onto(self, memory: np.ndarray) -> np.ndarray:
         """The same view of another array that is laid out like the anchor."""
-        view, anchor = self
-        if memory is anchor:
-            return view
+        view = self.view
+        if view is self.anchor:
+            return memory
         if view.size == 0:
-            return np.empty(view.shape, memory.dtype)
-        offset = view.__array_interface__["data"][0] - anchor.__array_interface__["data"][0]
-        return np.ndarray(view.shape, view.dtype, memory.ravel("K"), offset, view.strides)
+            return memory.ravel("K")[:0].reshape(view.shape)
+        return np.ndarray(view.shape, view.dtype, memory.ravel("K"), self.offset, view.strides)

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import ast
 import copy
-import functools
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
@@ -59,13 +58,29 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
         self.generic_visit(node)
-        node.value = _hook("indexable" if isinstance(node.ctx, ast.Load) else "target", node.value)
+        if not (isinstance(node.slice, ast.Constant) and isinstance(node.slice.value, str)):
+            hook = "indexable" if isinstance(node.ctx, ast.Load) else "target"
+            node.value = _hook(hook, node.value)
         return _hook("lift", node) if isinstance(node.ctx, ast.Load) else node
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
+        function = node.func
         self.generic_visit(node)
-        node.func = _hook("callee", node.func)
+        node.func = _hook("callee", function if isinstance(function, ast.Name) else node.func)
         return _hook("lift", node)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        self.generic_visit(node)
+        return _hook("matmul", node.left, node.right) if type(node.op) is ast.MatMult else node
+
+    def visit_For(self, node: ast.For) -> ast.stmt:
+        self.generic_visit(node)
+        node.iter = _hook("iterable", node.iter)
+        return node
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.stmt:
+        node.target, node.value = self.visit(node.target), node.value and self.visit(node.value)
+        return node
 
     def visit_AugAssign(self, node: ast.AugAssign) -> list[ast.stmt]:
         target, steps = node.target, []
@@ -97,7 +112,6 @@ def _constant_code(code: CodeType) -> CodeType:
     return next(c for c in code.co_consts if isinstance(c, CodeType))
 
 
-@functools.lru_cache(maxsize=4096)
 def _rewritten_code(definition: Any, code: CodeType) -> CodeType:
     node = copy.deepcopy(definition)
     # Defaults, annotations and decorators were evaluated when the original was defined.
@@ -116,17 +130,35 @@ def _rewritten_code(definition: Any, code: CodeType) -> CodeType:
     return inner.replace(co_name=code.co_name, co_qualname=code.co_qualname)
 
 
+# By `id`, since hashing code is slow. Each entry keeps its original alive.
+_rewritten: dict[int, tuple[CodeType, CodeType | None]] = {}
+_MOST_REMEMBERED = 4096
+
+
+def _code_for(function: FunctionType) -> CodeType | None:
+    code = function.__code__
+    entry = _rewritten.get(id(code))
+    if entry is None:
+        try:
+            entry = (code, _rewritten_code(definition_of(function), code))
+        except NoSource:
+            entry = (code, None)
+        if len(_rewritten) >= _MOST_REMEMBERED:
+            _rewritten.clear()
+        _rewritten[id(code)] = entry
+    return entry[1]
+
+
 def rewrite(function: FunctionType, hooks: CellType) -> FunctionType:
     """The rewritten function, or the same one if it already is or has no source."""
-    code = function.__code__
-    if HOOKS in code.co_freevars:
+    names = function.__code__.co_freevars
+    code = None if HOOKS in names else _code_for(function)
+    if code is None:
         return function
-    try:
-        rewritten = _rewritten_code(definition_of(function), code)
-    except NoSource:
-        return function
-    cells = dict(zip(code.co_freevars, function.__closure__ or ()), **{HOOKS: hooks})
-    closure = tuple([cells[name] for name in rewritten.co_freevars])
-    result = FunctionType(rewritten, function.__globals__, None, function.__defaults__, closure)
+    closure: tuple[CellType, ...] = (hooks,) * len(code.co_freevars)
+    if names:
+        cells = dict(zip(names, function.__closure__ or ()))
+        closure = tuple([cells.get(name, hooks) for name in code.co_freevars])
+    result = FunctionType(code, function.__globals__, None, function.__defaults__, closure)
     result.__kwdefaults__ = function.__kwdefaults__
     return result

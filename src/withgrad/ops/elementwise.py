@@ -152,6 +152,7 @@ for _choice in (np.maximum, np.minimum, np.fmax, np.fmin):
 define(np.absolute, lambda ans, x: np.sign(x))
 define(np.fabs, lambda ans, x: np.sign(x), expansion=np.absolute)
 define(np.copysign, lambda ans, x, y: np.sign(x) * np.sign(ans), None)
+define(np.nextafter, one, None)
 define(np.heaviside, None, lambda ans, x, y: x == 0)
 
 

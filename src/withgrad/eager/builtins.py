@@ -1,0 +1,52 @@
+"""Python's builtins, as rewritten code needs them to treat tracked values and promoted arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from withgrad.eager.promotion import current_items
+from withgrad.eager.tracked import Tracked, lift
+from withgrad.ops import core
+
+
+def _float(x: Any = 0.0, /) -> Any:
+    if not isinstance(x, Tracked):
+        return float(x)
+    float(x.example)  # for NumPy's own error, where this is an array
+    scalar = x if core.is_scalar(x) else core.ravel(x)[0]
+    if scalar.dtype != np.float64:
+        scalar = core.cast(scalar, dtype=np.dtype(float))
+    return Tracked(scalar.node, weak=True)
+
+
+def _isinstance(x: Any, classes: Any, /) -> bool:
+    return isinstance(x, classes) or (isinstance(x, Tracked) and isinstance(x.example, classes))
+
+
+def _type(x: Any, /, *rest: Any, **options: Any) -> Any:
+    return type(x.example if isinstance(x, Tracked) else x, *rest, **options)
+
+
+def _hasattr(x: Any, name: str, /) -> bool:
+    return hasattr(x.example if type(x) is Tracked else x, name)
+
+
+def _sum(items: Any, /, start: Any = 0) -> Any:
+    return sum(map(lift, items), start)
+
+
+def _iterating(function: Any) -> Callable[..., Any]:
+    return lambda *args, **options: function(*map(current_items, args), **options)
+
+
+BUILTINS: dict[Any, Any] = {
+    float: _float,
+    isinstance: _isinstance,
+    type: _type,
+    hasattr: _hasattr,
+    sum: _sum,
+    **{function: _iterating(function) for function in (enumerate, iter, reversed, zip)},
+}

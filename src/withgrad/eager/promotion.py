@@ -1,0 +1,89 @@
+"""Writing tracked values into plain arrays.
+
+Such an array gets a tracked twin, which rewritten code reads in its place. Until the outermost
+rewritten call returns, the plain array shows NaN where it was written, so code that reaches it some
+other way cannot take a tracked value for a constant.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from withgrad.eager.graph import ACCUMULATE, STORE, Node, newest_level, observers, owner_of, plain
+from withgrad.eager.tracked import (
+    WOULD_DROP,
+    TrackedArray,
+    holds_tracked,
+    lift,
+    operand_of,
+    promoted,
+)
+
+
+def with_promotion(run: Callable[[], Any]) -> Any:
+    twins: dict[int, TrackedArray] = {}
+    token, own_level = promoted.set(twins), newest_level.get()
+    try:
+        return run()
+    finally:
+        promoted.reset(token)
+        for twin in twins.values():
+            # What an enclosing bare block tracks stays NaN, since that block cannot see the twin.
+            if not any(level.open and level is not own_level for level in twin.node.levels):
+                twin.geometry[...] = twin.contents()
+
+
+def _promote(array: np.ndarray) -> TrackedArray:
+    twins, owner = promoted.get(), owner_of(array)
+    if not array.flags.writeable:
+        raise ValueError("assignment destination is read-only")
+    if twins is None or owner.dtype != array.dtype or not owner.flags.writeable:
+        raise TypeError(WOULD_DROP.format("array"))
+    if owner.base is not None and not owner.flags.forc:
+        raise TypeError("a tracked value cannot be written into an array made with as_strided")
+    start = Node(STORE, None, ())
+    if observers.get():  # its size counts, but what `np.empty` left in it is no computed NaN
+        start.report("forward", np.broadcast_to(0.0, owner.shape), ())
+    twin = twins[id(owner)] = TrackedArray(start, None, owner)
+    twin.memory = owner.copy("K")
+    return lift(array)  # type: ignore[no-any-return]
+
+
+def write(target: Any, kind: str, index: Any, value: Any) -> None:
+    """`target[index] = value`, or `np.add.at`, on an array that may be plain."""
+    target = lift(target)
+    if type(target) is np.ndarray and holds_tracked(value):
+        if target.dtype.kind == "f":
+            target = _promote(target)
+        elif target.dtype.kind in "iub":
+            value = plain(operand_of(value))
+    if isinstance(target, TrackedArray):
+        target.write(kind, index, value)
+    elif kind is ACCUMULATE:
+        np.add.at(target, index, value)
+    else:
+        target[index] = value
+
+
+def current_items(items: Any) -> Any:
+    """Something to iterate over in place of `items`, in which any array may yet be promoted."""
+    if type(items) is np.ndarray and items.ndim and items.dtype.kind == "f":
+        return _Rows(items)
+    return items
+
+
+class _Rows:
+    def __init__(self, array: np.ndarray) -> None:
+        self.array = array
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def __getitem__(self, position: int) -> Any:
+        return lift(self.array)[position]
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self.array)))

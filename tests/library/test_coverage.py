@@ -1,0 +1,37 @@
+"""Every stand-in and every elementwise operation is run by some sample."""
+
+import importlib
+from pathlib import Path
+
+from tests.library.check import evaluate
+from withgrad.eager import calls, tracked
+from withgrad.ops import elementwise, registry
+
+
+def all_samples():
+    names = [path.stem for path in Path(__file__).parent.glob("test_*.py")]
+    modules = [importlib.import_module(f"tests.library.{name}") for name in names]
+    return [sample for module in modules for sample in getattr(module, "SAMPLES", [])]
+
+
+def test_everything_has_a_sample(monkeypatch):
+    reached = set()
+
+    def watch(module, name):
+        original = getattr(module, name)
+
+        def watching(first, *rest):
+            reached.add(id(getattr(first, "__func__", first)))
+            return original(first, *rest)
+
+        monkeypatch.setattr(module, name, watching)
+
+    samples = all_samples()
+    registry.load_library()
+    watch(calls, "callee")
+    watch(tracked, "apply_elementwise")
+    for sample in samples:
+        evaluate(sample)
+    reached |= {id(elementwise.BY_FUNCTION.get(sample.function)) for sample in samples}
+    tables = (registry.FUNCTIONS, registry.METHODS, registry.PROPERTIES, elementwise.BY_NAME)
+    assert [key for table in tables for key in table if id(table[key]) not in reached] == []
