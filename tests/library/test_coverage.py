@@ -29,6 +29,7 @@ def test_everything_has_a_sample(monkeypatch):
     samples = all_samples()
     registry.load_library()
     watch(calls, "callee")
+    watch(elementwise.Elementwise, "__call__")
     watch(tracked, "apply_elementwise")
     for sample in samples:
         evaluate(sample)

@@ -14,6 +14,7 @@ GAPS = np.where(np.eye(3, 4) + np.eye(3, 4, 2), np.nan, A)
 WITH_ZEROS = np.array([1.5, 0.0, -2.0, 0.0, 0.7])
 EXTREMES = np.array([1.0, np.nan, np.inf, -np.inf, -0.4])
 INTS, TABLE = np.array([3, 0, 2, 3, 1]), np.array([[1, 0, 2, 2], [0, 0, 1, 3], [2, 1, 0, 1]])
+VECTORIZED = np.vectorize(lambda x, y: x * y if x > 0 else y)
 MASK, EMPTY = A > 0, np.zeros(0)
 
 
@@ -189,7 +190,7 @@ SELECTION = [
     *[sample(written(np.fill_diagonal), A, value) for value in (0.5, TRIPLE)],
     sample(write_flat, A, U),
     sample(np.apply_along_axis, lambda row: np.outer(row, row[:2]), 1, CUBE),
-    sample(lambda a, f=np.vectorize(lambda x, y: x * y if x > 0 else y): f(a, a[0]), A),
+    sample(lambda a: VECTORIZED(a, a[0]), A),
     sample(with_outputs, A, B).but(float32=False),
 ]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -89,6 +90,7 @@ class Sweep:
         self.cotangents: dict[Node, Any] = {}
         self.owned: set[Node] = set()
         self.observed = bool(observers.get())
+        self.outer_products: defaultdict[Node, list[Any]] = defaultdict(list)
         self.writers: dict[tuple[int, ...], np.ndarray] = {}
 
     def needs(self, operand: Any) -> bool:
@@ -99,6 +101,8 @@ class Sweep:
         cotangents[self.output] = seed
         with np.errstate(all="ignore"):
             for node in sorted(self.needed, key=operator.attrgetter("serial"), reverse=True):
+                if node in self.outer_products:
+                    self.add_outer_products(node)
                 g = cotangents.get(node)
                 if g is None:
                     continue
@@ -127,11 +131,15 @@ class Sweep:
                 seen, dtype = [self.see(node)], node.value.dtype
                 for x in map(self.see, node.operands):
                     seen.append(x if getattr(x, "dtype", None) is dtype else _in_dtype(x, dtype))
-            self.add(node, operand, pull_back(g, partial(*seen)))
+            slope = partial(*seen)
+            if type(slope) is type(g) is np.float64 or type(slope) is type(g) is np.ndarray:
+                self.add(node, operand, _chain(g, slope))
+            else:
+                self.add(node, operand, pull_back(g, slope))
 
     def apply_rule(self, node: Node, g: Any) -> None:
         op = node.op
-        if op is core.matmul and not self.recording and self.apply_vector_rule(node, g):
+        if op is core.matmul and self.apply_vector_rule(node, g):
             return
         needed = tuple([self.needs(operand) for operand in node.operands])
         values = (tuple(g) if type(g) is list else g, *map(self.see, (node, *node.operands)))
@@ -151,15 +159,24 @@ class Sweep:
         """A shortcut for the products with a vector that fill per-example loops."""
         left, right = node.operands
         a, b = plain(left), plain(right)
-        if a.ndim + b.ndim > 3 or isinstance(g, Tracked):
+        if a.ndim + b.ndim > 3 or self.recording or self.observed or isinstance(g, Tracked):
             return False
         if self.needs(left):
-            to_a = _matvec(b, g) if b.ndim == 2 else _chain(g if a.ndim == 1 else g[:, None], b)
-            self.add(node, left, to_a)
+            if a.ndim == 2:
+                self.outer_products[left].append((g, b))
+            else:
+                self.add(node, left, _matvec(b, g) if b.ndim == 2 else _chain(g, b))
         if self.needs(right):
-            to_b = _matvec(a.T, g) if a.ndim == 2 else _chain(a if b.ndim == 1 else a[:, None], g)
-            self.add(node, right, to_b)
+            if b.ndim == 2:
+                self.outer_products[right].append((a, g))
+            else:
+                self.add(node, right, _matvec(a.T, g) if a.ndim == 2 else _chain(g, a))
         return True
+
+    def add_outer_products(self, matrix: Node) -> None:
+        """All that a matrix is owed for multiplying vectors, as one matrix product."""
+        columns, rows = zip(*self.outer_products.pop(matrix))
+        self.add(matrix, matrix, core.chain_matmul(np.array(columns).T, np.array(rows)))
 
     def follow_memory(self, node: Node, g: Any) -> None:
         if node.op is VIEW:

@@ -109,7 +109,7 @@ def _takes_in(output: Node, since: int, suspects: tuple[type, ...]) -> bool:
         node = pending.pop()
         for operand in node.operands if node.serial > since else ():
             if type(operand) is not Node:
-                if isinstance(operand, suspects) and np.result_type(operand).kind == "f":
+                if isinstance(operand, suspects) and core.dtype_of(operand).kind == "f":
                     return True
             elif operand not in found:
                 found.add(operand)

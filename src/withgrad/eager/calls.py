@@ -303,9 +303,10 @@ def _target(x: Any) -> Any:
     return _Subscripts(x) if type(getattr(kind, "__setitem__", None)) is FunctionType else x
 
 
-@primitive(vjp=lambda needed, g, ans, x, matrix: (_sparse_product(g, matrix=matrix.T),))
-def _sparse_product(x: Any, matrix: Any) -> Any:
-    return matrix @ x
+_sparse_product: Primitive = Primitive(
+    lambda x, matrix: matrix @ x,
+    vjp=lambda needed, g, ans, x, matrix: (_sparse_product(g, matrix=matrix.T),),
+)
 
 
 def _matmul(a: Any, b: Any) -> Any:

@@ -67,7 +67,7 @@ class Node:
         for operand in operands:
             if type(operand) is Node and operand.levels is not levels:
                 levels = _union(levels, operand.levels) if levels else operand.levels
-        self.levels = levels
+        self.levels: frozenset[Level] = levels
         self.location: Location | None = None
         if observers.get():
             self.location = user_location()

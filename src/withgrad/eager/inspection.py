@@ -54,7 +54,8 @@ class AllocationLog(list[Allocation]):
 
     def __str__(self) -> str:
         rows = [
-            f"{e.phase:<9}{e.operation:<10}{e.size:>9}  {e.shape!s:<12}{e.location}  {e.location.text}"
+            f"{e.phase:<9}{e.operation:<10}{e.size:>9}  {e.shape!s:<12}"
+            f"{e.location}  {e.location.text}"
             for e in self
         ]
         header = f"{'pass':<9}{'operation':<10}{'elements':>9}  {'shape':<12}source"

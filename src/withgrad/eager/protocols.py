@@ -51,17 +51,21 @@ def _on_plain_values(function: Any, args: Any, kwargs: Any, refusal: str) -> Any
     return function(*args, **kwargs)
 
 
-def attribute(x: Tracked, name: str) -> Any:
-    if not name.startswith("_") and name != "origin":
-        load_library()
-        if name in registry.PROPERTIES:
-            return call(registry.PROPERTIES[name], x)
-        if (np.ndarray, name) in registry.METHODS:
-            return functools.partial(call, registry.METHODS[np.ndarray, name], x)
-        if name == "is_integer":
-            return x.example.is_integer
-        if hasattr(x.example, name):
-            if x.is_open:
-                raise TypeError(f"withgrad cannot differentiate the array attribute `{name}`")
-            return getattr(x.escape("array"), name)
-    raise AttributeError(f"a tracked value has no attribute {name!r}")
+def _attribute(name: str, x: Tracked) -> Any:
+    load_library()
+    if name in registry.PROPERTIES:
+        return call(registry.PROPERTIES[name], x)
+    if (np.ndarray, name) in registry.METHODS:
+        return functools.partial(call, registry.METHODS[np.ndarray, name], x)
+    found = getattr(x.example, name)
+    if name in ("is_integer", "strides"):
+        return found
+    if x.is_open:
+        raise TypeError(f"withgrad cannot differentiate the array attribute `{name}`")
+    return getattr(x.escape("array"), name)
+
+
+# Properties, because a `__getattr__` would slow down every other attribute of a tracked value.
+for _name in {*dir(np.ndarray), *dir(float)} - set(dir(Tracked)):
+    if not _name.startswith("_"):
+        setattr(Tracked, _name, property(functools.partial(_attribute, _name)))

@@ -77,9 +77,6 @@ class Tracked(Overloaded):
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return eager.protocols.function_call(function, args, kwargs)
 
-    def __getattr__(self, name: str) -> Any:
-        return eager.protocols.attribute(self, name)
-
     def escape(self, kind: str) -> Any:
         """The plain value, which may be had only after the block."""
         node = self.read()
@@ -130,7 +127,6 @@ class TrackedArray(Tracked):
     ndim = property(operator.attrgetter("geometry.ndim"))
     size = property(operator.attrgetter("geometry.size"))
     dtype = property(operator.attrgetter("geometry.dtype"))
-    strides = property(operator.attrgetter("geometry.strides"))
 
     @property
     def is_open(self) -> bool:
@@ -238,6 +234,8 @@ _SQUARE = BY_FUNCTION[np.square]
 
 def operand_of(x: Any) -> Any:
     """The node or the constant that an operation should remember for `x`."""
+    if type(x) is TrackedArray:
+        return x.read()
     if type(x) in _NUMBERS:
         return x
     x = lift(x)
@@ -270,18 +268,24 @@ def apply_elementwise(op: Elementwise, function: Any, operands: tuple[Any, ...])
         sources.append(source)
         values.append(value)
     value = function(*values)
-    weak = type(value) is float
-    if weak or _is_float(value):
-        for source, partial in zip(sources, op.partials):
-            if partial is not None and type(source) is Node:
-                node = Node(op, np.float64(value) if weak else value, tuple(sources))
-                value = TrackedArray(node) if type(value) is np.ndarray else Tracked(node, weak)
-                break
+    kind = type(value)
+    if kind is np.float64 or kind is float or _is_float(value):
+        if None not in op.partials or any(map(_carries_derivative, sources, op.partials)):
+            if kind is np.ndarray:
+                value = TrackedArray(Node(op, value, tuple(sources)))
+            elif kind is float:
+                value = Tracked(Node(op, np.float64(value), tuple(sources)), True)
+            else:
+                value = Tracked(Node(op, value, tuple(sources)))
     return eager.series.relabelled(value, operands) if labelled else value
 
 
+def _carries_derivative(source: Any, partial: Any) -> bool:
+    return partial is not None and type(source) is Node
+
+
 def _is_float(value: Any) -> bool:
-    dtype = value.dtype if hasattr(value, "dtype") else np.asarray(value).dtype
+    dtype = np.asarray(value).dtype
     if dtype.kind == "f":
         return True
     require_real(dtype)
@@ -381,10 +385,13 @@ def _unary(name: str, ufunc: np.ufunc) -> Callable[[Any], Any]:
     return lambda self: apply_elementwise(op, function, (self,))
 
 
-def _power(self: Tracked, exponent: Any, general: Any = _binary("pow", np.power, False)) -> Any:
+_general_power = _binary("pow", np.power, False)
+
+
+def _power(self: Tracked, exponent: Any) -> Any:
     if type(exponent) is int and exponent == 2:
         return apply_elementwise(_SQUARE, lambda x: x**2, (self,))
-    return general(self, exponent)
+    return _general_power(self, exponent)
 
 
 def _in_place(name: str) -> Callable[..., Any]:
@@ -419,4 +426,4 @@ for _name, _ufunc in UNARY_OPERATORS.items():
     setattr(Tracked, f"__{_name}__", _unary(_name, _ufunc))
 for _constant in (bool, int, round, str, repr, format, math.floor, math.ceil, math.trunc):
     setattr(Tracked, f"__{_constant.__name__}__", _on_value(_constant))
-Tracked.__pow__ = _power  # type: ignore[attr-defined]
+Tracked.__pow__ = _power  # type: ignore[operator]

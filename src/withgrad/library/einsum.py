@@ -122,12 +122,13 @@ def einsum(*operands: Any, out: Any = None, dtype: Any = None, optimize: Any = F
     dtype = np.result_type(*arrays) if dtype is None else dtype
     shapes = [tuple([n if core.known(n) else _TYPICAL_EXTENT for n in a.shape]) for a in arrays]
     terms, output, stretched, pairs = _plan(subscripts, tuple(shapes))
-    factors = [
+    factors: list[Any] = [
         _with_distinct_labels(asarray(a, dtype), term, stretched) for a, term in zip(arrays, terms)
     ]
     for i, j in pairs:
         rest = [factor for k, factor in enumerate(factors) if k not in (i, j)]
         needed = output + "".join([labels for _, labels in rest])
-        factors = [*rest, _multiplied(*factors[i], *factors[j], needed)]
+        (a, of_a), (b, of_b) = factors[i], factors[j]
+        factors = [*rest, _multiplied(a, of_a, b, of_b, needed)]
     ((product, labels),) = factors
     return into(out, _arranged(product, labels, output))

@@ -217,7 +217,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Array:
 
 # Padding
 
-_STATISTICS = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}
+_STATISTICS: Any = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}
 
 
 def _setting(values: Any, axis: int, side: int, ndim: int) -> Any:

@@ -46,10 +46,11 @@ def widened(a: Any, dtype: Any) -> Array:
     return asarray(a, np.uint64 if a.dtype.kind == "u" else np.int64)
 
 
-@primitive(
-    vjp=lambda needed, g, ans, a, axis: (np.flip(_running_sum(np.flip(g, axis), axis=axis), axis),),
-    inline=lambda a, axis: scan(np.add, a, axis),
-)
+def _running_sum_vjp(needed: Any, g: Array, ans: Array, a: Array, axis: int) -> tuple[Array]:
+    return (np.flip(_running_sum(np.flip(g, axis), axis=axis), axis),)
+
+
+@primitive(vjp=_running_sum_vjp, inline=lambda a, axis: scan(np.add, a, axis))
 def _running_sum(a: Array, axis: int) -> Array:
     return np.add.accumulate(a, axis, a.dtype)
 

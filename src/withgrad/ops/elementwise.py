@@ -82,10 +82,13 @@ def _where(condition: Any, x: Any, y: Any) -> Any:
     return np.where(condition, x, y)[()]
 
 
+_vdot = np.vdot.__wrapped__  # type: ignore[attr-defined]  # without the cost of dispatch
+
+
 def _chain(cotangent: Any, partial: Any) -> Any:
     """Multiplication in the chain rule: zero times infinity or NaN is zero."""
     product = cotangent * partial
-    probe = np.vdot(product, product) if type(product) is np.ndarray else product
+    probe = _vdot(product, product) if type(product) is np.ndarray else product
     if probe == probe:
         return product
     return _where((cotangent == 0) | (partial == 0), 0.0, product)
