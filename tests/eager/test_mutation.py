@@ -1,5 +1,6 @@
 """Writes, views and aliasing, on tracked arrays and on plain ones that become tracked."""
 
+import copy
 import time
 
 import numpy as np
@@ -94,6 +95,29 @@ def test_a_broadcast_follows_its_base_and_is_read_only():
         return rows.sum()
 
     np.testing.assert_allclose(wg.grad(f)(X), 4 * X)
+
+
+@pytest.mark.parametrize("start", [np.copy, lambda x: np.zeros(3)])
+def test_sliding_windows_follow_their_base(start):
+    def f(x):
+        a = start(x)
+        windows = np.lib.stride_tricks.sliding_window_view(a, 2)
+        a[:] = x * x
+        return windows.sum() + windows[[0, 0], 1].sum()
+
+    np.testing.assert_allclose(wg.grad(f)(X), 2 * X * [1, 4, 1])
+    np.testing.assert_allclose(wg.hessian(f)(X), np.diag([2, 8, 2]))
+
+
+def test_a_deep_copy_of_a_promoted_array_is_tracked():
+    def f(x):
+        state = {"a": np.zeros(3)}
+        state["a"] += x
+        saved = copy.deepcopy(state)
+        state["a"] *= 0
+        return saved["a"] @ x
+
+    np.testing.assert_allclose(wg.grad(f)(X), 2 * X)
 
 
 def test_data_overwritten_after_use_keep_their_old_values():

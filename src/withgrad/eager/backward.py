@@ -241,10 +241,12 @@ class Sweep:
         (base,) = node.operands
         if base not in self.needed:
             return
-        target, repeated = self.writable(base, window), window.repeated_axes
+        target, repeated = self.writable(base, window), window.overlaps
         if repeated and index is ...:
-            index = tuple([0 if k in repeated else slice(None) for k in range(g.ndim)])
-            g, repeated = core.sum_over(g, axes=repeated), ()
+            stretched = tuple([k for k, step in enumerate(window.view.strides) if step == 0])
+            index = tuple([0 if k in stretched else slice(None) for k in range(g.ndim)])
+            g = core.sum_over(g, axes=stretched)
+            repeated = Window(window.view[(*index, ...)], window.anchor).overlaps
         if self.recording:
             target.write(ACCUMULATE, index, g)
         elif repeated or (type(index) is not int and _may_repeat(index)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import itertools
 import math
@@ -16,10 +17,10 @@ import numpy as np
 
 from withgrad.eager.builtins import BUILTINS
 from withgrad.eager.graph import ACCUMULATE, STORE
-from withgrad.eager.promotion import current_items, with_promotion, write
+from withgrad.eager.promotion import current_items, deepcopy, with_promotion, write
 from withgrad.eager.rewrite import rewrite
 from withgrad.eager.tracked import Tracked, TrackedArray, holds_tracked, lift, promoted
-from withgrad.errors import PACKAGE_FOLDER
+from withgrad.errors import PACKAGE_FOLDER, is_internal
 from withgrad.ops import core, registry
 from withgrad.ops.elementwise import BY_FUNCTION, Elementwise
 from withgrad.ops.primitive import Primitive, primitive
@@ -68,9 +69,10 @@ def callee(function: Any) -> Any:
     if kind is Elementwise or isinstance(function, Primitive):
         return function
     if kind is FunctionType and not is_opaque(function):
-        if function.__code__.co_filename.startswith(_ENGINE):
-            return function
-        return rewrite(function, _HOOKS)
+        file = function.__code__.co_filename
+        result = function if file.startswith(_ENGINE) else rewrite(function, _HOOKS)
+        is_fixed = is_internal(file) and "<" not in function.__code__.co_qualname
+        return _remembered(function, result) if is_fixed else result
     if kind is MethodType and type(function.__func__) is FunctionType:
         if not is_opaque(function.__func__):
             return _through_wrapper(function)
@@ -227,6 +229,7 @@ for _function, _replacement in {
         for function in (np.apply_along_axis, np.fromfunction, np.piecewise)
     },
     itertools.accumulate: _taking_function(itertools.accumulate, 1, "func"),
+    copy.deepcopy: deepcopy,
     math.fsum: _fsum,
     np.fromiter: _fromiter,
     core.from_sequence: _from_sequence,
@@ -315,7 +318,7 @@ def _matmul(a: Any, b: Any) -> Any:
         if hasattr(type(a), "tocsr"):
             return _sparse_product(b, matrix=a.copy())
         if hasattr(type(a), "iloc"):
-            return b.__rmatmul__(a)
+            return b.__array_ufunc__(np.matmul, "__call__", a, b)
     return a @ b
 
 

@@ -99,8 +99,11 @@ def plain(operand: Any) -> Any:
 
 
 def owner_of(array: np.ndarray) -> np.ndarray:
-    while isinstance(array.base, np.ndarray):
-        array = array.base
+    base: Any = array.base
+    while base is not None:  # `as_strided` puts an object that is no array into the chain
+        if isinstance(base, np.ndarray):
+            array = base
+        base = getattr(base, "base", None)
     return array
 
 
@@ -116,13 +119,15 @@ class Window:
         start, origin = (a.__array_interface__["data"][0] for a in (self.view, self.anchor))
         return int(start - origin)
 
-    @property
-    def repeated_axes(self) -> tuple[int, ...]:
-        """The axes along which a broadcast view shows the same memory again."""
-        view = self.view
-        if 0 not in view.strides:
-            return ()
-        return tuple(k for k, step in enumerate(view.strides) if step == 0 and view.shape[k] > 1)
+    @functools.cached_property
+    def overlaps(self) -> bool:
+        """Whether the view may show an element twice, as broadcasts and sliding windows do."""
+        reach = 0
+        for step, extent in sorted(zip(map(abs, self.view.strides), self.view.shape)):
+            if extent > 1 and step <= reach:
+                return self.view.size > 0
+            reach += step * (extent - 1)
+        return False
 
     def onto(self, memory: np.ndarray) -> np.ndarray:
         """The same view of another array that is laid out like the anchor."""

@@ -7,6 +7,7 @@ other way cannot take a tracked value for a constant.
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -43,7 +44,7 @@ def _promote(array: np.ndarray) -> TrackedArray:
     if twins is None or owner.dtype != array.dtype or not owner.flags.writeable:
         raise TypeError(WOULD_DROP.format("array"))
     if owner.base is not None and not owner.flags.forc:
-        raise TypeError("a tracked value cannot be written into an array made with as_strided")
+        raise TypeError("a tracked value cannot be written into strided memory that NumPy borrows")
     start = Node(STORE, None, ())
     if observers.get():  # its size counts, but what `np.empty` left in it is no computed NaN
         start.report("forward", np.broadcast_to(0.0, owner.shape), ())
@@ -66,6 +67,20 @@ def write(target: Any, kind: str, index: Any, value: Any) -> None:
         np.add.at(target, index, value)
     else:
         target[index] = value
+
+
+class _TwinCopies(dict[int, Any]):
+    """A memo for `copy.deepcopy` that answers for a promoted array with a copy of its twin."""
+
+    def get(self, key: int, default: Any = None) -> Any:
+        twins = promoted.get() or {}
+        if key in twins and key not in self:
+            self[key] = copy.copy(twins[key])
+        return super().get(key, default)
+
+
+def deepcopy(x: Any, memo: Any = None) -> Any:
+    return copy.deepcopy(x, _TwinCopies() if memo is None else memo)
 
 
 def current_items(items: Any) -> Any:

@@ -180,6 +180,8 @@ class TrackedArray(Tracked):
             raise ValueError("assignment destination is read-only")
         index, source = frozen_index(index), operand_of(value)
         root, window = self.located()
+        if kind is STORE and window.overlaps:
+            raise TypeError("withgrad cannot follow a write to a view whose elements overlap")
         if root.memory is None:
             root.memory = root.geometry.copy("K")
         assign: Any = operator.setitem if kind is STORE else np.add.at
@@ -334,7 +336,8 @@ def apply_primitive(op: Primitive, operands: tuple[Any, ...], options: dict[str,
 def private_copy(value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple(map(private_copy, value))
-    return value.copy() if isinstance(value, np.ndarray | TrackedArray) else value
+    is_array = isinstance(value, np.ndarray | TrackedArray)
+    return core.cast(value, dtype=value.dtype) if is_array else value
 
 
 def parts_of(whole: Node) -> tuple[Any, ...]:

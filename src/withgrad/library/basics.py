@@ -8,10 +8,8 @@ import numpy as np
 
 from withgrad.ops import core
 from withgrad.ops.core import Array, Shape
-from withgrad.ops.registry import implements
 
 
-@implements(np.asarray, np.asanyarray)
 def asarray(a: Any, dtype: Any = None) -> Array:
     """A number stays a scalar, but one that has `shape` and `dtype` and promotes as NumPy's do."""
     if core.is_scalar(a):

@@ -13,9 +13,19 @@ from withgrad.ops.core import Array, Shape
 from withgrad.ops.registry import array_property, implements, method
 
 
+@implements(np.asarray, np.asanyarray)
+def asarray_in_order(a: Any, dtype: Any = None, order: Any = None) -> Array:
+    a = asarray(a, dtype)
+    if order not in ("C", "F") or a.ndim == 0:
+        return a
+    return ascontiguousarray(a) if order == "C" else asfortranarray(a)
+
+
 @implements(np.array)
-def array(a: Any, dtype: Any = None, *, copy: Any = True, ndmin: int = 0) -> Array:
-    result = asarray(a, dtype)
+def array(
+    a: Any, dtype: Any = None, *, copy: Any = True, order: Any = None, ndmin: int = 0
+) -> Array:
+    result = asarray_in_order(a, dtype, order)
     if copy and core.is_numeric(a) and not core.is_scalar(a):
         result = core.cast(result, dtype=result.dtype)
     if core.is_scalar(result) or result.ndim < ndmin:

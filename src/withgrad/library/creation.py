@@ -46,18 +46,18 @@ def _like(a: Any, dtype: Any, shape: Any) -> tuple[Any, Any]:
 
 
 @implements(np.zeros_like)
-def zeros_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Array:
-    return zeros(*_like(a, dtype, shape))
+def zeros_like(a: Any, dtype: Any = None, order: str = "C", *, shape: Any = None) -> Array:
+    return zeros(*_like(a, dtype, shape), order)
 
 
 @implements(np.ones_like)
-def ones_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Array:
-    return ones(*_like(a, dtype, shape))
+def ones_like(a: Any, dtype: Any = None, order: str = "C", *, shape: Any = None) -> Array:
+    return ones(*_like(a, dtype, shape), order)
 
 
 @implements(np.empty_like)
-def empty_like(prototype: Any, dtype: Any = None, *, shape: Any = None) -> Array:
-    return empty(*_like(prototype, dtype, shape))
+def empty_like(prototype: Any, dtype: Any = None, order: str = "C", *, shape: Any = None) -> Array:
+    return empty(*_like(prototype, dtype, shape), order)
 
 
 @implements(np.full_like)

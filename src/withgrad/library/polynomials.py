@@ -84,6 +84,16 @@ def polysub(a1: Any, a2: Any) -> Array:
     return polyadd(a1, -asarray(a2))
 
 
+@implements(np.trim_zeros)
+def trim_zeros(filt: Any, trim: str = "fb") -> Array:
+    filt = asarray(filt)
+    if filt.ndim != 1:
+        raise TypeError("withgrad's trim_zeros takes a 1-D array")
+    kept = np.flatnonzero(filt)
+    start, stop = (int(kept[0]), int(kept[-1]) + 1) if len(kept) > 0 else (len(filt), 0)
+    return filt[start if "f" in trim.lower() else 0 : stop if "b" in trim.lower() else len(filt)]
+
+
 @implements(np.polyder)
 def polyder(p: Any, m: int = 1) -> Array:
     p = asarray(p)

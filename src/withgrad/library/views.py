@@ -200,9 +200,20 @@ def broadcast_arrays(*args: Any) -> tuple[Array, ...]:
     return tuple([core.broadcast(a, shape=shape) for a in arrays])
 
 
+def _gathered_windows(x: Array, width: Any, axis: int) -> Array:
+    positions = along(core.arange(x.shape[axis] - width + 1), 0, 2) + core.arange(width)
+    return moveaxis(x[at(axis, positions)], axis + 1, -1)
+
+
+# Compiled code gathers the windows, so there they do not follow later writes to the array.
+_windows = core.View(
+    lambda x, width, axis: np.lib.stride_tricks.sliding_window_view(x, width, axis),
+    inline=_gathered_windows,
+)
+
+
 @implements(np.lib.stride_tricks.sliding_window_view)
 def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Array:
-    """Unlike NumPy's, the windows are a copy."""
     x, widths = asarray(x), as_shape(window_shape)
     axes = tuple([as_axis(k, x.ndim) for k in (range(x.ndim) if axis is None else as_shape(axis))])
     if len(axes) != len(widths):
@@ -210,8 +221,7 @@ def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Array:
     for k, width in zip(axes, widths):
         if not 0 <= width <= x.shape[k]:
             raise ValueError("window shape cannot be negative or larger than input array shape")
-        positions = along(core.arange(x.shape[k] - width + 1), 0, 2) + core.arange(width)
-        x = moveaxis(x[at(k, positions)], k + 1, -1)
+        x = _windows(x, width=width, axis=k)
     return x
 
 
