@@ -18,3 +18,4 @@ from withgrad.derivatives import (
 from withgrad.eager.inspection import allocations, detect_nan
 from withgrad.errors import CompileError
 from withgrad.runtime.compiled import jit
+from withgrad.runtime.wrapping import uncompiled

@@ -52,11 +52,11 @@ def gradient_of(e: Any, P: Tree) -> Tree:
 
 
 def _jacobian_of(e: Any, inputs: list[Any]) -> list[Any]:
+    if core.is_scalar(e):
+        return blocks.pullback([e], [1.0], inputs)
     e = np.asarray(e)
     if e.dtype.kind not in "fiub":
         raise TypeError("only a real number or an array of them can be differentiated")
-    if e.ndim == 0:
-        return blocks.pullback([e], [1.0], inputs)
     flat = np.ravel(e)
     rows = [np.zeros((len(flat), *leaf.shape), leaf.dtype) for leaf in inputs]
     for i in range(len(flat)):
@@ -172,7 +172,7 @@ def vjp(f: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]:
 
 
 def _zeros_like(leaf: Any) -> Any:
-    return 0.0 * blocks.plain_value(leaf == leaf) if core.is_scalar(leaf) else np.zeros(leaf.shape)
+    return 0.0 if core.is_scalar(leaf) else np.zeros(leaf.shape)
 
 
 def jvp(f: Function, primals: tuple[Tree, ...], tangents: tuple[Tree, ...]) -> tuple[Tree, Tree]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.library.basics import along, as_axes, as_axis, as_shape, asarray, at, span
+from withgrad.library.basics import as_axes, as_axis, as_shape, asarray, span
 from withgrad.ops import core
 from withgrad.ops.core import Array, Shape
 from withgrad.ops.registry import array_property, implements, method
@@ -200,18 +200,6 @@ def broadcast_arrays(*args: Any) -> tuple[Array, ...]:
     return tuple([core.broadcast(a, shape=shape) for a in arrays])
 
 
-def _gathered_windows(x: Array, width: Any, axis: int) -> Array:
-    positions = along(core.arange(x.shape[axis] - width + 1), 0, 2) + core.arange(width)
-    return moveaxis(x[at(axis, positions)], axis + 1, -1)
-
-
-# Compiled code gathers the windows, so there they do not follow later writes to the array.
-_windows = core.View(
-    lambda x, width, axis: np.lib.stride_tricks.sliding_window_view(x, width, axis),
-    inline=_gathered_windows,
-)
-
-
 @implements(np.lib.stride_tricks.sliding_window_view)
 def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Array:
     x, widths = asarray(x), as_shape(window_shape)
@@ -221,7 +209,7 @@ def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Array:
     for k, width in zip(axes, widths):
         if not 0 <= width <= x.shape[k]:
             raise ValueError("window shape cannot be negative or larger than input array shape")
-        x = _windows(x, width=width, axis=k)
+        x = core.windows(x, width=width, axis=k)
     return x
 
 

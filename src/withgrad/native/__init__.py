@@ -1,0 +1,1 @@
+"""From scheduled IR to machine code: LLVM text, linking, threads and the disk cache."""

@@ -88,6 +88,7 @@ class View(Primitive):
 transpose = View(lambda x, axes: x.transpose(axes))
 reshape = View(lambda x, shape: x.reshape(shape))
 ravel = View(lambda x: x.ravel())
+windows = View(lambda x, width, axis: np.lib.stride_tricks.sliding_window_view(x, width, axis))
 diagonal = View(lambda x, offset: x.diagonal(offset, -2, -1))
 
 

@@ -104,6 +104,12 @@ def _graft(value: Any, carrier: Any) -> Any:
     return _stop(value)
 
 
+def _weigh(x: Any, weight: Any) -> Any:
+    """An output times its cotangent, which counts as constant although it may itself be tracked."""
+    return x * weight
+
+
+weigh = define(_weigh, lambda ans, x, weight: weight, None)
 where = define(_where, None, lambda ans, c, x, y: c != 0, lambda ans, c, x, y: c == 0)
 chain = define(_chain, lambda ans, g, p: p, lambda ans, g, p: g)
 stop = define(_stop, None, expansion=lambda x: x)

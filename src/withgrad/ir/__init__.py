@@ -1,0 +1,1 @@
+"""The intermediate representation: scalars in structured loops over n-dimensional buffers."""

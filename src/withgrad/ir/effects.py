@@ -1,0 +1,113 @@
+"""What nodes read, write and depend on."""
+
+from __future__ import annotations
+
+from withgrad.ir.nodes import BUFFER, Block, Node, walk
+
+_WRITE_FIRST = frozenset({"store", "accumulate", "reserve", "copy", "gemm", "vet"})
+
+
+def written_by(node: Node) -> tuple[Node, ...]:
+    """The buffers that a node itself changes."""
+    op = node.op
+    if op in _WRITE_FIRST:
+        return node.args[:1]
+    if op == "call" or op == "rule":
+        return node.args[: node.attr.outputs]
+    return node.args[2::2] if op == "backward" else ()
+
+
+def read_by(node: Node) -> tuple[Node, ...]:
+    """The buffers whose contents a node itself uses. Adding to a buffer does not count."""
+    op = node.op
+    if op == "load" or op == "length":
+        return node.args[:1]
+    if op == "copy" or op == "gemm":
+        return node.args[1 : 2 if op == "copy" else 3]
+    if op == "call" or op == "rule":
+        start = node.attr.outputs if op == "call" else 0
+        return tuple([a for a in node.args[start:] if type(a) is Node and a.type is BUFFER])
+    return ()
+
+
+def is_ordered(node: Node) -> bool:
+    """Whether a node acts on the world outside: it prints, or advances a generator."""
+    return node.op == "draw" or (node.op == "call" and not node.attr.pure)
+
+
+def only_adds(node: Node) -> bool:
+    return node.op == "gemm" or (node.op == "accumulate" and node.attr == "add")
+
+
+class Summary:
+    """The effects of a node, and of all the nodes inside it, as seen from outside."""
+
+    def __init__(self, root: Node) -> None:
+        defined: set[Node] = set()
+        uses: set[Node] = set()
+        reads: set[Node] = set()
+        writes: set[Node] = set()
+        overwrites: set[Node] = set()  # written other than by adding, which commutes
+        self.ordered = self.checks = False
+        for node in walk([root]) if root.body or root.orelse else (root,):
+            defined.add(node)
+            for operand in node.args:
+                if type(operand) is Node:
+                    uses.add(operand)
+            op = node.op
+            if op == "load":
+                reads.add(node.args[0])
+            elif op in _EFFECTFUL:
+                reads.update(read_by(node))
+                writes.update(written_by(node))
+                if not only_adds(node):
+                    overwrites.update(written_by(node))
+                self.ordered = self.ordered or is_ordered(node)
+                self.checks = self.checks or op == "check" or op == "call"
+        self.defined = defined
+        self.uses, self.reads = uses - defined, reads - defined
+        self.writes, self.overwrites = writes - defined, overwrites - defined
+        # A check guards what follows it. One inside a loop guards only that loop and its reverse.
+        self.guards = self.checks and root.op != "loop"
+        self.reverses = root.op == "loop" and root.attr.adjoint and not self.checks
+        self.is_barrier = root.op == "backward" or root.op == "leave"
+
+    def absorb(self, other: Summary) -> None:
+        for name in vars(other):
+            value = getattr(self, name)
+            value |= getattr(other, name)
+            setattr(self, name, value)
+
+    @property
+    def visible(self) -> bool:
+        """Whether the caller could tell if this ran before an error."""
+        return self.ordered or any(buffer.attr.role == "argument" for buffer in self.writes)
+
+    def must_follow(self, earlier: Summary) -> bool:
+        return (
+            not self.uses.isdisjoint(earlier.defined)
+            or not self.reads.isdisjoint(earlier.writes)
+            or not self.writes.isdisjoint(earlier.reads)
+            or not self.writes.isdisjoint(earlier.overwrites)
+            or not self.overwrites.isdisjoint(earlier.writes)
+            or (self.ordered and earlier.ordered)
+            or (self.checks and earlier.visible)
+            or (earlier.checks and (self.reverses or self.visible))
+            or (earlier.guards and bool(self.reads or self.writes or self.checks))
+        )
+
+
+_EFFECTFUL = _WRITE_FIRST | {"length", "call", "rule", "backward", "draw", "check", "leave"}
+
+
+def loop_writes(block: Block, found: dict[Node, set[Node]]) -> set[Node]:
+    """The buffers a block writes; `found` gains the same for each loop inside it."""
+    written: set[Node] = set()
+    for node in block:
+        if node.body or node.orelse:
+            inner = loop_writes(node.body, found) | loop_writes(node.orelse, found)
+            found[node] = inner
+            written |= inner
+        elif node.op in _EFFECTFUL:
+            written.update(written_by(node))
+    return written

@@ -1,0 +1,207 @@
+"""The nodes of the IR.
+
+A program is a list of nodes. Scalars are immutable; everything that changes lives in a buffer,
+so loops and branches carry no values. An operand is a node or a Python `int`, `float` or `bool`.
+
+| op | args | attr |
+|---|---|---|
+| an elementwise operation's name | its operands | |
+| `parameter` | | position among the entry's arguments |
+| `convert` | x | |
+| `narrow` | x | the dtype to round or wrap to |
+| `assume` | x | bounds that x is known to keep |
+| `alloc` (the buffer itself) | *shape | `Storage` |
+| `load` | buffer, *index | |
+| `store` | buffer, value, *index | |
+| `accumulate` | buffer, value, *index | `add`, `maximum` or `minimum` |
+| `reserve`, `length` | buffer, rows / buffer | grows, or measures, a growable buffer |
+| `copy` | target, source | None, `track` or `stop` |
+| `gemm` | c, a, b, m, n, k, then offset and two strides for each | c += a @ b; true if guarded |
+| `loop` (its own index) | count, or nothing | `Loop` |
+| `leave` | condition | ends the loop whose body it ends |
+| `if` | condition | |
+| `check` | condition, *values | makes the exception from the values |
+| `call` | *written buffers, *inputs | `Callback` |
+| `draw` | generator, *parameters | the sampler's C name and signature |
+| `track` | x | a differentiated input |
+| `rule` | *outputs, *inputs | `Rule`: the outputs' derivative |
+| `vet` | buffer | gives up on the unguarded chain rule if it holds NaN |
+| `note` | *buffers | what staging did to arrays that may be aliases |
+| `backward` | e, then an input and a buffer for its gradient, repeated | |
+
+An index has one entry per axis, or a single entry that counts through the whole buffer.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from withgrad.errors import Location
+
+FLOAT, INT, BOOL, BUFFER, VOID = "float", "int", "bool", "buffer", "void"
+FLOAT64, INT64, BOOL8 = np.dtype(np.float64), np.dtype(np.int64), np.dtype(np.bool_)
+DTYPES = {FLOAT: FLOAT64, INT: INT64, BOOL: BOOL8}
+TYPES = {"f": FLOAT, "i": INT, "u": INT, "b": BOOL}
+ZEROS = {FLOAT: 0.0, INT: 0, BOOL: False}
+_CONSTANT_TYPES = {float: FLOAT, int: INT, bool: BOOL}
+
+Value = Any  # a Node, or a Python int, float or bool
+Block = list["Node"]
+_serials = itertools.count()
+
+
+class Node:
+    __slots__ = (
+        *("op", "args", "type", "attr", "body", "orelse", "location"),
+        *("serial", "scope", "form", "span"),
+    )
+
+    def __init__(
+        self,
+        op: str,
+        args: tuple[Value, ...],
+        type: str = VOID,
+        attr: Any = None,
+        location: Any = None,
+    ) -> None:
+        self.op = op
+        self.args = args
+        self.type = type
+        self.attr = attr
+        self.location: Location | None = location
+        self.body: Block = _NO_BLOCK
+        self.orelse: Block = _NO_BLOCK
+        self.serial = next(_serials)
+        self.scope: Any = None  # where a builder put it
+        self.form: Any = None  # cached by `integers`
+        self.span: Any = None
+
+    @property
+    def index(self) -> tuple[Value, ...]:
+        """The index of a load, store or accumulate."""
+        return self.args[1:] if self.op == "load" else self.args[2:]
+
+    def __repr__(self) -> str:
+        return f"%{self.serial}"
+
+
+_NO_BLOCK: Any = ()
+
+
+@dataclass(frozen=True)
+class Storage:
+    """What an `alloc` node holds. A buffer with a `position` belongs to the caller."""
+
+    dtype: np.dtype[Any]
+    zeroed: bool = False
+    growable: bool = False  # its first extent is set by `reserve`
+    position: int | None = None
+    role: str = "temporary"  # for `explain`
+
+
+@dataclass(frozen=True)
+class Loop:
+    source: bool = False  # written by the user, not made for an array operation
+    reverse: bool = False  # counts down
+    adjoint: bool = False  # part of a backward pass
+    lanes: int = 1
+    threaded: bool = False
+    obstacle: str | None = None  # why its iterations are not independent
+
+
+@dataclass(frozen=True)
+class Callback:
+    """A call into the interpreter: `function(state, *arguments)` with buffers as arrays."""
+
+    function: Callable[..., Any]
+    outputs: int
+    pure: bool
+    name: str
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`emit(builder, needed, cotangents, outputs, inputs, targets)` adds to the target buffers."""
+
+    emit: Callable[..., None]
+    outputs: int
+    name: str
+
+
+ACCESSES = frozenset({"load", "store", "accumulate"})
+# Everything else is a pure function of scalar operands.
+STATEMENTS = ACCESSES | {
+    *("alloc", "reserve", "length", "copy", "gemm", "loop", "leave", "if", "check", "call"),
+    *("draw", "track", "rule", "backward", "note", "parameter", "vet"),
+}
+CHEAP = frozenset(
+    "add subtract multiply negative absolute maximum minimum where chain convert narrow assume "
+    "less less_equal greater greater_equal equal not_equal bitwise_and bitwise_or bitwise_xor "
+    "invert left_shift right_shift floor ceil trunc rint square stop graft identity fits".split()
+)
+
+
+def type_of(value: Value) -> str:
+    return value.type if type(value) is Node else _CONSTANT_TYPES[type(value)]
+
+
+def element_type(buffer: Node) -> str:
+    return TYPES[buffer.attr.dtype.kind]
+
+
+def same(a: Value, b: Value) -> bool:
+    """Whether two operands are one value; 0.0, -0.0 and 0 are three."""
+    return a is b or (type(a) is type(b) and type(a) is not Node and repr(a) == repr(b))
+
+
+def is_constant(index: tuple[Value, ...]) -> bool:
+    return Node not in map(type, index)
+
+
+def static_size(buffer: Node) -> int | None:
+    if buffer.attr.growable or not is_constant(buffer.args):
+        return None
+    size = 1
+    for extent in buffer.args:
+        size *= extent
+    return size
+
+
+def walk(block: Block) -> Iterator[Node]:
+    """Every node of a block and of the blocks inside it, in program order."""
+    pending = [iter(block)]
+    while pending:
+        for node in pending[-1]:
+            yield node
+            if node.body or node.orelse:
+                pending.append(itertools.chain(node.body, node.orelse))
+                break
+        else:
+            pending.pop()
+
+
+def blocks(block: Block) -> Iterator[Block]:
+    """A block and all the blocks inside it, each before those it holds."""
+    yield block
+    for node in block:
+        if node.body:
+            yield from blocks(node.body)
+        if node.orelse:
+            yield from blocks(node.orelse)
+
+
+def clone(block: Block, mapping: dict[Node, Value]) -> Block:
+    """A copy with operands replaced through `mapping`, which gains each copied node."""
+    result = []
+    for node in block:
+        args = tuple([mapping.get(a, a) if type(a) is Node else a for a in node.args])
+        copy = mapping[node] = Node(node.op, args, node.type, node.attr, node.location)
+        if node.op in ("loop", "if"):
+            copy.body, copy.orelse = clone(node.body, mapping), clone(node.orelse, mapping)
+        result.append(copy)
+    return result

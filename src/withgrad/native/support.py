@@ -1,0 +1,114 @@
+"""The fixed LLVM code that compiled programs call."""
+
+from __future__ import annotations
+
+MAX_BUFFER_BYTES = 2**35
+SLOT_BYTES = 24  # the allocation, its aligned start, and its capacity
+
+# Returns a slot's memory, enlarged if need be and keeping `keep` bytes, or null.
+GROW = f"""
+define internal ptr @wg.grow(ptr %slot, i64 %bytes, i64 %keep) noinline nounwind {{
+  %start.at = getelementptr ptr, ptr %slot, i64 1
+  %capacity.at = getelementptr i64, ptr %slot, i64 2
+  %start = load ptr, ptr %start.at
+  %capacity = load i64, ptr %capacity.at
+  %enough = icmp ult i64 %bytes, %capacity
+  br i1 %enough, label %done, label %limit
+done:
+  ret ptr %start
+limit:
+  %excessive = icmp ugt i64 %bytes, {MAX_BUFFER_BYTES}
+  br i1 %excessive, label %refuse, label %allocate
+refuse:
+  ret ptr null
+allocate:
+  %ahead = add i64 %bytes, %keep
+  %size = add i64 %ahead, 64
+  %padded = add i64 %size, 64
+  %new = call ptr @malloc(i64 %padded)
+  %failed = icmp eq ptr %new, null
+  br i1 %failed, label %refuse, label %move
+move:
+  %address = ptrtoint ptr %new to i64
+  %negated = sub i64 0, %address
+  %gap = and i64 %negated, 63
+  %aligned = getelementptr i8, ptr %new, i64 %gap
+  call void @llvm.memcpy.p0.p0.i64(ptr %aligned, ptr %start, i64 %keep, i1 false)
+  %old = load ptr, ptr %slot
+  call void @free(ptr %old)
+  store ptr %new, ptr %slot
+  store ptr %aligned, ptr %start.at
+  store i64 %size, ptr %capacity.at
+  ret ptr %aligned
+}}
+define internal void @wg.free(ptr %slots, i64 %count) noinline nounwind {{
+entry:
+  br label %head
+head:
+  %k = phi i64 [0, %entry], [%next, %body]
+  %more = icmp slt i64 %k, %count
+  br i1 %more, label %body, label %done
+body:
+  %slot = getelementptr [{SLOT_BYTES} x i8], ptr %slots, i64 %k
+  %memory = load ptr, ptr %slot
+  call void @free(ptr %memory)
+  %next = add i64 %k, 1
+  br label %head
+done:
+  ret void
+}}
+"""
+GROW_NEEDS = (
+    "declare ptr @malloc(i64)",
+    "declare void @free(ptr)",
+    "declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)",
+)
+
+# c = a @ b + beta * c for column-major c, from the row and column strides of a and b.
+GEMM = """
+define internal void @wg.gemm(ptr %c, ptr %a, ptr %b, i64 %m, i64 %n, i64 %k, i64 %c.next,
+    i64 %a.down, i64 %a.next, i64 %b.down, i64 %b.next, double %beta) noinline nounwind {
+  %a.plain = icmp eq i64 %a.down, 1
+  %b.plain = icmp eq i64 %b.down, 1
+  %a.step = select i1 %a.plain, i64 %a.next, i64 %a.down
+  %b.step = select i1 %b.plain, i64 %b.next, i64 %b.down
+  %a.least = select i1 %a.plain, i64 %m, i64 %k
+  %b.least = select i1 %b.plain, i64 %k, i64 %n
+  %a.form = select i1 %a.plain, i8 78, i8 84
+  %b.form = select i1 %b.plain, i8 78, i8 84
+FIELDS
+  call void @wg.dgemm(ptr %p.a.form, ptr %p.b.form, ptr %p.m, ptr %p.n, ptr %p.k, ptr %p.alpha,
+      ptr %a, ptr %p.a.lead, ptr %b, ptr %p.b.lead, ptr %p.beta, ptr %c, ptr %p.c.lead)
+  ret void
+}
+""".replace(
+    "FIELDS",
+    "\n".join(
+        [
+            f"  %{x}.wide = call i64 @llvm.smax.i64(i64 %{step}, i64 %{least})\n"
+            f"  %{x}.lead = call i64 @llvm.smax.i64(i64 %{x}.wide, i64 1)"
+            for x, step, least in (
+                ("a", "a.step", "a.least"),
+                ("b", "b.step", "b.least"),
+                ("c", "c.next", "m"),
+            )
+        ]
+        + [
+            f"  %{x}.32 = trunc i64 %{x} to i32"
+            for x in ("m", "n", "k", "a.lead", "b.lead", "c.lead")
+        ]
+        + [
+            f"  %p.{name} = alloca {kind}\n  store {kind} {value}, ptr %p.{name}"
+            for name, kind, value in (
+                *[(x, "i32", f"%{x}.32") for x in ("m", "n", "k", "a.lead", "b.lead", "c.lead")],
+                *[(x, "i8", f"%{x}") for x in ("a.form", "b.form")],
+                ("alpha", "double", "1.0"),
+                ("beta", "double", "%beta"),
+            )
+        ]
+    ),
+)
+GEMM_NEEDS = (
+    f"declare void @wg.dgemm({', '.join(['ptr'] * 13)})",
+    "declare i64 @llvm.smax.i64(i64, i64)",
+)

@@ -1,0 +1,65 @@
+"""The addresses of the functions that native code calls: CPython's, NumPy's and SciPy's."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import re
+
+from withgrad.errors import CompileError
+from withgrad.ops.elementwise import BY_NAME
+
+_REFERENCE = re.compile(r"@(Py\w+|wg\.(?:loop|data|random)\.[\w.]+|wg\.dgemm)")
+
+
+class _UFunc(ctypes.Structure):
+    """The start of `PyUFuncObject`, from NumPy's public `ufuncobject.h`."""
+
+    _fields_ = (
+        ("header", ctypes.c_byte * object.__basicsize__),
+        ("counts", ctypes.c_int * 4),
+        ("functions", ctypes.POINTER(ctypes.c_void_p)),
+        ("data", ctypes.POINTER(ctypes.c_void_p)),
+    )
+
+
+def _ufunc_loop(part: str, name: str, codes: str) -> int:
+    ufunc = BY_NAME[name].function
+    wanted = f"{codes[:-1]}->{codes[-1]}".replace("B", "?")
+    same_size = "l" if ctypes.sizeof(ctypes.c_long) == 8 else "q"
+    signatures = [s.replace(same_size, "q").replace("p", "q") for s in getattr(ufunc, "types", ())]
+    if wanted not in signatures:
+        raise CompileError(f"{name} has no native form for these types ({wanted})")
+    fields, position = _UFunc.from_address(id(ufunc)), signatures.index(wanted)
+    if part == "loop":
+        return int(fields.functions[position])
+    return ((fields.data[position] if fields.data else None) or 0) + 1
+
+
+def _dgemm() -> int:
+    from scipy.linalg import cython_blas  # slow to import, and only large products need it
+
+    capsule = cython_blas.__pyx_capi__["dgemm"]
+    name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+        ("PyCapsule_GetName", ctypes.pythonapi)
+    )
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    return int(pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name(capsule)))
+
+
+@functools.cache
+def address_of(symbol: str) -> int:
+    if symbol == "wg.dgemm":
+        return _dgemm()
+    library: ctypes.CDLL = ctypes.pythonapi
+    if symbol.startswith("wg.random."):
+        from numpy.random import _generator
+
+        library, symbol = ctypes.CDLL(_generator.__file__), symbol.removeprefix("wg.random.")
+    elif symbol.startswith("wg."):
+        return _ufunc_loop(*symbol.split(".")[1:])
+    return int(ctypes.cast(getattr(library, symbol), ctypes.c_void_p).value or 0)
+
+
+def symbols_in(text: str) -> list[str]:
+    return sorted(set(_REFERENCE.findall(text)))

@@ -1,0 +1,125 @@
+"""Rough costs, in processor cycles, on which SIMD and threading decisions rest."""
+
+from __future__ import annotations
+
+import math
+
+from withgrad.ir import integers
+from withgrad.ir.nodes import ACCESSES, CHEAP, INT, STATEMENTS, Block, Node, Value, walk
+
+GUESSED_COUNT = 200
+SIMD_FUNCTIONS = frozenset({"exp", "expm1", "log", "log1p", "tanh", "sin", "cos"})
+SUMS_IN_LANES = 2**14  # the largest array that gets a partial sum per lane
+_FREE = frozenset({"assume", "alloc", "parameter", "identity"})
+
+
+def guess(count: Value) -> int:
+    if type(count) is int:
+        return max(count, 0)
+    high = integers.span(count)[1]
+    return max(high // 2, 1) if high < 2**30 else GUESSED_COUNT
+
+
+def trips(loop: Node) -> int:
+    return guess(loop.args[0]) if loop.args else GUESSED_COUNT
+
+
+def operation_cost(node: Node) -> float:
+    op = node.op
+    if op in _FREE:
+        return 0
+    if op in CHEAP or op in ("load", "check", "leave", "length"):
+        return 0.25 if node.type is INT else 0.5
+    if op == "gemm":
+        return 200 + math.prod(map(guess, node.args[3:6])) / 8
+    if op == "call":
+        return 20_000
+    if op in ("divide", "sqrt"):
+        return 4
+    return 1 if op in STATEMENTS and op != "draw" else 16 if op in SIMD_FUNCTIONS else 30
+
+
+def block_cost(block: Block, lanes: int) -> float:
+    """The cost of a block as scheduled, with `lanes` to a register."""
+    total = 0.0
+    for node in block:
+        if node.op == "loop":
+            total += trips(node) * (1 + block_cost(node.body, lanes)) / min(node.attr.lanes, lanes)
+        elif node.op == "if":
+            total += 2 + block_cost(node.body, lanes) + block_cost(node.orelse, lanes)
+        else:
+            total += operation_cost(node)
+    return total
+
+
+def varying_values(loop: Node) -> set[Node]:
+    """What differs between lanes when a loop's iterations run side by side."""
+    varying = {loop}
+    for node in walk(loop.body):
+        if node.op == "alloc" or (node.op != "loop" and any(a in varying for a in node.args)):
+            varying.add(node)
+    return varying
+
+
+def summed_size(access: Node, inner: set[Node]) -> int | None:
+    """How many elements an accumulation can reach during one run of a loop, if that is fixed."""
+    shape = access.args[0].args
+    if len(access.index) == len(shape):
+        shape = tuple([n for i, n in zip(access.index, shape) if type(i) is Node and i in inner])
+    fixed = Node not in map(type, shape) and not access.args[0].attr.growable
+    return math.prod(shape) if fixed and math.prod(shape) <= SUMS_IN_LANES else None
+
+
+class SimdCost:
+    """The cost of running a loop's iterations side by side, `lanes` at a time."""
+
+    def __init__(self, loop: Node, lanes: int) -> None:
+        self.loop, self.lanes = loop, lanes
+        self.varying = varying_values(loop)
+        self.inner = set(walk(loop.body))
+        self.sums: dict[Node, int] = {}
+        self.step = self.block(loop.body)
+        self.total = math.ceil(trips(loop) / lanes) * (1 + self.step) + 4 * sum(self.sums.values())
+
+    def block(self, block: Block) -> float:
+        total = 0.0
+        for node in block:
+            if node.op == "loop":
+                uneven = not node.args or node.args[0] in self.varying
+                total += trips(node) * (1 + self.block(node.body)) * (1.5 if uneven else 1)
+            elif node.op == "if":
+                total += 2 + self.block(node.body) + self.block(node.orelse)
+            elif node.op in ACCESSES:
+                total += self.access(node)
+            elif node.op in ("gemm", "call", "draw"):
+                return math.inf
+            elif node.op == "alloc" and any(extent in self.varying for extent in node.args):
+                return math.inf
+            else:
+                cost = operation_cost(node)
+                total += cost * self.lanes if cost >= 30 and node in self.varying else cost
+        return total
+
+    def access(self, node: Node) -> float:
+        buffer, cost = node.args[0], operation_cost(node)
+        moving = [axis for axis, i in enumerate(node.index) if i in self.varying]
+        if not moving:
+            if node.op != "accumulate" or buffer in self.inner:
+                return cost
+            size = summed_size(node, self.inner)
+            self.sums[buffer] = max(self.sums.get(buffer, 0), size or 0)
+            return 4 if size is None else cost
+        terms = integers.form(node.index[moving[0]])[1]
+        if (
+            len(moving) == 1
+            and buffer not in self.inner
+            and (
+                len(node.index) == 1
+                and len(buffer.args) != 1
+                or all(n == 1 for n in buffer.args[moving[0] + 1 :])
+            )
+            and terms.get(self.loop) == 1
+            and len(self.varying.intersection(terms)) == 1
+        ):
+            return cost
+        return self.lanes * {"load": 0.8, "store": 1.5, "accumulate": 2.5}[node.op]

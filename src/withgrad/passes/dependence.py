@@ -1,0 +1,126 @@
+"""Which iterations of a loop touch the same memory, and how statements may be reordered."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+from withgrad.ir import integers
+from withgrad.ir.effects import Summary, is_ordered, read_by, written_by
+from withgrad.ir.nodes import ACCESSES, STATEMENTS, Node, walk
+
+
+class Use:
+    """How a loop uses one outer buffer.
+
+    `slices` names the ways in which every access of an iteration keeps to that iteration's own
+    part of the buffer; two loops that share one keep to the same parts.
+    """
+
+    __slots__ = ("kinds", "slices")
+
+    def __init__(self, kinds: set[str], slices: set[Hashable]) -> None:
+        self.kinds = kinds
+        self.slices = slices
+
+    def joined(self, other: Use) -> Use:
+        return Use(self.kinds | other.kinds, self.slices & other.slices)
+
+    @property
+    def is_reduction(self) -> bool:
+        return self.kinds in ({"add"}, {"maximum"}, {"minimum"})
+
+    @property
+    def is_independent(self) -> bool:
+        return self.kinds == {"load"} or self.is_reduction or bool(self.slices)
+
+
+def _slices(access: Node, loop: Node, inner: set[Node]) -> set[Hashable]:
+    found: set[Hashable] = set()
+    index = access.index
+    for axis, position in enumerate(index):
+        constant, terms = integers.form(position)
+        step = terms.get(loop)
+        if step is None:
+            continue
+        low = high = constant
+        outer = []
+        for node, multiple in terms.items():
+            if node in inner:
+                reach = [multiple * bound for bound in integers.span(node)]
+                low, high = low + min(reach), high + max(reach)
+            elif node is not loop:
+                outer.append((node, multiple))
+        if low // abs(step) == high // abs(step):
+            found.add((len(index), axis, step, low // abs(step), frozenset(outer)))
+    return found
+
+
+class Footprint:
+    """The outer buffers that a loop uses, and whether its iterations are independent."""
+
+    def __init__(self, loop: Node) -> None:
+        self.uses: dict[Node, Use] = {}
+        self.obstacle: str | None = None
+        nodes = list(walk(loop.body))
+        inner, checks = set(nodes), False
+        for node in nodes:
+            op = node.op
+            if op in ACCESSES:
+                if node.args[0] not in inner:
+                    kind = node.attr if op == "accumulate" else op
+                    self.note(node.args[0], Use({kind}, _slices(node, loop, inner)))
+            elif op in STATEMENTS:
+                checks = checks or op == "check"
+                if is_ordered(node):
+                    self.obstacle = "it draws random numbers" if op == "draw" else "it prints"
+                for kind, buffers in (("load", read_by(node)), ("store", written_by(node))):
+                    for buffer in buffers:
+                        if buffer not in inner:
+                            self.note(
+                                buffer,
+                                Use({"add" if op == "gemm" and kind == "store" else kind}, set()),
+                            )
+        if not loop.args or (loop.body and loop.body[-1].op == "leave"):
+            self.obstacle = "when it ends depends on what it computes"
+        for buffer, use in self.uses.items():
+            if not use.is_independent:
+                self.obstacle = self.obstacle or "an iteration uses what an earlier one wrote"
+            elif checks and buffer.attr.role == "argument" and use.kinds != {"load"}:
+                self.obstacle = self.obstacle or "it may raise between writes to an argument"
+
+    def note(self, buffer: Node, use: Use) -> None:
+        earlier = self.uses.get(buffer)
+        self.uses[buffer] = use if earlier is None else earlier.joined(use)
+
+    def can_fuse(self, other: Footprint) -> bool:
+        return all(
+            use.joined(other.uses[buffer]).is_independent
+            for buffer, use in self.uses.items()
+            if buffer in other.uses
+        )
+
+
+Statement = tuple[Node, Summary]
+
+
+def split_around(first: Summary, between: list[Statement], second: Summary) -> Any:
+    """Moves statements out from between two others: those to run before both, and those after.
+
+    None if some statement has to stay between them.
+    """
+    before: list[Statement] = []
+    after: list[Statement] = []
+    held = Summary(Node("note", ()))
+    for statement in between:
+        summary = statement[1]
+        if summary.is_barrier:
+            return None
+        if summary.must_follow(first) or (after and summary.must_follow(held)):
+            if second.must_follow(summary):
+                return None
+            after.append(statement)
+            held.absorb(summary)
+        else:
+            before.append(statement)
+    return before, after

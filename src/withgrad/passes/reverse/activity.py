@@ -1,0 +1,105 @@
+"""Which values carry a derivative from the tracked inputs to the output."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from withgrad.errors import CompileError
+from withgrad.ir import integers
+from withgrad.ir.effects import written_by
+from withgrad.ir.nodes import BUFFER, FLOAT, STATEMENTS, Block, Node, Value, element_type, walk
+from withgrad.ops.elementwise import BY_NAME
+
+PASS_THROUGH = ("narrow", "track", "identity")
+
+
+def _flows(node: Node) -> tuple[tuple[Node, ...], tuple[Value, ...]]:
+    """What a node gives a derivative to, and what from."""
+    op, args = node.op, node.args
+    if op == "load":
+        return (node,), args[:1]
+    if op == "store" or (op == "accumulate" and node.attr == "add"):
+        return args[:1], args[1:2]
+    if op == "gemm":
+        return args[:1], args[1:3]
+    if op == "copy":
+        return args[:1], args[1:] if node.attr in (None, "track") else ()
+    if op == "rule":
+        return args[: node.attr.outputs], args[node.attr.outputs :]
+    if op in PASS_THROUGH:
+        return (node,), args
+    if op in STATEMENTS or node.type is not FLOAT or op == "convert":
+        return (), ()
+    return (node,), tuple([a for a, partial in zip(args, BY_NAME[op].partials) if partial])
+
+
+def _is_real(value: Value) -> bool:
+    return (
+        type(value) is Node
+        and (element_type(value) if value.type is BUFFER else value.type) is FLOAT
+    )
+
+
+def _reachable(starts: list[Value], edges: dict[Node, list[Node]]) -> set[Node]:
+    found = set(filter(_is_real, starts))
+    pending = list(found)
+    while pending:
+        for node in edges.get(pending.pop(), ()):
+            if node not in found:
+                found.add(node)
+                pending.append(node)
+    return found
+
+
+def find_active(region: Block, inputs: list[Node], output: Value) -> set[Node]:
+    forward, backward = defaultdict(list), defaultdict(list)
+    sealed = []
+    for node in walk(region):
+        targets, sources = _flows(node)
+        for source in filter(_is_real, sources):
+            for target in filter(_is_real, targets):
+                forward[source].append(target)
+                backward[target].append(source)
+        if node.op == "copy" and node.attr == "seal":
+            sealed.append(node)
+    varied = _reachable(inputs, forward)
+    for node in sealed:
+        if node.args[1] in varied:
+            raise CompileError(
+                "a function with a custom gradient uses a tracked value that is not an argument",
+                "pass the value as a positional argument, and give its cotangent in the rule",
+                node.location,
+            )
+    return varied & _reachable([output], backward)
+
+
+def find_single_writes(region: Block) -> set[Node]:
+    """The stores that overwrite nothing written in the region, so need not clear a cotangent."""
+    writers: dict[Node, list[Node]] = defaultdict(list)
+    depths: dict[Node, int] = {}
+    distinct: set[Node] = set()
+
+    def survey(block: Block, loops: list[Node]) -> None:
+        for node in block:
+            if node.op == "alloc":
+                depths[node] = len(loops)
+            elif node.body or node.orelse:
+                survey(node.body, [*loops, node] if node.op == "loop" else loops)
+                survey(node.orelse, loops)
+            elif node.op in STATEMENTS:
+                for buffer in written_by(node):
+                    writers[buffer].append(node)
+                if node.op == "store":
+                    axes = [list(integers.form(i)[1]) for i in node.index]
+                    if all([loop] in axes for loop in loops[depths.get(node.args[0], 0) :]):
+                        distinct.add(node)
+
+    survey(region, [])
+    single = set()
+    for nodes in writers.values():
+        if distinct.issuperset(nodes):
+            places = {tuple([None if type(i) is Node else i for i in n.index]) for n in nodes}
+            patterns = {tuple([i is None for i in place]) for place in places}
+            if len(places) == len(nodes) and len(patterns) == 1:
+                single.update(nodes)
+    return single

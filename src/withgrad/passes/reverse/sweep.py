@@ -1,0 +1,278 @@
+"""Builds the backward pass of one region, statement by statement."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from withgrad.errors import CompileError
+from withgrad.ir import formulas
+from withgrad.ir.builder import Builder
+from withgrad.ir.effects import Summary, written_by
+from withgrad.ir.formulas import Term
+from withgrad.ir.nodes import (
+    BUFFER,
+    FLOAT,
+    FLOAT64,
+    STATEMENTS,
+    Block,
+    Loop,
+    Node,
+    Storage,
+    Value,
+    blocks,
+    clone,
+    walk,
+)
+from withgrad.ops.elementwise import BY_NAME, pull_back
+from withgrad.passes.dependence import Footprint, split_around
+from withgrad.passes.reverse.activity import PASS_THROUGH
+from withgrad.passes.reverse.tape import Frame, Tape
+
+_TAPED_COUNT = 32  # a loop up to this long saves its costly values; a longer one is recomputed
+
+
+class _Fetched(Term):
+    """A forward value that is fetched only if a derivative formula uses it."""
+
+    __slots__ = ("forward", "tape")
+
+    def __init__(self, tape: Tape, forward: Value) -> None:
+        self.builder, self.tape, self.forward = tape.builder, tape, forward
+
+    value = property(lambda self: self.tape.fetch(self.forward))
+
+
+class Sweep:
+    def __init__(self, active: set[Node], single: set[Node], gradients: dict[Node, Node]) -> None:
+        self.builder = Builder(hoists=False)
+        self.tape = Tape(self.builder)
+        self.active = active
+        self.single = single
+        self.gradients = gradients
+        self.shadows = {leaf: out for leaf, out in gradients.items() if leaf.type is BUFFER}
+        self.originals: dict[Node, Node] = {}  # stand-ins, in recomputed code, for outer values
+        self.replays: list[tuple[Node, Node]] = []
+
+    def run(self, statements: Block, surveyed: Block, output: Value) -> Block:
+        self.region = self.tape.enter(
+            Frame(None, None, statements, self.builder.scopes[0]), surveyed
+        )
+        self.add_adjoint(output, 1.0, self.region)
+        self.reverse(self.region)
+        return self.builder.scopes[0].block
+
+    def is_active(self, value: Value) -> bool:
+        return type(value) is Node and value in self.active
+
+    def add_adjoint(self, value: Value, g: Value, frame: Frame) -> None:
+        if not self.is_active(value):
+            return
+        while value in self.originals:
+            value = self.originals[value]
+        home = self.tape.homes[value]
+        if home is frame:
+            earlier = frame.adjoints.get(value)
+            frame.adjoints[value] = g if earlier is None else self.builder.add(earlier, g)
+            return
+        if value not in home.cells:
+            with self.builder.within(home.scope):
+                home.cells[value] = self.builder.alloc((), Storage(FLOAT64, True, role="cotangent"))
+        self.builder.accumulate(home.cells[value], (), g)
+
+    def adjoint(self, node: Node, frame: Frame) -> Value:
+        g = frame.adjoints.get(node)
+        if node not in frame.cells:
+            return g
+        inner = self.builder.load(frame.cells[node])
+        return inner if g is None else self.builder.add(g, inner)
+
+    def shadow(self, buffer: Node) -> Node:
+        """The buffer that holds a buffer's cotangent."""
+        if buffer not in self.shadows:
+            with self.builder.within(self.tape.homes.get(buffer, self.region).scope):
+                shape = self.tape.final_shape(buffer)
+                self.shadows[buffer] = self.builder.alloc(
+                    shape, Storage(FLOAT64, True, role="cotangent")
+                )
+        return self.shadows[buffer]
+
+    def reverse(self, frame: Frame) -> None:
+        for node in reversed(frame.block):
+            self.builder.location = node.location
+            if node.op in ("loop", "if"):
+                if any(self.touches_active(inner) for inner in walk([node])):
+                    (self.loop if node.op == "loop" else self.branch)(node, frame)
+            elif node.op in STATEMENTS and node.op not in ("load", "track"):
+                if self.touches_active(node) and node.op in _REVERSED_WRITES:
+                    getattr(self, node.op)(node, frame)
+            elif node in self.active:
+                g = self.adjoint(node, frame)
+                if g is not None:
+                    self.scalar(node, g, frame)
+
+    def touches_active(self, node: Node) -> bool:
+        return node.op in STATEMENTS and not self.active.isdisjoint(written_by(node))
+
+    def scalar(self, node: Node, g: Value, frame: Frame) -> None:
+        builder, tape = self.builder, self.tape
+        if node.op == "load":
+            builder.accumulate(self.shadow(node.args[0]), tape.fetch_all(node.index), g)
+        elif node.op in PASS_THROUGH:
+            if node in self.gradients:
+                builder.accumulate(self.gradients[node], (), g)
+            self.add_adjoint(node.args[0], g, frame)
+        else:
+            operands = [_Fetched(tape, value) for value in (node, *node.args)]
+            for arg, partial in zip(node.args, BY_NAME[node.op].partials):
+                if partial is not None and self.is_active(arg):
+                    try:
+                        slope = partial(*operands)
+                    except TypeError as error:
+                        raise CompileError(
+                            str(error), "use wg.no_gradient or wg.custom_gradient", node.location
+                        ) from None
+                    step = formulas.evaluate(builder, lambda c: pull_back(c, slope), g)  # noqa: B023
+                    self.add_adjoint(arg, step, frame)
+
+    def accumulate(self, node: Node, frame: Frame) -> None:
+        buffer, value = node.args[:2]
+        clears = node.op == "store" and node not in self.single
+        if clears or self.is_active(value):
+            shadow, index = self.shadow(buffer), self.tape.fetch_all(node.index)
+            self.add_adjoint(value, self.builder.load(shadow, index), frame)
+            if clears:
+                self.builder.store(shadow, index, 0.0)
+
+    store = accumulate
+
+    def copy(self, node: Node, frame: Frame) -> None:
+        if node.attr in (None, "track") and node.args[1] in self.active:
+            b, target, source = self.builder, *map(self.shadow, node.args)
+            b.each(target.args, lambda index: b.accumulate(source, index, b.load(target, index)))
+
+    def gemm(self, node: Node, frame: Frame) -> None:
+        tape, (c, a, b, *sizes) = self.tape, node.args
+        m, n, k = tape.fetch_all(tuple(sizes[:3]))
+        layouts = [tuple(sizes[start : start + 3]) for start in (3, 6, 9)]
+        result = (self.shadow(c), *tape.fetch_all(layouts[0]))
+
+        def transposed(buffer: Node, layout: tuple[Value, ...], shape: tuple[Value, ...]) -> Any:
+            if tape.is_intact(buffer, node, frame):
+                offset, rows, columns = tape.fetch_all(layout)
+                return buffer, offset, columns, rows
+
+            def locate(f: Builder, index: tuple[Value, ...]) -> tuple[Value]:
+                steps = [f.multiply(i, stride) for i, stride in zip(index, layout[1:])]
+                return (f.add(layout[0], f.add(*steps)),)
+
+            return tape.snapshot(node, frame, buffer, shape, locate), 0, 1, tape.fetch(shape[1])
+
+        def emit(target: Any, left: Any, right: Any, *shape: Value) -> None:
+            args = (target[0], left[0], right[0], *shape, *target[1:], *left[1:], *right[1:])
+            self.builder.emit("gemm", args, attr=True)
+
+        if a in self.active:
+            target = (self.shadow(a), *tape.fetch_all(layouts[1]))
+            emit(target, result, transposed(b, layouts[2], (sizes[2], sizes[1])), m, k, n)
+        if b in self.active:
+            target = (self.shadow(b), *tape.fetch_all(layouts[2]))
+            emit(target, transposed(a, layouts[1], (sizes[0], sizes[2])), result, k, n, m)
+
+    def rule(self, node: Node, frame: Frame) -> None:
+        count = node.attr.outputs
+        values = [
+            buffer
+            if self.tape.is_intact(buffer, node, frame) or self._is_last_write(buffer, node, frame)
+            else self.tape.snapshot(node, frame, buffer, buffer.args, lambda _, index: index)
+            for buffer in node.args
+        ]
+        cotangents = [self.shadow(buffer) for buffer in node.args[:count]]
+        targets = [self.shadow(b) if b in self.active else None for b in node.args[count:]]
+        self.builder.scopes[-1].block += node.attr.emit(cotangents, values, targets)
+
+    def _is_last_write(self, buffer: Node, node: Node, frame: Frame) -> bool:
+        return frame.root is frame and frame.last_writes.get(buffer) == frame.positions[node]
+
+    def branch(self, node: Node, frame: Frame) -> None:
+        new = self.builder.control("if", (self.tape.fetch(node.args[0]),))
+        for block, target in ((node.body, new.body), (node.orelse, new.orelse)):
+            with self.builder.inside(new, target) as scope:
+                self.reverse(self.tape.enter(Frame(frame, node, block, scope)))
+        self.builder.append(new)
+
+    def loop(self, node: Node, frame: Frame) -> None:
+        independent = Footprint(node).obstacle is None
+        summary = Summary(node)
+        short = type(node.args[0]) is int and node.args[0] <= _TAPED_COUNT if independent else True
+        if not short and summary.reads.isdisjoint(summary.writes):
+            if all(self.tape.is_intact(buffer, node, frame) for buffer in summary.reads):
+                self.replay(node, frame, summary)
+                return
+        count = self.tape.fetch(self.tape.trips_of(node, frame))
+        info = replace(node.attr, adjoint=True, reverse=not (independent or node.attr.reverse))
+        with self.builder.loop(count, info) as index:
+            inner = self.tape.enter(Frame(frame, node, node.body, self.builder.scopes[-1]))
+            inner.independent = independent
+            inner.values[node] = index
+            outer, self.tape.homes[node] = self.tape.homes[node], inner
+            self.reverse(inner)
+            self.tape.homes[node] = outer
+
+    def replay(self, node: Node, frame: Frame, summary: Summary) -> None:
+        """Reverses independent iterations with no tape: each is recomputed, then reversed."""
+        builder, mapping = self.builder, {}
+        for value in sorted(summary.uses, key=lambda used: used.serial):
+            if value.type is not BUFFER:
+                mapping[value] = self.tape.fetch(value)
+                if value in self.active:
+                    mapping[value] = builder.emit("identity", (mapping[value],), FLOAT)
+                    self.originals[mapping[value]] = value
+        info: Loop = replace(node.attr, adjoint=True, reverse=False)
+        with builder.loop(self.tape.fetch(node.args[0]), info) as index:
+            mapping[node] = index
+            body = clone(node.body, mapping)
+            self.active.update([mapping[n] for n in self.active.intersection(mapping)])
+            self.single.update([mapping[n] for n in self.single.intersection(mapping)])
+            hoist_allocations(body)
+            index.body += body
+            outer, self.replays = self.replays, []
+            self.reverse(self.tape.enter(Frame(frame, None, body, builder.scopes[-1])))
+            self.tape.splice(index.body)
+            self.settle_replays(index.body)
+            self.replays = [*outer, (node, index)]
+
+    def settle_replays(self, block: Block) -> None:
+        """Lets a replayed loop do its forward loop's work where it can, so that it runs once."""
+        for forward, backward in self.replays:
+            first, second = Summary(forward), Summary(backward)
+            second.writes -= first.writes
+            second.overwrites -= first.writes
+            split = None
+            if forward in block and backward in block:
+                start, end = block.index(forward), block.index(backward)
+                between = [(node, Summary(node)) for node in block[start + 1 : end]]
+                if second.reads.isdisjoint(first.writes) and not first.visible:
+                    split = split_around(first, between, second)
+            if split is not None:
+                before, after = ([node for node, _ in part] for part in split)
+                block[start : end + 1] = [*before, backward, *after]
+            else:
+                for inner in blocks(backward.body):
+                    inner[:] = [n for n in inner if first.writes.isdisjoint(written_by(n))]
+
+
+_REVERSED_WRITES = ("store", "accumulate", "copy", "gemm", "rule")
+
+
+def hoist_allocations(block: Block) -> None:
+    """Moves buffers out of branches, so that they are still there for the backward pass."""
+    for position in reversed(range(len(block))):
+        branch = block[position]
+        if branch.op == "if":
+            for arm in (branch.body, branch.orelse):
+                hoist_allocations(arm)
+                inner = set(arm)
+                free = [n for n in arm if n.op == "alloc" and n.args and inner.isdisjoint(n.args)]
+                arm[:] = [node for node in arm if node not in free]
+                block[position:position] = free

@@ -1,0 +1,300 @@
+"""How the backward pass gets the forward pass's values: by recomputing, rereading or a tape.
+
+A tape is an ordinary buffer with one row per iteration, so it needs no rules of its own.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from withgrad.ir.algebra import Scope
+from withgrad.ir.builder import Builder, Index
+from withgrad.ir.effects import written_by
+from withgrad.ir.integers import MAX_EXTENT
+from withgrad.ir.nodes import (
+    BUFFER,
+    CHEAP,
+    DTYPES,
+    FLOAT,
+    INT,
+    INT64,
+    STATEMENTS,
+    Block,
+    Node,
+    Storage,
+    Value,
+    blocks,
+    walk,
+)
+
+_RECOMPUTED_DEPTH = 5
+_SPARSE_COUNT = 64  # under an `if`, a longer loop gets tape rows only when it runs
+
+
+class Frame:
+    """A forward block being reversed.
+
+    The values of a `root` frame are still in scope when its backward pass runs: it is the region
+    itself, or the copy of a loop body that the backward pass recomputes.
+    """
+
+    def __init__(
+        self, parent: Frame | None, owner: Node | None, block: Block, scope: Scope
+    ) -> None:
+        self.parent = parent
+        self.owner = owner
+        self.block = block
+        self.scope = scope
+        self.root: Frame = parent.root if parent and owner else self
+        self.values: dict[Node, Value] = {}
+        self.adjoints: dict[Node, Value] = {}
+        self.cells: dict[Node, Node] = {}
+        self.independent = False
+        self.rows: Rows | None = None
+        # For a root: the order of its nodes, and where each buffer is last written.
+        self.positions: dict[Node, int] = {}
+        self.last_writes: dict[Node, float] = {}
+
+    def outward(self) -> Iterator[Frame]:
+        """This frame and those around it, up to but without the root."""
+        frame = self
+        while frame is not self.root:
+            yield frame
+            frame = frame.parent  # type: ignore[assignment]
+
+    @property
+    def loop_frame(self) -> Frame | None:
+        return next((f for f in self.outward() if f.owner.op == "loop"), None)  # type: ignore[union-attr]
+
+
+class Rows:
+    """Where one loop's iterations go on a tape: an index, in a shape that may have to grow."""
+
+    def __init__(self, index: Index, shape: Index, reserve: Callable[[Node], None] | None) -> None:
+        self.index = index
+        self.shape = shape
+        self.reserve = reserve
+        self.records: dict[str, Node] = {}
+
+
+class Tape:
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
+        self.homes: dict[Node, Frame] = {}
+        self.before: dict[Node, Block] = defaultdict(list)
+        self.after: dict[Node, Block] = defaultdict(list)
+        self.trips: dict[Node, Value] = {}
+
+    def enter(self, frame: Frame, surveyed: Block | None = None) -> Frame:
+        self.homes.update(dict.fromkeys(frame.block, frame))
+        if frame.root is frame:
+            for position, node in enumerate(walk(surveyed or frame.block)):
+                frame.positions[node] = position
+                if node.op in STATEMENTS:
+                    frame.last_writes.update(dict.fromkeys(written_by(node), position))
+        return frame
+
+    def splice(self, program: Block) -> None:
+        """Puts the taping code into the forward pass."""
+        for block in blocks(program):
+            if any(node in self.before or node in self.after for node in block):
+                block[:] = [
+                    part
+                    for node in block
+                    for part in (*self.before.pop(node, ()), node, *self.after.pop(node, ()))
+                ]
+
+    @contextmanager
+    def forward(self, place: Block, frame: Frame) -> Iterator[Builder]:
+        """Builds forward code to add at `place`, which lies in `frame`."""
+        builder = Builder(hoists=False)
+        yield builder
+        place += builder.scopes[0].block
+        self.homes.update(dict.fromkeys(builder.scopes[0].block, frame))
+
+    def in_scope(self, value: Value) -> bool:
+        home = self.homes.get(value) if type(value) is Node else None
+        return home is None or home.root is home
+
+    def is_intact(self, buffer: Node, reader: Node, frame: Frame) -> bool:
+        """Whether the backward pass will find a buffer as `reader` did."""
+        for outer in frame.outward():
+            if outer.owner.op == "loop":  # type: ignore[union-attr]
+                reader = outer.owner  # type: ignore[assignment]
+        start = frame.root.positions.get(reader, -1)
+        return self.in_scope(buffer) and frame.root.last_writes.get(buffer, -2) < start
+
+    def fetch(self, value: Value) -> Value:
+        """A forward value, in the backward pass."""
+        if self.in_scope(value):
+            return value
+        frame = self.homes[value]
+        if value not in frame.values:
+            recomputed = value not in (self._missing(value, _RECOMPUTED_DEPTH))
+            if recomputed:
+                args = self.fetch_all(value.args)
+                with self.builder.within(frame.scope):
+                    frame.values[value] = self.builder.emit(value.op, args, value.type, value.attr)
+            else:
+                frame.values[value] = self._record(value, frame)
+        return frame.values[value]
+
+    def fetch_all(self, values: Index) -> Index:
+        return tuple([self.fetch(value) for value in values])
+
+    def _missing(self, value: Value, depth: int) -> set[Node]:
+        """The values that fetching this one would add to the tape."""
+        if self.in_scope(value) or value in self.homes[value].values:
+            return set()
+        if value.op == "load":
+            repeatable = self.is_intact(value.args[0], value, self.homes[value])
+        else:
+            repeatable = value.op in CHEAP or (value.type is INT and value.op not in STATEMENTS)
+        # Indices are always recomputed, which keeps them recognisably contiguous.
+        is_index = value.type is INT and value.op in ("add", "multiply", "subtract", "assume")
+        if not repeatable or (depth <= 0 and not is_index):
+            return {value}
+        needed: set[Node] = set()
+        for arg in value.args:
+            needed |= self._missing(arg, depth - 1)
+            if len(needed) > 1 and not is_index:
+                return {value}
+        if value.type is not FLOAT and any(node.type is FLOAT for node in needed):
+            return {value}
+        return needed
+
+    def declare(self, frame: Frame, shape: Index, storage: Storage) -> Node:
+        """A buffer that lasts from before `frame` runs until its backward pass."""
+        outermost = list(frame.outward())[-1].owner
+        buffer = Node("alloc", shape, BUFFER, storage, outermost.location)  # type: ignore[union-attr]
+        self.before[outermost].insert(0, buffer)  # type: ignore[index]
+        frame.root.last_writes[buffer] = math.inf
+        return buffer
+
+    def _record(self, value: Node, frame: Frame) -> Value:
+        loop = frame.loop_frame
+        rows = self.rows_of(loop)
+        interleaved = loop is not None and not loop.independent
+        tape = rows.records.get(value.type) if interleaved else None
+        if tape is None:
+            storage = Storage(DTYPES[value.type], growable=bool(rows.reserve), role="tape")
+            tape = self.declare(frame, (*rows.shape, 0) if interleaved else rows.shape, storage)
+            rows.records[value.type] = tape
+            if rows.reserve:
+                rows.reserve(tape)
+        slot: Index = ()
+        if interleaved:  # a recurrence writes one record per step, not one stream per value
+            slot = (tape.args[-1],)
+            tape.args = (*tape.args[:-1], slot[0] + 1)
+        store = Node("store", (tape, value, *rows.index, *slot), location=value.location)
+        self._place_after(value, store, frame)
+        index = self.fetch_all(rows.index)
+        with self.builder.within(frame.scope):
+            return self.builder.load(tape, (*index, *slot))
+
+    def _place_after(self, value: Node, store: Node, frame: Frame) -> None:
+        if value in frame.root.positions:
+            self.after[value].append(store)
+        else:  # the value is itself taping code, still waiting to be spliced in
+            next(b for b in (*self.before.values(), *self.after.values()) if value in b).append(
+                store
+            )
+
+    def rows_of(self, frame: Frame | None) -> Rows:
+        if frame is None:
+            return Rows((), (), None)
+        if frame.rows is None:
+            frame.rows = self._lay_out(frame)
+        return frame.rows
+
+    def _lay_out(self, frame: Frame) -> Rows:
+        loop: Any = frame.owner
+        parent: Any = frame.parent
+        outer = self.rows_of(parent.loop_frame)
+        counted = bool(loop.args) and loop.body[-1].op != "leave"
+        if counted and self.in_scope(loop.args[0]):
+            short = type(loop.args[0]) is int and loop.args[0] <= _SPARSE_COUNT
+            if short or parent.loop_frame in (None, parent):
+                return Rows((*outer.index, loop), (*outer.shape, loop.args[0]), outer.reserve)
+        start: Value = 0
+        if parent.loop_frame is not None:
+            cursor = self.declare(frame, (), Storage(INT64, zeroed=True, role="tape"))
+            with self.forward(self.before[loop], parent) as b:
+                start = b.assume(b.load(cursor), 0, MAX_EXTENT)
+            trips = self.trips_of(loop, parent)
+            with self.forward(self.after[loop], parent) as b:
+                b.store(cursor, (), b.add(start, b.apply("maximum", trips, 0)))
+        first = self.before[loop.body[0]]
+        row = Node("add", (start, loop), INT)
+        first.insert(0, row)
+        self.homes[row] = frame
+
+        def reserve(tape: Node) -> None:
+            end = Node("add", (start, loop.args[0]) if counted else (row, 1), INT)
+            code = [end, Node("reserve", (tape, end))]
+            if counted:
+                self.before[loop] += code
+            else:
+                first[first.index(row) + 1 : first.index(row) + 1] = code
+
+        return Rows((row,), (0,), reserve)
+
+    def trips_of(self, loop: Node, frame: Frame) -> Value:
+        """How many times a loop in `frame` ran, as a forward value."""
+        if loop.args and loop.body[-1].op != "leave":
+            return loop.args[0]
+        if loop not in self.trips:
+            with self.forward(self.before[loop], frame) as b:
+                counter = b.alloc((), Storage(INT64, zeroed=True, role="tape"))
+            frame.root.last_writes[counter] = math.inf
+            self.before[loop.body[-1]].append(Node("accumulate", (counter, 1), attr="add"))
+            with self.forward(self.after[loop], frame) as b:
+                self.trips[loop] = b.assume(b.load(counter), 0, MAX_EXTENT)
+        return self.trips[loop]
+
+    def final_shape(self, buffer: Node) -> Index:
+        """The shape a buffer ends with, in the backward pass."""
+        frame = self.homes.get(buffer)
+        if not buffer.attr.growable:
+            return self.fetch_all(buffer.args)
+        if frame is None or frame.root is frame:
+            return self.builder.emit("length", (buffer,), INT), *buffer.args[1:]
+        last = frame.block[-1]
+        with self.forward((self.before if last.op == "leave" else self.after)[last], frame) as b:
+            length = b.emit("length", (buffer,), INT)
+        return self.fetch_all((length, *buffer.args[1:]))
+
+    def snapshot(
+        self, reader: Node, frame: Frame, source: Node, shape: Index, locate: Callable[..., Index]
+    ) -> Node:
+        """A dense copy, for the backward pass, of the elements `locate(builder, index)` picks."""
+        dtype = source.attr.dtype
+        if frame.root is frame:
+            with self.forward(self.before[reader], frame) as b:
+                copy = b.alloc(shape, Storage(dtype, role="tape"))
+                b.each(shape, lambda index: b.store(copy, index, b.load(source, locate(b, index))))
+            return copy
+        tape = self.declare(frame, (0,), Storage(dtype, growable=True, role="tape"))
+        with self.forward(self.before[reader], frame) as b:
+            start = b.emit("length", (tape,), INT)
+            b.emit("reserve", (tape, b.add(start, b.product(shape))))
+            b.each(
+                shape,
+                lambda i: b.store(
+                    tape, (_offset(b, start, i, shape),), b.load(source, locate(b, i))
+                ),
+            )
+        b, first, extents = self.builder, self.fetch(start), self.fetch_all(shape)
+        copy = b.alloc(extents, Storage(dtype))
+        b.each(extents, lambda i: b.store(copy, i, b.load(tape, (_offset(b, first, i, extents),))))
+        return copy
+
+
+def _offset(builder: Builder, start: Value, index: Index, shape: Index) -> Value:
+    for axis, position in enumerate(index):
+        start = builder.add(start, builder.multiply(position, builder.product(shape[axis + 1 :])))
+    return start

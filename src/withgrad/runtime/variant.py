@@ -1,0 +1,208 @@
+"""One compilation of a function: its native code, and the generated Python that calls it."""
+
+from __future__ import annotations
+
+import gc
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from withgrad.errors import CompileError, Location, user_location
+from withgrad.ir.effects import loop_writes
+from withgrad.ir.nodes import Block, walk
+from withgrad.native import target
+from withgrad.native.program import Program
+from withgrad.passes import pipeline
+from withgrad.passes.lowering import NeedsGuards
+from withgrad.runtime.compiled import MISS
+from withgrad.staging.context import now
+from withgrad.staging.inputs import Inputs, RunUncompiled
+from withgrad.staging.outputs import Outputs
+from withgrad.staging.stage import stage
+
+_RECURSION_LIMIT = 20_000
+_compiling = threading.RLock()
+
+
+class Run:
+    """One call's link to the interpreter."""
+
+    def __init__(self, program: Program, objects: Any = (), generators: Any = ()) -> None:
+        self.program, self.objects = program, objects
+        self.generators = {_address(generator): generator for generator in generators}
+        self.made: dict[Any, int] = {}
+        self.results: dict[str, np.ndarray] = {}
+        self.effects = self.effects_done = 0
+
+    def __call__(self, site: int, *words: Any) -> None:
+        self.program.serve(self, site, words)
+
+    def is_new_effect(self) -> bool:
+        """False for what a first attempt at this call has already printed."""
+        self.effects += 1
+        return self.effects > self.effects_done
+
+    def adopt_generator(self, generator: Any, maker: Any) -> int:
+        self.generators.pop(self.made.get(maker, 0), None)
+        self.made[maker] = address = _address(generator)
+        self.generators[address] = generator
+        return address
+
+
+def _address(generator: Any) -> int:
+    return int(generator.bit_generator.ctypes.bit_generator.value)
+
+
+def _refuse_overlap(written: np.ndarray, other: np.ndarray) -> None:
+    if np.shares_memory(written, other):
+        raise CompileError(
+            "the function writes to an array that shares memory with another of its inputs",
+            "pass a copy of one of them",
+            user_location(),
+        )
+
+
+class Variant:
+    def __init__(
+        self, function: Any, differentiated: Block, inputs: Inputs, outputs: Outputs
+    ) -> None:
+        self.differentiated = differentiated
+        self.namespace = inputs.constants
+        self.namespace.update(
+            MISS=MISS, NeedsGuards=NeedsGuards, Run=Run, function=function,
+            again=self.again, refuse_overlap=_refuse_overlap, may_share=np.may_share_memory,
+        )  # fmt: skip
+        self.build(guarded=False)
+        source = "\n    ".join(["def call(args, kwargs):", *self.wrapper_lines(inputs, outputs)])
+        exec(compile(source, f"{__file__} (generated)", "exec"), self.namespace)
+        self.call = self.namespace["call"]
+        self.seconds = 0.0
+
+    def build(self, guarded: bool) -> None:
+        machine = target.host()
+        self.guarded = guarded
+        self.scheduled = pipeline.lower(self.differentiated, guarded, machine.lanes)
+        self.program = Program(self.scheduled, machine)
+        self.namespace.update(program=self.program, quiet=Run(self.program))
+
+    def wrapper_lines(self, inputs: Inputs, outputs: Outputs) -> Iterator[str]:
+        positions = {buffer.attr.position for buffer in loop_writes(self.differentiated, {})}
+        written = [array for array in inputs.arrays if array.buffer.attr.position in positions]
+        ops = {node.op for node in walk(self.differentiated)}
+        yield "try:"
+        yield from ("    " + line for line in inputs.checks)
+        for path in outputs.changed:  # what was two containers may now be one
+            yield from (
+                f"    if {path} is {p}: return MISS" for p in inputs.container_paths if p != path
+            )
+        yield "except Exception: return MISS"
+        for target_ in written:
+            for other in inputs.arrays:
+                if other is not target_:
+                    yield f"if may_share({target_.path}, {other.path}): refuse_overlap({target_.path}, {other.path})"
+        yield from outputs.before
+        generators = f"[{', '.join(inputs.generators)}]"
+        has_state = "call" in ops or inputs.generators
+        yield (
+            f"run = Run(program, [{', '.join(inputs.kept)}], {generators})"
+            if has_state
+            else "run = quiet"
+        )
+        arguments = ", ".join(inputs.arguments)
+        saves = [f"({array.passed}, {array.passed}.copy())" for array in written]
+        saves += [f"({path}, {path}.bit_generator.state)" for path in inputs.generators]
+        yield f"saved = [{', '.join(saves)}]" if "vet" in ops else "saved = None"
+        yield f"try: run.program.entry(run, {arguments})"
+        yield f"except NeedsGuards: run = again(run, saved, {arguments})"
+        yield "finally:"
+        yield from [f"    {a.path}[...] = {a.passed}" for a in written if a.passed != a.path] or [
+            "    pass"
+        ]
+        yield from outputs.after
+
+    def again(self, first: Run, saved: list[tuple[Any, Any]], *arguments: Any) -> Run:
+        """Repeats a call whose gradient held NaN, with the chain rule guarded from now on."""
+        with _compiler():
+            if not self.guarded:
+                self.build(guarded=True)
+        for thing, state in saved:
+            if isinstance(thing, np.ndarray):
+                thing[...] = state
+            else:
+                thing.bit_generator.state = state
+        run = Run(self.program, first.objects, first.generators.values())
+        run.effects_done = first.effects
+        try:
+            run.program.entry(run, *arguments)
+        except BaseException as error:
+            error.__suppress_context__ = True
+            raise
+        return run
+
+    def first_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        result = self.call(args, kwargs)
+        if result is MISS:
+            raise CompileError(
+                "something that the function reads is different each time it is read",
+                "pass it as an argument",
+                user_location(),
+            )
+        return result
+
+
+@contextmanager
+def _compiler() -> Iterator[None]:
+    with _compiling:
+        limit, collecting = sys.getrecursionlimit(), gc.isenabled()
+        sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+        gc.disable()  # scanning the many new nodes would take a third of the time
+        try:
+            yield
+        finally:
+            vars(now).clear()
+            sys.setrecursionlimit(limit)
+            if collecting:
+                gc.enable()
+
+
+def compile_variant(
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], sizes: dict[str, set[int]]
+) -> Variant | None:
+    """Compiles a call. None if it involves values that uncompiled code is tracking."""
+    with _compiler():
+        start, inputs = time.perf_counter(), Inputs(sizes, flexible=True)
+        try:
+            try:
+                variant = _compile(function, args, kwargs, inputs)
+            except CompileError:
+                if not inputs.used_flexibility:
+                    raise
+                variant = _compile(function, args, kwargs, Inputs(sizes, flexible=False))
+        except RunUncompiled:
+            return None
+        except CompileError as error:
+            error.location = error.location or _last_location()
+            raise
+        variant.seconds = time.perf_counter() - start
+        return variant
+
+
+def _last_location() -> Location:
+    return now.builder.location or user_location()
+
+
+def _compile(
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], inputs: Inputs
+) -> Variant:
+    try:
+        program, outputs = stage(function, args, kwargs, inputs)
+        return Variant(function, pipeline.differentiate(program), inputs, outputs)
+    except RecursionError:
+        raise CompileError(
+            "the function, or a structure in it, nests too deeply or refers to itself"
+        ) from None

@@ -1,0 +1,199 @@
+"""Elementwise operations on stand-ins, with NumPy's promotion or Python's own rules."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from withgrad.errors import CompileError
+from withgrad.ir import formulas
+from withgrad.ir.builder import Index
+from withgrad.ir.integers import at_most
+from withgrad.ir.nodes import BOOL8, FLOAT64, INT64, Node, Value, same
+from withgrad.ops import elementwise as table
+from withgrad.ops.elementwise import BY_FUNCTION, Elementwise
+from withgrad.staging.context import Raised, now, require
+from withgrad.staging.values import (
+    NUMPY,
+    PYTHON,
+    Array,
+    DType,
+    Scalar,
+    as_scalar,
+    converted,
+    generate,
+    scalar,
+    supported,
+)
+
+TOO_BIG = "an integer needs more than the 64 bits that compiled code holds it in"
+
+
+def match_extents(a: Value, b: Value, message: str) -> Value:
+    """The common length of two axes that must be equal."""
+    if same(a, b):
+        return a
+    builder = now.builder
+    equal = builder.apply("equal", a, b)
+    for extent in (a, b):
+        if type(extent) is Node:
+            stretches = builder.apply(
+                "bitwise_and", builder.apply("equal", extent, 1), builder.apply("invert", equal)
+            )
+            reason = "an axis whose length is known only at run time was broadcast from length 1"
+            require(builder.apply("invert", stretches), CompileError, reason)
+    require(equal, ValueError, message + " (lengths {} and {})", a, b)
+    return b if type(a) is Node and type(b) is int else a
+
+
+def broadcast_extents(*shapes: Index) -> Index:
+    result: list[Value] = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for axis, extent in enumerate(shape, len(result) - len(shape)):
+            if result[axis] == 1:
+                result[axis] = extent
+            elif extent != 1:
+                result[axis] = match_extents(
+                    result[axis], extent, "operands could not be broadcast together"
+                )
+    return tuple(result)
+
+
+def stretched(array: Array, extents: Index) -> Array:
+    """A view with the given extents, to which the array is known to broadcast."""
+    steps = [array.still if n == 1 else s for n, s in zip(array.extents, array.steps)]
+    return array.view(extents, [array.still] * (len(extents) - array.ndim) + steps)
+
+
+def stretched_to(array: Array, extents: Index, message: str) -> Array:
+    if array.ndim > len(extents):
+        raise Raised(ValueError(f"{message} (too many axes)"))
+    for own, wanted in zip(reversed(array.extents), reversed(extents)):
+        if own != 1:
+            match_extents(own, wanted, message)
+    return stretched(array, extents)
+
+
+@functools.cache
+def _signature(op: Elementwise, *kinds: Any) -> tuple[DType, ...]:
+    """The dtypes that the operands are cast to, then the result's. `int` and `float` are weak."""
+    if isinstance(op.function, np.ufunc):
+        if all(isinstance(kind, type) for kind in kinds):
+            kinds = tuple(map(np.dtype, kinds))
+        *inputs, result = map(supported, op.function.resolve_dtypes((*kinds, None)))
+        if len(set(inputs)) > 1:
+            inputs = [np.result_type(*inputs)] * len(inputs)
+        return (*inputs, result)
+    examples = [kind(1) if isinstance(kind, type) else kind for kind in kinds]
+    if op is table.where:
+        return (BOOL8, *[np.result_type(*examples[1:])] * 3)
+    return (np.result_type(*examples),) * (len(kinds) + 1)
+
+
+def _kind(x: Scalar | Array) -> Any:
+    if isinstance(x, Scalar) and x.flavour and x.dtype.kind != "b":
+        return float if x.dtype.kind == "f" else int
+    return x.dtype
+
+
+def elementwise(op: Elementwise, operands: list[Any]) -> Any:
+    """An operation from the table, on numbers and `Array`s."""
+    b = now.builder
+    operands = [x.read() if type(x) is Array and x.extents else as_scalar(x) for x in operands]
+    try:
+        *inputs, dtype = _signature(op, *map(_kind, operands))
+    except TypeError as error:
+        raise Raised(error) from None
+
+    def compute(*values: Value) -> Value:
+        args = [
+            converted(value, x.dtype, INT64 if _kind(x) is int and wanted.kind in "iu" else wanted)
+            for value, x, wanted in zip(values, operands, inputs)
+        ]
+        if op.name == "power" and dtype.kind == "i":
+            negative = "Integers to negative integer powers are not allowed."
+            require(b.apply("greater_equal", args[1], 0), ValueError, negative)
+        result = formulas.apply(b, op, *args)
+        return b.narrow(b.convert(result, formulas.TYPES[dtype.kind]), dtype)
+
+    arrays = [x for x in operands if type(x) is Array]
+    if not arrays:
+        return scalar(compute(*[x.node for x in operands]), dtype)
+    extents = broadcast_extents(*[x.extents for x in arrays])
+    views = [stretched(x, extents) if type(x) is Array else x for x in operands]
+    result = generate(
+        extents,
+        dtype,
+        lambda i: compute(*[x.element(i) if type(x) is Array else x.node for x in views]),
+    )
+    result.permuted = any(x.permuted and x.ndim > 1 for x in arrays)
+    return result
+
+
+def operate(ufunc: np.ufunc, operands: list[Any]) -> Any:
+    """A Python operator. Between Python's own numbers it keeps Python's results and errors."""
+    op = BY_FUNCTION[ufunc]
+    if any(type(x) is Array for x in operands):
+        return elementwise(op, operands)
+    numbers = [as_scalar(x) for x in operands]
+    flavour = min(x.flavour for x in numbers)
+    if flavour == NUMPY:
+        return elementwise(op, numbers)
+    if not op.name.startswith("bitwise"):
+        numbers = [
+            Scalar(converted(x.node, BOOL8, INT64), INT64, x.flavour) if x.dtype == BOOL8 else x
+            for x in numbers
+        ]
+    if op.name in ("divide", "floor_divide", "remainder"):
+        nonzero = now.builder.convert(numbers[1].node, formulas.BOOL)
+        require(nonzero, ZeroDivisionError, "division by zero")
+    if all(x.dtype == INT64 for x in numbers) and op.name != "divide":
+        numbers = _checked_integers(op.name, numbers)
+    result = elementwise(op, numbers)
+    if op.name == "power" and result.dtype == FLOAT64:
+        _check_float_power(
+            *[converted(x.node, x.dtype, FLOAT64) for x in (*numbers, as_scalar(result))]
+        )
+    return scalar(as_scalar(result).node, result.dtype, flavour)
+
+
+def _checked_integers(name: str, numbers: list[Scalar]) -> list[Scalar]:
+    """Makes sure that an operation on Python ints raises where 64 bits would wrap."""
+    b = now.builder
+    x, y = (converted(n.node, INT64, INT64) for n in (numbers[0], numbers[-1]))
+    safe: Value = True
+    if name in ("add", "subtract", "multiply"):
+        safe = b.fits(name, x, y)
+    elif name in ("negative", "absolute") or (name == "floor_divide" and not at_most(0, y)):
+        safe = b.fits("subtract", 0, x)
+    elif name in ("left_shift", "right_shift"):
+        require(b.apply("greater_equal", y, 0), ValueError, "negative shift count")
+        if name == "left_shift":
+            safe = b.apply("equal", b.apply("right_shift", b.apply(name, x, y), y), x)
+    elif name == "power":
+        floats = [b.convert(value, formulas.FLOAT) for value in (x, y)]
+        whole = at_most(0, y)  # otherwise the result is a float, at least on some paths
+        size = b.apply("absolute", b.apply("power", *floats))
+        exact = b.apply("less", size, 2.0**63 - 4096 if whole else 2.0**53)
+        require(b.apply("bitwise_or", b.apply("less", y, 0), exact), OverflowError, TOO_BIG)
+        return numbers if whole else [Scalar(value, FLOAT64, PYTHON) for value in floats]
+    require(safe, OverflowError, TOO_BIG)
+    return numbers
+
+
+def _check_float_power(x: Value, y: Value, result: Value) -> None:
+    def holds(formula: Any) -> Value:
+        return formulas.evaluate(now.builder, formula, x, y, result)
+
+    require(
+        holds(lambda x, y, r: ~((x == 0) & (y < 0))),
+        ZeroDivisionError,
+        "0.0 cannot be raised to a negative power",
+    )
+    real = holds(lambda x, y, r: ~((x < 0) & (np.floor(y) < y) & (x > -math.inf)))
+    require(real, CompileError, "a negative number to a fractional power is complex")
+    in_range = holds(lambda x, y, r: ~(np.isinf(r) & np.isfinite(x) & np.isfinite(y)))
+    require(in_range, OverflowError, "Numerical result out of range")

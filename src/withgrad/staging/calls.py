@@ -1,0 +1,234 @@
+"""What a call in compiled code turns into."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import importlib
+import inspect
+import sys
+from collections.abc import Hashable
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from withgrad.eager import calls as eager
+from withgrad.errors import CompileError
+from withgrad.ops import core, registry
+from withgrad.ops.elementwise import BY_FUNCTION, Elementwise
+from withgrad.ops.primitive import Primitive
+from withgrad.runtime.wrapping import Wrapper
+from withgrad.source import is_opaque
+from withgrad.staging import arithmetic, callbacks, iteration, objects, prelude, primitives
+from withgrad.staging.branches import distribute
+from withgrad.staging.context import now
+from withgrad.staging.frames import Bound, Closure
+from withgrad.staging.host import adopt, deferred, is_static, natively, with_known_arrays
+from withgrad.staging.intrinsics import INTRINSICS, TAKES_ANYTHING
+from withgrad.staging.values import Deferred, Either, is_number
+
+# Functions from these give the same result whenever they get the same arguments.
+_PURE_MODULES = {
+    "builtins",
+    "math",
+    "numpy",
+    "scipy",
+    "operator",
+    "_operator",
+    "itertools",
+    "collections",
+}
+_PURE_MODULES |= {
+    "opt_einsum",
+    "fractions",
+    "dataclasses",
+    "contextlib",
+    "re",
+    "string",
+    "statistics",
+}
+_IMPURE_NAMES = {
+    "open",
+    "input",
+    "eval",
+    "exec",
+    "id",
+    "globals",
+    "locals",
+    "vars",
+    "breakpoint",
+    "rvs",
+}
+_IMPURE_NAMES |= {"load", "loadtxt", "genfromtxt", "fromfile", "save", "savez", "savetxt", "seterr"}
+_READERS = {"items", "keys", "values", "copy"}
+
+Args, Kwargs = tuple[Any, ...], dict[str, Any]
+
+
+def call(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    kind = type(function)
+    if kind is Closure:
+        return now.interpreter.run(function, args, kwargs)
+    if kind is Bound:
+        return call(function.function, (function.owner, *args), kwargs)
+    if kind is functools.partial:
+        return call(function.func, (*function.args, *args), function.keywords | kwargs)
+    if kind is Either:
+        return distribute(lambda chosen: call(chosen, args, kwargs), function)
+    key = (
+        function if isinstance(function, Hashable) and id(function) not in now.heap.births else None
+    )
+    if kind is FunctionType and key not in INTRINSICS and not is_opaque(function):
+        if function is eager.call or function is eager.lift_all:
+            return call(args[0], args[1:], kwargs) if function is eager.call else args[0]
+        if function.__module__ != "withgrad.library.draws" or function.__name__ != "draw":
+            if (
+                function.__code__.co_filename != "<string>"
+                or not args
+                or not isinstance(args[0], tuple)
+            ):
+                now.inputs.path_of(function)
+                return now.interpreter.run(Closure.of(function), args, kwargs)
+    if key not in TAKES_ANYTHING and Either in map(type, (*args, *kwargs.values())):
+        count = len(args)
+        return distribute(
+            lambda *v: call(function, v[:count], dict(zip(kwargs, v[count:]))),
+            *args,
+            *kwargs.values(),
+        )
+    if key in INTRINSICS:
+        return INTRINSICS[key](*args, **kwargs)
+    if key in prelude.STAND_INS and not (kind is BuiltinFunctionType and is_static((args, kwargs))):
+        return call(prelude.STAND_INS[key], args, kwargs)
+    return _call_library(function, key, args, kwargs)
+
+
+def _call_library(function: Any, key: Any, args: Args, kwargs: Kwargs) -> Any:
+    registry.load_library()
+    kind = type(function)
+    if kind is np.ufunc or getattr(function, "__module__", None) == "math":
+        if all(map(is_number, args)) and is_static((args, kwargs)):
+            return natively(function, *args, **kwargs)
+    if kind is Elementwise:
+        return arithmetic.elementwise(function, [objects.to_array(x) for x in args])
+    if kind is np.ufunc and (function in BY_FUNCTION or function is np.matmul):
+        if kwargs or len(args) != function.nin:
+            return call(registry.METHODS[np.ufunc, "__call__"], (function, *args), kwargs)
+        return call(BY_FUNCTION.get(function, core.matmul), args, {})
+    if isinstance(function, Primitive):
+        return primitives.apply(function, args, kwargs)
+    if key in registry.FUNCTIONS:
+        return call(registry.FUNCTIONS[key], args, kwargs)
+    name = getattr(function, "__name__", type(function).__name__)
+    owner = getattr(function, "__self__", None)
+    if (type(owner), name) in registry.METHODS and type(
+        getattr(function, "__func__", None)
+    ) is not Closure:
+        return call(registry.METHODS[type(owner), name], (owner, *args), kwargs)
+    if "numpy.random" in sys.modules and name in ("draw", "default_rng"):
+        from withgrad.staging import randomness
+
+        return getattr(randomness, name)(*args, **kwargs)
+    return _call_object(function, name, args, kwargs)
+
+
+def _call_object(function: Any, name: str, args: Args, kwargs: Kwargs) -> Any:
+    if isinstance(function, Wrapper):
+        inner = objects.get_attribute(function, "__wrapped__")
+        if function.compiles:
+            return call(inner, args, kwargs)
+        return callbacks.run_for_effect(Deferred(object, inner, args, kwargs))
+    if type(function) is MethodType and not isinstance(function.__self__, type):
+        if not is_opaque(function.__func__):  # type: ignore[arg-type]
+            return call(function.__func__, (function.__self__, *args), kwargs)
+    if isinstance(function, type):
+        if issubclass(function, BaseException):
+            static = is_static((args, kwargs))
+            return (
+                natively(function, *args, **kwargs)
+                if static
+                else deferred(function, function, args, kwargs)
+            )
+        if issubclass(function, tuple):
+            return natively(function, *args, **kwargs)
+        if (
+            _package_of(function) not in _PURE_MODULES | sys.stdlib_module_names
+            or name == "SimpleNamespace"
+        ):
+            return _construct(function, args, kwargs)
+    if objects.special_method(function, "__call__"):
+        return call(objects.special_method(function, "__call__"), args, kwargs)
+    if type(function).__name__ == "_lru_cache_wrapper":
+        if _package_of(function) == "withgrad":
+            return adopt(natively(function, *args, **kwargs))
+        return call(function.__wrapped__, args, kwargs)
+    if args and isinstance(args[0], objects.CONTAINERS) and hasattr(function, "__objclass__"):
+        objects.require_all_keys(args[0])
+        rest = [iteration.collect(x) if isinstance(x, iteration.OneShot) else x for x in args[1:]]
+        if name in _READERS:
+            return adopt(natively(function, args[0], *rest, **kwargs))
+        return adopt(objects.change_natively(args[0], function, *rest, **kwargs), False)
+    if name in ("_replace", "_asdict", "_make", "fromkeys"):
+        return adopt(natively(function, *args, **kwargs))
+    if function is importlib.import_module:
+        return natively(function, *args)
+    return _call_while_compiling(function, name, args, kwargs)
+
+
+def _package_of(function: Any) -> str:
+    owner = getattr(function, "__self__", None) or getattr(function, "__objclass__", None)
+    module = getattr(function, "__module__", None) or (
+        owner.__name__
+        if isinstance(owner, ModuleType)
+        else (owner if isinstance(owner, type) else type(owner or function)).__module__
+    )
+    return "random" if str(module).startswith("numpy.random") else str(module).partition(".")[0]
+
+
+def _call_while_compiling(function: Any, name: str, args: Args, kwargs: Kwargs) -> Any:
+    package = _package_of(function)
+    if package == "random":
+        raise CompileError(
+            f"compiled code draws only from a numpy.random.Generator, and not with `{name}`",
+            "use rng = np.random.default_rng(seed) and one of the methods that the reference lists",
+        )
+    known_args, known_kwargs = with_known_arrays((args, kwargs))
+    if (
+        package not in _PURE_MODULES
+        or name in _IMPURE_NAMES
+        or not is_static((function, known_args, known_kwargs))
+    ):
+        raise CompileError(
+            f"`{name}` cannot be compiled",
+            "compute it outside and pass the result in, give it a derivative with wg.custom_gradient, "
+            "or, if it is called only for its effects, wrap it in wg.uncompiled",
+        )
+    result = natively(function, *known_args, **known_kwargs)
+    if result is None and package in ("numpy", "scipy"):
+        raise CompileError(f"`{name}` is called for its effects, which cannot be compiled")
+    return adopt(result)
+
+
+def _construct(cls: Any, args: Args, kwargs: Kwargs) -> Any:
+    if cls.__name__ == "SimpleNamespace":
+        return now.heap.born(natively(cls, *args, **kwargs))
+    if cls.__new__ is not object.__new__:
+        raise CompileError(
+            f"a {cls.__name__} cannot be made in compiled code", "make it outside and pass it in"
+        )
+    instance = now.heap.born(natively(object.__new__, cls))
+    if objects.special_method(instance, "__init__") or not dataclasses.is_dataclass(cls):
+        call(objects.get_attribute(instance, "__init__"), args, kwargs)
+        return instance
+    given = natively(inspect.signature(cls).bind, *args, **kwargs).arguments
+    for field in dataclasses.fields(cls):
+        if field.name in given:
+            objects.store_attribute(instance, field.name, given.pop(field.name))
+        elif field.default_factory is not dataclasses.MISSING:
+            objects.store_attribute(instance, field.name, call(field.default_factory, (), {}))
+        elif field.default is not dataclasses.MISSING:
+            objects.store_attribute(instance, field.name, adopt(field.default))
+    if hasattr(cls, "__post_init__"):
+        call(objects.get_attribute(instance, "__post_init__"), tuple(given.values()), {})
+    return instance

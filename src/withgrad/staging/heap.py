@@ -1,0 +1,196 @@
+"""Python's mutable things, with a journal that lets a branch or a loop body be tried and undone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from withgrad.staging.context import NeedsKnownValue, now
+from withgrad.staging.values import UNBOUND, Either, identical
+
+
+class Variable:
+    __slots__ = ("birth", "read_unbound", "value")
+
+    def __init__(self, value: Any = UNBOUND, birth: int | None = None) -> None:
+        self.value = value
+        self.birth = now.heap.time if birth is None else birth
+        self.read_unbound = False
+
+    def set(self, value: Any) -> None:
+        now.heap.record(self)
+        self.value = value
+
+
+def state_of(owner: Any) -> dict[Any, Any]:
+    """The parts of a variable, container or object."""
+    if type(owner) is Variable:
+        return {None: owner.value}
+    if isinstance(owner, list | tuple):
+        return dict(enumerate(owner))
+    if isinstance(owner, dict):
+        return dict(owner)
+    if isinstance(owner, set):
+        return dict.fromkeys(owner, True)
+    slots = [name for cls in type(owner).__mro__ for name in vars(cls).get("__slots__", ())]
+    named = {n: getattr(owner, n) for n in slots if not n.startswith("__") and hasattr(owner, n)}
+    return named | getattr(owner, "__dict__", {})
+
+
+def set_state(owner: Any, state: dict[Any, Any]) -> None:
+    if type(owner) is Variable:
+        owner.value = state[None]
+    elif isinstance(owner, list):
+        owner[:] = state.values()
+    elif isinstance(owner, dict | set):
+        owner.clear()
+        owner.update(state)
+    else:
+        for name in state_of(owner).keys() - state.keys():
+            object.__delattr__(owner, name)
+        for name, value in state.items():
+            object.__setattr__(owner, name, value)
+
+
+class Slot(NamedTuple):
+    """One part of a mutable thing, which the heap finds by its id."""
+
+    owner_id: int
+    key: Any
+
+    @property
+    def owner(self) -> Any:
+        return now.heap.owners[self.owner_id]
+
+    def get(self) -> Any:
+        owner = self.owner
+        return owner.value if type(owner) is Variable else state_of(owner).get(self.key, UNBOUND)
+
+    def set(self, value: Any) -> None:
+        owner = self.owner
+        now.heap.record(owner)
+        set_state(owner, state_of(owner) | {self.key: value})
+
+
+class Region:
+    """A branch or loop body being staged, with the earlier state of all that it has changed."""
+
+    def __init__(self, start: int) -> None:
+        self.start = start
+        self.saved: dict[int, dict[Any, Any]] = {}
+
+    def changes(self) -> dict[Slot, Any]:
+        found = {}
+        for owner_id, before in self.saved.items():
+            owner = now.heap.owners[owner_id]
+            after = state_of(owner)
+            if (
+                isinstance(owner, list | set)
+                and before.keys() != after.keys()
+                or before.keys() - after.keys()
+            ):
+                raise NeedsKnownValue(
+                    f"a {type(owner).__name__} changes size in a way that depends on the data",
+                    "keep numbers in an array, or only append to and pop from the end of a list",
+                )
+            for key, value in after.items():
+                if not identical(value, before.get(key, UNBOUND)):
+                    found[Slot(owner_id, key)] = value
+        return found
+
+    def before(self, slot: Slot) -> Any:
+        return (
+            self.saved[slot.owner_id].get(slot.key, UNBOUND)
+            if slot.owner_id in self.saved
+            else slot.get()
+        )
+
+
+class Heap:
+    def __init__(self) -> None:
+        self.time = 0
+        self.regions: list[Region] = []
+        self.owners: dict[int, Any] = {}  # keeps each alive, so that ids stay unique
+        self.births: dict[int, int] = {}
+        self.twins: dict[int, list[Any]] = {}  # containers that may be one object at run time
+        self.copies: set[int] = set()  # containers whose changes would be lost
+        self.carry_cells: dict[Slot, Any] = {}
+        self.lengths: dict[Variable, Any] = {}  # the stored list that each length belongs to
+        self.tracked: dict[int, Any] = {}  # each differentiated input, and its marks in the IR
+
+    def born(self, thing: Any, birth: int | None = None) -> Any:
+        """Notes a new container or object, and any new ones inside it."""
+        if id(thing) not in self.births:
+            if not isinstance(thing, tuple):
+                self.births[id(thing)] = self.time if birth is None else birth
+                self.owners[id(thing)] = thing
+            for part in state_of(thing).values():
+                if isinstance(part, list | tuple | dict | set) or hasattr(
+                    type(part), "__dataclass_fields__"
+                ):
+                    if id(part) not in now.inputs.paths:
+                        self.born(part, birth)
+        return thing
+
+    def birth(self, thing: Any) -> int:
+        return thing.birth if type(thing) is Variable else self.births.get(id(thing), -1)
+
+    def regions_since(self, thing: Any) -> list[Region]:
+        """The open regions that began after a thing was made, outermost first."""
+        return [region for region in self.regions if region.start > self.birth(thing)]
+
+    def record(self, owner: Any) -> None:
+        """Call before changing anything."""
+        if self.regions:
+            region = self.regions[-1]
+            if id(owner) not in region.saved and self.birth(owner) < region.start:
+                self.owners[id(owner)] = owner
+                region.saved[id(owner)] = state_of(owner)
+
+    def change(self, owner: Any) -> None:
+        """Call before the program itself changes a container or object."""
+        others = [twin for twin in self.twins.get(id(owner), ()) if twin is not owner]
+        if id(owner) in self.copies or (others and self._any_in_reach(others)):
+            raise NeedsKnownValue(
+                f"this {type(owner).__name__} is changed, but which one it is depends on the data",
+                "build a new one instead of changing it",
+            )
+        self.record(owner)
+
+    def may_be_same(self, a: Any, b: Any) -> None:
+        group = self.twins.setdefault(id(a), [a])
+        if self.twins.get(id(b)) is not group:
+            for member in self.twins.get(id(b), [b]):
+                group.append(member)
+                self.twins[id(member)] = group
+
+    def _any_in_reach(self, targets: list[Any]) -> bool:
+        wanted, seen = set(map(id, targets)), set()
+        pending = [v.value for frame in now.interpreter.frames for v in frame.visible_variables()]
+        pending += now.inputs.roots()
+        while pending:
+            thing = pending.pop()
+            if type(thing) is Either:
+                pending += thing.options
+            elif id(thing) not in seen and (id(thing) in self.births or isinstance(thing, tuple)):
+                seen.add(id(thing))
+                pending += state_of(thing).values()
+        return not wanted.isdisjoint(seen)
+
+    def tick(self) -> int:
+        """A time later than the birth of everything made so far."""
+        self.time += 1
+        return self.time
+
+    @contextmanager
+    def region(self) -> Iterator[Region]:
+        """Undoes, at its end, every change made to older things."""
+        region = Region(self.tick())
+        self.regions.append(region)
+        try:
+            yield region
+        finally:
+            self.regions.pop()
+            for owner_id, state in region.saved.items():
+                set_state(self.owners[owner_id], state)

@@ -1,0 +1,228 @@
+"""Running through sequences: unrolled where the items are unlike, as a real loop otherwise."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+from withgrad.errors import CompileError
+from withgrad.ir import integers
+from withgrad.ir.builder import TINY_EXTENT
+from withgrad.ir.nodes import Value
+from withgrad.staging import indexing, lists
+from withgrad.staging.branches import branch, distribute
+from withgrad.staging.context import NeedsKnownValue, Raised, now, require
+from withgrad.staging.frames import Generator, OneShot
+from withgrad.staging.loops import Body, ChangesType, Hints, RolledLoop, Rotates
+from withgrad.staging.values import (
+    Array,
+    Dynamic,
+    as_index,
+    as_scalar,
+    boolean,
+    integer,
+    is_number,
+    python_type,
+)
+
+MOST_UNROLLED = 5000
+_LONGEST_UNROLLED_LIST = 32
+_UNROLLED_NEST = 64
+
+
+class Range(Dynamic):
+    stands_for = range
+
+    def __init__(self, start: Any, stop: Any, step: Any) -> None:
+        self.start, self.stop, self.step = start, stop, step
+
+
+class Items(OneShot):
+    """A sequence's length, and its item at a position. `rolls` if the position may be unknown."""
+
+    def __init__(self, count: Value, get: Callable[[Value], Any], rolls: bool = True) -> None:
+        super().__init__()
+        self.count, self.get, self.rolls = count, get, rolls
+
+
+def items_of(x: Any) -> Items:
+    b = now.builder
+    if type(x) is Items:
+        x.use()
+        return x
+    if type(x) is range or type(x) is Range:
+        start, stop, step = map(as_index, (x.start, x.stop, x.step))
+        count = indexing.count_of_range(start, stop, step)
+        return Items(count, lambda i: integer(b.add(start, b.multiply(i, step))))
+    if type(x) is Array and x.extents:
+        return Items(x.extents[0], lambda i: indexing.get(x, [integer(i)]))
+    if is_number(x) or type(x) is Array:
+        raise Raised(TypeError(f"'{python_type(x).__name__}' object is not iterable"))
+    if type(x) is list and (
+        lists.stored_of(x) or (len(x) > _LONGEST_UNROLLED_LIST and all(map(is_number, x)))
+    ):
+        return Items(lists.length(x), lambda i: lists.get(x, integer(i)))
+    if type(x) is Generator:
+        return items_of(collect(x))
+    if not isinstance(x, list | tuple):
+        x = now.interpreter.objects.iterable(x)
+        if isinstance(x, Dynamic):
+            return items_of(x)
+        x = list(itertools.islice(x, MOST_UNROLLED + 1))
+    return Items(len(x), lambda i: now.interpreter.objects.get_item(x, integer(i)), False)
+
+
+def enumerated(iterable: Any, start: Any = 0) -> Items:
+    items, first = items_of(iterable), as_index(start)
+    return Items(
+        items.count, lambda i: (integer(now.builder.add(i, first)), items.get(i)), items.rolls
+    )
+
+
+def zipped(*iterables: Any, strict: bool = False) -> Items:
+    b, columns = now.builder, [items_of(x) for x in iterables]
+    count: Value = columns[0].count if columns else 0
+    for column in columns:
+        if strict:
+            require(
+                b.apply("equal", count, column.count),
+                ValueError,
+                "zip() arguments differ in length",
+            )
+        count = b.apply("minimum", count, column.count)
+    rolls = type(count) is not int or all(column.rolls for column in columns)
+    return Items(count, lambda i: tuple([column.get(i) for column in columns]), rolls)
+
+
+def backwards(sequence: Any) -> Items:
+    items, b = items_of(sequence), now.builder
+    return Items(
+        items.count, lambda i: items.get(b.subtract(b.subtract(items.count, 1), i)), items.rolls
+    )
+
+
+def collect(iterable: Any) -> list[Any]:
+    """`list(iterable)`."""
+    result: list[Any] = now.heap.born([])
+
+    def add(item: Any) -> bool:
+        lists.append(result, item)
+        return False
+
+    for_each(iterable, add, Hints(), 2 * TINY_EXTENT)
+    return result
+
+
+def unpack(iterable: Any, count: int | None = None) -> list[Any]:
+    """The items of something whose length is known while compiling, or must be `count`."""
+    if type(iterable) is tuple and count in (None, len(iterable)):
+        return list(iterable)
+    items = items_of(iterable)
+    if count is not None:
+        message = f"wrong number of values to unpack (expected {count}, got {{}})"
+        require(now.builder.apply("equal", items.count, count), ValueError, message, items.count)
+    return [items.get(i) for i in range(_unrollable(items.count) if count is None else count)]
+
+
+def _unrollable(count: Value) -> int:
+    if range(integer(count)).stop > MOST_UNROLLED:
+        raise CompileError(
+            f"more than {MOST_UNROLLED} unlike items would have to be unrolled",
+            "keep the items in an array",
+        )
+    return count  # type: ignore[no-any-return]
+
+
+def either_stops(stop: Value, more: Callable[[], Value]) -> Value:
+    return as_scalar(branch(stop, lambda: True, lambda: boolean(more()))).node
+
+
+def for_each(iterable: Any, visit: Callable[[Any], Value], hints: Hints, unroll_up_to: int) -> None:
+    """Calls `visit` on each item until it says to stop."""
+
+    def run(source: Any) -> Any:
+        if type(source) is Generator:
+            return now.interpreter.run_generator(source, visit)
+        items = items_of(source)
+        count, body = items.count, lambda i: visit(items.get(i))
+        small = (
+            type(count) is int
+            and count <= unroll_up_to
+            and count * now.interpreter.unrolled <= _UNROLLED_NEST
+        )
+        if small or not items.rolls or integers.at_most(count, 0):
+            _unrolled(count if type(count) is int else 0, body)
+        else:
+            _rolled_if_possible(count, body, hints)
+        if isinstance(source, list):
+            reason = "a list changes length during a loop over it"
+            require(now.builder.apply("equal", lists.length(source), count), CompileError, reason)
+
+    distribute(run, iterable)
+
+
+def _unrolled(count: int, body: Body) -> Value:
+    stop: Value = False
+    outer = now.interpreter.unrolled
+    now.interpreter.unrolled *= max(count, 1)
+    try:
+        for i in range(_unrollable(count)):
+            stop = either_stops(stop, lambda: body(i))  # noqa: B023
+            if stop is True:
+                break
+    finally:
+        now.interpreter.unrolled = outer
+    return stop
+
+
+def _rolled_if_possible(count: Value, body: Body, hints: Hints) -> None:
+    try:
+        now.interpreter.loop_counts.append(count)
+        try:
+            _roll(count, body, hints)
+        finally:
+            now.interpreter.loop_counts.pop()
+    except NeedsKnownValue:
+        if type(count) is not int or count * now.interpreter.unrolled > MOST_UNROLLED:
+            raise
+        _unrolled(count, body)
+
+
+def _roll(count: Value, body: Body, hints: Hints) -> None:
+    b = now.builder
+    try:
+        RolledLoop(count, body, hints, True).stage()
+    except ChangesType:
+
+        def first_then_rest() -> None:
+            rest = None if count is None else b.subtract(count, 1)
+            shifted = lambda: RolledLoop(rest, lambda i: body(b.add(i, 1)), hints, False).stage()  # noqa: E731
+            branch(body(0), lambda: None, shifted)
+
+        branch(count is None or b.apply("greater", count, 0), first_then_rest, lambda: None)
+    except Rotates as rotation:
+        period = rotation.period
+        rounds = b.apply("floor_divide", count, period)
+
+        def whole_round(i: Value) -> Value:
+            return _unrolled(period, lambda k: body(b.add(b.multiply(i, period), k)))
+
+        RolledLoop(rounds, whole_round, hints, False).stage()
+        for k in range(period - 1):
+            left = b.add(b.multiply(rounds, period), k)
+            branch(b.apply("less", left, count), lambda: boolean(body(left)), lambda: False)  # noqa: B023
+
+
+def repeat(step: Callable[[], Value], hints: Hints) -> None:
+    """Runs `step` until it says to stop."""
+    try:
+        _roll(None, lambda _: step(), hints)
+    except NeedsKnownValue:
+        for _ in range(MOST_UNROLLED):
+            stop = step()
+            if stop is True:
+                return
+            if stop is not False:
+                break
+        raise

@@ -1,0 +1,328 @@
+"""How values from different paths become one: what they have in common, and memory for the rest.
+
+A kind describes every value that a variable may hold where paths meet. Once `open`ed, each path
+`send`s its value, and `receive` gives the merged one.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from withgrad.ir import integers
+from withgrad.ir.nodes import DTYPES, INT64, TYPES, Node, Storage, Value, same
+from withgrad.staging.context import now
+from withgrad.staging.heap import set_state, state_of
+from withgrad.staging.values import (
+    UNBOUND,
+    UNUSED,
+    Array,
+    Either,
+    Scalar,
+    allocate,
+    as_scalar,
+    converted,
+    copy_of,
+    dense_view,
+    identical,
+    is_number,
+    scalar,
+)
+
+
+class Boundary(NamedTuple):
+    """Where paths meet: how deep in the IR, and when the region before it began."""
+
+    depth: int
+    time: int
+
+    def sees(self, value: Value) -> bool:
+        return type(value) is not Node or (value.scope.open and value.scope.depth <= self.depth)
+
+
+class Transfer:
+    """The sends of one path, which all take effect at once."""
+
+    def __init__(self) -> None:
+        self.arrays: list[tuple[Block, Array]] = []
+
+    def finish(self) -> None:
+        b = now.builder
+        moves = [(kind, source) for kind, source in self.arrays if source is not kind.latest]
+        targets = {kind.buffer for kind, _ in moves}
+        pairs = [buffer for kind, source in moves for buffer in (kind.buffer, source.buffer)]
+        start = len(b.scopes[-1].block)
+        for kind, source in [(k, copy_of(s) if s.buffer in targets else s) for k, s in moves]:
+            kind.fill(source)
+        # Staleness passes through a move, instead of being an error.
+        b.scopes[-1].block[start:] = [n for n in b.scopes[-1].block[start:] if n.op != "note"]
+        if pairs:
+            b.emit("note", tuple(pairs), attr="bind")
+
+
+class Kind:
+    def open(self) -> None:
+        pass
+
+    def send(self, value: Any, transfer: Transfer) -> None:
+        pass
+
+    def receive(self) -> Any:
+        raise NotImplementedError
+
+    def widened(self, other: Any, boundary: Boundary) -> Kind | None:
+        """A kind that covers both, which is this one if it already does; None if they are unlike."""
+        return None
+
+
+class Same(Kind):
+    """The one value on every path."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def receive(self) -> Any:
+        return self.value
+
+
+class Number(Kind):
+    def __init__(self, dtype: np.dtype[Any], flavour: int) -> None:
+        self.dtype, self.flavour = dtype, flavour
+        self.cell: Any = None
+
+    def widened(self, other: Number, boundary: Boundary) -> Kind:
+        examples = [k.dtype.type(0).item() if k.flavour else k.dtype for k in (self, other)]
+        dtype, flavour = np.result_type(*examples), min(self.flavour, other.flavour)
+        return self if (dtype, flavour) == (self.dtype, self.flavour) else Number(dtype, flavour)
+
+    def open(self) -> None:
+        self.cell = allocate((), DTYPES[TYPES[self.dtype.kind]], zeroed=True).buffer
+
+    def node_of(self, value: Any) -> Value:
+        number = as_scalar(value)
+        return converted(number.node, number.dtype, self.dtype)
+
+    def send(self, value: Any, transfer: Transfer) -> None:
+        now.builder.store(self.cell, (), self.node_of(value))
+
+    def receive(self) -> Any:
+        return scalar(now.builder.load(self.cell), self.dtype, self.flavour)
+
+
+class Block(Kind):
+    """An array. An extent of None differs between the paths."""
+
+    def __init__(self, dtype: np.dtype[Any], extents: tuple[Value, ...], permuted: bool) -> None:
+        self.dtype, self.extents, self.permuted = dtype, extents, permuted
+        self.latest: Array | None = None
+
+    def widened(self, other: Block, boundary: Boundary) -> Kind | None:
+        if self.dtype != other.dtype or len(self.extents) != len(other.extents):
+            return None
+        extents = tuple([a if same(a, b) else None for a, b in zip(self.extents, other.extents)])
+        permuted = self.permuted or other.permuted
+        return (
+            self
+            if (extents, permuted) == (self.extents, self.permuted)
+            else Block(self.dtype, extents, permuted)
+        )
+
+    def open(self) -> None:
+        self.latest = None
+        self.lengths = {
+            k: allocate((), INT64, True).buffer for k, n in enumerate(self.extents) if n is None
+        }
+        storage = Storage(self.dtype, growable=bool(self.lengths))
+        self.buffer = now.builder.alloc((0,) if self.lengths else self.extents, storage)
+
+    def send(self, value: Array, transfer: Transfer) -> None:
+        transfer.arrays.append((self, value))
+
+    def _view(self, extents: tuple[Value, ...]) -> Array:
+        array = Array(self.buffer, self.permuted)
+        return dense_view(array, extents) if self.lengths else array
+
+    def fill(self, source: Array) -> None:
+        b, target = now.builder, self._view(source.extents)
+        for axis, cell in self.lengths.items():
+            b.store(cell, (), source.extents[axis])
+        if self.lengths:
+            b.emit("reserve", (self.buffer, b.product(source.extents)))
+        b.each(
+            source.extents,
+            lambda i: b.store(self.buffer, target.locate(i), source.element(i)),
+            self.buffer,
+        )
+
+    def receive(self) -> Array:
+        b = now.builder
+        found = {
+            k: b.assume(b.load(cell), 0, integers.MAX_EXTENT) for k, cell in self.lengths.items()
+        }
+        self.latest = self._view(tuple([found.get(k, n) for k, n in enumerate(self.extents)]))
+        return self.latest
+
+
+class Record(Kind):
+    """A tuple, list, dict or object, merged part by part into a new one."""
+
+    def __init__(self, cls: type, parts: dict[Any, Kind], sources: list[Any]) -> None:
+        self.cls, self.parts, self.sources = cls, parts, sources
+
+    def widened(self, other: Record, boundary: Boundary) -> Kind | None:
+        if self.cls is not other.cls or list(self.parts) != list(other.parts):
+            return None
+        parts = {key: unify(part, other.parts[key], boundary) for key, part in self.parts.items()}
+        self.sources += other.sources
+        return self if parts == self.parts else Record(self.cls, parts, self.sources)
+
+    def open(self) -> None:
+        for part in self.parts.values():
+            part.open()
+
+    def send(self, value: Any, transfer: Transfer) -> None:
+        for key, item in state_of(value).items():
+            send(self.parts[key], item, transfer)
+
+    def receive(self) -> Any:
+        result = rebuilt(self.cls, {key: part.receive() for key, part in self.parts.items()})
+        if not isinstance(result, tuple):
+            for source in self.sources:
+                now.heap.may_be_same(source, result)
+        return result
+
+
+def rebuilt(cls: Any, state: dict[Any, Any]) -> Any:
+    if issubclass(cls, tuple):
+        return tuple.__new__(cls, state.values())
+    result = cls.__new__(cls)
+    set_state(result, state)
+    return now.heap.born(result)
+
+
+class Choice(Kind):
+    """One of several unlike kinds."""
+
+    def __init__(self, options: list[Kind]) -> None:
+        self.options = options
+
+    def open(self) -> None:
+        self.tag = allocate((), INT64, zeroed=True).buffer
+        for option in self.options:
+            option.open()
+
+    def send(self, value: Any, transfer: Transfer) -> None:
+        b = now.builder
+        if type(value) is Either:
+            for position, option in enumerate(value.options):
+                with b.when(b.apply("equal", value.tag, position)):
+                    send_all([(self, option)])
+            return
+        position = next(k for k, option in enumerate(self.options) if _admits(option, value))
+        b.store(self.tag, (), position)
+        self.options[position].send(value, transfer)
+
+    def receive(self) -> Any:
+        tag = now.builder.load(self.tag)
+        if type(tag) is int:
+            return self.options[tag].receive()
+        return Either(tag, [option.receive() for option in self.options])
+
+
+def _admits(kind: Kind, value: Any) -> bool:
+    if isinstance(kind, Same):
+        return identical(kind.value, value)
+    if isinstance(kind, Block):
+        return type(value) is Array and (value.dtype, value.ndim) == (kind.dtype, len(kind.extents))
+    if isinstance(kind, Record):
+        return type(value) is kind.cls and list(state_of(value)) == list(kind.parts)
+    return is_number(value)
+
+
+def _is_record(value: Any) -> bool:
+    return isinstance(value, tuple) or (id(value) in now.heap.births and not isinstance(value, set))
+
+
+def describe(value: Any, boundary: Boundary) -> Kind:
+    """The narrowest kind of a value, as seen from where the paths meet."""
+    if type(value) is Scalar:
+        outside = boundary.sees(value.node)
+    elif type(value) is Array:
+        outside = all(map(boundary.sees, value.nodes()))
+    elif type(value) is Either or isinstance(value, tuple):
+        outside = False
+    else:
+        outside = not _is_record(value) or now.heap.birth(value) < boundary.time
+    return Same(value) if outside else _opened_up(value, boundary)
+
+
+def _opened_up(value: Any, boundary: Boundary) -> Kind:
+    if is_number(value):
+        number = as_scalar(value)
+        return Number(number.dtype, number.flavour)
+    if type(value) is Array:
+        return Block(
+            value.dtype,
+            tuple([n if boundary.sees(n) else None for n in value.extents]),
+            value.permuted,
+        )
+    if type(value) is Either:
+        kind: Kind = Choice([])
+        for option in value.options:
+            kind = unify(kind, describe(option, boundary), boundary)
+        return kind
+    if _is_record(value):
+        parts = {key: describe(part, boundary) for key, part in state_of(value).items()}
+        return Record(type(value), parts, [value])
+    return Same(value)
+
+
+def carried(value: Any, boundary: Boundary) -> Kind:
+    """The kind of a number or array that is expected to change."""
+    return _opened_up(value, boundary)
+
+
+def _unify_alike(a: Kind, b: Kind, boundary: Boundary) -> Kind | None:
+    if isinstance(a, Same) and isinstance(b, Same) and identical(a.value, b.value):
+        return a
+    a, b = (_opened_up(k.value, boundary) if isinstance(k, Same) else k for k in (a, b))
+    return a.widened(b, boundary) if type(a) is type(b) else None
+
+
+def unify(a: Kind, b: Kind, boundary: Boundary) -> Kind:
+    """The narrowest kind that covers both. It is `a` itself if that needs no widening."""
+    for kind, other in ((b, a), (a, b)):
+        if isinstance(kind, Same) and kind.value is UNUSED:
+            return other
+    if not isinstance(a, Choice) and not isinstance(b, Choice):
+        merged = _unify_alike(a, b, boundary)
+        if merged is not None:
+            return merged
+    options = list(a.options) if isinstance(a, Choice) else [a]
+    for new in b.options if isinstance(b, Choice) else [b]:
+        for position, option in enumerate(options):
+            merged = _unify_alike(option, new, boundary)
+            if merged is not None:
+                options[position] = merged
+                break
+        else:
+            options.append(new)
+    return a if isinstance(a, Choice) and options == a.options else Choice(options)
+
+
+def send(kind: Kind, value: Any, transfer: Transfer) -> None:
+    if value is not UNUSED:
+        kind.send(value, transfer)
+
+
+def send_all(pairs: list[tuple[Kind, Any]]) -> None:
+    transfer = Transfer()
+    # A choice copies at once, under its own condition, so it goes before anything is overwritten.
+    for kind, value in sorted(pairs, key=lambda pair: type(pair[1]) is not Either):
+        send(kind, value, transfer)
+    transfer.finish()
+
+
+def may_be_unbound(value: Any) -> bool:
+    return value is UNBOUND or (type(value) is Either and any(o is UNBOUND for o in value.options))

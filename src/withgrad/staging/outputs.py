@@ -1,0 +1,100 @@
+"""Hands a staged function's result, and its changes to the caller's objects, back to Python."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from withgrad.ir.nodes import DTYPES, Callback, Node, Storage, Value, type_of
+from withgrad.staging.context import now
+from withgrad.staging.heap import set_state, state_of
+from withgrad.staging.spelling import Speller, is_unchanged
+from withgrad.staging.values import Array, copy_of, identical, whole
+
+_SPELLINGS = {
+    "add": "({} + {})",
+    "multiply": "({} * {})",
+    "maximum": "max({}, {})",
+    "minimum": "min({}, {})",
+}
+
+
+def _known_before_call(extent: Value) -> str | None:
+    if type(extent) is not Node or extent in now.inputs.expressions:
+        return now.inputs.expressions.get(extent, str(extent))  # type: ignore[no-any-return]
+    parts = [_known_before_call(arg) for arg in extent.args] if extent.op in _SPELLINGS else [None]
+    return None if None in parts else _SPELLINGS[extent.op].format(*parts)
+
+
+def _overwrite(original: Any, new: Any) -> None:
+    set_state(original, state_of(new))
+
+
+class Outputs(Speller):
+    """The wrapper's statements `before` and `after` the native call, the last of which returns."""
+
+    def __init__(self, result: Any) -> None:
+        super().__init__()
+        self.before: list[str] = []
+        self.after: list[str] = []
+        self.names: dict[int, str] = {}
+        self.numbers: dict[str, list[Value]] = {}
+        self.changed: list[str] = []
+        inputs = now.inputs
+        for array in inputs.arrays:
+            Array(array.buffer).read()
+        for mirror, initial, path in inputs.mirrors:
+            if not is_unchanged(mirror, initial):
+                self.after.append(f"{self.constant(_overwrite)}({path}, {self.contents(mirror)})")
+                self.changed.append(path)
+        for place in list(inputs.places.values()):
+            if not identical(place.variable.value, place.initial):
+                self.after.append(place.setter.format(self.spell(place.variable.value)))
+        self.after.append(f"return {self.spell(result)}")
+        for kind, values in self.numbers.items():
+            storage = self.reserve(f"{kind}s", f"{len(values)}", DTYPES[kind])
+            buffer = now.builder.alloc((len(values),), storage)
+            for position, value in enumerate(values):
+                now.builder.store(buffer, (position,), value)
+
+    def reserve(self, name: str, shape: str, dtype: np.dtype[Any]) -> Storage:
+        self.before.append(f"{name} = np.empty({shape}, {self.constant(dtype)})")
+        return Storage(dtype, position=now.inputs.position_of(name), role="result")
+
+    def original(self, value: Any, path: str) -> str:
+        return path
+
+    def number(self, value: Value) -> str:
+        values = self.numbers.setdefault(type_of(value), [])
+        values.append(value)
+        return f"{type_of(value)}s[{len(values) - 1}]"
+
+    def spell(self, value: Any) -> str:
+        # Something that appears twice comes back as one object.
+        if type(value) in (Array, list, dict) and id(value) not in now.inputs.paths:
+            if id(value) not in self.names:
+                expression = super().spell(value)
+                self.names[id(value)] = f"shared{len(self.names)}"
+                now.heap.owners[id(value)] = value
+                self.after.append(f"{self.names[id(value)]} = {expression}")
+            return self.names[id(value)]
+        return super().spell(value)
+
+    def array(self, array: Array) -> str:
+        b, name = now.builder, f"result{len(self.before)}"
+        shape = [_known_before_call(extent) for extent in array.extents]
+        if None in shape:
+            self.before.append("")
+
+            def deliver(run: Any, data: np.ndarray) -> None:
+                run.results[name] = data.copy()
+
+            b.emit("call", (whole(array),), attr=Callback(deliver, 0, True, "result"))
+            return f"run.results[{name!r}]"
+        if not array.read().is_whole or array.buffer.attr.position is not None:
+            array = copy_of(array)
+        storage = self.reserve(name, f"({''.join(f'{n}, ' for n in shape)})", array.dtype)
+        array.buffer.attr = replace(storage, zeroed=array.buffer.attr.zeroed)
+        return name

@@ -1,0 +1,127 @@
+"""Python expressions that rebuild staged values at run time."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from withgrad.errors import CompileError
+from withgrad.ir.nodes import Value
+from withgrad.staging import lists
+from withgrad.staging.context import now
+from withgrad.staging.frames import Bound, Closure
+from withgrad.staging.heap import set_state, state_of
+from withgrad.staging.merging import Block, Record, Same
+from withgrad.staging.values import (
+    Array,
+    Deferred,
+    Dynamic,
+    Either,
+    Rng,
+    Scalar,
+    identical,
+    python_type,
+)
+
+
+def _instance(cls: Any, state: dict[Any, Any]) -> Any:
+    if issubclass(cls, tuple):
+        return tuple.__new__(cls, state.values())
+    result = cls.__new__(cls)
+    set_state(result, state)
+    return result
+
+
+def _stored_list(kind: Any, *columns: Any) -> list[Any]:
+    remaining = iter(columns)
+
+    def entries(part: Any) -> list[Any]:
+        if isinstance(part, Same):
+            return [part.value] * len(columns[0])
+        if isinstance(part, Record):
+            rows = zip(*map(entries, part.parts.values()))
+            return [_instance(part.cls, dict(zip(part.parts, row))) for row in rows]
+        column = next(remaining)
+        return list(column) if isinstance(part, Block) or not part.flavour else column.tolist()  # type: ignore[no-any-return]
+
+    return entries(kind)
+
+
+def is_unchanged(mirror: Any, initial: dict[Any, Any]) -> bool:
+    if type(mirror) is list and lists.stored_of(mirror):
+        return id(mirror) not in now.inputs.changed_lists
+    state = state_of(mirror)
+    return list(state) == list(initial) and all(identical(v, initial[k]) for k, v in state.items())
+
+
+class Speller:
+    """Subclasses say where numbers, arrays and the caller's own objects are to be found."""
+
+    def __init__(self) -> None:
+        self.constant: Callable[[Any], str] = now.inputs.constant
+        self.initial_states = {id(mirror): state for mirror, state, _ in now.inputs.mirrors}
+
+    def number(self, value: Value) -> str:
+        raise NotImplementedError
+
+    def array(self, array: Array) -> str:
+        raise NotImplementedError
+
+    def original(self, value: Any, path: str) -> str | None:
+        """The caller's own object, if it can stand for the staged one."""
+        raise NotImplementedError
+
+    def call(self, function: Any, *args: Any) -> str:
+        return f"{self.constant(function)}({', '.join(map(self.spell, args))})"
+
+    def spell(self, value: Any) -> str:
+        kind, path = type(value), now.inputs.paths.get(id(value))
+        found = path and self.original(value, path)
+        if found:
+            return found
+        if kind is Scalar:
+            return f"{self.constant(python_type(value))}({self.number(value.node)})"
+        if kind is Array:
+            return self.array(value)
+        if kind is Either:
+            tag, options = self.number(value.tag), enumerate(map(self.spell, value.options))
+            return f"({''.join(f'{option} if {tag} == {k} else ' for k, option in options)}None)"
+        if kind is Deferred:
+            return f"{self.spell(value.function)}(*{self.spell(value.args)}, **{self.contents(value.kwargs)})"
+        if kind is Rng:
+            return f"run.generators[{self.number(value.address)}]"
+        if kind is functools.partial:
+            return self.spell(Deferred(kind, kind, (value.func, *value.args), value.keywords))
+        if kind is Bound:
+            return self.call(functools.partial, value.function, value.owner)
+        if kind is Closure or isinstance(value, Dynamic):
+            raise CompileError(
+                "a function or iterator made in compiled code cannot leave it",
+                "use it inside the compiled function, and return its results",
+            )
+        return (
+            self.contents(value)
+            if isinstance(value, tuple | slice) or id(value) in now.heap.births
+            else self.constant(value)
+        )
+
+    def contents(self, value: Any) -> str:
+        kind, stored = type(value), lists.stored_of(value)
+        if stored:
+            return self.call(
+                _stored_list, stored.kind, *map(stored.column, range(len(stored.columns)))
+            )
+        if kind is slice:
+            return self.call(slice, value.start, value.stop, value.step)
+        state = {self.constant(key): self.spell(part) for key, part in state_of(value).items()}
+        if kind is list or kind is tuple:
+            return ("[{}]" if kind is list else "({})").format(
+                "".join(f"{part}, " for part in state.values())
+            )
+        entries = "{" + ", ".join(f"{key}: {part}" for key, part in state.items()) + "}"
+        return (
+            entries
+            if kind is dict
+            else f"{self.constant(_instance)}({self.constant(kind)}, {entries})"
+        )

@@ -1,0 +1,50 @@
+"""Stages one call of a function."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from withgrad.errors import CompileError
+from withgrad.ir.builder import Builder
+from withgrad.ir.nodes import Block
+from withgrad.ops import registry
+from withgrad.staging import lists
+from withgrad.staging.aliasing import check_aliases
+from withgrad.staging.callbacks import raise_at_run_time
+from withgrad.staging.context import Raised, now
+from withgrad.staging.heap import Heap
+from withgrad.staging.inputs import Inputs
+from withgrad.staging.outputs import Outputs
+from withgrad.staging.statements import Interpreter
+
+
+class Staged(NamedTuple):
+    program: Block
+    outputs: Outputs
+
+
+def stage(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], inputs: Inputs) -> Staged:
+    """`inputs` gains the checks and arguments. In them the call is `function`, `args`, `kwargs`."""
+    registry.load_library()
+    now.builder, now.heap, now.inputs, now.handlers = Builder(), Heap(), inputs, []
+    now.interpreter = Interpreter()
+    result = None
+    try:
+        staged = [
+            inputs.load(value, inputs.step(name))
+            for name, value in (("function", function), ("args", args))
+        ]
+        inputs.guard(f"[*kwargs] == {inputs.constant(list(kwargs))}" if kwargs else "not kwargs")
+        keywords = {
+            k: inputs.load(v, inputs.step("kwargs[{}]", inputs.constant(k)))
+            for k, v in kwargs.items()
+        }
+        result = now.interpreter.call(*staged, keywords)
+    except Raised as raised:
+        raise_at_run_time(raised.exception)
+    except lists.MustStore:
+        raise CompileError("a list grows in a `try` block after a call that may raise") from None
+    outputs = Outputs(result)
+    program = now.builder.scopes[0].block
+    check_aliases(program)
+    return Staged(program, outputs)

@@ -1,0 +1,170 @@
+"""What a function's syntax tree says about its names. Everything here is cached on the node."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from types import CodeType
+from typing import Any, NamedTuple
+
+_SCOPES = (ast.FunctionDef, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_cached = functools.lru_cache(maxsize=8192)
+
+
+def _own_nodes(statements: Sequence[ast.AST]) -> Iterator[ast.AST]:
+    """The nodes of one scope, without the insides of those nested in it."""
+    pending = list(statements)
+    while pending:
+        node = pending.pop()
+        yield node
+        if not isinstance(node, _SCOPES):
+            pending += ast.iter_child_nodes(node)
+        elif not isinstance(node, ast.FunctionDef | ast.Lambda):
+            pending += [n.target for n in ast.walk(node) if isinstance(n, ast.NamedExpr)]
+
+
+def _bound_names(statements: Sequence[ast.AST]) -> list[str]:
+    names = []
+    for node in _own_nodes(statements):
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            names.append(node.id)
+        elif isinstance(node, ast.FunctionDef | ast.ExceptHandler) and node.name:
+            names.append(node.name)
+        elif isinstance(node, ast.alias):
+            names.append(node.asname or node.name.partition(".")[0])
+    return names
+
+
+def _reads(statements: Sequence[ast.AST]) -> Counter[str]:
+    nodes = [node for statement in statements for node in ast.walk(statement)]
+    updated = [n.target for n in nodes if isinstance(n, ast.AugAssign)]
+    loaded = [n for n in nodes if isinstance(n, ast.Name) and not isinstance(n.ctx, ast.Store)]
+    return Counter(n.id for n in (*loaded, *updated) if isinstance(n, ast.Name))
+
+
+class Outline:
+    """One function definition."""
+
+    def __init__(self, node: ast.FunctionDef | ast.Lambda) -> None:
+        self.node = node
+        self.name = getattr(node, "name", "<lambda>")
+        body = node.body
+        # Every path ends in a `return`, so that the result never depends on whether one was met.
+        self.body = list(body) if isinstance(body, list) else []
+        last = body[-1] if isinstance(body, list) else body
+        if not isinstance(last, ast.Return):
+            self.body.append(ast.copy_location(ast.Return(None if self.body else last), last))
+        own = list(_own_nodes(self.body))
+        self.globals = {name for n in own if isinstance(n, ast.Global) for name in n.names}
+        outer = self.globals | {
+            name for n in own if isinstance(n, ast.Nonlocal) for name in n.names
+        }
+        args = node.args
+        listed = (*args.posonlyargs, *args.args, args.vararg, *args.kwonlyargs, args.kwarg)
+        self.parameters = [arg.arg for arg in listed if arg is not None]
+        self.locals = [
+            name
+            for name in dict.fromkeys(self.parameters + _bound_names(self.body))
+            if name not in outer
+        ]
+        self.is_generator = any(isinstance(n, ast.Yield | ast.YieldFrom) for n in own)
+        self.has_cleanup = any(isinstance(n, ast.Try) for n in own)
+        self.positional_count = (
+            -1 if args.vararg or args.kwarg or args.kwonlyargs else len(self.parameters)
+        )
+        self._scopes = [n for n in own if isinstance(n, _SCOPES)]
+
+    @functools.cached_property
+    def captured(self) -> set[str]:
+        """Names that a function or generator made here may read at some other time."""
+        return set(
+            _reads([n for n in self._scopes if not isinstance(n, ast.ListComp | ast.DictComp)])
+        )
+
+    @functools.cached_property
+    def reads(self) -> Counter[str]:
+        return _reads(self.body)
+
+    @functools.cached_property
+    def binder(self) -> CodeType:
+        """Code with the same parameters that returns them, so that CPython matches the arguments."""
+        args = self.node.args
+        parts = [arg.arg for arg in args.posonlyargs] + ["/"] * bool(args.posonlyargs)
+        parts += [arg.arg for arg in args.args]
+        parts += ["*" + args.vararg.arg] if args.vararg else ["*"] * bool(args.kwonlyargs)
+        parts += [arg.arg for arg in args.kwonlyargs] + (
+            ["**" + args.kwarg.arg] if args.kwarg else []
+        )
+        source = f"lambda {', '.join(parts)}: [{', '.join(self.parameters)}]"
+        code: CodeType = compile(source, "<arguments>", "eval").co_consts[0]
+        return code.replace(co_qualname=self.name)
+
+
+outline_of = _cached(Outline)
+
+
+@_cached
+def private_names(outline: Outline, statements: tuple[ast.stmt, ...]) -> list[str]:
+    """The variables that some statements set and that nothing outside them reads."""
+    inside = _reads(statements)
+    return [
+        name
+        for name in dict.fromkeys(_bound_names(statements))
+        if name in outline.locals
+        and inside[name] == outline.reads[name]
+        and name not in outline.captured
+    ]
+
+
+class LoopNames(NamedTuple):
+    assigned: list[str]
+    updated: list[str]
+    set_first: list[str]
+    holds_loops: bool
+
+
+@_cached
+def loop_names(loop: ast.For | ast.While) -> LoopNames:
+    nodes = list(_own_nodes(loop.body))
+    updated = [
+        n.target.id
+        for n in nodes
+        if isinstance(n, ast.AugAssign) and isinstance(n.target, ast.Name)
+    ]
+    assigned = list(Counter(_bound_names(loop.body)) - Counter(updated))
+    set_first = _bound_names([loop.target]) if isinstance(loop, ast.For) else []
+    read = set(_reads([loop.test])) if isinstance(loop, ast.While) else set()
+    for statement in loop.body:
+        if isinstance(statement, ast.For):
+            read |= set(_reads([statement.iter]))
+            set_first += [name for name in _bound_names([statement.target]) if name not in read]
+        read |= set(_reads([statement]))
+        if isinstance(statement, ast.Assign):
+            set_first += [name for name in _bound_names(statement.targets) if name not in read]
+    return LoopNames(
+        assigned, updated, set_first, any(isinstance(n, ast.For | ast.While) for n in nodes)
+    )
+
+
+def always_leaves(statements: list[ast.stmt]) -> bool:
+    return bool(statements) and isinstance(statements[-1], ast.Return | ast.Break | ast.Continue)
+
+
+@_cached
+def as_generator(node: Any) -> ast.FunctionDef:
+    """A comprehension as a generator function, whose one parameter is its first iterable."""
+    is_dict = isinstance(node, ast.DictComp)
+    body: list[ast.stmt] = [
+        ast.Expr(ast.Yield(ast.Tuple([node.key, node.value], ast.Load()) if is_dict else node.elt))
+    ]
+    for clause in reversed(node.generators):
+        for test in reversed(clause.ifs):
+            body = [ast.If(test, body, [])]
+        source = ast.Name("_iterable", ast.Load()) if clause is node.generators[0] else clause.iter
+        body = [ast.For(clause.target, source, body, [])]
+    outer = [n.target.id for n in ast.walk(node) if isinstance(n, ast.NamedExpr)]
+    function: Any = ast.parse("def comprehension(_iterable): pass").body[0]
+    function.name, function.body = "<comprehension>", [ast.Nonlocal(outer), *body]
+    return ast.fix_missing_locations(ast.copy_location(function, node))  # type: ignore[no-any-return]

@@ -1,0 +1,317 @@
+"""Stand-ins for numbers and arrays whose contents are known only at run time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from withgrad.errors import CompileError
+from withgrad.ir import integers
+from withgrad.ir.builder import Index
+from withgrad.ir.nodes import (
+    BOOL8,
+    FLOAT64,
+    INT64,
+    TYPES,
+    Node,
+    Storage,
+    Value,
+    is_constant,
+    same,
+)
+from withgrad.staging.context import NeedsKnownValue, Raised, now
+
+# Whose scalar it is: Python's own do not widen float32, and raise where NumPy's warn.
+NUMPY, PYTHON = 0, 1
+_PYTHON_DTYPES = {float: FLOAT64, int: INT64, bool: BOOL8}
+DType = np.dtype[Any]
+
+
+class Marker:
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+UNBOUND = Marker("unbound")
+UNUSED = Marker("unused")  # nothing will read it, so it merges with anything
+
+
+class Dynamic:
+    """Anything that exists only at run time. Ordinary Python code cannot look inside it."""
+
+    __slots__ = ()
+
+    def _unknown(self, *args: Any, **kwargs: Any) -> Any:
+        raise NeedsKnownValue(
+            "a value that is known only at run time is needed here while compiling",
+            "use a constant, or do this outside the compiled function",
+        )
+
+    __bool__ = __index__ = __float__ = __iter__ = __format__ = __array__ = _unknown
+    __hash__ = __eq__ = __ne__ = __lt__ = __gt__ = __contains__ = _unknown  # type: ignore[assignment]
+
+
+class Scalar(Dynamic):
+    __slots__ = ("dtype", "flavour", "node")
+    shape, ndim, size = (), 0, 1
+
+    def __init__(self, node: Value, dtype: DType, flavour: int) -> None:
+        self.node = node
+        self.dtype = dtype
+        self.flavour = flavour
+
+
+def supported(dtype: DType) -> DType:
+    if dtype.kind not in TYPES or dtype.name in ("uint64", "float16") or dtype.itemsize > 8:
+        advice = "use real numbers" if dtype.kind == "c" else "convert it with astype first"
+        raise CompileError(f"compiled code does not support {dtype} values", advice)
+    return dtype
+
+
+def scalar(value: Value, dtype: DType, flavour: int = NUMPY) -> Any:
+    """A run-time value as a stand-in, and a constant as the real thing."""
+    if type(value) is Node:
+        return Scalar(value, dtype, flavour)
+    return value if flavour else dtype.type(value)
+
+
+def integer(value: Value) -> Any:
+    return scalar(value, INT64, PYTHON)
+
+
+def boolean(value: Value) -> Any:
+    return scalar(value, BOOL8, PYTHON)
+
+
+def is_number(x: Any) -> bool:
+    return type(x) is Scalar or isinstance(x, int | float | np.number | np.bool_)
+
+
+def as_scalar(x: Any) -> Scalar:
+    """Any number as a `Scalar`, whose node may be a constant."""
+    if type(x) is Scalar:
+        return x
+    if type(x) is Array and not x.extents:
+        return Scalar(x.read().element(()), x.dtype, NUMPY)
+    if isinstance(x, np.generic):
+        return Scalar(x.item(), supported(x.dtype), NUMPY)
+    for kind in (bool, int, float):
+        if isinstance(x, kind):
+            return Scalar(kind(x), _PYTHON_DTYPES[kind], PYTHON)
+    if isinstance(x, complex):
+        supported(np.dtype(complex))
+    raise Raised(TypeError(f"expected a number, not {python_type(x).__name__}"))
+
+
+def converted(value: Value, source: DType, target: DType) -> Value:
+    """A value cast from one dtype to another."""
+    if type(value) is int and not integers.fits((value, value)):
+        if target.kind != "f":
+            raise Raised(OverflowError("compiled code holds integers in 64 bits"))
+        value = float(value)
+    value = now.builder.convert(value, TYPES[target.kind])
+    return (
+        value
+        if source == target or np.can_cast(source, target)
+        else now.builder.narrow(value, target)
+    )
+
+
+def as_index(x: Any) -> Value:
+    """What `operator.index` would give, as an IR value."""
+    if type(x) is int and integers.fits((x, x)):
+        return x
+    number = as_scalar(x)
+    if number.dtype.kind == "f":
+        raise Raised(
+            TypeError(f"'{python_type(x).__name__}' object cannot be interpreted as an integer")
+        )
+    return converted(number.node, number.dtype, INT64)
+
+
+class Array(Dynamic):
+    """A view of a buffer: element `i` is at `origin + sum(i[k] * steps[k])` in the buffer's index.
+
+    `permuted` means that NumPy might lay it out differently, which decides what reshape shares.
+    """
+
+    __slots__ = ("buffer", "extents", "origin", "permuted", "readonly", "steps")
+
+    def __init__(self, buffer: Node, permuted: bool = False, readonly: bool = False) -> None:
+        rank = len(buffer.args)
+        self.buffer = buffer
+        self.extents: Index = buffer.args
+        self.origin: Index = (0,) * rank
+        self.steps = tuple([tuple([int(i == k) for i in range(rank)]) for k in range(rank)])
+        self.permuted = permuted
+        self.readonly = readonly
+
+    def view(self, extents: Index, steps: Any, origin: Index | None = None) -> Array:
+        result = object.__new__(Array)
+        result.buffer, result.extents, result.steps = self.buffer, tuple(extents), tuple(steps)
+        result.origin = self.origin if origin is None else origin
+        result.permuted, result.readonly = self.permuted, self.readonly
+        return result
+
+    dtype = property(lambda self: self.buffer.attr.dtype)
+    ndim = property(lambda self: len(self.extents))
+    shape = property(lambda self: tuple(map(integer, self.extents)))
+    size = property(lambda self: integer(now.builder.product(self.extents)))
+
+    def __len__(self) -> int:
+        return self._unknown()  # type: ignore[no-any-return]
+
+    @property
+    def still(self) -> Index:
+        """The steps of an axis along which nothing moves."""
+        return (0,) * len(self.origin)
+
+    def locate(self, index: Index) -> Index:
+        b, place = now.builder, list(self.origin)
+        for i, steps in zip(index, self.steps):
+            for axis, step in enumerate(steps):
+                if step != 0:
+                    place[axis] = b.add(place[axis], b.multiply(i, step))
+        return tuple(place)
+
+    def element(self, index: Index) -> Value:
+        return now.builder.load(self.buffer, self.locate(index))
+
+    def read(self) -> Array:
+        """Notes a use, for the check of arrays that may be aliases."""
+        now.builder.emit("note", (self.buffer,), attr="read")
+        return self
+
+    def write(self) -> Array:
+        if self.readonly:
+            raise Raised(ValueError("assignment destination is read-only"))
+        now.builder.emit("note", (self.buffer,), attr="write")
+        return self
+
+    def flattened(self) -> Array:
+        """The same view, addressed by one index that counts through the whole buffer."""
+        b, shape = now.builder, self.buffer.args
+        if len(self.origin) == 1:
+            return self
+
+        def offset(index: Index) -> Index:
+            total: Value = 0
+            for axis, i in enumerate(index):
+                total = b.add(total, b.multiply(i, b.product(shape[axis + 1 :])))
+            return (total,)
+
+        return self.view(self.extents, map(offset, self.steps), offset(self.origin))
+
+    def is_view(self, other: Array) -> bool:
+        mine, theirs = ((a.buffer, a.extents, a.origin, a.steps) for a in (self, other))
+        return mine == theirs
+
+    @property
+    def is_whole(self) -> bool:
+        return not self.buffer.attr.growable and self.is_view(Array(self.buffer))
+
+    def nodes(self) -> list[Value]:
+        return [
+            self.buffer,
+            *self.extents,
+            *self.origin,
+            *[s for steps in self.steps for s in steps],
+        ]
+
+
+def dense_view(array: Array, extents: Index) -> Array:
+    """A C-ordered view of a flattened array's memory, from its origin."""
+    steps = [(now.builder.product(extents[axis + 1 :]),) for axis in range(len(extents))]
+    return array.view(extents, steps)
+
+
+def allocate(extents: Index, dtype: DType, zeroed: bool = False) -> Array:
+    return Array(now.builder.alloc(tuple(extents), Storage(supported(dtype), zeroed)))
+
+
+def generate(extents: Index, dtype: DType, element: Callable[[Index], Value]) -> Array:
+    """A new array whose element at each index is built by a function."""
+    result, b = allocate(extents, dtype), now.builder
+    b.each(
+        result.extents, lambda index: b.store(result.buffer, index, element(index)), result.buffer
+    )
+    return result
+
+
+def copy_of(array: Array) -> Array:
+    return generate(array.read().extents, array.dtype, array.element)
+
+
+def whole(array: Array) -> Node:
+    """A buffer that holds exactly the array."""
+    return (array.read() if array.is_whole else copy_of(array)).buffer
+
+
+def item_or_array(array: Array) -> Any:
+    """NumPy's operations give a scalar where the result has no axes."""
+    return array if array.extents else scalar(array.element(()), array.dtype)
+
+
+def contents_if_known(array: Array) -> np.ndarray | None:
+    if not is_constant(array.extents) or now.builder.product(array.extents) > 128:
+        return None
+    values = [
+        now.builder.contents(array.buffer, array.locate(i)) for i in np.ndindex(array.extents)
+    ]
+    if any(value is None or type(value) is Node for value in values):
+        return None
+    return np.array(values, array.read().dtype).reshape(array.extents)
+
+
+class Either(Dynamic):
+    """One of several unlike values, chosen at run time by an integer."""
+
+    __slots__ = ("options", "tag")
+
+    def __init__(self, tag: Value, options: list[Any]) -> None:
+        self.tag = tag
+        self.options = options
+
+
+class Deferred(Dynamic):
+    """`function(*args, **kwargs)`, such as text or an exception, made only if it is needed."""
+
+    __slots__ = ("args", "function", "kind", "kwargs")
+
+    def __init__(self, kind: type, function: Any, args: Any, kwargs: Any = ()) -> None:
+        self.kind, self.function, self.args, self.kwargs = kind, function, tuple(args), dict(kwargs)
+
+
+class Rng(Dynamic):
+    """A NumPy generator, as the address of its state."""
+
+    __slots__ = ("address",)
+
+    def __init__(self, address: Value) -> None:
+        self.address = address
+
+
+def python_type(x: Any) -> type:
+    """The type that a value has when the function runs uncompiled."""
+    kind = type(x)
+    if kind is Scalar:
+        return type(x.dtype.type(0).item()) if x.flavour else x.dtype.type  # type: ignore[no-any-return]
+    if kind is Array:
+        return np.ndarray
+    if kind is Rng:
+        return np.random.Generator
+    return x.kind if kind is Deferred else getattr(kind, "stands_for", kind)  # type: ignore[no-any-return]
+
+
+def identical(a: Any, b: Any) -> bool:
+    """Whether two staged values are sure to be the same."""
+    if a is b or type(a) is not type(b):
+        return a is b
+    if type(a) is Scalar:
+        return same(a.node, b.node) and (a.dtype, a.flavour) == (b.dtype, b.flavour)
+    return isinstance(a, int | float | str | np.generic) and repr(a) == repr(b)
