@@ -1,5 +1,9 @@
 """Gradients of plain NumPy code, loops and all, compiled to native code."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from withgrad import trees
 from withgrad.checking import check_gradient
 from withgrad.derivatives import (
     custom_gradient,
@@ -19,3 +23,45 @@ from withgrad.eager.inspection import allocations, detect_nan
 from withgrad.errors import CompileError
 from withgrad.runtime.compiled import jit
 from withgrad.runtime.wrapping import uncompiled
+
+if TYPE_CHECKING:
+    from withgrad.fit import least_squares, minimize, sample
+    from withgrad.runtime.report import explain
+
+# These bring in SciPy or LLVM, which are slow to import.
+_ON_FIRST_USE = {
+    "explain": "withgrad.runtime.report",
+    **dict.fromkeys(("least_squares", "minimize", "sample"), "withgrad.fit"),
+}
+
+__all__ = [
+    "CompileError",
+    "allocations",
+    "check_gradient",
+    "custom_gradient",
+    "detect_nan",
+    "explain",
+    "grad",
+    "gradient",
+    "gradient_of",
+    "hessian",
+    "hvp",
+    "jacobian",
+    "jit",
+    "jvp",
+    "least_squares",
+    "minimize",
+    "no_gradient",
+    "sample",
+    "trees",
+    "uncompiled",
+    "value_and_grad",
+    "value_of",
+    "vjp",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(f"module 'withgrad' has no attribute {name!r}")
+    return getattr(importlib.import_module(_ON_FIRST_USE[name]), name)
