@@ -1,0 +1,16 @@
+import os
+import tempfile
+
+import pytest
+
+from withgrad.ir.text import verify
+from withgrad.passes import pipeline
+
+
+@pytest.fixture(autouse=True, scope="session")
+def checked_compiler():
+    """Verifies the IR after every pass, and keeps compiled code out of the user's cache."""
+    pipeline.observers.append(lambda name, program: verify(program))
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["WITHGRAD_CACHE_DIR"] = folder
+        yield
