@@ -1,0 +1,20 @@
+"""From a loss to an estimate with its uncertainty."""
+
+from withgrad.fit.estimation import least_squares, minimize
+from withgrad.fit.notices import FitWarning, UncompiledWarning
+from withgrad.fit.partitioned import PartitionedLoss
+from withgrad.fit.posterior import Posterior
+from withgrad.fit.results import Estimate, Fit
+from withgrad.fit.sampling import sample
+
+__all__ = [
+    "Estimate",
+    "Fit",
+    "FitWarning",
+    "PartitionedLoss",
+    "Posterior",
+    "UncompiledWarning",
+    "least_squares",
+    "minimize",
+    "sample",
+]

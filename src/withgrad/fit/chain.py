@@ -1,0 +1,143 @@
+"""One Markov chain: its start, its warm-up, and the short native calls that move it along."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from withgrad.fit import nuts
+from withgrad.fit.constraints import Constraints
+from withgrad.fit.metric import unit_metric
+from withgrad.fit.model import DOMAIN_ERRORS, Model
+
+_BATCH_SECONDS = 0.1  # short enough for a progress bar and for Ctrl-C
+_UNKNOWN_DENSITY = -1e300
+
+
+@dataclass(frozen=True)
+class Settings:
+    draws: int
+    warmup: int
+    target_accept: float
+    max_depth: int
+    correlations: bool
+
+
+def window_ends(warmup: int) -> list[int]:
+    """When the metric is learnt: after windows that grow, leaving time to tune the step size."""
+    last = warmup - max(warmup // 8, 20)
+    ends, length = [0], 10
+    while ends[-1] + 2 * length <= last:
+        ends.append(ends[-1] + length)
+        length += length // 2
+    return [*ends[1:], last] if last >= 10 else []
+
+
+class Chain:
+    def __init__(
+        self, model: Model, constraints: Constraints, settings: Settings, rng: np.random.Generator
+    ) -> None:
+        self.model, self.constraints, self.settings, self.rng = model, constraints, settings, rng
+        self.done, self.batch = 0, 4
+        self.windows = window_ends(settings.warmup)
+        self.window: list[tuple[np.ndarray, np.ndarray]] = []
+        self.failure = ""  # the last thing that the model raised after warm-up
+
+    def start_near(self, start: np.ndarray) -> None:
+        """Starts at a random point about `start`, so that R-hat has something to compare."""
+        n = len(start)
+        rows = int(np.clip(2**17 // n, 1, 500))
+        self.metric = unit_metric(n)
+        self.state = nuts.State(np.zeros(n), np.zeros(n), np.zeros(nuts.NUMBERS))
+        self.records = nuts.Records(
+            np.zeros((rows, n)), np.zeros((rows, n)), np.zeros((rows, len(nuts.STATISTICS)))
+        )
+        self.positions = np.empty((self.settings.draws, n))
+        self.statistics = np.empty((self.settings.draws, len(nuts.STATISTICS)))
+
+        density = self._move_to(start)
+        if density == _UNKNOWN_DENSITY:
+            raise ValueError(
+                "the log density or its gradient is not finite at the start: "
+                "check the start and the data"
+            )
+        offset = self.rng.uniform(-1, 1, n)
+        for shrink in [*0.25 ** np.arange(15), 0.0]:
+            with contextlib.suppress(*DOMAIN_ERRORS):
+                if self._move_to(start + shrink * offset) > density - 10 - 2 * n:
+                    break
+        self.metric.scale[:] = np.maximum(np.abs(self.state.slopes), 1.0) ** -0.5
+        self.state.numbers[nuts.MAX_DEPTH] = self.settings.max_depth
+        self._restart_tuning()
+
+    def _move_to(self, position: np.ndarray) -> float:
+        """A step of length zero from a hopeless density: evaluates with no second compilation."""
+        numbers = self.state.numbers
+        self.state.position[:], self.state.slopes[:], numbers[:] = position, 0.0, 0.0
+        numbers[[nuts.LOG_DENSITY, nuts.MAX_DEPTH, nuts.WANTED]] = _UNKNOWN_DENSITY, 1, 1
+        self._call()
+        return float(numbers[nuts.LOG_DENSITY])
+
+    def _call(self) -> None:
+        self.model.run(
+            nuts.advance, self.constraints, self.metric, self.state, self.records, self.rng
+        )
+
+    def _restart_tuning(self) -> None:
+        numbers = self.state.numbers
+        step = len(self.state.position) ** -0.25  # about right for a standard normal
+        numbers[[nuts.TUNED, nuts.SHORTFALL]] = 0.0
+        numbers[[nuts.LOG_AVERAGE, nuts.LOG_CENTRE]] = np.log(step), np.log(2 * step)
+        numbers[nuts.STEP_SIZE] = step
+        numbers[nuts.TARGET] = self.settings.target_accept if self.settings.warmup else 0.0
+
+    @property
+    def kept(self) -> int:
+        return max(self.done - self.settings.warmup, 0)
+
+    def advance(self) -> int:
+        """Runs one batch and returns its length. How the run is cut up does not change the draws."""
+        warmup = self.settings.warmup
+        end = next(
+            e for e in (*self.windows, warmup, warmup + self.settings.draws) if e > self.done
+        )
+        count = min(self.batch, end - self.done, len(self.records.positions))
+        began = time.perf_counter()
+        self._transitions(count)
+        rate = count / (time.perf_counter() - began + 1e-9)
+        self.batch = int(np.clip(rate * _BATCH_SECONDS, 1, 8 * self.batch))
+
+        positions, slopes, statistics = (record[:count] for record in self.records)
+        if self.done >= warmup:
+            self.positions[self.kept : self.kept + count] = positions
+            self.statistics[self.kept : self.kept + count] = statistics
+        elif self.windows and end <= self.windows[-1]:
+            self.window.append((positions.copy(), slopes.copy()))
+        self.done += count
+        self._adapt()
+        return count
+
+    def _transitions(self, count: int) -> None:
+        numbers = self.state.numbers
+        numbers[[nuts.DONE, nuts.WANTED]] = 0, count
+        while numbers[nuts.DONE] < count:
+            try:
+                self._call()
+            except DOMAIN_ERRORS as error:
+                numbers[nuts.DIVERGED] = 1
+                if self.done >= self.settings.warmup:
+                    self.failure = f"{type(error).__name__}: {error}"
+
+    def _adapt(self) -> None:
+        if self.done in self.windows:
+            positions, slopes = map(np.concatenate, zip(*self.window))
+            self.window = []
+            with np.errstate(all="ignore"):
+                if self.metric.learn(positions, slopes, self.settings.correlations):
+                    self._restart_tuning()
+        if self.done == self.settings.warmup:
+            numbers = self.state.numbers
+            numbers[[nuts.STEP_SIZE, nuts.TARGET]] = np.exp(numbers[nuts.LOG_AVERAGE]), 0.0

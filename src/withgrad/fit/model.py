@@ -1,0 +1,125 @@
+"""The user's function as a function of one vector, compiled where it can be."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from withgrad.derivatives import gradient, gradient_of, hvp, jvp
+from withgrad.errors import CompileError
+from withgrad.fit.notices import UncompiledWarning, warn
+from withgrad.fit.parameters import Layout
+from withgrad.runtime.compiled import Compiled, jit
+from withgrad.trees import leaves
+
+Function = Callable[..., Any]
+
+# What a function may raise at a point outside its domain. LinAlgError is a ValueError.
+DOMAIN_ERRORS = (ArithmeticError, ValueError)
+
+
+class Bound(NamedTuple):
+    """A function of a tree, with everything but the parameters filled in."""
+
+    function: Function
+    layout: Layout
+    args: tuple[Any, ...]
+
+    def scalar(self, x: Any) -> Any:
+        value = self.function(self.layout.tree(x), *self.args)
+        if value is None or np.size(value) != 1:
+            raise TypeError("the function must return one number: sum its terms")
+        return np.sum(value)
+
+    def vector(self, x: Any) -> Any:
+        parts = leaves(self.function(self.layout.tree(x), *self.args))
+        if not parts:
+            raise TypeError("the function must return an array, or a tree of them")
+        return np.concatenate([np.ravel(part) for part in parts])
+
+
+def _value_and_gradient(f: Bound, x: np.ndarray) -> tuple[Any, np.ndarray]:
+    with gradient(x) as X:
+        value = f.scalar(X)
+    slopes = np.zeros(len(x))
+    if np.isfinite(value):  # a NaN gradient would cost a second, guarded compilation
+        slopes[:] = gradient_of(value, X)
+    return float(value), slopes
+
+
+def _hessian_times(f: Bound, x: np.ndarray, v: np.ndarray) -> np.ndarray:
+    return hvp(f.scalar)(x, v)
+
+
+def _jacobian_times(f: Bound, x: np.ndarray, v: np.ndarray) -> np.ndarray:
+    return jvp(f.vector, (x,), (v,))[1]
+
+
+def _vector(f: Bound, x: np.ndarray) -> np.ndarray:
+    return f.vector(x)
+
+
+@functools.lru_cache(maxsize=128)
+def _compiled(kernel: Function, kind_of_model: Any) -> Function:
+    """Fitting a model again reuses its code, but unrelated models do not share variants."""
+    return jit(kernel)
+
+
+def _columns(product: Function, x: np.ndarray) -> np.ndarray:
+    return np.array([product(x, direction) for direction in np.eye(len(x))]).T
+
+
+class Model:
+    """Runs kernels, functions of a `Bound` and arrays, on one function of the user's."""
+
+    def __init__(self, function: Function, layout: Layout, args: Any, quiet: bool = False) -> None:
+        if not callable(function):
+            raise TypeError(f"expected a function, not {type(function).__name__}")
+        if isinstance(function, Compiled):
+            function = function.__wrapped__
+        self.bound = Bound(function, layout, as_arguments(args))
+        shapes = tuple(np.shape(leaf) for leaf in leaves(layout.template))
+        self.kind = (getattr(function, "__code__", type(function)), layout.offsets, shapes)
+        self.quiet = quiet
+        self.refusal = ""  # why it runs uncompiled, if it does
+        self.proven: set[Function] = set()
+
+    def run(self, kernel: Function, *arrays: Any) -> Any:
+        with np.errstate(all="ignore"):
+            if not self.refusal or kernel in self.proven:
+                try:
+                    result = _compiled(kernel, self.kind)(self.bound, *arrays)
+                    self.proven.add(kernel)
+                    return result
+                except CompileError as error:
+                    self.proven.discard(kernel)
+                    self.note_refusal(str(error))
+            return kernel(self.bound, *arrays)
+
+    def note_refusal(self, reason: str) -> None:
+        if reason and not (self.refusal or self.quiet):
+            warn(f"running uncompiled, which is slower, because {reason}", UncompiledWarning)
+        self.refusal = self.refusal or reason
+
+    def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        return self.run(_value_and_gradient, x)
+
+    def hessian_times(self, x: np.ndarray, v: np.ndarray) -> np.ndarray:
+        return self.run(_hessian_times, x, v)
+
+    def hessian(self, x: np.ndarray) -> np.ndarray:
+        return _columns(self.hessian_times, x)
+
+    def vector(self, x: np.ndarray) -> np.ndarray:
+        return self.run(_vector, x)
+
+    def jacobian(self, x: np.ndarray) -> np.ndarray:
+        return _columns(functools.partial(self.run, _jacobian_times), x)
+
+
+def as_arguments(args: Any) -> tuple[Any, ...]:
+    """As in SciPy, anything but a tuple is a single argument."""
+    return args if type(args) is tuple else (args,)

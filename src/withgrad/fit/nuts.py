@@ -1,0 +1,185 @@
+"""The No-U-Turn sampler, in plain Python for `jit` to compile together with the user's model.
+
+This is the multinomial form, with Stan's extra checks across the seams of subtrees. Momentum is
+kept in whitened coordinates, where it is standard normal and a U-turn is a plain dot product.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from withgrad.derivatives import gradient, gradient_of
+from withgrad.fit.constraints import Constraints
+from withgrad.fit.metric import Metric
+from withgrad.fit.model import Bound
+
+DEEPEST = 20
+_DIVERGENT_ERROR = 1000.0
+
+# The numbers that a chain keeps. Those before TUNED are recorded with each draw.
+STATISTICS = ("lp", "energy", "acceptance_rate", "n_steps", "tree_depth", "diverging", "step_size")
+LOG_DENSITY, ENERGY, ACCEPTANCE, STEPS, DEPTH, DIVERGED, STEP_SIZE = range(len(STATISTICS))
+TUNED, SHORTFALL, LOG_AVERAGE, LOG_CENTRE, TARGET, MAX_DEPTH, DONE, WANTED = range(7, 15)
+NUMBERS = 15
+
+
+class State(NamedTuple):
+    """All that lasts from one call to the next. It is valid even after the model has raised."""
+
+    position: np.ndarray
+    slopes: np.ndarray
+    numbers: np.ndarray
+
+
+class Records(NamedTuple):
+    """A row for each transition of a call."""
+
+    positions: np.ndarray
+    slopes: np.ndarray
+    statistics: np.ndarray
+
+
+def advance(
+    f: Bound,
+    constraints: Constraints,
+    metric: Metric,
+    state: State,
+    records: Records,
+    rng: np.random.Generator,
+) -> None:
+    """Makes transitions until DONE reaches WANTED.
+
+    A transition that the model cut short by raising is finished by calling again with DIVERGED set.
+    """
+    numbers = state.numbers
+    for row in range(int(numbers[DONE]), int(numbers[WANTED])):
+        if numbers[DIVERGED] == 0:
+            _transition(f, constraints, metric, state, rng)
+        numbers[ACCEPTANCE] /= numbers[STEPS]
+        records.positions[row] = state.position
+        records.slopes[row] = state.slopes
+        records.statistics[row] = numbers[:TUNED]
+        if numbers[TARGET] > 0:
+            _tune_step_size(numbers)
+        numbers[DIVERGED] = 0
+        numbers[DONE] = row + 1
+
+
+def _tune_step_size(numbers: np.ndarray) -> None:
+    """Dual averaging, with Hoffman and Gelman's constants."""
+    numbers[TUNED] += 1
+    count = numbers[TUNED]
+    miss = numbers[TARGET] - numbers[ACCEPTANCE]
+    numbers[SHORTFALL] += (miss - numbers[SHORTFALL]) / (count + 10)
+    root = np.sqrt(count)
+    log_step = numbers[LOG_CENTRE] - 20 * root * numbers[SHORTFALL]
+    numbers[LOG_AVERAGE] += (log_step - numbers[LOG_AVERAGE]) / (root * np.sqrt(root))
+    numbers[STEP_SIZE] = np.exp(log_step)
+
+
+def _log_density(
+    f: Bound, constraints: Constraints, position: np.ndarray, slopes: np.ndarray, floor: Any
+) -> Any:
+    """Also fills in `slopes`, unless the density is so low that the step has diverged anyway."""
+    with gradient(position) as free:
+        x, log_jacobian = constraints.apply(free)
+        value = f.scalar(x) + log_jacobian
+    if floor < value < np.inf:
+        slopes[:] = gradient_of(value, free)
+    return np.float64(float(value))
+
+
+def _transition(
+    f: Bound, constraints: Constraints, metric: Metric, state: State, rng: np.random.Generator
+) -> None:
+    numbers, n = state.numbers, len(state.position)
+    # The end of the trajectory that is growing, and the other one.
+    position, slopes, momentum = state.position.copy(), state.slopes.copy(), rng.standard_normal(n)
+    force, velocity = np.empty(n), np.empty(n)
+    metric.whiten(slopes, force)
+    far_position, far_force = position.copy(), force.copy()
+    # Row k is a finished subtree of 2**k points that awaits its sibling: the sum of its momenta,
+    # and the first and last of them. Row `depth` is the trajectory so far.
+    sums, firsts, lasts = np.empty((3, DEEPEST + 1, n))
+    sums[0] = firsts[0] = lasts[0] = momentum
+    total, first = np.empty(n), np.empty(n)
+    candidate, candidate_slopes = np.empty(n), np.empty(n)
+
+    start_energy = 0.5 * np.sum(momentum * momentum) - numbers[LOG_DENSITY]
+    numbers[ENERGY], numbers[ACCEPTANCE], numbers[STEPS] = start_energy, 0.0, 0.0
+    step, log_weight = numbers[STEP_SIZE], np.float64(0.0)
+    for depth in range(int(numbers[MAX_DEPTH])):
+        numbers[DEPTH] = depth + 1
+        if rng.random() < 0.5:
+            step = -step
+            for i in range(n):
+                position[i], far_position[i] = far_position[i], position[i]
+                force[i], far_force[i] = far_force[i], force[i]
+                momentum[i] = firsts[depth, i]
+                firsts[depth, i], lasts[depth, i] = lasts[depth, i], momentum[i]
+
+        new_log_weight = candidate_density = candidate_energy = np.float64(-np.inf)
+        turned = False
+        for leaf in range(1 << depth, 2 << depth):
+            numbers[STEPS] += 1
+            momentum += 0.5 * step * force
+            metric.colour(momentum, velocity)
+            position += step * velocity
+            floor = -start_energy - _DIVERGENT_ERROR
+            density = _log_density(f, constraints, position, slopes, floor)
+            metric.whiten(slopes, force)
+            momentum += 0.5 * step * force
+            energy = 0.5 * np.sum(momentum * momentum) - density
+            if not -np.inf < energy - start_energy < _DIVERGENT_ERROR:
+                numbers[DIVERGED] = 1
+                return
+            numbers[ACCEPTANCE] += np.exp(min(start_energy - energy, 0.0))
+
+            new_log_weight = np.logaddexp(new_log_weight, start_energy - energy)
+            if -rng.standard_exponential() <= start_energy - energy - new_log_weight:
+                candidate[:], candidate_slopes[:] = position, slopes
+                candidate_density, candidate_energy = density, energy
+
+            # Each trailing 1 of the leaf's number is a subtree that this point completes.
+            total[:] = first[:] = momentum
+            level = 0
+            while (leaf >> level) & 1:
+                turned = _joined(sums[level], firsts[level], lasts[level], total, first, momentum)
+                if turned and level < depth:
+                    return
+                level += 1
+            sums[level], firsts[level], lasts[level] = total, first, momentum
+
+        # Favouring the new half leaves the target invariant, and moves further.
+        if -rng.standard_exponential() <= new_log_weight - log_weight:
+            state.position[:], state.slopes[:] = candidate, candidate_slopes
+            numbers[LOG_DENSITY], numbers[ENERGY] = candidate_density, candidate_energy
+        if turned:
+            return
+        log_weight = np.logaddexp(log_weight, new_log_weight)
+
+
+def _joined(
+    old_sum: np.ndarray,
+    old_first: np.ndarray,
+    old_last: np.ndarray,
+    total: np.ndarray,
+    first: np.ndarray,
+    last: np.ndarray,
+) -> Any:
+    """Extends the new subtree back over the old one. True if they make a U-turn together."""
+    whole_start = whole_end = old_start = old_end = new_start = new_end = np.float64(0.0)
+    for i in range(len(total)):
+        whole = old_sum[i] + total[i]
+        old_and_next = old_sum[i] + first[i]
+        new_and_previous = total[i] + old_last[i]
+        whole_start += whole * old_first[i]
+        whole_end += whole * last[i]
+        old_start += old_and_next * old_first[i]
+        old_end += old_and_next * first[i]
+        new_start += new_and_previous * old_last[i]
+        new_end += new_and_previous * last[i]
+        total[i], first[i] = whole, old_first[i]
+    return min(whole_start, whole_end, old_start, old_end, new_start, new_end) <= 0

@@ -1,0 +1,183 @@
+"""What is minimised, and how SciPy's optimisers come near its minimum."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+from typing import Any
+
+import numpy as np
+from scipy import optimize
+
+from withgrad.fit import curvature
+from withgrad.fit.curvature import Point, Quadratic
+from withgrad.fit.model import DOMAIN_ERRORS, Model
+from withgrad.fit.parameters import Parameters
+
+
+class OutOfEvaluations(Exception):
+    pass
+
+
+class Objective(abc.ABC):
+    """Counts evaluations, remembers the best, and gives infinity outside the function's domain."""
+
+    def __init__(self, model: Model, parameters: Parameters, budget: int, bar: Any) -> None:
+        self.model, self.parameters, self.budget, self.bar = model, parameters, budget, bar
+        self.low, self.high = parameters.low, parameters.high
+        self.best_x, self.best_value = parameters.values, np.inf
+        self.evaluations = 0
+        self.notes: list[str] = []
+
+    def record(self, x: np.ndarray, value: float) -> None:
+        self.evaluations += 1
+        if value < self.best_value:
+            self.best_x, self.best_value = x.copy(), value
+            self.bar.set_postfix_str(f"best {self.reported(value):.8g}", refresh=False)
+        self.bar.update()
+        if self.evaluations >= self.budget:
+            raise OutOfEvaluations
+
+    def reported(self, value: float) -> float:
+        return value
+
+    @abc.abstractmethod
+    def check_start(self) -> None:
+        """Whatever goes wrong at the start is the user's to see."""
+
+    @abc.abstractmethod
+    def value(self, x: np.ndarray) -> float:
+        """The value at a point that is not counted as part of the search."""
+
+    @abc.abstractmethod
+    def approach(self, x: np.ndarray, scale: np.ndarray | None) -> None:
+        """Runs SciPy's optimiser from `x`, given the square roots of the curvatures if known."""
+
+    @abc.abstractmethod
+    def quadratic(self, x: np.ndarray) -> Quadratic: ...
+
+
+class Loss(Objective):
+    dense = True  # whether the whole Hessian is formed
+
+    def check_start(self) -> None:
+        value, slopes = self.model.value_and_gradient(self.best_x)
+        if not np.isfinite(value):
+            raise ValueError(f"the loss is {value} at the start: check the start and the data")
+        self.parameters.refuse(~np.isfinite(slopes), "at the start, the slope in {} is not finite")
+        self.record(self.best_x, value)
+
+    def point(self, x: np.ndarray) -> Point:
+        with contextlib.suppress(*DOMAIN_ERRORS):
+            point = Point(x, *self.model.value_and_gradient(x))
+            if point.is_finite:
+                return point
+        return Point(x, np.inf, np.zeros(len(x)))
+
+    def value(self, x: np.ndarray) -> float:
+        return self.point(x).value
+
+    def approach(self, x: np.ndarray, scale: np.ndarray | None) -> None:
+        # Powers of two, so that a point on a scaled bound is exactly on the bound.
+        unit = np.ones(len(x)) if scale is None else 2.0 ** -np.round(np.log2(scale))
+        accepted = latest = self.point(x)
+
+        def evaluate(z: np.ndarray) -> tuple[float, np.ndarray]:
+            nonlocal latest
+            latest = self.point(z * unit)
+            self.record(latest.x, latest.value)
+            if latest.is_finite:
+                return latest.value, latest.gradient * unit
+            # The line search cannot use NaN. Show it a parabola whose least is a quarter as far.
+            rise = abs(accepted.gradient @ (latest.x - accepted.x))
+            return accepted.value + rise, -3 * accepted.gradient * unit
+
+        def accept(z: np.ndarray) -> None:
+            nonlocal accepted
+            if not latest.is_finite:
+                raise StopIteration
+            accepted = latest
+
+        # Newton's method takes over, and is the better one where this would crawl.
+        steps = 200 + 10 * len(x)
+        options = {"ftol": 1e-11, "gtol": 0, "maxcor": 20, "maxls": 50, "maxiter": steps}
+        optimize.minimize(
+            evaluate,
+            x / unit,
+            method="L-BFGS-B",
+            jac=True,
+            bounds=optimize.Bounds(self.low / unit, self.high / unit),
+            callback=accept,
+            options={**options, "maxfun": self.budget},
+        )
+
+    def quadratic(self, x: np.ndarray) -> Quadratic:
+        point = self.point(x)
+        if not self.dense:
+            return curvature.MatrixFree(point, self.model.hessian_times, self.low, self.high)
+        return curvature.from_hessian(point, self.model.hessian(x), self.low, self.high)
+
+
+class SumOfSquares(Objective):
+    """Its value is half the sum, so that the Hessian is about J'J."""
+
+    def reported(self, value: float) -> float:
+        return 2 * value
+
+    def check_start(self) -> None:
+        residuals = self.model.vector(self.best_x)
+        self.count = len(residuals)
+        if not self.count:
+            raise ValueError("there are no residuals")
+        if wrong := np.flatnonzero(~np.isfinite(residuals)).tolist():
+            raise ValueError(
+                f"residual {wrong[0]} is {residuals[wrong[0]]} at the start, and {len(wrong)} "
+                "in all are not finite: check the start and the data"
+            )
+        broken = ~np.isfinite(self.model.jacobian(self.best_x)).all(axis=0)
+        self.parameters.refuse(broken, "at the start, the slope in {} is not finite")
+        self.record(self.best_x, _half_square(residuals))
+
+    def residuals(self, x: np.ndarray) -> np.ndarray:
+        try:
+            return self.model.vector(x)
+        except DOMAIN_ERRORS:
+            return np.full(self.count, np.inf)
+
+    def value(self, x: np.ndarray) -> float:
+        return _half_square(self.residuals(x))
+
+    def approach(self, x: np.ndarray, scale: np.ndarray | None) -> None:
+        loose = self.low < self.high
+
+        def whole(z: np.ndarray) -> np.ndarray:
+            point = x.copy()
+            point[loose] = z
+            return point
+
+        def evaluate(z: np.ndarray) -> np.ndarray:
+            residuals = self.residuals(whole(z))
+            self.record(whole(z), _half_square(residuals))
+            return residuals
+
+        with contextlib.suppress(*DOMAIN_ERRORS):  # SciPy gives up on an infinite Jacobian
+            optimize.least_squares(
+                evaluate,
+                x[loose],
+                lambda z: self.model.jacobian(whole(z))[:, loose],
+                (self.low[loose], self.high[loose]),
+                x_scale=1.0 if scale is None else "jac",
+                ftol=1e-12,
+                xtol=1e-12,
+                gtol=None,
+                max_nfev=2000,
+            )
+
+    def quadratic(self, x: np.ndarray) -> Quadratic:
+        jacobian = self.model.jacobian(x)
+        return curvature.from_jacobian(x, self.residuals(x), jacobian, self.low, self.high)
+
+
+def _half_square(residuals: np.ndarray) -> float:
+    total = 0.5 * float(residuals @ residuals)
+    return total if np.isfinite(total) else np.inf

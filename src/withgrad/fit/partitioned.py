@@ -1,0 +1,127 @@
+"""A loss summed over partitions of the data that stay on Dask's workers."""
+
+from __future__ import annotations
+
+import functools
+import pickle
+from typing import Any
+
+import numpy as np
+
+from withgrad.extras import import_extra
+from withgrad.fit.model import Function, Model, as_arguments
+from withgrad.fit.parameters import Layout, Parameters, Tree
+
+
+class PartitionedLoss:
+    """The sum of `loss(p, *partition, *args)` over partitions, plus `penalty(p)` once.
+
+    Each of `data` gives the loss one argument. It is a Dask array (cut between rows), a Dask
+    data frame, or a list with a delayed value, future or plain value for each partition.
+    """
+
+    def __init__(
+        self, loss: Function, *data: Any, penalty: Function | None = None, client: Any = None
+    ) -> None:
+        distributed = import_extra("distributed", "dask")
+        self.loss, self.penalty = loss, penalty
+        self.client = client or distributed.get_client()
+        columns = [_pieces(column) for column in data]
+        counts = [len(column) for column in columns]
+        if len(set(counts)) != 1 or not counts[0]:
+            raise ValueError(f"the data need equal, positive numbers of partitions, not {counts}")
+        if len({tuple(cuts) for column in data if (cuts := _known_cuts(column))}) > 1:
+            raise ValueError("the arrays are cut at different rows: rechunk them alike")
+        # One task for each partition keeps its arguments together. The scheduler keeps the
+        # recipe, and follows it again if the worker that holds the result is lost.
+        together = import_extra("dask", "dask").delayed(_together, pure=False)
+        self.partitions = self.client.compute([together(*pieces) for pieces in zip(*columns)])
+
+    def __call__(self, p: Tree, *args: Any) -> float:
+        return self.value_and_grad(p, *args)[0]
+
+    def value_and_grad(self, p: Tree, *args: Any) -> tuple[float, Tree]:
+        parameters = Parameters(p)
+        model = PartitionedModel(self, parameters.layout, args)
+        value, slopes = model.value_and_gradient(parameters.values)
+        return value, parameters.layout.tree(slopes)
+
+
+def _together(*pieces: Any) -> tuple[Any, ...]:
+    return pieces
+
+
+def _known_cuts(column: Any) -> tuple[int, ...]:
+    rows = column.chunks[0] if hasattr(column, "chunks") else ()
+    return () if np.isnan(rows).any() else rows
+
+
+def _pieces(column: Any) -> list[Any]:
+    if isinstance(column, list | tuple):
+        return list(column)
+    if not hasattr(column, "to_delayed"):
+        raise TypeError(
+            "the data must be Dask arrays, Dask data frames or lists of partitions, "
+            f"not {type(column).__name__}"
+        )
+    if hasattr(column, "rechunk"):
+        return list(column.rechunk(dict.fromkeys(range(1, column.ndim), -1)).to_delayed().ravel())
+    return list(column.to_delayed())
+
+
+@functools.lru_cache(maxsize=8)
+def _unpacked(recipe: bytes) -> Any:
+    """A worker must meet the same function object each time, or it would compile each time."""
+    return pickle.loads(recipe)
+
+
+def _on_worker(partition: Any, recipe: bytes, method: str, *vectors: Any) -> tuple[Any, str]:
+    loss, layout, args, refusal = _unpacked(recipe)
+    model = Model(loss, layout, (*partition, *args), quiet=True)
+    model.refusal = refusal
+    try:
+        return getattr(model, method)(*vectors), model.refusal
+    except Exception as error:  # returned, or Dask would log each trial step out of the domain
+        return error, model.refusal
+
+
+class PartitionedModel(Model):
+    def __init__(self, loss: Any, layout: Layout, args: Any) -> None:
+        super().__init__(loss.penalty or loss.loss, layout, ())
+        self.source, self.args = loss, as_arguments(args)
+        self.pack()
+
+    def pack(self) -> None:
+        contents = (self.source.loss, self.bound.layout, self.args, self.refusal)
+        self.recipe = import_extra("cloudpickle", "dask").dumps(contents)
+
+    def terms(self, method: str, *vectors: np.ndarray) -> list[Any]:
+        """Each partition's answer, always in the same order, so that their sum is repeatable."""
+        client, partitions = self.source.client, self.source.partitions
+        repeated = [[item] * len(partitions) for item in (self.recipe, method, *vectors)]
+        answers = client.gather(client.map(_on_worker, partitions, *repeated, pure=False))
+        for answer, refusal in answers:
+            if refusal and not self.refusal:
+                self.note_refusal(refusal)
+                self.pack()
+            if isinstance(answer, Exception):
+                raise answer
+        return [answer for answer, _ in answers]
+
+    def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        terms = self.terms("value_and_gradient", x)
+        if self.source.penalty:
+            terms.append(super().value_and_gradient(x))
+        values, slopes = zip(*terms)
+        return sum(values), np.sum(slopes, axis=0)
+
+    def hessian_times(self, x: np.ndarray, v: np.ndarray) -> np.ndarray:
+        total = np.sum(self.terms("hessian_times", x, v), axis=0)
+        return total + super().hessian_times(x, v) if self.source.penalty else total
+
+    def hessian(self, x: np.ndarray) -> np.ndarray:
+        total = np.sum(self.terms("hessian", x), axis=0)
+        if self.source.penalty:
+            for row, direction in zip(total, np.eye(len(x))):
+                row += super().hessian_times(x, direction)
+        return total

@@ -1,0 +1,124 @@
+"""Estimates with standard errors. They hold only numbers and names, so they pickle."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from withgrad.fit.model import Function, Model, as_arguments
+from withgrad.fit.notices import Text, formatted, table
+from withgrad.fit.parameters import Parameters, Tree
+
+
+class _Uncertain:
+    """A tree of numbers with a covariance, whose rows and columns follow `names`."""
+
+    def __init__(
+        self,
+        entries: Parameters,
+        x: np.ndarray,
+        covariance: np.ndarray | None,
+        degrees_of_freedom: int | None,
+    ) -> None:
+        self._layout, self._x = entries.layout, x
+        self.names = entries.names
+        self.degrees_of_freedom = degrees_of_freedom
+        # Where there is none, this takes no memory however many the parameters.
+        unknown = np.broadcast_to(np.nan, (len(x), len(x)))
+        self._covariance = covariance
+        self._errors = np.sqrt(np.diag(unknown if covariance is None else covariance))
+        self.std_errors = self._layout.tree(self._errors)
+
+    @property
+    def covariance(self) -> np.ndarray:
+        if self._covariance is None:
+            return np.broadcast_to(np.nan, (len(self._x), len(self._x)))
+        return self._covariance
+
+    def _ends(self, level: float) -> tuple[np.ndarray, np.ndarray]:
+        if not 0 < level < 1:
+            raise ValueError(f"level must be between 0 and 1, not {level}")
+        tail, freedom = (1 + level) / 2, self.degrees_of_freedom
+        width = special.ndtri(tail) if freedom is None else special.stdtrit(freedom, tail)
+        return self._x - width * self._errors, self._x + width * self._errors
+
+    def interval(self, level: float = 0.95) -> tuple[Tree, Tree]:
+        """The low and high ends of Wald intervals; Student's, where the noise was estimated."""
+        low, high = self._ends(level)
+        return self._layout.tree(low), self._layout.tree(high)
+
+    def _columns(self, level: float) -> dict[str, list[str]]:
+        low, high = self._ends(level)
+        return {
+            "estimate": formatted(self._x, ".6g"),
+            "std error": formatted(self._errors, ".4g"),
+            f"{50 - 50 * level:.4g}%": formatted(low, ".4g"),
+            f"{50 + 50 * level:.4g}%": formatted(high, ".4g"),
+        }
+
+    def summary(self, level: float = 0.95) -> Text:
+        """A table of each entry, its standard error and its confidence interval."""
+        return table(self.names, self._columns(level))
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+
+class Estimate(_Uncertain):
+    """A quantity derived from a fit: `value`, `std_errors` and `covariance`."""
+
+    @property
+    def value(self) -> Tree:
+        return self._layout.tree(self._x)
+
+
+class Fit(_Uncertain):
+    """The result of `minimize` or `least_squares`. An error that does not exist is NaN."""
+
+    def __init__(
+        self,
+        parameters: Parameters,
+        x: np.ndarray,
+        value: float,
+        *,
+        converged: bool,
+        message: str,
+        evaluations: int,
+        covariance: np.ndarray | None = None,
+        degrees_of_freedom: int | None = None,
+        at_bound: Any = (),
+        unidentified: Any = (),
+    ) -> None:
+        super().__init__(parameters, x, covariance, degrees_of_freedom)
+        self.params = self._layout.tree(x)
+        self.value, self.converged, self.message = float(value), converged, message
+        self.evaluations = evaluations
+        self.at_bound = [self.names[i] for i in np.flatnonzero(at_bound)]
+        self.unidentified = [self.names[i] for i in np.flatnonzero(unidentified)]
+
+    def summary(self, level: float = 0.95) -> Text:
+        """A table of each parameter, its standard error and its confidence interval."""
+        remarks = dict.fromkeys(self.at_bound, "at bound")
+        remarks |= dict.fromkeys(self.unidentified, "unidentified")
+        columns = {**self._columns(level), "": [remarks.get(name, "") for name in self.names]}
+        facts = f"Value {self.value:.10g} after {self.evaluations} evaluations"
+        if self.degrees_of_freedom is not None:
+            facts += f", with {self.degrees_of_freedom} degrees of freedom"
+        return table(self.names, columns, [facts + ".", self.message])
+
+    def derive(self, f: Function, args: Any = ()) -> Estimate:
+        """`f(params, *args)`, a tree, with standard errors by the delta method."""
+        entries = Parameters(f(self._layout.tree(self._x), *as_arguments(args)), root="value")
+
+        def in_order(p: Tree, *rest: Any) -> Any:
+            return entries.layout.vector(f(p, *rest))
+
+        jacobian = Model(in_order, self._layout, args).jacobian(self._x)
+        known = np.isfinite(self._errors)
+        covariance = jacobian[:, known] @ self.covariance[known][:, known] @ jacobian[:, known].T
+        unknown = (jacobian[:, ~known] != 0).any(axis=1) | ~np.isfinite(entries.values)
+        covariance[unknown, :] = covariance[:, unknown] = np.nan
+        np.fill_diagonal(covariance, np.maximum(np.diag(covariance), 0.0))
+        return Estimate(entries, entries.values, covariance, self.degrees_of_freedom)

@@ -1,0 +1,101 @@
+"""`sample`."""
+
+from __future__ import annotations
+
+import operator
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from typing import Any
+
+import numpy as np
+
+from withgrad.fit import nuts
+from withgrad.fit.chain import Chain, Settings
+from withgrad.fit.constraints import constraints_for
+from withgrad.fit.model import Function, Model
+from withgrad.fit.notices import progress_bar, warn
+from withgrad.fit.parameters import Parameters, Tree
+from withgrad.fit.partitioned import PartitionedLoss
+from withgrad.fit.posterior import Posterior
+from withgrad.native.threads import thread_count
+
+
+def sample(
+    log_density: Function,
+    start: Tree,
+    args: Any = (),
+    bounds: Tree = None,
+    draws: int = 1000,
+    warmup: int = 1000,
+    chains: int = 4,
+    rng: Any = None,
+    *,
+    target_accept: float = 0.8,
+    max_depth: int = 10,
+    correlations: bool = True,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> Posterior:
+    """Draws from the density `exp(log_density(p, *args))` with the No-U-Turn sampler.
+
+    The density is on the user's own scale and need not be normalised. `rng` is a NumPy generator
+    or a seed. Raise `target_accept` if transitions diverge. Without `correlations`, the mass
+    matrix stays diagonal.
+    """
+    if isinstance(log_density, PartitionedLoss):
+        raise TypeError("a PartitionedLoss can be minimised, but not sampled")
+    _check_count("draws", draws, 1)
+    _check_count("warmup", warmup, 0)
+    _check_count("chains", chains, 1)
+    _check_count("threads", 1 if threads is None else threads, 1)
+    if not 1 <= operator.index(max_depth) <= nuts.DEEPEST:
+        raise ValueError(f"max_depth must be from 1 to {nuts.DEEPEST}, not {max_depth}")
+    if not 0 < target_accept < 1:
+        raise ValueError(f"target_accept must be between 0 and 1, not {target_accept}")
+    parameters = Parameters(start, bounds)
+    parameters.check_start()
+    on_bound = (parameters.values == parameters.low) | (parameters.values == parameters.high)
+    parameters.refuse(on_bound, "the start must be strictly inside the bounds at {}")
+
+    model = Model(log_density, parameters.layout, args)
+    constraints = constraints_for(parameters.low, parameters.high)
+    settings = Settings(draws, warmup, target_accept, max_depth, correlations)
+    # Drawn rather than spawned, so that the generator's state alone decides the result.
+    seeds = np.random.default_rng(rng).integers(2**63, size=(chains, 2))
+    runs = [Chain(model, constraints, settings, np.random.default_rng(seed)) for seed in seeds]
+    for chain in runs:
+        chain.start_near(constraints.invert(parameters.values))
+
+    with progress_bar(progress, desc="sample", total=chains * (warmup + draws)) as bar:
+        _run(runs, 1 if model.refusal else threads or thread_count(), bar)
+
+    kept = min(chain.kept for chain in runs)
+    x, log_jacobian = constraints.apply(np.array([chain.positions[:kept] for chain in runs]))
+    statistics = np.array([chain.statistics[:kept] for chain in runs])
+    statistics[..., nuts.LOG_DENSITY] -= log_jacobian
+    failure = max(chain.failure for chain in runs)
+    posterior = Posterior(parameters, x, statistics, settings, failure)
+    if posterior.problems:
+        warn(" ".join(posterior.problems))
+    return posterior
+
+
+def _check_count(name: str, count: int, least: int) -> None:
+    if not isinstance(count, int | np.integer) or count < least:
+        raise ValueError(f"{name} must be an integer of at least {least}, not {count!r}")
+
+
+def _run(chains: list[Chain], threads: int, bar: Any) -> None:
+    """Chains take turns on the threads, so all are about as far along if Ctrl-C stops them."""
+    pool = ThreadPoolExecutor(min(threads, len(chains)), "withgrad-chain")
+    try:
+        running = {pool.submit(chain.advance): chain for chain in chains}
+        while running:
+            for batch in wait(running, return_when=FIRST_COMPLETED).done:
+                chain = running.pop(batch)
+                bar.update(batch.result())
+                if chain.kept < chain.settings.draws:
+                    running[pool.submit(chain.advance)] = chain
+    except KeyboardInterrupt:
+        pass
+    finally:
+        pool.shutdown(cancel_futures=True)
