@@ -1,0 +1,65 @@
+"""Checks on what users pass in."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from withgrad.learn.wiring import Array
+
+
+def whole_number(value: Any, name: str, least: int = 0) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        number = least - 1
+    if number < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return number
+
+
+def on_wires(values: Any, width: int, name: str) -> Array:
+    """One example as a vector, or rows of examples as columns."""
+    values = np.asarray(values, dtype=np.float64)
+    if values.ndim == 0:
+        values = values.reshape(1)
+    if values.ndim > 2 or values.shape[-1] != width:
+        raise ValueError(f"{name} has shape {values.shape}, not ({width},) or (rows, {width})")
+    return values.T
+
+
+def table(values: Any, width: int, name: str) -> np.ndarray:
+    """A contiguous float64 table of finite numbers, with a row for each example."""
+    if hasattr(values, "toarray"):
+        values = values.toarray()
+    if np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked entries: drop or fill in those rows")
+    if np.iscomplexobj(values):
+        raise ValueError(f"{name} has complex numbers")
+    try:
+        rows = np.ascontiguousarray(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} is not a table of numbers: {error}") from None
+    if rows.ndim == 1 and width == 1:
+        rows = rows[:, None]
+    if rows.ndim != 2 or rows.shape[1] != width:
+        raise ValueError(f"{name} has shape {rows.shape}, not (rows, {width})")
+    if not np.isfinite(rows).all():
+        row, column = np.argwhere(~np.isfinite(rows))[0]
+        found = "NaN" if np.isnan(rows[row, column]) else "an infinity"
+        raise ValueError(f"{name} has {found} in row {row}, column {column}: drop or fill it in")
+    return rows
+
+
+def one_hot(labels: Any, classes: int, name: str) -> np.ndarray:
+    column = table(labels, 1, name)
+    rows = column == np.arange(classes)
+    if not rows.any(axis=1).all():
+        row = np.argmin(rows.any(axis=1))
+        raise ValueError(
+            f"{name} has {column[row, 0]:g} in row {row}, "
+            f"which is not a class from 0 to {classes - 1}"
+        )
+    return rows.astype(np.float64)

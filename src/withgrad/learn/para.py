@@ -1,0 +1,63 @@
+"""Para: parameterised functions, and the functor I from networks."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from withgrad.learn.arrow import Arrow
+from withgrad.learn.boxes import Function, Owner, name_of
+from withgrad.learn.data import on_wires, whole_number
+from withgrad.learn.network import Network
+from withgrad.learn.wiring import Array, Circuit, Params, Tree, run, trace
+
+
+class Para(Arrow):
+    """A parameterised function `f(p, a)` in plain NumPy, from `dom` numbers to `cod`.
+
+    `init(rng)` makes its `p`, any tree; with no `init` it has no parameters, and `p` is None.
+    If `stochastic`, it is called as `f(p, a, rng)`: `rng` is a generator while `fit` trains, and
+    None otherwise. If `batched`, `a` and the result have a row for each example.
+
+    >>> scale = Para(lambda p, a: p * a, 2, 2, lambda rng: 3.0)
+    >>> twice = scale >> scale
+    >>> twice(twice.init(), [1, 2])
+    array([ 9., 18.])
+    """
+
+    def __init__(
+        self,
+        f: Callable[..., Any],
+        dom: int,
+        cod: int,
+        init: Callable[[np.random.Generator], Tree] | None = None,
+        *,
+        name: str | None = None,
+        stochastic: bool = False,
+        batched: bool = False,
+    ) -> None:
+        if not callable(f):
+            raise TypeError(f"a Para needs a function f(p, a), not {f!r}")
+        dom, cod = whole_number(dom, "dom"), whole_number(cod, "cod")
+        box = Function(f, dom, cod, str(name or name_of(f, "f")), stochastic, batched)
+        self._hold(box, () if init is None else (Owner(init),))
+
+    @functools.cached_property
+    def circuit(self) -> Circuit:
+        return trace(self.dom, self.steps)
+
+    def __call__(self, params: Params, a: Array, rng: np.random.Generator | None = None) -> Array:
+        """The output for one example, or for each row. Stochastic parts draw from `rng`."""
+        out = run(self.circuit, self._checked(params), on_wires(a, self.dom, "the input"), rng)
+        return out.T.copy()
+
+
+def to_para(network: Network, activation: Callable[..., Any]) -> Para:
+    """The functor I: gives `activation` to each layer that has none of its own."""
+    if not isinstance(network, Network):
+        raise TypeError(f"to_para needs a Network, not {network!r}")
+    steps = tuple(step._replace(box=step.box.activated(activation)) for step in network.steps)
+    return Para._of(network.dom, network.cod, steps, network.owners)

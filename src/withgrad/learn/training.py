@@ -1,0 +1,201 @@
+"""Sets up a run of the training loop, drives it, and reports on it."""
+
+from __future__ import annotations
+
+import functools
+import numbers
+import time
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+import withgrad as wg
+from withgrad.learn.data import one_hot, table, whole_number
+from withgrad.learn.errors import SoftmaxCrossEntropy
+from withgrad.learn.loop import DIVERGED, RUNNING, Job, Progress, advance, batches_per_epoch
+from withgrad.learn.plan import Plan
+from withgrad.learn.results import DivergenceError, Fit, State
+from withgrad.learn.wiring import Params
+from withgrad.trees import leaf_names, leaves, tree_map
+
+if TYPE_CHECKING:
+    from withgrad.learn.learner import Learner
+
+_SECONDS_PER_CALL = 0.1  # the most work that Ctrl-C loses, and the bar's refresh interval
+_SECONDS_BEFORE_BAR = 3.0
+
+
+@functools.lru_cache(maxsize=32)
+def _compiled_loop(signature: Any) -> Callable[..., Progress]:
+    """One per architecture: `jit` makes a size that it sees change a run-time value."""
+    return wg.jit(advance)
+
+
+def undefined_error(plan: Plan) -> str:
+    needs = f"{plan.errors[-1].domain}, and that " if plan.errors else ""
+    return f"the loss is not finite before any update: check that {needs}no part gives NaN"
+
+
+def _as_double(leaf: Any) -> Any:
+    return np.float64(leaf) if np.ndim(leaf) == 0 else np.array(leaf, np.float64, order="C")
+
+
+def _own_copy(leaf: Any) -> Any:
+    return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+
+
+def _not_finite(params: Params) -> list[str]:
+    return [
+        name
+        for name, leaf in zip(leaf_names(params, "params"), leaves(params))
+        if np.asarray(leaf).dtype.kind == "f" and not np.isfinite(leaf).all()
+    ]
+
+
+class Run:
+    """One call of `fit`."""
+
+    def __init__(
+        self, learner: Learner, params: Params, state: State | None, rng: np.random.Generator
+    ) -> None:
+        self.learner, self.plan, self.rng = learner, learner.plan, rng
+        self.plan.check()
+        self.params = tuple(
+            tree_map(_as_double if descends else _own_copy, p)
+            for p, descends in zip(params, self.plan.descends)
+        )
+        if names := self._broken(self.params):
+            raise ValueError(f"{names[0]} holds NaN or an infinity")
+        fresh = self.plan.initial_state(self.params)
+        self.state = State(0, fresh) if state is None else State(*state)
+        if tree_map(np.shape, tuple(self.state.entries)) != tree_map(np.shape, fresh):
+            raise ValueError("state comes from a learner with other parts or another optimizer")
+
+    def _broken(self, params: Params) -> list[str]:
+        # A hand-written part may have its own use for an infinity, as the best value so far.
+        return _not_finite(tuple(p if d else () for p, d in zip(params, self.plan.descends)))
+
+    def _examples(self, X: Any, Y: Any, prefix: str = "") -> tuple[np.ndarray, np.ndarray]:
+        X, cod = table(X, self.learner.dom, prefix + "X"), self.learner.cod
+        are_labels = isinstance(self.plan.error, SoftmaxCrossEntropy) and np.ndim(Y) == 1
+        Y = (one_hot if are_labels else table)(Y, cod, prefix + "Y")
+        if len(X) != len(Y) or not len(X):
+            raise ValueError(f"{prefix}X has {len(X)} rows and {prefix}Y has {len(Y)}")
+        return X, Y
+
+    def take_data(self, X: Any, Y: Any, validation: Any) -> None:
+        self.X, self.Y = self._examples(X, Y)
+        self.validation = None
+        if isinstance(validation, numbers.Real):
+            count = round(float(validation) * len(self.X))
+            if not 0 < count < len(self.X):
+                raise ValueError(f"validation={validation} holds out {count} of {len(self.X)} rows")
+            held = self.rng.permutation(len(self.X)) < count
+            self.validation = self.X[held], self.Y[held]
+            self.X, self.Y = self.X[~held], self.Y[~held]
+        elif validation is not None:
+            if not isinstance(validation, tuple | list) or len(validation) != 2:
+                raise ValueError("validation must be a pair (X, Y), or a fraction of the rows")
+            self.validation = self._examples(validation[0], validation[1], "the validation ")
+
+    def schedule(
+        self, epochs: int, batch_size: int | None, shuffle: bool, patience: Any, tolerance: float
+    ) -> None:
+        self.epochs = whole_number(epochs, "epochs")
+        if batch_size is not None and whole_number(batch_size, "batch_size", 1) >= len(self.X):
+            batch_size, shuffle = None, shuffle and self.plan.has_hand_written
+        self.job = Job(
+            self.plan,
+            self.X,
+            self.Y,
+            self.validation,
+            None if batch_size is None else int(batch_size),
+            bool(shuffle),
+            None if patience is None else float(whole_number(patience, "patience", 1)),
+            float(tolerance),
+            float(self.state.updates),
+        )
+        self.per_epoch = batches_per_epoch(self.job)
+        self.order, self.history = np.arange(len(self.X)), np.zeros((2, self.epochs))
+        self.keeps_best = patience is not None and self.validation is not None
+        self.progress = Progress(
+            self.params,
+            tuple(self.state.entries),
+            tree_map(_own_copy, self.params) if self.keeps_best else None,
+            np.array([0, RUNNING, -1, -1]),
+            np.array([0, np.inf, np.inf]),
+        )
+
+    def _advance(self, until: int, compile: bool | None) -> None:
+        arguments = self.job, self.progress, np.array([until]), self.order, self.history, self.rng
+        if self.loop is not None:
+            try:
+                self.progress = self.loop(*arguments, not self.plan.needs_batch)
+                return
+            except wg.CompileError as error:
+                if compile:
+                    raise
+                self.loop = None
+                notice = f"training uncompiled, which is slow (compile=False hides this): {error}"
+                warnings.warn(notice, RuntimeWarning, stacklevel=4)
+        with np.errstate(all="ignore"):  # what overflows is reported once, as divergence
+            self.progress = advance(*arguments, False)
+
+    def train(self, show_progress: bool | None, compile: bool | None) -> Fit:
+        signature = self.plan.signature(), self.job.batch_size
+        self.loop = None if compile is False else _compiled_loop(signature)
+        total, stride = self.epochs * self.per_epoch, 1
+        delay = 0 if show_progress else _SECONDS_BEFORE_BAR
+        with tqdm(total=total, unit=" updates", delay=delay, disable=show_progress is False) as bar:
+            try:
+                while (done := int(self.progress.counts[0])) < total and self._status() == RUNNING:
+                    start = time.perf_counter()
+                    self._advance(min(done + stride, total), compile)
+                    speedup = _SECONDS_PER_CALL / (time.perf_counter() - start + 1e-9)
+                    stride = max(1, int(stride * min(speedup, 32)))
+                    if epochs := self._epochs_done():
+                        bar.set_postfix_str(f"loss {self.history[0, epochs - 1]:.5g}", False)
+                    if done or show_progress:  # the first call is mostly compilation
+                        bar.update(int(self.progress.counts[0]) - bar.n)
+            except KeyboardInterrupt:
+                message = f"interrupted after {self._epochs_done()} epochs; the parameters are kept"
+                warnings.warn(message, RuntimeWarning, stacklevel=3)
+                return self._result("interrupt")
+        self._check_convergent()
+        return self._result("epochs" if self._status() == RUNNING else "patience")
+
+    def _status(self) -> int:
+        return int(self.progress.counts[1])
+
+    def _epochs_done(self) -> int:
+        return int(self.progress.counts[0]) // self.per_epoch
+
+    def _check_convergent(self) -> None:
+        done, names = int(self.progress.counts[0]), self._broken(self.progress.params)
+        if self._status() == DIVERGED and done == 1:
+            raise ValueError(undefined_error(self.plan))
+        if self._status() == DIVERGED or names:
+            loss = self.progress.levels[0]
+            cause = f"{names[0]} is not finite" if names else f"the loss reached {loss:.3g}"
+            raise DivergenceError(
+                f"training diverged in epoch {(done - 1) // self.per_epoch}: {cause}. Try a "
+                "smaller step (the error is summed over a batch), or scale the data"
+            )
+
+    def _result(self, stopped: str) -> Fit:
+        progress, epochs = self.progress, self._epochs_done()
+        best_epoch = int(progress.counts[2])
+        best = progress.best_params if best_epoch >= 0 else None
+        return Fit(
+            self.learner,
+            progress.params if best is None else best,
+            State(int(self.state.updates) + int(progress.counts[0]), progress.state),
+            self.history[0, :epochs].copy(),
+            None if self.validation is None else self.history[1, :epochs].copy(),
+            best_epoch if best_epoch >= 0 else None,
+            stopped,
+            (len(self.X), 0 if self.validation is None else len(self.validation[0])),
+        )
