@@ -29,7 +29,7 @@ FUSIBLE = "fusible"  # marks a product that may be rounded together with the sum
 class Scope:
     """A block being built. `owner` is its loop or `if`."""
 
-    __slots__ = ("block", "depth", "open", "owner", "shared", "writes", "written")
+    __slots__ = ("block", "depth", "open", "owner", "shared", "unread", "writes", "written")
 
     def __init__(self, block: Block, depth: int, owner: Node | None) -> None:
         self.block = block
@@ -37,6 +37,7 @@ class Scope:
         self.owner = owner
         self.open = True
         self.shared: dict[Any, Node] = {}
+        self.unread: dict[Node, dict[Any, Node]] = {}  # stores that nothing has looked at yet
         self.written: set[Node] = set()
         self.writes: set[Node] | None = None  # all that a loop will write, if known in advance
 
@@ -208,6 +209,8 @@ def _chain(b: Algebra, x: Value, y: Value) -> Value:
 
 
 def _divide(b: Algebra, x: Value, y: Value) -> Value:
+    if same(x, 1.0):  # whose derivative needs no second division
+        return b.apply("reciprocal", y)
     exact = type(y) is float and 1e-300 < abs(y) < 1e300 and abs(math.frexp(y)[0]) == 0.5
     return b.multiply(x, 1 / y) if exact else None
 

@@ -55,12 +55,20 @@ class Builder(Algebra):
         node = Node(op, args, kind, attr, self.location)
         scope = node.scope = self.scopes[-1]
         scope.block.append(node)
+        if op not in ("store", "alloc", "note"):
+            self._observe(args[:1] if op == "accumulate" else None)
         for buffer in written_by(node):
             scope.written.add(buffer)
             self.known.pop(buffer, None)
         return node
 
     # Memory
+
+    def _observe(self, buffers: Index | None) -> None:
+        """Earlier stores to some buffers, or to all, may now have been seen."""
+        unread = self.scopes[-1].unread
+        for buffer in list(unread) if buffers is None else buffers:
+            unread.pop(buffer, None)
 
     def alloc(self, shape: Index, storage: Storage) -> Node:
         buffer = self.emit("alloc", shape, BUFFER, storage)
@@ -90,6 +98,7 @@ class Builder(Algebra):
         if value is not None:
             return value
         args = (buffer, *index)
+        self._observe((buffer,))
         home = self._home_of_load(args) if self.hoists else self.scopes[-1]
         node = Node("load", args, element_type(buffer), None, self.location)
         node.scope, node.span = home, bounds
@@ -115,9 +124,14 @@ class Builder(Algebra):
         self, op: str, buffer: Node, index: Index, value: Value, attr: Any, now: Value
     ) -> None:
         entries = self.known.get(buffer, {})
-        self.emit(op, (buffer, value, *index), VOID, attr)
+        node = self.emit(op, (buffer, value, *index), VOID, attr)
         if not self.hoists:
             return
+        if op == "store":
+            unread = self.scopes[-1].unread.setdefault(buffer, {})
+            if index in unread:
+                unread[index].op, unread[index].args, unread[index].type = "identity", (0,), INT
+            unread[index] = node
         kept = {}
         if len(entries) < 2 * TINY_SIZE:
             kept = {k: v for k, v in entries.items() if _distinct(k, index, buffer)}
@@ -133,7 +147,7 @@ class Builder(Algebra):
         current = self.contents(buffer, index)
         if current is not None and same(current, value):
             return
-        wide = buffer.attr.dtype.itemsize == 8
+        wide = buffer.attr.dtype.itemsize == 8 and not self._can_replace(buffer, index)
         addends = (
             self._addends(value, current, _LONGEST_SUM) if wide and type(current) is Node else None
         )
@@ -142,6 +156,9 @@ class Builder(Algebra):
                 self._write("accumulate", buffer, index, addend(), "add", value)
         else:
             self._write("store", buffer, index, value, None, value)
+
+    def _can_replace(self, buffer: Node, index: Index) -> bool:
+        return index in self.scopes[-1].unread.get(buffer, ())
 
     def _addends(self, total: Value, start: Node, depth: int) -> list[Callable[[], Value]] | None:
         """What was added to `start`, in order, to give `total`."""
@@ -181,7 +198,7 @@ class Builder(Algebra):
             return
         fresh = op == "add" and type(current) is not Node and current == 0
         total = self.narrow(value if fresh else self.apply(op, current, value), buffer.attr.dtype)
-        if type(current) is Node:
+        if type(current) is Node and not self._can_replace(buffer, index):
             self._write("accumulate", buffer, index, value, op, total)
         else:
             self._write("store", buffer, index, total, None, total)
@@ -203,6 +220,7 @@ class Builder(Algebra):
     @contextmanager
     def inside(self, owner: Node, block: Any, writes: set[Node] | None = None) -> Iterator[Scope]:
         """Builds one block of a loop or `if`. `writes` is all that a loop will write."""
+        self._observe(None)
         scope = Scope(block, len(self.scopes), owner)
         scope.writes = writes
         outside = self.known

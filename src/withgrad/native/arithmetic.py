@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -118,6 +119,8 @@ def _on_floats(w: Writer, node: Node, args: list[Val]) -> Val | None:
         return w.binary(_FLOAT[op], *args)
     if op == "multiply":
         return w.binary("fmul contract" if node.attr == FUSIBLE else "fmul", *args)
+    if op == "reciprocal":
+        return w.binary("fdiv", constant(1.0), x)
     if op == "square":
         return w.binary("fmul", x, x)
     if op == "negative":
@@ -127,15 +130,32 @@ def _on_floats(w: Writer, node: Node, args: list[Val]) -> Val | None:
         return w.select(w.binary("or", *zeros), constant(0.0), w.binary("fmul", *args))
     if op in _INTRINSICS:
         return w.intrinsic(_INTRINSICS[op], *args)
-    if op in vector_math.KERNELS:
-        lanes = w.lanes if x.vector else 1
-        symbol = f"@wg.{op}.{lanes}"
-        if symbol not in w.module.parts:
-            w.module.parts[symbol], declarations = vector_math.define(op, lanes)
-            for line in sorted(declarations):
-                w.module.declare(line)
-        return Val(w.let(f"call {w.type(x)} {symbol}({w.typed(x)})"), "double", x.vector)
-    return None
+    if op == "power" and any(arg.varies for arg in args):
+        return _power(w, node, *args)
+    return _kernel(w, op, x) if op in vector_math.KERNELS else None
+
+
+def _kernel(w: Writer, name: str, x: Val) -> Val:
+    lanes = w.lanes if x.vector else 1
+    symbol = f"@wg.{name}.{lanes}"
+    if symbol not in w.module.parts:
+        w.module.parts[symbol], declarations = vector_math.define(name, lanes)
+        for line in sorted(declarations):
+            w.module.declare(line)
+    return Val(w.let(f"call {w.type(x)} {symbol}({w.typed(x)})"), "double", x.vector)
+
+
+def _power(w: Writer, node: Node, x: Val, y: Val) -> Val:
+    """exp(y log x) in lanes with a fractional exponent; whole powers, which can be exact, are."""
+    fractional = w.binary("fcmp olt", w.intrinsic("floor", y), y)
+    smooth = w.spread(w.binary("and", fractional, w.binary("fcmp ogt", x, constant(-math.inf))))
+    quick = w.spread(_kernel(w, "exp", w.binary("fmul", y, _kernel(w, "log", x))))
+    result = w.stack(w.type(quick))
+    w.do(f"store {w.typed(quick)}, ptr {result}, align 8")
+    with w.when(w.any(w.masked(w.binary("xor", smooth, constant(True))))):
+        mixed = w.select(smooth, quick, _through_ufunc(w, node, [x, y]))
+        w.do(f"store {w.typed(mixed)}, ptr {result}, align 8")
+    return quick._replace(text=w.let(f"load {w.type(quick)}, ptr {result}, align 8"))
 
 
 def _on_integers(w: Writer, node: Node, args: list[Val]) -> Val | None:

@@ -17,8 +17,11 @@ from withgrad.native import support
 from withgrad.native.arithmetic import compute
 from withgrad.native.lane_sums import LaneSums
 from withgrad.native.memory import Memory
+from withgrad.native.products import Products
+from withgrad.native.stencils import Stencils
 from withgrad.native.writer import RARELY, SCALARS, Module, Val, Writer, constant
 from withgrad.passes.costs import block_cost
+from withgrad.passes.products import OVERWRITES, Product
 
 _STACK_BUFFER_BYTES, _STACK_BYTES = 2**14, 2**17
 _UNROLLED_COUNT, _UNROLLED_NODES = 20, 200
@@ -35,6 +38,7 @@ class Statements:
         self.register_lanes = register_lanes
         self.values: dict[Node, Any] = {}
         self.sums: LaneSums | None = None
+        self.stencils: Stencils | None = None
         self.slot_count = self.stack_bytes = 0
         self.budget = self.w.stack("i64")
         self.w.do(f"store i64 {_CYCLES_BETWEEN_POLLS}, ptr {self.budget}")
@@ -80,11 +84,6 @@ class Statements:
             size = Val(w.call("i64", "llvm.smul.fix.sat.i64", *operands), "i64")
         return size
 
-    def clear(self, pointer: str, size: str) -> None:
-        self.w.call(
-            "void", "llvm.memset.p0.i64", f"ptr {pointer}", "i8 0", f"i64 {size}", "i1 false"
-        )
-
     def on_alloc(self, node: Node, *shape: Val) -> Memory:
         w, storage = self.w, node.attr
         memory = Memory("", storage.dtype, list(shape), w.lanes, w.mask)
@@ -101,7 +100,7 @@ class Statements:
         else:
             memory.pointer = self.grow(self.slot(), size.text)
         if storage.zeroed:
-            self.clear(memory.pointer, size.text)
+            w.clear(memory.pointer, size.text)
         return memory
 
     def on_parameter(self, node: Node) -> Val:
@@ -132,34 +131,19 @@ class Statements:
         access.store(self.w, memory, memory.offset(self.w, list(index)), value)
 
     def on_accumulate(self, node: Node, memory: Memory, value: Val, *index: Val) -> None:
+        if self.stencils is not None and self.stencils.add(node, memory, list(index), value):
+            return
         w, shared = self.w, memory.lanes == 1 and not any(i.varies for i in index)
-        if shared and self.sums is not None and node.args[0] not in self.sums.inner:
+        if shared and w.lanes > 1 and self.sums is not None and node.args[0] not in self.sums.inner:
             if self.sums.add(node, memory, list(index), value):
                 return
-        if shared and w.lanes > 1:
-            value = access.reduce_lanes(w, node.attr, access.running_part(w, node.attr, value))
-        access.store(w, memory, memory.offset(w, list(index)), value, node.attr)
+        access.accumulate(w, memory, memory.offset(w, list(index)), value, node.attr)
 
     def on_gemm(self, node: Node, *args: Any) -> None:
-        w, (m, n, k) = self.w, args[3:6]
-        w.module.parts["@wg.gemm"] = support.GEMM
-        for line in support.GEMM_NEEDS:
-            w.module.declare(line)
-        c, a, b = [
-            (memory.at(w, args[start].text), args[start + 1], args[start + 2])
-            for memory, start in zip(args[:3], (6, 9, 12))
-        ]
-
-        def multiply(c: Any, a: Any, b: Any, *shape: Val) -> None:
-            sizes = ", ".join(f"i64 {x.text}" for x in (*shape, c[2], *a[1:], *b[1:]))
-            beta = 0.0 if node.attr == "overwrite" else 1.0
-            w.do(f"call void @wg.gemm(ptr {c[0]}, ptr {a[0]}, ptr {b[0]}, {sizes}, double {beta})")
-
-        by_columns = w.let(f"icmp eq i64 {c[1].text}, 1")
-        with w.when(by_columns):
-            multiply(c, a, b, m, n, k)
-        with w.when(w.let(f"xor i1 {by_columns}, true")):
-            multiply(*[(x[0], x[2], x[1]) for x in (c, b, a)], n, m, k)
+        products, product = Products(self.w, self.register_lanes, self.allocate), Product.of(args)
+        shape = Product.of(node.args)
+        write = products.through_blas if shape.needs_blas else products.small
+        (products.batched if shape.has_vector else write)(product, node.attr == OVERWRITES)
 
     def on_draw(self, node: Node, generator: Val, *parameters: Val) -> Val:
         w, scalar = self.w, SCALARS[node.type]
@@ -314,8 +298,11 @@ class Statements:
             self.block(node.body)
             w.lanes, w.mask = 1, None
 
+        self.stencils = stencils = Stencils(w, node)
         if count.number == lanes:
             run(constant(0), lanes)
+            stencils.flush()
+            self.stencils = None
             return
         self.sums = LaneSums(w, node, self.register_lanes, self.allocate)
         if count.number is None:
@@ -325,13 +312,29 @@ class Statements:
         with w.counting(whole, lanes) as (first, _):
             self.poll_in(node, count)
             run(first, lanes)
-        if count.number is None:
+        with w.when(w.let(f"icmp sgt i64 {whole.text}, 0")):
+            stencils.flush()
+        self.stencils = None
+        # Where most of the work is in kernels, a masked last step can share them.
+        has_kernels = any(inner.op == "gemm" for inner in self.sums.inner)
+        if count.number is None and _is_light(node):  # masked stores are slow on some processors
+            with w.counting(w.add(count, whole, -1)) as (step, _):
+                run(w.add(whole, step), 1)
+        elif count.number is None or (has_kernels and count.number > whole.number):
             with w.when(w.let(f"icmp slt i64 {whole.text}, {count.text}")):
                 run(whole, lanes, lambda: w.binary("icmp slt", self.values[node], count))
         elif count.number > whole.number:
             run(whole, count.number - whole.number)
         self.sums.finish()
         self.sums = None
+
+
+def _is_light(loop: Node) -> bool:
+    return (
+        len(loop.body) <= 16
+        and loop.attr.lanes <= 8
+        and all(n.op in _UNROLLABLE for n in loop.body)
+    )
 
 
 def _unrolls(loop: Node, count: int) -> bool:

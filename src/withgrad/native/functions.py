@@ -123,7 +123,7 @@ class _Worker(_Function):
         size = support.SLOT_BYTES * self.slot_count
         w.allocas.append(f"%slots = alloca [{size} x i8], align 8")
         with w.at(setup):
-            self.clear("%slots", str(size))
+            w.clear("%slots", str(size))
         w.define(symbol, f"internal i1 {symbol}(ptr %environment, ptr %run) noinline")
         return symbol
 

@@ -12,6 +12,8 @@ from withgrad.native.memory import Memory
 from withgrad.native.writer import Val, Writer, constant
 from withgrad.passes.costs import summed_size
 
+_SHORT_BODY = 16
+
 
 class _Sum(NamedTuple):
     pointer: str
@@ -21,12 +23,14 @@ class _Sum(NamedTuple):
     fixed: list[Val | None]  # the index, with None on the axes that move
     extents: list[int]
     used: Memory
+    width: int
 
 
 class LaneSums:
     def __init__(self, w: Writer, loop: Node, width: int, allocate: Callable[[int], str]) -> None:
         self.w, self.width, self.allocate = w, width, allocate
         self.inner = set(walk(loop.body))
+        self.is_short = len(self.inner) <= _SHORT_BODY
         self.setup = w.placeholder()
         self.sums: dict[Any, _Sum] = {}
 
@@ -51,16 +55,16 @@ class LaneSums:
         for i, extent in zip([i for i, moves in zip(index, moving) if moves], total.extents):
             position = w.add(w.multiply(position, constant(extent)), i)
         kind, address = self._element(total, position)
-        current = Val(w.let(f"load {kind}, ptr {address}"), value.scalar, True)
+        current = Val(w.let(f"load {kind}, ptr {address}, align 8"), value.scalar, True)
         part = access.running_part(w, node.attr, value)
         w.do(
-            f"store {kind} {access.fold_lanes(w, node.attr, part, current, self.width).text}, ptr {address}"
+            f"store {kind} {access.fold_lanes(w, node.attr, part, current, total.width).text}, ptr {address}, align 8"
         )
         access.store(w, total.used, constant(0), constant(True))
         return True
 
     def _element(self, total: _Sum, position: Val) -> tuple[str, str]:
-        kind = self.w.wide(total.scalar, self.width)
+        kind = self.w.wide(total.scalar, total.width)
         return kind, self.w.let(f"getelementptr {kind}, ptr {total.pointer}, i64 {position.text}")
 
     def _begin(
@@ -71,14 +75,16 @@ class LaneSums:
             # An index that was never used was never checked either, so must not be written to.
             used = Memory(w.stack("i8"), BOOL8, [])
             access.store(w, used, constant(0), constant(False))
-            total = _Sum(
-                self.allocate(8 * size * self.width), scalar, size, target, fixed, extents, used
-            )
+            # In a short loop one register's worth of sums would wait on its own additions.
+            wider = self.is_short and size == 1 and w.lanes & (w.lanes - 1) == 0
+            width = max(w.lanes, self.width) if wider else self.width
+            pointer = self.allocate(8 * size * width)
+            total = _Sum(pointer, scalar, size, target, fixed, extents, used, width)
 
             def clear(position: Val) -> None:
                 kind, address = self._element(total, position)
                 identity = constant(IDENTITIES[op, scalar]).text
-                w.do(f"store {kind} splat ({scalar} {identity}), ptr {address}")
+                w.do(f"store {kind} splat ({scalar} {identity}), ptr {address}, align 8")
 
             self._each(size, clear)
         return total
@@ -97,9 +103,9 @@ class LaneSums:
 
             def flush(position: Val, total: _Sum = total, op: str = op) -> None:
                 kind, address = self._element(total, position)
-                w.lanes = self.width
+                w.lanes = total.width
                 value = access.reduce_lanes(
-                    w, op, Val(w.let(f"load {kind}, ptr {address}"), total.scalar, True)
+                    w, op, Val(w.let(f"load {kind}, ptr {address}, align 8"), total.scalar, True)
                 )
                 w.lanes = 1
                 index, extents = [], list(total.extents)

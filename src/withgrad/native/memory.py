@@ -115,13 +115,8 @@ def fold_lanes(w: Writer, op: str, value: Val, start: Val | None, width: int) ->
     """Combines a vector's lanes, `width` at a time, into `start`. The result has `width` lanes."""
     lanes, scalar = w.lanes, value.scalar
     identity = f"splat ({scalar} {constant(IDENTITIES[op, scalar]).text})"
-    if lanes == 1:
-        parts = [
-            w.let(f"insertelement {w.wide(scalar, width)} {identity}, {scalar} {value.text}, i32 0")
-        ]
-    else:
-        starts = range(0, lanes, width)
-        parts = [_part(w, value.text, scalar, lanes, range(k, k + width), identity) for k in starts]
+    starts = range(0, lanes, width)
+    parts = [_part(w, value.text, scalar, lanes, range(k, k + width), identity) for k in starts]
     w.lanes = width
     for part in parts:
         piece = Val(part, scalar, True)
@@ -146,3 +141,9 @@ def running_part(w: Writer, op: str, value: Val) -> Val:
     if w.mask is None:
         return w.spread(value)
     return w.select(w.mask, value, constant(IDENTITIES[op, value.scalar]))
+
+
+def accumulate(w: Writer, memory: Memory, offset: Val, value: Val, op: str) -> None:
+    if w.lanes > 1 and not offset.varies:
+        value = reduce_lanes(w, op, running_part(w, op, value))
+    store(w, memory, offset, value, op)

@@ -51,13 +51,13 @@ def machine_code(text: str, target: Target) -> bytes:
     with LOCK:
         machine = _machine(target)
         with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+            module.verify()  # LLVM aborts the process on malformed code
             module.triple, module.data_layout = target.triple, str(machine.target_data)
             with llvm.create_pipeline_tuning_options(speed_level=1) as options:
                 with llvm.create_pass_builder(machine, options) as builder:
                     with llvm.create_new_module_pass_manager() as passes:
                         passes.add_always_inliner_pass()
                         passes.add_sroa_pass()
-                        passes.add_instruction_combine_pass()
                         passes.add_simplify_cfg_pass()
                         passes.run(module, builder)
             return machine.emit_object(module)  # type: ignore[no-any-return]

@@ -61,6 +61,7 @@ class Writer:
         self.lines: list[Any] = []
         self.allocas: list[str] = []
         self.names = itertools.count()
+        self.comparisons: dict[str, tuple[str, Val, Val]] = {}
         self.lanes = 1
         self.mask: Val | None = None
 
@@ -82,9 +83,9 @@ class Writer:
         self.lines.append(f"{name} = {text}")
         return name
 
-    def stack(self, kind: str, count: int = 1, align: int = 8) -> str:
-        name = f"%s{next(self.names)}"
-        self.allocas.append(f"{name} = alloca [{count} x {kind}], align {align}")
+    def stack(self, kind: str, count: int = 1, align: int | None = None) -> str:
+        name, alignment = f"%s{next(self.names)}", f", align {align}" if align else ""
+        self.allocas.append(f"{name} = alloca [{count} x {kind}]{alignment}")
         return name
 
     def placeholder(self) -> list[Any]:
@@ -177,12 +178,32 @@ class Writer:
     def binary(self, instruction: str, a: Val, b: Val) -> Val:
         a, b = self.alike(a, b)
         scalar = "i1" if "cmp" in instruction else a.scalar
-        return Val(self.let(f"{instruction} {self.typed(a)}, {b.text}"), scalar, a.vector)
+        text = self.let(f"{instruction} {self.typed(a)}, {b.text}")
+        if instruction.startswith("fcmp"):
+            self.comparisons[text] = (instruction, a, b)
+        return Val(text, scalar, a.vector)
 
     def select(self, condition: Val, a: Val, b: Val) -> Val:
         condition, a, b = self.alike(condition, a, b)
+        if a.scalar == "double" and not a.vector:
+            return self._select_without_branch(condition, a, b)
         text = self.let(f"select {self.typed(condition)}, {self.typed(a)}, {self.typed(b)}")
         return Val(text, a.scalar, a.vector)
+
+    def _select_without_branch(self, condition: Val, a: Val, b: Val) -> Val:
+        """x86 branches on a scalar choice of floats, and data defeats its predictor."""
+        lanes, self.lanes = self.lanes, 2
+
+        def in_first_lane(x: Val) -> Val:
+            text = self.let(f"insertelement <2 x {x.scalar}> poison, {self.typed(x)}, i32 0")
+            return Val(text, x.scalar, True)
+
+        if condition.text in self.comparisons:  # repeated, so that it stays in a vector register
+            instruction, *operands = self.comparisons[condition.text]
+            condition = self.binary(instruction, *map(in_first_lane, operands))
+        chosen = self.lane(self.select(self.spread(condition), *map(in_first_lane, (a, b))), 0)
+        self.lanes = lanes
+        return chosen
 
     def cast(self, instruction: str, value: Val, scalar: str) -> Val:
         (value,) = self.alike(value)
@@ -200,6 +221,10 @@ class Writer:
         self.module.declare(f"declare {result} @{symbol}({', '.join(kinds)})")
         text = f"call {result} @{symbol}({', '.join(args)})"
         return self.let(text) if result != "void" else self.do(text) or ""  # type: ignore[func-returns-value]
+
+    def clear(self, pointer: str, size: str) -> None:
+        arguments = (f"ptr {pointer}", "i8 0", f"i64 {size}", "i1 false")
+        self.call("void", "llvm.memset.p0.i64", *arguments)
 
     def intrinsic(self, name: str, *values: Val) -> Val:
         args = self.alike(*values)

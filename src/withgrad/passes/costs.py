@@ -17,7 +17,9 @@ def guess(count: Value) -> int:
     if type(count) is int:
         return max(count, 0)
     high = integers.span(count)[1]
-    return max(high // 2, 1) if high < 2**30 else GUESSED_COUNT
+    if high >= 2**30:
+        return GUESSED_COUNT
+    return high if count.op == "minimum" else max(high // 2, 1)
 
 
 def trips(loop: Node) -> int:
@@ -31,10 +33,10 @@ def operation_cost(node: Node) -> float:
     if op in CHEAP or op in ("load", "check", "leave", "length"):
         return 0.25 if node.type is INT else 0.5
     if op == "gemm":
-        return 200 + math.prod(map(guess, node.args[3:6])) / 8
+        return 50 + math.prod(map(guess, node.args[3:6])) / (2 if 1 in node.args[3:6] else 8)
     if op == "call":
         return 20_000
-    if op in ("divide", "sqrt"):
+    if op in ("divide", "reciprocal", "sqrt"):
         return 4
     return 1 if op in STATEMENTS and op != "draw" else 16 if op in SIMD_FUNCTIONS else 30
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 
 from withgrad.ir import integers
 from withgrad.ir.effects import Summary
 from withgrad.ir.nodes import ACCESSES, Block, Node, Value, same, walk
+from withgrad.passes.clearing import is_everything, note_filled
 from withgrad.passes.dependence import Footprint, Statement, split_around
 
 _CANDIDATES = 6  # earlier loops to try, which keeps the pass linear
@@ -150,30 +150,7 @@ def _is_overwritten_first(block: Block, buffer: Node) -> bool:
                 and _is_overwritten_first(statement.body, buffer)
             )
         if uses:
-            _note_filled([statement], buffer, {}, filled)
-            if _is_everything(filled, buffer):
+            filled.update([index for index, _ in note_filled([statement], buffer, {}, "store")])
+            if is_everything(filled, buffer):
                 return True
     return False
-
-
-def _note_filled(block: Block, buffer: Node, counts: dict[Node, Value], filled: set) -> None:  # type: ignore[type-arg]
-    for node in block:
-        if node.op == "loop" and node.args and node.body and node.body[-1].op != "leave":
-            _note_filled(node.body, buffer, {**counts, node: node.args[0]}, filled)
-        elif node.op == "store" and node.args[0] is buffer and len(node.index) == len(buffer.args):
-            moving = [(i, n) for i, n in zip(node.index, buffer.args) if type(i) is Node]
-            if len(moving) == len(counts) and all(
-                any(i is loop and same(count, n) for i, n in moving)
-                for loop, count in counts.items()
-            ):
-                filled.add(tuple([None if type(i) is Node else i for i in node.index]))
-
-
-def _is_everything(filled: set[tuple[Value, ...]], buffer: Node) -> bool:
-    by_pattern: dict[tuple[Value, ...], int] = defaultdict(int)
-    for index in filled:
-        by_pattern[tuple([1 if i is None else n for i, n in zip(index, buffer.args)])] += 1
-    return any(
-        Node not in map(type, extents) and count == math.prod(extents)
-        for extents, count in by_pattern.items()
-    )

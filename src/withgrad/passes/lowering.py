@@ -8,9 +8,10 @@ import numpy as np
 
 from withgrad.ir import formulas
 from withgrad.ir.algebra import FUSIBLE
-from withgrad.ir.nodes import BOOL8, Block, Callback, Node, Storage, Value
+from withgrad.ir.nodes import FLOAT64, Block, Callback, Node, Storage, Value
 from withgrad.ops import core
 from withgrad.ops.elementwise import BY_NAME
+from withgrad.passes.products import Product, find_batched, write_as_loops
 from withgrad.passes.simplify import Simplifier
 
 
@@ -40,6 +41,7 @@ class Lowering(Simplifier):
     def __init__(self, program: Block, guarded: bool) -> None:
         super().__init__(program)
         self.guarded = guarded
+        self.batched = find_batched(program)
 
     def elementwise(self, node: Node, args: list[Value]) -> Value:
         return self.expanded(node.op, args, node.attr)
@@ -60,7 +62,10 @@ class Lowering(Simplifier):
         b.each(target.args, lambda index: b.store(target, index, b.load(source, index)), target)
 
     def on_gemm(self, node: Node, *args: Value) -> None:
-        if self.guarded and node.attr:
+        product, guarded = Product.of(args), self.guarded and node.attr is True
+        if product.has_vector and (guarded or node not in self.batched):
+            write_as_loops(self.builder, product, guarded)
+        elif guarded:
             self.builder.emit("call", args, attr=Callback(_guarded_product, 1, True, "matmul"))
         else:
             self.builder.emit("gemm", args)
@@ -69,11 +74,6 @@ class Lowering(Simplifier):
         if self.guarded:
             return
         b = self.builder
-        found = b.alloc((), Storage(BOOL8, zeroed=True))
-
-        def visit(index: tuple[Value, ...]) -> None:
-            value = b.load(buffer, index)
-            b.accumulate(found, (), b.apply("not_equal", value, value), "maximum")
-
-        b.each(buffer.args, visit, found)
-        b.check(b.apply("invert", b.load(found)), NeedsGuards)
+        total = b.alloc((), Storage(FLOAT64, zeroed=True))  # NaN if any element is
+        b.each(buffer.args, lambda index: b.accumulate(total, (), b.load(buffer, index)), total)
+        b.check(b.apply("equal", b.load(total), b.load(total)), NeedsGuards)

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from withgrad.ir.nodes import Block
+from withgrad.passes.clearing import skip_clearing
 from withgrad.passes.copies import share_copies
 from withgrad.passes.dead_code import remove_dead_code
+from withgrad.passes.fission import split_recurrences
 from withgrad.passes.fusion import fuse
 from withgrad.passes.lowering import Lowering
+from withgrad.passes.recurrences import carry_in_registers
 from withgrad.passes.reverse.regions import expand_innermost
 from withgrad.passes.schedule import schedule
 from withgrad.passes.simplify import simplify
@@ -28,6 +31,7 @@ def differentiate(program: Block) -> Block:
     program = _after("stage", remove_dead_code(program))
     program = _after("simplify", simplify(program))
     while True:
+        carry_in_registers(program)
         program = _after("fuse", simplify(fuse(program)))
         if not expand_innermost(program):
             break
@@ -41,4 +45,7 @@ def lower(program: Block, guarded: bool, lanes: int) -> Block:
     """A new program, ready for `native`."""
     program = _after("lower", Lowering(program, guarded).run())
     program = _after("fuse", Lowering(fuse(program), guarded).run())
+    skip_clearing(program)
+    split_recurrences(program)
+    program = _after("split", remove_dead_code(program))
     return _after("schedule", schedule(program, lanes))

@@ -9,6 +9,8 @@ from withgrad.ir.builder import Builder
 from withgrad.ir.nodes import INT, Block, Loop, Node, Storage, Value, walk
 from withgrad.passes.costs import SIMD_FUNCTIONS, SimdCost, block_cost, guess, operation_cost, trips
 from withgrad.passes.dependence import Footprint
+from withgrad.passes.products import Product, can_batch
+from withgrad.passes.row_copies import copy_rows
 
 _ONE_STEP = 16  # a loop this short runs as a single vector
 _THREADED_WORK = 1_000_000  # cycles; waking the threads costs about a sixth of this
@@ -21,7 +23,7 @@ def schedule(program: Block, lanes: int) -> Block:
     choices: dict[Node, int] = {}
     _choose_lanes(program, lanes, footprints, choices)
     _apply_lanes(program, footprints, choices, False)
-    uses_blas = any(node.op == "gemm" for node in walk(program))
+    uses_blas = any(n.op == "gemm" and Product.of(n.args).needs_blas for n in walk(program))
     if not uses_blas:  # its threads spin between calls, and would fight ours
         _share_between_threads(program, lanes, footprints)
     return program
@@ -37,6 +39,8 @@ def _choose_lanes(
             total += 2 + sum(
                 _choose_lanes(arm, lanes, footprints, choices) for arm in (node.body, node.orelse)
             )
+        elif node.op == "loop" and footprints[node].obstacle is None and can_batch(node):
+            choices[node] = 4 * lanes
         elif node.op == "loop":
             cost = trips(node) * (1 + _choose_lanes(node.body, lanes, footprints, choices))
             if footprints[node].obstacle is None:
@@ -52,11 +56,14 @@ def _choose_lanes(
 def _width(loop: Node, lanes: int, simd: SimdCost) -> int:
     """Several registers' worth of lanes hide latency and share the loads of uniform values."""
     count = trips(loop)
-    if type(loop.args[0]) is int and count <= _ONE_STEP and len(simd.inner) <= 60:
-        return count
     ops = {node.op for node in simd.inner}
+    if type(loop.args[0]) is int and count <= _ONE_STEP and len(simd.inner) <= 150:
+        # LLVM splits a vector of odd length into scalars wherever it crosses a branch.
+        return count if ops.isdisjoint(("if", "loop")) else 1 << count.bit_length() - 1
     if "if" in ops or "leave" in ops or count < 4 * lanes or len(simd.inner) > 200:
         return lanes
+    if simd.sums and len(simd.inner) <= 6 and "loop" not in ops:
+        return 4 * lanes
     if "loop" in ops:
         return 4 * lanes if simd.step > 2000 and count >= 64 * lanes else 2 * lanes
     return 2 * lanes if simd.sums or ops & SIMD_FUNCTIONS or len(simd.inner) < 12 else lanes
@@ -72,6 +79,8 @@ def _apply_lanes(
             node.attr = replace(node.attr, lanes=lanes, obstacle=footprints[node].obstacle)
         for inner in (node.body, node.orelse):
             _apply_lanes(inner, footprints, choices, batched or lanes > 1)
+        if lanes > 1:
+            copy_rows(node, footprints[node])
 
 
 def _share_between_threads(block: Block, lanes: int, footprints: dict[Node, Footprint]) -> None:

@@ -8,13 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.errors import CompileError
 from withgrad.ir import integers
-from withgrad.ir.algebra import FUSIBLE
 from withgrad.ir.builder import TINY_SIZE, Index
-from withgrad.ir.nodes import DTYPES, FLOAT64, INT64, TYPES, ZEROS, Value, is_constant, same
-from withgrad.passes.costs import guess
-from withgrad.staging.arithmetic import broadcast_extents, match_extents, stretched, stretched_to
+from withgrad.ir.nodes import DTYPES, INT64, TYPES, ZEROS, Value, is_constant, same
+from withgrad.staging.arithmetic import match_extents, stretched_to
 from withgrad.staging.context import Raised, now, require
 from withgrad.staging.values import (
     Array,
@@ -32,7 +29,6 @@ from withgrad.staging.values import (
     supported,
 )
 
-_BLAS_EXTENT, _BLAS_WORK = 5, 8192
 _CLEARED_SIZE = 2048  # LLVM may assume that unset stack memory is never read
 
 
@@ -225,10 +221,10 @@ def reshape(x: Any, shape: Any) -> Array:
         return dense_view(copy_of(x).flattened(), extents)
 
 
-# Reductions and products
+# Reductions
 
 
-def _reduce(
+def reduce(
     extents: Index,
     axes: tuple[int, ...],
     dtype: DType,
@@ -265,7 +261,7 @@ def sum_over(x: Any, axes: tuple[int, ...]) -> Any:
     x = as_array(x).read()
     dtype = x.dtype if x.dtype.kind == "f" else INT64
     term = lambda index: converted(x.element(index), x.dtype, dtype)  # noqa: E731
-    return item_or_array(_reduce(x.extents, axes, dtype, "add", 0, term))
+    return item_or_array(reduce(x.extents, axes, dtype, "add", 0, term))
 
 
 def extreme(x: Any, axes: tuple[int, ...], largest: bool) -> Any:
@@ -275,66 +271,4 @@ def extreme(x: Any, axes: tuple[int, ...], largest: bool) -> Any:
         require(now.builder.apply("greater", x.extents[axis], 0), ValueError, nothing)
     limits = {"f": (-math.inf, math.inf), "b": (False, True)}.get(x.dtype.kind, integers.ANY)
     term = lambda index: now.builder.apply("stop", x.element(index))  # noqa: E731
-    return item_or_array(_reduce(x.extents, axes, x.dtype, op, limits[not largest], term))
-
-
-def matmul(a: Array, b: Array, product: str = "multiply") -> Any:
-    if type(a) is not Array or type(b) is not Array or not (a.ndim and b.ndim):
-        raise Raised(ValueError("matmul: an operand does not have enough dimensions"))
-    builder, dtype = now.builder, np.result_type(a.read().dtype, b.read().dtype)
-    rows, columns = a.extents[-2:-1], b.extents[-1:] if b.ndim > 1 else ()
-    inner = (a.extents[-1], b.extents[-min(b.ndim, 2)])
-    mismatch = "matmul: the operands' inner dimensions differ ({} and {})"
-    require(builder.apply("equal", *inner), ValueError, mismatch, *inner)
-    depth = inner[1] if type(inner[1]) is int else inner[0]
-    batch = broadcast_extents(a.extents[:-2], b.extents[:-2])
-    a = stretched(a, (*batch, *rows, depth))
-    b = stretched(b, (*batch, depth, *columns))
-    sizes = [guess(n) for n in (*rows, *columns, depth)]
-    if (
-        dtype.kind == "f"
-        and len(sizes) == 3
-        and min(sizes) >= _BLAS_EXTENT
-        and math.prod(sizes) >= _BLAS_WORK
-    ):
-        result = _through_blas(a, b, product == "chain")
-        return result if dtype == FLOAT64 else cast(result, dtype)
-
-    def term(index: Index) -> Value:
-        left = a.element((*index[: len(batch) + len(rows)], index[-1]))
-        right = b.element((*index[: len(batch)], index[-1], *index[len(batch) + len(rows) : -1]))
-        factors = converted(left, a.dtype, dtype), converted(right, b.dtype, dtype)
-        return builder.apply(product, *factors, attr=FUSIBLE if product == "multiply" else None)
-
-    extents = (*batch, *rows, *columns, depth)
-    return item_or_array(_reduce(extents, (len(extents) - 1,), dtype, "add", 0, term))
-
-
-def _for_blas(x: Array) -> Array:
-    """The matrices, in float64, with one unit stride and rows or columns that do not overlap."""
-    flat = x.flattened()
-    (down,), (across,) = flat.steps[-2:]
-    by_rows = across == 1 and integers.at_most(x.extents[-1], down)
-    by_columns = down == 1 and integers.at_most(x.extents[-2], across)
-    return flat if x.dtype == FLOAT64 and (by_rows or by_columns) else cast(x, FLOAT64).flattened()
-
-
-def _through_blas(a: Array, b: Array, guarded: bool) -> Array:
-    builder, sizes = now.builder, (a.extents[-2], b.extents[-1], a.extents[-1])
-    result = allocate((*a.extents[:-1], b.extents[-1]), FLOAT64, zeroed=True)
-    matrices = (result.flattened(), _for_blas(a), _for_blas(b))
-    for size in (*sizes, *[step for x in matrices for (step,) in x.steps[-2:]]):
-        require(
-            builder.apply("less", size, 2**31),
-            CompileError,
-            "a matrix has over 2**31 rows or columns",
-        )
-
-    def multiply(index: Index) -> None:
-        layouts = [v for x in matrices for v in (*x.locate(index), *x.steps[-2], *x.steps[-1])]
-        builder.emit(
-            "gemm", (*[x.buffer for x in matrices], *sizes, *layouts), attr=guarded or None
-        )
-
-    builder.each(a.extents[:-2], multiply, result.buffer)
-    return result
+    return item_or_array(reduce(x.extents, axes, x.dtype, op, limits[not largest], term))

@@ -27,6 +27,7 @@ from withgrad.staging import (
     lists,
     objects,
     primitives,
+    products,
 )
 from withgrad.staging.context import NeedsKnownValue, now, require
 from withgrad.staging.frames import Bound, Closure
@@ -275,8 +276,8 @@ INTRINSICS |= {
     core.cast: _on_arrays(arrays.cast),
     core.sum_over: _on_arrays(arrays.sum_over),
     core.extreme: _on_arrays(arrays.extreme),
-    core.matmul: _on_arrays(arrays.matmul),
-    core.chain_matmul: _on_arrays(functools.partial(arrays.matmul, product="chain")),
+    core.matmul: _on_arrays(products.matmul),
+    core.chain_matmul: _on_arrays(functools.partial(products.matmul, product="chain")),
     blocks.open_block: gradients.open_block,
     blocks.pullback: gradients.pullback,
     blocks.plain_value: primitives.without_derivative,

@@ -27,7 +27,7 @@ from withgrad.ir.nodes import (
 from withgrad.ops.elementwise import BY_NAME, pull_back
 from withgrad.passes.dependence import Footprint, split_around
 from withgrad.passes.reverse.activity import PASS_THROUGH
-from withgrad.passes.reverse.tape import Frame, Tape
+from withgrad.passes.reverse.tape import Frame, Tape, flat_index
 
 _TAPED_COUNT = 32  # a loop up to this long saves its costly values; a longer one is recomputed
 
@@ -166,7 +166,7 @@ class Sweep:
                 steps = [f.multiply(i, stride) for i, stride in zip(index, layout[1:])]
                 return (f.add(layout[0], f.add(*steps)),)
 
-            return tape.snapshot(node, frame, buffer, shape, locate), 0, 1, tape.fetch(shape[1])
+            return *tape.snapshot(node, frame, buffer, shape, locate), 1, tape.fetch(shape[1])
 
         def emit(target: Any, left: Any, right: Any, *shape: Value) -> None:
             args = (target[0], left[0], right[0], *shape, *target[1:], *left[1:], *right[1:])
@@ -181,18 +181,23 @@ class Sweep:
 
     def rule(self, node: Node, frame: Frame) -> None:
         count = node.attr.outputs
-        values = [
-            buffer
-            if self.tape.is_intact(buffer, node, frame) or self._is_last_write(buffer, node, frame)
-            else self.tape.snapshot(node, frame, buffer, buffer.args, lambda _, index: index)
-            for buffer in node.args
-        ]
+        values = [self._as_it_was(buffer, node, frame) for buffer in node.args]
         cotangents = [self.shadow(buffer) for buffer in node.args[:count]]
         targets = [self.shadow(b) if b in self.active else None for b in node.args[count:]]
         self.builder.scopes[-1].block += node.attr.emit(cotangents, values, targets)
 
-    def _is_last_write(self, buffer: Node, node: Node, frame: Frame) -> bool:
-        return frame.root is frame and frame.last_writes.get(buffer) == frame.positions[node]
+    def _as_it_was(self, buffer: Node, node: Node, frame: Frame) -> Node:
+        """A buffer, in the backward pass, with the contents that a `rule` left it with."""
+        is_last_write = (
+            frame.root is frame and frame.last_writes.get(buffer) == frame.positions[node]
+        )
+        if is_last_write or self.tape.is_intact(buffer, node, frame):
+            return buffer
+        b, shape = self.builder, self.tape.fetch_all(buffer.args)
+        saved, start = self.tape.snapshot(node, frame, buffer, buffer.args, lambda _, index: index)
+        copy = b.alloc(shape, Storage(buffer.attr.dtype))
+        b.each(shape, lambda i: b.store(copy, i, b.load(saved, (flat_index(b, i, shape, start),))))
+        return copy
 
     def branch(self, node: Node, frame: Frame) -> None:
         new = self.builder.control("if", (self.tape.fetch(node.args[0]),))

@@ -9,6 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from withgrad.ir.algebra import Scope
@@ -28,8 +29,10 @@ from withgrad.ir.nodes import (
     Storage,
     Value,
     blocks,
+    static_size,
     walk,
 )
+from withgrad.passes.costs import guess
 
 _RECOMPUTED_DEPTH = 5
 _SPARSE_COUNT = 64  # under an `if`, a longer loop gets tape rows only when it runs
@@ -53,6 +56,7 @@ class Frame:
         self.values: dict[Node, Value] = {}
         self.adjoints: dict[Node, Value] = {}
         self.cells: dict[Node, Node] = {}
+        self.copies: dict[Node, tuple[Node, Value]] = {}  # buffers saved just before this loop
         self.independent = False
         self.rows: Rows | None = None
         # For a root: the order of its nodes, and where each buffer is last written.
@@ -140,7 +144,8 @@ class Tape:
                 with self.builder.within(frame.scope):
                     frame.values[value] = self.builder.emit(value.op, args, value.type, value.attr)
             else:
-                frame.values[value] = self._record(value, frame)
+                saved = self._saved_whole(value, frame) if value.op == "load" else None
+                frame.values[value] = self._record(value, frame) if saved is None else saved
         return frame.values[value]
 
     def fetch_all(self, values: Index) -> Index:
@@ -175,26 +180,71 @@ class Tape:
         frame.root.last_writes[buffer] = math.inf
         return buffer
 
+    def _declare_rows(self, frame: Frame, rows: Rows, shape: Index, dtype: Any) -> Node:
+        storage = Storage(dtype, growable=bool(rows.reserve), role="tape")
+        tape = self.declare(frame, (*rows.shape, *shape), storage)
+        if rows.reserve:
+            rows.reserve(tape)
+        return tape
+
+    def _saved_whole(self, load: Node, frame: Frame) -> Value:
+        """A load, from a copy of its whole buffer if that is smaller than a tape of the loads."""
+        buffer, size = load.args[0], static_size(load.args[0])
+        if load not in frame.root.positions:  # part of the taping code
+            return None
+        count, chosen = 1, None
+        for outer in frame.outward():
+            loop: Any = outer.owner
+            if loop.op != "loop" or not loop.args or self.homes.get(buffer) is outer:
+                break
+            if any(buffer in written_by(node) for node in walk(loop.body)):
+                break
+            count, chosen = count * guess(loop.args[0]), outer
+        if chosen is None or size is None or count <= size:
+            return None
+        if buffer not in chosen.copies:
+            with self.builder.within(chosen.parent.scope):  # type: ignore[union-attr]
+                chosen.copies[buffer] = self.snapshot(
+                    chosen.owner,
+                    chosen.parent,
+                    buffer,
+                    buffer.args,
+                    lambda _, index: index,  # type: ignore[arg-type]
+                )
+        tape, start = chosen.copies[buffer]
+        index = self.fetch_all(load.index)
+        with self.builder.within(frame.scope):
+            place = flat_index(
+                self.builder, index, buffer.args[: len(buffer.args) * (len(index) > 1)], start
+            )
+            return self.builder.load(tape, (place,))
+
     def _record(self, value: Node, frame: Frame) -> Value:
         loop = frame.loop_frame
         rows = self.rows_of(loop)
-        interleaved = loop is not None and not loop.independent
-        tape = rows.records.get(value.type) if interleaved else None
+        # An iteration's values share a record, so that a tape is one stream through memory. Short
+        # independent iterations keep their own axis last, for SIMD; long ones get a tape a value.
+        is_short = (
+            bool(rows.shape) and type(rows.shape[-1]) is int and 0 < rows.shape[-1] <= _SPARSE_COUNT
+        )
+        axis = len(rows.shape) - bool(loop and loop.independent)
+        shares = loop is not None and (is_short or not loop.independent)
+        tape = rows.records.get(value.type) if shares else None
         if tape is None:
-            storage = Storage(DTYPES[value.type], growable=bool(rows.reserve), role="tape")
-            tape = self.declare(frame, (*rows.shape, 0) if interleaved else rows.shape, storage)
-            rows.records[value.type] = tape
-            if rows.reserve:
-                rows.reserve(tape)
-        slot: Index = ()
-        if interleaved:  # a recurrence writes one record per step, not one stream per value
-            slot = (tape.args[-1],)
-            tape.args = (*tape.args[:-1], slot[0] + 1)
-        store = Node("store", (tape, value, *rows.index, *slot), location=value.location)
-        self._place_after(value, store, frame)
-        index = self.fetch_all(rows.index)
+            tape = rows.records[value.type] = self._declare_rows(
+                frame, rows, (), DTYPES[value.type]
+            )
+            tape.args = (*tape.args[:axis], *(0,) * shares, *tape.args[axis:])
+        slot = tape.args[axis : axis + shares]
+        if shares:
+            tape.args = (*tape.args[:axis], slot[0] + 1, *tape.args[axis + 1 :])
+        place = (*rows.index[:axis], *slot, *rows.index[axis:])
+        self._place_after(
+            value, Node("store", (tape, value, *place), location=value.location), frame
+        )
+        place = self.fetch_all(place)
         with self.builder.within(frame.scope):
-            return self.builder.load(tape, (*index, *slot))
+            return self.builder.load(tape, place)
 
     def _place_after(self, value: Node, store: Node, frame: Frame) -> None:
         if value in frame.root.positions:
@@ -270,31 +320,38 @@ class Tape:
 
     def snapshot(
         self, reader: Node, frame: Frame, source: Node, shape: Index, locate: Callable[..., Index]
-    ) -> Node:
-        """A dense copy, for the backward pass, of the elements `locate(builder, index)` picks."""
-        dtype = source.attr.dtype
-        if frame.root is frame:
-            with self.forward(self.before[reader], frame) as b:
-                copy = b.alloc(shape, Storage(dtype, role="tape"))
-                b.each(shape, lambda index: b.store(copy, index, b.load(source, locate(b, index))))
-            return copy
-        tape = self.declare(frame, (0,), Storage(dtype, growable=True, role="tape"))
-        with self.forward(self.before[reader], frame) as b:
-            start = b.emit("length", (tape,), INT)
-            b.emit("reserve", (tape, b.add(start, b.product(shape))))
-            b.each(
-                shape,
-                lambda i: b.store(
-                    tape, (_offset(b, start, i, shape),), b.load(source, locate(b, i))
-                ),
-            )
-        b, first, extents = self.builder, self.fetch(start), self.fetch_all(shape)
-        copy = b.alloc(extents, Storage(dtype))
-        b.each(extents, lambda i: b.store(copy, i, b.load(tape, (_offset(b, first, i, extents),))))
-        return copy
+    ) -> tuple[Node, Value]:
+        """Saves the elements that `locate(builder, index)` picks, in order, as `reader` finds them.
+
+        Gives the buffer that holds them, and where in it they start in the backward pass.
+        """
+        storage = Storage(source.attr.dtype, role="tape")
+        rows = Rows((), (), None)
+        side = self.after if reader.op == "rule" else self.before  # a rule's outputs start at it
+        with self.forward(side[reader], frame) as b:
+            if frame.root is frame:
+                tape = b.alloc(shape, storage)
+            elif all(map(self.in_scope, shape)):
+                rows = self.rows_of(frame.loop_frame)
+                tape = self._declare_rows(frame, rows, shape, source.attr.dtype)
+            else:
+                tape = self.declare(frame, (0,), replace(storage, growable=True))
+            ragged = tape.attr.growable and not rows.reserve
+            if ragged:
+                start = b.emit("length", (tape,), INT)
+                b.emit("reserve", (tape, b.add(start, b.product(shape))))
+
+            def save(index: Index) -> None:
+                place = (flat_index(b, index, shape, start),) if ragged else (*rows.index, *index)
+                b.store(tape, place, b.load(source, locate(b, index)))
+
+            b.each(shape, save)
+        if ragged:
+            return tape, self.fetch(start)
+        return tape, flat_index(self.builder, self.fetch_all(rows.index), tape.args)
 
 
-def _offset(builder: Builder, start: Value, index: Index, shape: Index) -> Value:
+def flat_index(builder: Builder, index: Index, shape: Index, start: Value = 0) -> Value:
     for axis, position in enumerate(index):
         start = builder.add(start, builder.multiply(position, builder.product(shape[axis + 1 :])))
     return start

@@ -1,0 +1,111 @@
+"""Takes the costly work that does not recur out of a recurrence, so that it can run in SIMD.
+
+The loop runs in short stretches: first what depends only on the step's number, then the recurrence
+itself, then what is only added to totals.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from withgrad.ir import integers
+from withgrad.ir.builder import Builder
+from withgrad.ir.nodes import DTYPES, STATEMENTS, Block, Loop, Node, Storage, Value, clone, walk
+from withgrad.passes.costs import operation_cost, trips
+from withgrad.passes.dependence import Footprint
+
+_STRETCH = 64
+_WORTH_MOVING = 8  # cycles
+
+
+def split_recurrences(block: Block) -> None:
+    for position in reversed(range(len(block))):
+        node = block[position]
+        footprint = Footprint(node) if node.op == "loop" else None
+        if footprint is not None and footprint.obstacle is None:
+            continue
+        split_recurrences(node.body)
+        split_recurrences(node.orelse)
+        if (
+            footprint is not None
+            and node.args
+            and node.body[-1].op != "leave"
+            and trips(node) >= _STRETCH // 2
+        ):
+            early = _early_part(node, footprint)
+            late = _late_part(node, footprint, set(early))
+            if early or late:
+                block[position : position + 1] = _in_stretches(node, early, late)
+
+
+def _is_worth_it(nodes: Block) -> bool:
+    return sum(cost for cost in map(operation_cost, nodes) if 1 < cost < 30) >= _WORTH_MOVING
+
+
+def _early_part(loop: Node, footprint: Footprint) -> Block:
+    """The top-level nodes that need nothing from earlier iterations."""
+    inner, early = set(loop.body), {}  # type: ignore[var-annotated]
+    for node in loop.body:
+        if all(arg in early or arg not in inner for arg in node.args):
+            unchanging = node.op == "load" and footprint.uses[node.args[0]].kinds == {"load"}
+            if node.op not in STATEMENTS or (
+                unchanging and integers.in_bounds(node.args[0], node.index)
+            ):
+                early[node] = None
+    return list(early) if _is_worth_it(list(early)) else []
+
+
+def _late_part(loop: Node, footprint: Footprint, early: set[Node]) -> Block:
+    """Costly top-level nodes whose results are only added to totals, and those additions."""
+    needed, late = set(), []
+    for node in reversed(loop.body):
+        use = footprint.uses.get(node.args[0]) if node.op == "accumulate" else None
+        is_total = use is not None and use.is_reduction and Node not in map(type, node.index)
+        if is_total or not (node.op in STATEMENTS or node in needed or node in early):
+            late.append(node)
+        else:
+            needed.update(arg for inner in walk([node]) for arg in inner.args if type(arg) is Node)
+    moved: dict[Node, None] = {}
+    for node in reversed(late):
+        if operation_cost(node) > 1 or any(arg in moved for arg in node.args):
+            moved[node] = None
+    return list(moved) if _is_worth_it(list(moved)) else []
+
+
+def _in_stretches(loop: Node, early: Block, late: Block) -> Block:
+    b = Builder(hoists=False)
+    b.location, count = (
+        loop.location,
+        b.assume(b.apply("maximum", loop.args[0], 0), 0, integers.MAX_TRIPS),
+    )
+    costly: dict[Node, None] = {}
+    for node in early:
+        if operation_cost(node) > 1 or any(arg in costly for arg in node.args):
+            costly[node] = None
+    main = [node for node in loop.body if node not in costly and node not in late]
+    inner = set(loop.body)
+    crossing = [a for node in walk(main) for a in node.args if a in costly]
+    crossing += [a for node in late for a in node.args if a in inner and a not in late]
+    stretches = b.apply("floor_divide", b.add(count, _STRETCH - 1), _STRETCH)
+    with b.loop(stretches, Loop(reverse=loop.attr.reverse, source=loop.attr.source)) as stretch:
+        start = b.multiply(stretch, _STRETCH)
+        length = b.apply("minimum", b.subtract(count, start), _STRETCH)
+        rows = {
+            node: b.alloc((_STRETCH,), Storage(DTYPES[node.type]))
+            for node in dict.fromkeys(crossing)
+        }
+        for part, info in (
+            (early, Loop()),
+            (main, replace(loop.attr, source=False)),
+            (late, Loop()),
+        ):
+            with b.loop(length, info) as k:
+                mapping: dict[Node, Value] = {loop: b.add(start, k)}
+                mapping |= {
+                    node: b.load(row, (k,)) for node, row in rows.items() if node not in part
+                }
+                k.body += clone(part, mapping)
+                for node, row in rows.items():
+                    if node in part:
+                        b.store(row, (k,), mapping[node])
+    return b.scopes[0].block
