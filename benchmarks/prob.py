@@ -1,0 +1,78 @@
+"""A Monte Carlo gradient through a chain of `bind`s, against vectorised JAX.
+
+Both sides draw their own noise and differentiate through the paths (the pathwise estimator).
+"""
+
+import numpy as np
+
+import withgrad as wg
+from benchmarks.timing import duration, empty_cache, fair_jax, hardware, jax_call, medians, table, timed
+from withgrad.prob import Dirac, Normal
+
+PATHS, STEPS, STRIKE = 100_000, 50, 100.0
+DT = 1.0 / STEPS
+MODEL = {"spot": 100.0, "rate": 0.03, "level": 0.2, "skew": 0.1}
+
+
+def volatility(xp, p, s):
+    return p["level"] - p["skew"] * xp.tanh(s / STRIKE - 1.0)
+
+
+def price(p, rng):
+    def euler(s):
+        return Normal(s + p["rate"] * s * DT, volatility(np, p, s) * s * np.sqrt(DT))
+
+    spot = Dirac(p["spot"])
+    for _ in range(STEPS):
+        spot = spot.bind(euler)
+    return np.exp(-p["rate"]) * spot.expect(lambda s: max(s - STRIKE, 0.0), PATHS, rng)
+
+
+def jax_prices():
+    """The ways to write it in JAX. The table shows each, and compares with the fastest."""
+    jax = fair_jax()
+    jnp = jax.numpy
+
+    def priced(p, noise, draw, wrap):
+        def euler(s, given):
+            sd = volatility(jnp, p, s) * s * np.sqrt(DT)
+            return s + p["rate"] * s * DT + sd * draw(given), None
+
+        s, _ = jax.lax.scan(wrap(euler), jnp.full(PATHS, p["spot"]), noise)
+        return jnp.exp(-p["rate"]) * jnp.mean(jnp.maximum(s - STRIKE, 0.0))
+
+    def noise_first(wrap):
+        return lambda p, key: priced(p, jax.random.normal(key, (STEPS, PATHS)), lambda z: z, wrap)
+
+    def noise_by_step(p, key):
+        keys = jax.random.split(key, STEPS)
+        return priced(p, keys, lambda k: jax.random.normal(k, (PATHS,)), lambda step: step)
+
+    return {
+        "JAX, noise drawn first": noise_first(lambda step: step),
+        "JAX, noise drawn first, checkpointed": noise_first(jax.checkpoint),
+        "JAX, noise drawn at each step": noise_by_step,
+    }
+
+
+def main():
+    jax = fair_jax()
+    compiled, rng = wg.jit(wg.value_and_grad(price)), np.random.default_rng(0)
+    calls = {"withgrad, 50 binds": lambda: compiled(MODEL, rng)}
+    for name, function in jax_prices().items():
+        calls[name] = jax_call(jax.value_and_grad(function), MODEL, jax.random.key(0))
+    with empty_cache():
+        firsts = [timed(call) for call in calls.values()]
+    times = medians(*calls.values(), bursts=5)
+    rows = [
+        [name, duration(first), duration(time), f"{time / times[0]:.1f}x"]
+        + [f"{float(x):.3f}" for x in (value, slopes["spot"], slopes["level"])]
+        for name, (first, (value, slopes)), time in zip(calls, firsts, times)
+    ]
+    print(f"{PATHS:,} local-volatility paths of {STEPS} steps on {hardware()}\n")
+    print(table(["", "first call", "gradient", "time", "price", "delta", "vega"], rows))
+    print(f"\nwithgrad is {min(times[1:]) / times[0]:.1f}x as fast as the fastest JAX.")
+
+
+if __name__ == "__main__":
+    main()

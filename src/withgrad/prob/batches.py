@@ -1,0 +1,124 @@
+"""Many paths at once, in NumPy arrays: how uncompiled Monte Carlo stays quick.
+
+Each path has the same noise and the same outcome as it would have alone.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from withgrad.ops import core
+from withgrad.prob import columns
+from withgrad.prob.columns import Column
+from withgrad.prob.paths import Path, Shape, as_measure
+
+
+class Batch(Path):
+    """Paths that all draw from the same measure. Outcomes are columns."""
+
+    def __init__(self, states: Any, by_score: bool, pinned: Any, tag: Any = None) -> None:
+        super().__init__(states, by_score, np.broadcast_to(pinned, states.shape), tag)
+        self.size = len(states)
+        self.log_weight, self.edge = np.zeros(self.size), np.zeros(self.size)
+        self.uniforms = np.zeros(self.size, np.int64)
+
+    def positions(self, first: Any, stride: int, shape: Shape) -> tuple[Any, int]:
+        count = math.prod(shape)
+        return (first[:, None] + stride * np.arange(count)).reshape(self.size, *shape), count
+
+    def total(self, x: Any) -> Any:
+        return np.sum(np.reshape(x, (self.size, -1)), axis=1)
+
+    def select(self, outcomes: Any, index: Any) -> Column:
+        column = outcomes if core.is_numeric(outcomes) else columns.stack(list(outcomes))
+        return columns.take(column, index)
+
+    def repeat(self, outcome: Any) -> Column:
+        return self.select([outcome], np.zeros(self.size, np.int64))
+
+    def numbers(self, outcome: Column) -> Any:
+        return columns.as_numbers(outcome)
+
+    def apply(self, function: Callable[[Any], Any], x: Column) -> Column:
+        return columns.apply(function, x)
+
+    def _part(self, kind: type[Path], rows: Any) -> Path:
+        """Some of the paths, to go on from where they are. `_absorb` takes their reports back."""
+        pinned = self.pinned[rows] - 2 * self.uniforms[rows]
+        part = kind(self.state[rows], self.by_score, pinned, self.tag)
+        part.depth = self.depth + 1
+        return part
+
+    def _absorb(self, state: Any, log_weight: Any, edge: Any, uniforms: Any) -> None:
+        self.state = state
+        self.log_weight, self.edge = self.log_weight + log_weight, self.edge + edge
+        self.uniforms = self.uniforms + uniforms
+
+    def follow(self, kernel: Callable[[Any], Any], x: Column) -> Column:
+        def run(path: Path, given: Any) -> tuple[Any, ...]:
+            measure = as_measure(kernel(given))
+            # A discrete outcome may agree by luck, so the parameters are compared as well.
+            parameters = getattr(measure, "parameters", ())
+            return _report(path, measure), tuple([path.repeat(p) for p in parameters])
+
+        found = columns.all_at_once(
+            lambda column: run(self._part(Aligned, slice(None)), column),
+            lambda row, k: run(self._part(Path, k), row),
+            x,
+        )
+        outcome, *reports = self._in_groups(kernel, x) if found is None else found[0]
+        self._absorb(*reports)
+        return outcome
+
+    def _in_groups(self, kernel: Callable[[Any], Any], x: Column) -> list[Column]:
+        """Calls the kernel once per different outcome, and draws from like measures at once."""
+        first, which = columns.distinct(x)
+        measures = [as_measure(kernel(row)) for row in columns.rows(columns.take(x, first))]
+        groups: dict[Any, list[int]] = {}
+        for k, measure in enumerate(measures):
+            parameters = getattr(measure, "parameters", None)
+            stacks = parameters is not None and all(map(core.is_scalar, parameters))
+            groups.setdefault(type(measure) if stacks else k, []).append(k)
+        by_measure = np.split(np.argsort(which, kind="stable"), np.cumsum(np.bincount(which))[:-1])
+        reports, order = [], []
+        for members in groups.values():
+            rows = np.concatenate([by_measure[k] for k in members])
+            kind: type[Path] = Batch
+            measure = measures[members[0]]
+            if len(members) > 1:
+                spread = np.searchsorted(members, which[rows])
+                table = zip(*[measures[k].parameters for k in members])
+                kind, measure = Aligned, type(measure)(*[np.array(p)[spread] for p in table])
+            reports.append(_report(self._part(kind, rows), measure))
+            order.append(rows)
+        back = np.argsort(np.concatenate(order))
+        return [columns.take(columns.joined(list(parts)), back) for parts in zip(*reports)]
+
+
+def _report(path: Path, measure: Any) -> tuple[Any, ...]:
+    outcome = measure._draw(path)
+    return outcome, path.state, path.log_weight, path.edge, path.uniforms
+
+
+class Aligned(Batch):
+    """Paths that draw numbers from a measure whose parameters hold one entry for each path."""
+
+    def positions(self, first: Any, stride: int, shape: Shape) -> tuple[Any, int]:
+        if shape not in ((), (self.size,)):
+            raise ValueError("the paths do not each draw one number")
+        return first, 1
+
+    def repeat(self, outcome: Any) -> Column:
+        if type(outcome) is tuple:
+            return tuple([self.repeat(part) for part in outcome])
+        return np.broadcast_to(outcome, (self.size,))
+
+    def apply(self, function: Callable[[Any], Any], x: Column) -> Column:
+        return self.repeat(function(columns.copy(x)))
+
+    def follow(self, kernel: Callable[[Any], Any], x: Column) -> Column:
+        return Path.follow(self, kernel, columns.copy(x))

@@ -1,0 +1,175 @@
+"""The families of whole numbers."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from withgrad.derivatives import value_of
+from withgrad.library.stats_api import Distribution
+from withgrad.ops.elementwise import stop, where
+from withgrad.prob.engine import followed, real
+from withgrad.prob.exact import Atoms, Inexact, Integral, Rest, require_few
+from withgrad.prob.family import Family
+from withgrad.prob.measure import Measure, draw_index, normalised, probability_at
+from withgrad.prob.paths import Path
+
+
+def _probability(p: Any, name: str) -> Any:
+    p = real(p)
+    if not np.all((p >= 0) & (p <= 1)):
+        raise ValueError(f"{name} must be a probability between 0 and 1")
+    return p
+
+
+class Counts(Family):
+    name: str
+
+    def _law(self) -> Distribution:
+        return Distribution(self.name, self.parameters, {})
+
+    def _quantile(self, share: Any) -> Any:
+        """Starts from the normal approximation, which is rarely more than a step or two away."""
+        law = Distribution(self.name, tuple([stop(p) for p in self.parameters]), {})
+        k = np.maximum(np.rint(law.mean() + law.std() * special.ndtri(share)), 0.0)
+        while True:
+            move = 1.0 * (law.cdf(k) < share) - 1.0 * (law.cdf(k - 1.0) >= share)
+            if not np.any(move != 0):
+                return k
+            k = k + move
+
+    def _draw(self, path: Path) -> Any:
+        k = self._quantile(path.uniform(self.shape))
+        path.score(self.log_density(k))
+        return path.count(k)
+
+    def _masses(self) -> Any:
+        """The probabilities of 0, 1, 2, ..., for parameters that are single numbers."""
+        raise NotImplementedError
+
+    def _atoms(self) -> Atoms | None:
+        if self.shape:
+            require_few(2 ** min(math.prod(self.shape), 64))
+            return self._entry_by_entry()._atoms()
+        return list(enumerate(self._masses()))
+
+    @followed
+    def log_density(self, x: Any) -> Any:
+        with np.errstate(divide="ignore"):
+            return self._law().logpmf(x)
+
+
+class Bernoulli(Counts):
+    """1 with probability `p`, otherwise 0."""
+
+    name = "bernoulli"
+
+    def __init__(self, p: Any) -> None:
+        super().__init__(_probability(p, "a Bernoulli's p"))
+
+    def _quantile(self, share: Any) -> Any:
+        return where(share < self.parameters[0], 1.0, 0.0)
+
+    def _masses(self) -> Any:
+        return [1.0 - self.parameters[0], self.parameters[0]]
+
+
+class Binomial(Counts):
+    """The number of successes in `n` trials."""
+
+    name = "binom"
+
+    def __init__(self, n: Any, p: Any) -> None:
+        n = real(n)
+        if not np.all((n >= 0) & (n < np.inf) & (n == np.floor(n))):
+            raise ValueError("a Binomial's n must be a whole number, not negative")
+        super().__init__(n, _probability(p, "a Binomial's p"))
+
+    def _masses(self) -> Any:
+        n, p = self.parameters
+        require_few(int(n))
+        k = np.arange(int(n) + 1.0)
+        if 0 < p < 1:
+            return np.exp(self.log_density(k))
+        # At an end the logarithm loses the slope, which only the nearest counts have.
+        ways = special.binom(n, np.minimum(np.minimum(k, n - k), 4.0))
+        return ways * p**k * (1.0 - p) ** (n - k)
+
+
+class Poisson(Counts):
+    name = "poisson"
+
+    def __init__(self, rate: Any) -> None:
+        rate = real(rate)
+        if not np.all((rate >= 0) & (rate < np.inf)):
+            raise ValueError("a Poisson's rate must be finite and not negative")
+        super().__init__(rate)
+
+    def _atoms(self) -> None:
+        return None
+
+    def _integral(self, rest: Rest) -> Integral:
+        if self.shape:
+            return rest.over(self._entry_by_entry())
+        rest, rate = rest.inside_integral(), self.parameters[0]
+        centre = float(value_of(rate))
+        reach = 9.0 * math.sqrt(centre) + 12.0
+        while True:  # until the outermost terms no longer matter
+            require_few(int(reach))
+            k = np.arange(max(int(centre - reach), 0), int(centre + reach))
+            mass = (
+                np.exp(self.log_density(k))
+                if centre > 0
+                else rate**k * special.rgamma(k + 1.0) * np.exp(-rate)
+            )
+            values, sizes = rest.at_each(k)
+            terms = sizes.T * value_of(mass)
+            size = np.sum(terms, axis=-1)
+            if not np.all(np.isfinite(size)):
+                raise Inexact("the function is infinite or NaN at some outcome")
+            outermost = np.sum(terms[..., -4:], axis=-1) + (k[0] > 0) * terms[..., 0]
+            exhausted = value_of(mass[-1]) < 1e-280
+            if np.all(outermost <= 1e-14 * size) and (
+                np.any(size) or exhausted or rest.dimensions > 1
+            ):
+                return Integral((values.T @ mass).T, size.T)
+            if exhausted:
+                raise Inexact("the terms do not die out, so the expectation may not exist")
+            reach *= 1.5
+
+
+class Categorical(Measure):
+    """0, 1, 2, ... with the given probabilities. Leading axes give an array of outcomes."""
+
+    @followed
+    def __init__(self, probabilities: Any) -> None:
+        self.probabilities = normalised(probabilities)
+
+    def _draw(self, path: Path) -> Any:
+        return path.count(draw_index(path, self.probabilities))
+
+    def _atoms(self) -> Atoms:
+        p = self.probabilities
+        if p.ndim == 1:
+            return list(enumerate(p))
+        require_few(p.shape[-1] ** min(math.prod(p.shape[:-1]), 64))
+        choices = np.ndindex(*[p.shape[-1]] * math.prod(p.shape[:-1]))
+        outcomes = [np.reshape(choice, p.shape[:-1]) for choice in choices]
+        return [(x, np.prod(probability_at(p, x))) for x in outcomes]
+
+    @followed
+    def log_density(self, x: Any) -> Any:
+        with np.errstate(divide="ignore"):
+            return np.log(probability_at(self.probabilities, real(x)))
+
+    @followed
+    def mean(self, samples: int | None = None, rng: Any = None) -> Any:
+        if samples is not None:
+            return super().mean(samples, rng)
+        return self.probabilities @ np.arange(1.0 * self.probabilities.shape[-1])
+
+    def __repr__(self) -> str:
+        return f"Categorical({value_of(self.probabilities).tolist()!r})"

@@ -1,0 +1,73 @@
+"""What measures need from the engine beyond plain NumPy."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from withgrad.eager.calls import call
+from withgrad.ops.elementwise import define
+from withgrad.staging.frames import Closure
+from withgrad.staging.intrinsics import INTRINSICS
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def followed(function: F) -> F:
+    """Lets derivatives through `function` and its callbacks, also in a bare `with` block."""
+
+    @functools.wraps(function)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        return call(function, *args, **kwargs)
+
+    return cast(F, run)
+
+
+@followed
+def real(x: Any) -> Any:
+    """A float64 number or array."""
+    return np.asarray(x, np.float64)[()]
+
+
+def compiling() -> bool:
+    return False
+
+
+def same_function(f: Any, g: Any) -> bool:
+    """Whether two functions are sure to act alike, so that one loop can run both."""
+    return f is g
+
+
+def _same_closure(f: Any, g: Any) -> bool:
+    if type(f) is not Closure or type(g) is not Closure:
+        return f is g
+    plain = not (f.defaults or f.keywords or g.defaults or g.keywords)
+    return f is g or (plain and f.outline is g.outline and f.parent is g.parent)
+
+
+INTRINSICS[compiling] = lambda: True
+INTRINSICS[same_function] = _same_closure
+
+
+def _refuse_second_derivative(ans: Any, x: Any) -> Any:
+    raise TypeError(
+        "a second derivative of this expectation would miss what happens at a kink, a jump or "
+        "the end of a support. Smooth the function, or take differences of the gradient; with "
+        'samples, gradient="score" handles kinks and jumps that stay where they are'
+    )
+
+
+def _last_slope(x: Any) -> Any:
+    return np.ones_like(x)[()]
+
+
+def _first_order_only(x: Any) -> Any:
+    """`x`, which can be differentiated once; a second time is an error."""
+    return np.array(x)[()]
+
+
+last_slope = define(_last_slope, _refuse_second_derivative, expansion=lambda x: 1.0)
+first_order_only = define(_first_order_only, lambda ans, x: last_slope(x), expansion=lambda x: x)

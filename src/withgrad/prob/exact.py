@@ -1,0 +1,179 @@
+"""Expectations without sampling: sums over outcomes, and integrals where there are too many.
+
+Probability flows forward through a chain one step at a time, and equal outcomes merge. Where a
+step has infinitely many outcomes, the rest of the chain becomes the function to integrate.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from withgrad.derivatives import value_of
+from withgrad.errors import CompileError
+from withgrad.prob import columns
+from withgrad.prob.engine import compiling, first_order_only, real
+from withgrad.prob.paths import as_likelihood, as_measure
+
+MAP, BIND, WEIGH = "map", "bind", "weigh"
+IMPOSSIBLE = "cannot condition on an impossible event: the likelihood is zero at every outcome"
+_MOST_ATOMS = 250_000
+_MOST_DIMENSIONS = 2
+
+Atoms = list[tuple[Any, Any]]  # outcomes with their probabilities
+
+
+class Inexact(ValueError):
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"{reason}. Pass samples= and rng= for a Monte Carlo estimate")
+
+
+class Step(NamedTuple):
+    kind: str
+    function: Callable[[Any], Any]
+    times: int = 1
+
+
+def key_of(outcome: Any) -> Hashable:
+    """Equal for equal outcomes. Tracked ones may differ in their derivatives, so never are."""
+    if isinstance(outcome, tuple | list):
+        return type(outcome), *[key_of(part) for part in outcome]
+    if isinstance(outcome, dict):
+        return dict, *[(name, key_of(part)) for name, part in outcome.items()]
+    if isinstance(outcome, np.ndarray):
+        return outcome.shape, outcome.dtype, outcome.tobytes()
+    try:
+        hash(outcome)
+    except TypeError:
+        return id, id(outcome)
+    return outcome  # type: ignore[no-any-return]
+
+
+def merged(atoms: Atoms) -> Atoms:
+    if compiling():
+        return atoms
+    found: dict[Hashable, tuple[Any, Any]] = {}
+    for outcome, weight in atoms:
+        if isinstance(weight, float) and weight == 0:  # a tracked zero still has a derivative
+            continue
+        key = key_of(outcome)
+        found[key] = (outcome, found[key][1] + weight) if key in found else (outcome, weight)
+    require_few(len(found))
+    return list(found.values())
+
+
+def require_few(count: int) -> None:
+    if count > _MOST_ATOMS:
+        raise Inexact("there are too many different outcomes to add up")
+
+
+def advance(atoms: Atoms, step: Step) -> tuple[Atoms, Atoms]:
+    """The outcomes after one step, and the measures with infinitely many, all with weights."""
+    if step.kind == MAP:
+        return merged([(step.function(x), weight) for x, weight in atoms]), []
+    if step.kind == WEIGH:
+        return merged([(x, weight * as_likelihood(step.function(x))) for x, weight in atoms]), []
+    reached, spread = [], []
+    for x, weight in atoms:
+        measure = as_measure(step.function(x))
+        inner = measure._atoms()
+        if inner is None:
+            spread.append((measure, weight))
+        else:
+            reached.extend([(y, weight * p) for y, p in inner])
+            require_few(len(reached) // 16)
+    return merged(reached), spread
+
+
+class Integral(NamedTuple):
+    """`size` is the integral of the absolute value: what errors are small compared with."""
+
+    value: Any
+    size: Any
+
+
+class Findings:
+    """What the integrals in one expectation have met so far."""
+
+    def __init__(self) -> None:
+        self.dimensions = 0
+        self.rough = False
+
+
+class Rest:
+    """The steps that are still to come, the last of which gives numbers."""
+
+    def __init__(self, steps: list[Step], findings: Findings, dimensions: int = 0) -> None:
+        self.steps, self.findings, self.dimensions = steps, findings, dimensions
+
+    def after(self, steps: list[Step]) -> Rest:
+        return Rest(steps + self.steps, self.findings, self.dimensions)
+
+    def inside_integral(self) -> Rest:
+        if self.dimensions == _MOST_DIMENSIONS:
+            raise Inexact(f"quadrature covers at most {_MOST_DIMENSIONS} dimensions")
+        self.findings.dimensions = max(self.findings.dimensions, self.dimensions + 1)
+        return Rest(self.steps, self.findings, self.dimensions + 1)
+
+    def over(self, measure: Any) -> Integral:
+        root, steps = measure._unrolled()
+        atoms, rest = root._atoms(), self.after(steps)
+        return root._integral(rest) if atoms is None else rest.over_atoms(merged(atoms))  # type: ignore[no-any-return]
+
+    def over_atoms(self, atoms: Atoms) -> Integral:
+        value: Any = 0.0
+        size: Any = 0.0
+        for position, step in enumerate(self.steps[:-1]):
+            for done in range(1, step.times + 1):
+                atoms, spread = advance(atoms, step)
+                for measure, weight in spread:
+                    left = [step._replace(times=step.times - done)] * (done < step.times)
+                    steps = left + self.steps[position + 1 :]
+                    part = Rest(steps, self.findings, self.dimensions).over(measure)
+                    value, size = value + weight * part.value, size + value_of(weight) * part.size
+        if atoms:
+            f = self.steps[-1].function
+            weights, values = real([w for _, w in atoms]), real([f(x) for x, _ in atoms])
+            value = value + np.tensordot(weights, values, 1)[()]
+            size = size + np.tensordot(value_of(weights), np.abs(value_of(values)), 1)
+        return Integral(value, size)
+
+    def at_each(self, outcomes: Any) -> Integral:
+        """The rest of the expectation from each of a column of outcomes, rows first."""
+        factor: Any = np.ones(len(outcomes))
+        for position, step in enumerate(self.steps):
+            if step.kind == BIND:
+                rest = Rest(self.steps[position:], self.findings, self.dimensions)
+                parts = [rest.over_atoms([(x, 1.0)]) for x in columns.rows(outcomes)]
+                values = np.stack(np.broadcast_arrays(*[part.value for part in parts]))
+                sizes = np.stack(np.broadcast_arrays(*[part.size for part in parts]))
+                break
+            for _ in range(step.times):
+                results = columns.apply(step.function, outcomes)
+                if step.kind == WEIGH:
+                    factor = factor * as_likelihood(results)
+                else:
+                    outcomes = results
+        else:
+            values = columns.as_numbers(outcomes)
+            sizes = np.abs(value_of(values))
+        # What cannot happen counts for nothing, even if the function is undefined there.
+        void = (value_of(factor) == 0) & ~np.isfinite(sizes.T)
+        values, sizes = np.where(void, 0.0, values.T), np.where(void, 0.0, sizes.T)
+        return Integral((values * factor).T, (sizes * value_of(factor)).T)
+
+
+def expectation(measure: Any, f: Callable[[Any], Any]) -> Any:
+    if compiling():
+        atoms = measure._atoms()
+        if atoms is None:
+            raise CompileError("quadrature cannot be compiled", "pass samples= and rng=")
+        return sum([weight * real(f(x)) for x, weight in atoms])
+    findings = Findings()
+    try:
+        value = Rest([Step(MAP, f)], findings).over(measure).value
+    except RecursionError:
+        raise Inexact("the process calls itself too deeply to add up its outcomes") from None
+    return first_order_only(value) if findings.rough else value

@@ -1,0 +1,70 @@
+"""What the named families share. Their densities, moments and quantiles are the engine's."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from withgrad.derivatives import value_of
+from withgrad.library.stats_api import Distribution
+from withgrad.prob.engine import followed, real
+from withgrad.prob.measure import Measure
+
+
+def finite(x: Any, name: str) -> Any:
+    x = real(x)
+    if not np.all(np.isfinite(x)):
+        raise ValueError(f"{name} must be finite")
+    return x
+
+
+def positive(x: Any, name: str) -> Any:
+    x = real(x)
+    if not np.all((x > 0) & (x < np.inf)):
+        raise ValueError(f"{name} must be positive and finite")
+    return x
+
+
+class Family(Measure):
+    """Parameters that are arrays broadcast, and give an array of independent outcomes."""
+
+    def __init__(self, *parameters: Any) -> None:
+        self.parameters = parameters
+        self.shape: tuple[int, ...] = np.broadcast_shapes(*[np.shape(p) for p in parameters])
+
+    def _law(self) -> Distribution:
+        raise NotImplementedError
+
+    def _entries(self) -> list[Measure]:
+        """The independent measure of each entry of an outcome."""
+        columns = [np.ravel(np.broadcast_to(p, self.shape)) for p in self.parameters]
+        return [type(self)(*[p[k] for p in columns]) for k in range(math.prod(self.shape))]
+
+    def _entry_by_entry(self) -> Measure:
+        def appending(entry: Measure) -> Callable[[Any], Measure]:
+            return lambda done: entry.map(lambda x: (*done, x))
+
+        first, *others = self._entries()
+        measure = first.map(lambda x: (x,))
+        for entry in others:
+            measure = measure.bind(appending(entry))
+        return measure.map(lambda done: np.reshape(np.array(done), self.shape))
+
+    @followed
+    def mean(self, samples: int | None = None, rng: Any = None) -> Any:
+        if samples is not None:
+            return super().mean(samples, rng)
+        return self._law().mean() + np.zeros(self.shape)
+
+    @followed
+    def variance(self, samples: int | None = None, rng: Any = None) -> Any:
+        if samples is not None:
+            return super().variance(samples, rng)
+        return self._law().var() + np.zeros(self.shape)
+
+    def __repr__(self) -> str:
+        shown = [repr(np.asarray(p).tolist()) for p in value_of(self.parameters)]
+        return f"{type(self).__name__}({', '.join(shown)})"

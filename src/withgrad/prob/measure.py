@@ -1,0 +1,349 @@
+"""Measures, the monad's operations, and the measures that those operations make."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from withgrad.derivatives import value_of
+from withgrad.ops import core
+from withgrad.ops.elementwise import stop
+from withgrad.prob import exact, monte_carlo, plotting
+from withgrad.prob.engine import compiling, followed, real, same_function
+from withgrad.prob.exact import BIND, MAP, WEIGH, Atoms, Integral, Rest, Step
+from withgrad.prob.monte_carlo import Estimate
+from withgrad.prob.paths import Path, as_likelihood
+
+Function = Callable[[Any], Any]
+_SUM_TOLERANCE = 1e-6  # float32 probabilities must pass
+
+
+def _itself(x: Any) -> Any:
+    return x
+
+
+def _require_function(function: Any, method: str) -> None:
+    if not callable(function):
+        raise TypeError(f"{method} takes a function of one outcome")
+
+
+class Measure:
+    """A probability measure. Building one computes nothing; asking for an expectation does."""
+
+    def _draw(self, path: Path) -> Any:
+        raise NotImplementedError
+
+    def _atoms(self) -> Atoms | None:
+        """The outcomes with their probabilities, if they are finitely many."""
+        return None
+
+    def _integral(self, rest: Rest) -> Integral:
+        """Asked only of a measure with no `_atoms`."""
+        raise NotImplementedError
+
+    def _unrolled(self) -> tuple[Measure, list[Step]]:
+        """A first measure, and the steps that lead from it to this one."""
+        return self, []
+
+    def _is_weighted(self) -> bool:
+        """Whether paths through it come out with a likelihood."""
+        return False
+
+    def _then(self, kind: str, function: Function, times: int = 1) -> Measure:
+        _require_function(function, kind)
+        return Chain(self, Step(kind, function, times))
+
+    def map(self, f: Function) -> Measure:
+        """The measure of `f(x)`."""
+        return self._then(MAP, f)
+
+    def bind(self, kernel: Function) -> Measure:
+        """The measure of an outcome of `kernel(x)`."""
+        return self._then(BIND, kernel)
+
+    def join(self) -> Measure:
+        """For a measure whose outcomes are measures, the mixture of those."""
+        return self._then(BIND, _itself)
+
+    def __rshift__(self, kernel: Function) -> Measure:
+        return self.bind(kernel)
+
+    def __matmul__(self, other: Measure) -> Measure:
+        """The measure of independent pairs."""
+        return Product(self, other) if isinstance(other, Measure) else NotImplemented
+
+    @followed
+    def condition(self, likelihood: Function, log: bool = False) -> Measure:
+        """Bayes' rule. `likelihood(x)` is a weight or a truth value, or with `log` a logarithm."""
+        _require_function(likelihood, "condition")
+        atoms = self._atoms()
+        if log:
+            likelihood = self._exponentiated(likelihood, atoms)
+        if atoms is None:
+            return Posterior(self, likelihood)
+        weights = real([p * as_likelihood(likelihood(x)) for x, p in atoms])
+        evidence = _possible(np.sum(weights))
+        return Finite([(atom[0], weights[k] / evidence) for k, atom in enumerate(atoms)])
+
+    def _exponentiated(self, log_likelihood: Function, atoms: Atoms | None) -> Function:
+        """The likelihood, scaled so that its largest values neither underflow nor overflow."""
+        if atoms is None:
+            trials = monte_carlo.trial_outcomes(self.map(log_likelihood))
+        else:
+            trials = real([log_likelihood(x) for x, _ in atoms])
+        peak = np.max(stop(trials))
+        shift = peak if np.isfinite(peak) else 0.0
+        return lambda x: np.exp(log_likelihood(x) - shift)
+
+    @followed
+    def expect(
+        self, f: Function, samples: int | None = None, rng: Any = None, gradient: str = "auto"
+    ) -> Any:
+        """The mean of `f(x)`: a sum or quadrature, or with `samples` a Monte Carlo estimate.
+
+        `gradient="pathwise"` or `"score"` chooses the Monte Carlo gradient by hand.
+        """
+        _require_function(f, "expect")
+        if samples is None:
+            return exact.expectation(self, f)
+        return monte_carlo.estimate(self, f, samples, rng, gradient).value
+
+    @followed
+    def estimate(
+        self, f: Function, samples: int, rng: Any = None, gradient: str = "auto"
+    ) -> Estimate:
+        """The Monte Carlo mean of `f(x)`, with its standard error."""
+        _require_function(f, "estimate")
+        return monte_carlo.estimate(self, f, samples, rng, gradient)
+
+    def probability(self, event: Function, samples: int | None = None, rng: Any = None) -> Any:
+        """The probability that `event(x)` is true."""
+        return self.expect(lambda x: np.not_equal(event(x), 0), samples, rng)
+
+    def mean(self, samples: int | None = None, rng: Any = None) -> Any:
+        return self.expect(_itself, samples, rng)
+
+    @followed
+    def variance(self, samples: int | None = None, rng: Any = None) -> Any:
+        """Entry by entry, for outcomes that are arrays or tuples."""
+        if samples is None:
+            centre = self.mean()
+            return self.expect(lambda x: (real(x) - centre) ** 2)
+        # From independent pairs, which is unbiased, as squares around an estimated mean are not.
+        return (self @ self).expect(lambda x: 0.5 * (real(x[0]) - real(x[1])) ** 2, samples, rng)
+
+    @followed
+    def sample(self, rng: Any, size: int | tuple[int, ...] | None = None) -> Any:
+        """One outcome, or an array of `size` of them. Pairs come as a pair of arrays."""
+        return monte_carlo.sample(self, rng, size)
+
+    @followed
+    def log_density(self, x: Any) -> Any:
+        """The logarithm of the density at `x`, or of the probability if outcomes are discrete."""
+        atoms = self._atoms()
+        if atoms is None:
+            raise TypeError("a measure made by map, bind or join has no known density")
+        mass: Any = 0.0
+        for outcome, p in atoms:
+            numeric = core.is_scalar(outcome) and (core.is_numeric(x) or isinstance(x, list))
+            same = real(x) == outcome if numeric else np.array_equal(outcome, x)
+            mass = mass + np.where(same, p, 0.0)
+        with np.errstate(divide="ignore"):
+            return np.log(mass)
+
+    def plot(self, ax: Any = None, samples: int = 20_000, rng: Any = 0, **style: Any) -> Any:
+        """Draws the probabilities, the density or a histogram with Matplotlib; gives the axes."""
+        return plotting.plot(self, ax, samples, rng, style)
+
+
+def _possible(evidence: Any) -> Any:
+    if not evidence > 0:
+        raise ValueError(
+            exact.IMPOSSIBLE + ". If it only underflows, pass its logarithm and log=True"
+        )
+    return evidence
+
+
+def normalised(probabilities: Any) -> Any:
+    """Checked probabilities along the last axis, with rounding in their sum taken out."""
+    p = real(probabilities)
+    if p.ndim == 0 or p.shape[-1] == 0:
+        raise ValueError("a measure needs at least one outcome, and a probability for each")
+    if not np.all(p >= 0):
+        raise ValueError("probabilities must not be negative or NaN")
+    total = np.sum(p, axis=-1, keepdims=True)
+    if not np.all(np.abs(total - 1.0) <= _SUM_TOLERANCE):
+        raise ValueError("probabilities must sum to 1")
+    return p / total
+
+
+def draw_index(path: Path, p: Any) -> Any:
+    """A position along the last axis of `p`, with those probabilities."""
+    cumulative, share = np.cumsum(stop(p), axis=-1), path.uniform(p.shape[:-1])
+    if p.ndim == 1:
+        index = np.searchsorted(cumulative, share * cumulative[-1])
+        path.score(np.log(p[index]))
+    else:
+        index = np.sum(cumulative < share[..., None] * cumulative[..., -1:], axis=-1)
+        path.score(np.log(probability_at(p, index)))
+    return index
+
+
+def probability_at(p: Any, index: Any) -> Any:
+    return np.sum(np.where(np.arange(p.shape[-1]) == np.expand_dims(index, -1), p, 0.0), axis=-1)
+
+
+class Dirac(Measure):
+    """The certain outcome `x`: the monad's unit."""
+
+    def __init__(self, x: Any) -> None:
+        self.parameters = (x,)
+
+    def _draw(self, path: Path) -> Any:
+        return path.repeat(self.parameters[0])
+
+    def _atoms(self) -> Atoms:
+        return [(self.parameters[0], 1.0)]
+
+    def __repr__(self) -> str:
+        return f"Dirac({self.parameters[0]!r})"
+
+
+class Finite(Measure):
+    """From `{outcome: probability}`, or from such pairs if outcomes are arrays or tracked."""
+
+    @followed
+    def __init__(self, table: Mapping[Any, Any] | Iterable[tuple[Any, Any]]) -> None:
+        pairs = list(table.items() if hasattr(table, "items") else table)
+        self.outcomes: Any = [pair[0] for pair in pairs]
+        self.probabilities = normalised([pair[1] for pair in pairs])
+        if self.probabilities.ndim != 1:
+            raise ValueError("each probability must be a single number")
+
+    def _draw(self, path: Path) -> Any:
+        return path.select(self.outcomes, draw_index(path, self.probabilities))
+
+    def _atoms(self) -> Atoms:
+        return [(x, self.probabilities[k]) for k, x in enumerate(self.outcomes)]
+
+    def __repr__(self) -> str:
+        return f"Finite({[(x, float(p)) for x, p in value_of(self._atoms())]!r})"
+
+
+class Empirical(Finite):
+    """The rows of `data`, equally likely or in proportion to `weights`."""
+
+    @followed
+    def __init__(self, data: Any, weights: Any = None) -> None:
+        self.outcomes = np.asarray(data)
+        if self.outcomes.ndim == 0 or len(self.outcomes) == 0:
+            raise ValueError("an empirical measure needs at least one row of data")
+        shares = np.ones(len(self.outcomes)) if weights is None else real(weights)
+        if shares.shape != (len(self.outcomes),):
+            raise ValueError("there must be one weight for each row of data")
+        if not (np.all(shares >= 0) and 0 < np.sum(shares) < np.inf):
+            raise ValueError("weights must be finite, not negative, and not all zero")
+        self.probabilities = shares / np.sum(shares)
+
+
+class Chain(Measure):
+    """A measure and one more step. Long chains are walked with loops, never by recursion."""
+
+    def __init__(self, source: Measure, step: Step) -> None:
+        self.source, self.step = source, step
+
+    def _then(self, kind: str, function: Function, times: int = 1) -> Measure:
+        last = self.step
+        if kind == last.kind and same_function(function, last.function):
+            return Chain(self.source, Step(kind, last.function, last.times + times))
+        return super()._then(kind, function, times)
+
+    def _unrolled(self) -> tuple[Measure, list[Step]]:
+        root, steps = self.source, [self.step]
+        while isinstance(root, Chain):
+            steps.append(root.step)
+            root = root.source
+        return root, steps[::-1]
+
+    def _is_weighted(self) -> bool:
+        return self._unrolled()[0]._is_weighted()
+
+    def _draw(self, path: Path) -> Any:
+        root, steps = self._unrolled()
+        x = root._draw(path)
+        for kind, function, times in steps:
+            for _ in range(times):
+                x = path.follow(function, x) if kind == BIND else path.apply(function, x)
+        return x
+
+    def _atoms(self) -> Atoms | None:
+        root, steps = self._unrolled()
+        atoms = root._atoms()
+        for step in steps:
+            for _ in range(step.times):
+                if atoms is None:
+                    return None
+                atoms, spread = exact.advance(atoms, step)
+                if spread:
+                    return None
+        return atoms
+
+
+class Product(Measure):
+    def __init__(self, first: Measure, second: Measure) -> None:
+        self.first, self.second = first, second
+
+    def _is_weighted(self) -> bool:
+        return self.first._is_weighted() or self.second._is_weighted()
+
+    def _draw(self, path: Path) -> Any:
+        return self.first._draw(path), self.second._draw(path)
+
+    def _paired_with(self, a: Any) -> Measure:
+        return self.second.map(lambda b: (a, b))
+
+    def _atoms(self) -> Atoms | None:
+        return self.first.bind(self._paired_with)._atoms()
+
+    def _integral(self, rest: Rest) -> Integral:
+        return rest.over(self.first.bind(self._paired_with))
+
+    def log_density(self, x: Any) -> Any:
+        a, b = x
+        return self.first.log_density(a) + self.second.log_density(b)
+
+    def __repr__(self) -> str:
+        return f"({self.first!r} @ {self.second!r})"
+
+
+class Posterior(Measure):
+    """A conditioned measure with infinitely many outcomes."""
+
+    def __init__(self, prior: Measure, likelihood: Function) -> None:
+        self.prior, self.likelihood = prior, likelihood
+        if not compiling() and getattr(prior, "shape", None) == ():
+            self._evidence()  # cheap here, so an impossible event is reported at once
+
+    def _evidence(self) -> Any:
+        return _possible(self.prior.expect(lambda x: as_likelihood(self.likelihood(x))))
+
+    def _is_weighted(self) -> bool:
+        return True
+
+    def _draw(self, path: Path) -> Any:
+        x = self.prior._draw(path)
+        path.weigh(self.likelihood, x)
+        return x
+
+    def _integral(self, rest: Rest) -> Integral:
+        evidence = self._evidence()
+        value, size = rest.after([Step(WEIGH, self.likelihood)]).over(self.prior)
+        return Integral(value / evidence, size / value_of(evidence))
+
+    @followed
+    def log_density(self, x: Any) -> Any:
+        with np.errstate(divide="ignore"):
+            weight = np.log(as_likelihood(self.likelihood(x)) / self._evidence())
+        return self.prior.log_density(x) + weight

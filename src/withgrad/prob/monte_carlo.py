@@ -1,0 +1,223 @@
+"""Monte Carlo estimates whose derivatives are unbiased estimates too.
+
+Discrete draws always use the score function, with the mean of the other paths as a baseline.
+Continuous draws are differentiated through (pathwise) unless something jumps further on. Then
+they use the score function as well, and each moving end of a uniform adds its boundary term.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from withgrad.errors import CompileError
+from withgrad.library.draws import untracked
+from withgrad.ops import core
+from withgrad.ops.elementwise import graft, stop
+from withgrad.prob import columns, exact, staged_jumps  # noqa: F401
+from withgrad.prob.batches import Batch
+from withgrad.prob.engine import compiling, first_order_only, real
+from withgrad.prob.jumps import unless_it_jumps
+from withgrad.prob.paths import NOT_PINNED, Path, starting_states
+from withgrad.trees import tree_map
+
+_TRIAL_PATHS = 64
+_FEWEST_EFFECTIVE = 10
+_LARGEST_POOL = 2**22
+MOVING_JUMP = (
+    "the function jumps at a place that moves with a tracked parameter, as `x > t` does, and no "
+    "Monte Carlo gradient of that is unbiased. Put the parameter into a measure (Normal(mu - t, 1) "
+    "and `x > 0`). If both sides of the branch meet, write it with max or min, or pass "
+    'gradient="pathwise"'
+)
+
+
+class Estimate(NamedTuple):
+    """A Monte Carlo mean, and the standard error of that mean."""
+
+    value: Any
+    std_error: Any
+
+
+class Runs(NamedTuple):
+    """What the paths gave, one row each. See `Path`."""
+
+    values: Any
+    log_weight: Any
+    edge: Any
+    uniforms: Any
+    likelihood: Any
+
+
+def _run(measure: Any, states: Any, by_score: bool, pinned: Any, tag: Any = None) -> Runs:
+    if not compiling():
+        path = Batch(states, by_score, pinned, tag)
+        values = measure._draw(path)
+        return Runs(values, path.log_weight, path.edge, path.uniforms, path.likelihood)
+    pins = np.broadcast_to(pinned, states.shape)
+    values, log_weights, edges, uniforms, likelihoods = [], [], [], [], []
+    weighted = False
+    for k in range(len(states)):
+        one = Path(states[k], by_score, pins[k], tag)
+        values.append(measure._draw(one))
+        log_weights.append(one.log_weight)
+        edges.append(one.edge)
+        uniforms.append(one.uniforms)
+        likelihoods.append(1.0 if one.likelihood is None else one.likelihood)
+    weighted = measure._is_weighted()
+    return Runs(
+        np.array(values),
+        np.array(log_weights),
+        np.array(edges),
+        np.array(uniforms),
+        np.array(likelihoods) if weighted else None,
+    )
+
+
+def _per_row(factors: Any, like: Any) -> Any:
+    return np.reshape(factors, (len(factors),) + (1,) * (like.ndim - 1))
+
+
+def _terms(runs: Runs) -> list[Any]:
+    """What to average: the values, or the two sides of the ratio that conditioning makes."""
+    values = real(runs.values) if compiling() else columns.as_numbers(runs.values)
+    if runs.likelihood is None:
+        return [values]
+    return [values * _per_row(runs.likelihood, values), runs.likelihood]
+
+
+def _mean(values: Any, log_weight: Any) -> Any:
+    count = len(values)
+    excess = _per_row(np.expm1(log_weight), values)  # zero, with the derivatives of the density
+    others = (np.sum(stop(values), axis=0) - stop(values)) / max(count - 1, 1)
+    finite_part = np.where(np.isfinite(values - others), values - others, 0.0)
+    return np.mean(values, axis=0) + np.mean(excess * finite_part, axis=0)
+
+
+def _with_boundaries(measure: Any, states: Any, runs: Runs, means: list[Any]) -> list[Any]:
+    """Runs each path again, with one of its uniform draws held at one end."""
+    ends = 2 * runs.uniforms
+    again = _run(
+        measure, states, True, np.where(ends > 0, states % np.maximum(ends, 1), NOT_PINNED)
+    )
+    return [
+        mean + np.mean(_per_row(ends * again.edge, inside) * stop(at_end - inside), axis=0)
+        for mean, inside, at_end in zip(means, _terms(runs), _terms(again))
+    ]
+
+
+def _estimate(measure: Any, states: Any, by_score: bool) -> Estimate:
+    runs = _run(measure, states, by_score, NOT_PINNED)
+    terms = _terms(runs)
+    means = [_mean(term, runs.log_weight) for term in terms]
+    if by_score and np.any(runs.uniforms > 0):
+        means = [first_order_only(m) for m in _with_boundaries(measure, states, runs, means)]
+    if runs.likelihood is None:
+        value, deviations = means[0], stop(terms[0]) - stop(means[0])
+    else:
+        _require_enough(stop(runs.likelihood))
+        value = means[0] / means[1]
+        deviations = stop((terms[0] - value * _per_row(terms[1], terms[0])) / means[1])
+    count = len(states)
+    variance = np.sum(deviations**2, axis=0) / (count * max(count - 1, 1))
+    return Estimate(value, np.sqrt(variance) + (0.0 if count > 1 else np.inf))
+
+
+def _require_enough(likelihood: Any) -> None:
+    largest = np.max(likelihood)
+    if largest == 0:
+        raise ValueError(exact.IMPOSSIBLE + ", or too rare for this many samples")
+    shares = likelihood / largest
+    if np.sum(shares) ** 2 < _FEWEST_EFFECTIVE * np.sum(shares**2):
+        raise ValueError("fewer than ten samples carry the conditioned measure; pass more samples")
+
+
+def _unless_biased(measure: Any, states: Any, by_score: bool) -> Estimate | None:
+    found, kinked = unless_it_jumps(
+        lambda: _estimate(measure, states, by_score),
+        lambda tag: _run(measure, states[:_TRIAL_PATHS], by_score, NOT_PINNED, tag),
+    )
+    return Estimate(first_order_only(found.value), found.std_error) if kinked else found
+
+
+def _positive_count(count: Any, name: str) -> int:
+    if not core.is_scalar(count) or count < 1 or count != int(count):
+        raise ValueError(f"{name} must be a positive whole number")
+    return int(count)
+
+
+def estimate(measure: Any, f: Callable[[Any], Any], samples: Any, rng: Any, how: str) -> Estimate:
+    if how not in ("auto", "pathwise", "score"):
+        raise ValueError('gradient must be "auto", "pathwise" or "score"')
+    states = starting_states(np.random.default_rng(rng), _positive_count(samples, "samples"))
+    results = measure.map(lambda x: real(f(x))) if compiling() else measure.map(f)
+    if how == "pathwise":
+        return _estimate(results, states, False)
+    found = _unless_biased(results, states, False) if how == "auto" else None
+    if found is None:
+        found = _unless_biased(results, states, True)
+    if found is not None:
+        return found
+    if compiling():
+        raise CompileError(MOVING_JUMP)
+    try:
+        integral = exact.expectation(measure, f)
+    except exact.Inexact:
+        raise ValueError(MOVING_JUMP) from None
+    value, std_error = _estimate(results, states, False)
+    return Estimate(graft(value, integral), std_error)
+
+
+def _survivors(measure: Any, rng: Any, count: int) -> Any:
+    """Draws from a conditioned measure, by rejection against the largest likelihood in a pool."""
+    pool = max(4 * count, 1024)
+    while pool <= max(_LARGEST_POOL, 64 * count):
+        runs = _run(measure, starting_states(rng, pool), False, NOT_PINNED)
+        likelihood = untracked(runs.likelihood)
+        kept = np.flatnonzero(rng.random(pool) * np.max(likelihood) < likelihood)
+        if len(kept) >= max(count, 100):
+            return columns.take(runs.values, kept[:count])
+        pool *= 4
+    raise ValueError(exact.IMPOSSIBLE + ", or too rare to sample")
+
+
+def _as_arrays(column: Any) -> Any:
+    if type(column) is tuple:
+        return tuple([_as_arrays(part) for part in column])
+    if type(column) is not list:
+        return column
+    alike = all([core.is_numeric(x) and x.shape == column[0].shape for x in column])
+    if alike or all([isinstance(x, str) for x in column]):
+        return np.array(column)
+    return np.fromiter(column, object, len(column))
+
+
+def sample(measure: Any, rng: Any, size: Any) -> Any:
+    rng = np.random.default_rng(rng)
+    if size is None and not measure._is_weighted():
+        path = Path(starting_states(rng, 1)[0])
+        outcome = measure._draw(path)
+        untracked(path.log_weight)
+        return outcome
+    shape = () if size is None else tuple(size) if isinstance(size, tuple | list) else (size,)
+    count = 1
+    for extent in shape:
+        count *= _positive_count(extent, "size")
+    if measure._is_weighted():
+        if compiling():
+            raise CompileError("a conditioned measure cannot be sampled in compiled code")
+        column = _survivors(measure, rng, count)
+    else:
+        runs = _run(measure, starting_states(rng, count), False, NOT_PINNED)
+        untracked(runs.log_weight)
+        column = runs.values
+    if size is None:
+        return columns.rows(column)[0]
+    return tree_map(lambda x: np.reshape(x, shape + x.shape[1:]), _as_arrays(column))
+
+
+def trial_outcomes(measure: Any) -> Any:
+    """Some numbers that the measure may give, the same on every call."""
+    return _run(measure, starting_states(np.random.default_rng(0), 4096), False, NOT_PINNED).values

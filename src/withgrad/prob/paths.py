@@ -1,0 +1,156 @@
+"""One run of a random process: its noise, and what its gradient needs beyond the outcome.
+
+The caller's generator gives each path one integer, and the path's noise is the SplitMix64 stream
+that starts there. That is plain arithmetic, so compiled paths run in SIMD lanes and on threads,
+however many draws each makes, and a path can be run again.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from withgrad.ops.elementwise import stop, where
+from withgrad.prob.engine import real
+
+Shape = tuple[int, ...]
+
+# SplitMix64's constants, as signed integers.
+_STRIDE = 0x9E3779B97F4A7C15 - 2**64
+_FIRST_FACTOR = 0xBF58476D1CE4E5B9 - 2**64
+_SECOND_FACTOR = 0x94D049BB133111EB - 2**64
+_JUST_INSIDE = 1e-12
+NOT_PINNED = -1
+
+
+def _top(bits: Any, count: int) -> Any:
+    return (bits >> (64 - count)) & ((1 << count) - 1)
+
+
+def _scrambled(state: Any) -> Any:
+    bits = np.multiply(state ^ _top(state, 34), _FIRST_FACTOR)
+    bits = np.multiply(bits ^ _top(bits, 37), _SECOND_FACTOR)
+    return bits ^ _top(bits, 33)
+
+
+def starting_states(rng: Any, count: int) -> Any:
+    return rng.integers(0, 2**62, count)
+
+
+def as_measure(result: Any) -> Any:
+    if not hasattr(result, "_draw"):
+        raise TypeError("a kernel must return a measure; for a plain value use map, or Dirac")
+    return result
+
+
+def as_likelihood(result: Any) -> Any:
+    value = real(result)
+    if not np.all((value >= 0) & (value < np.inf)):
+        raise ValueError("a likelihood must be finite and not negative")
+    return value
+
+
+class Path:
+    """A measure draws its outcome from a path, and reports to it how likely that was.
+
+    by_score: continuous outcomes are constants, and their density carries the derivative.
+    pinned: `2 * k + side` holds the k-th uniform draw at the low (0) or high (1) end.
+    tag: is added to every continuous outcome, to find out what depends on one.
+    """
+
+    def __init__(
+        self, state: Any, by_score: bool = False, pinned: Any = NOT_PINNED, tag: Any = None
+    ) -> None:
+        self.state, self.by_score, self.pinned, self.tag = state, by_score, pinned, tag
+        self.log_weight: Any = 0.0  # zero, with the derivatives of the log density
+        self.edge: Any = 0.0  # zero, with the derivative of the mass that the pinned end takes in
+        self.uniforms: Any = 0
+        self.likelihood: Any = None
+        self.depth = 0
+
+    # The methods that a batch of paths does differently
+
+    def positions(self, first: Any, stride: int, shape: Shape) -> tuple[Any, int]:
+        """`first`, `first + stride`, ... for each entry of a draw, and how many those are."""
+        if shape == ():
+            return first, 1
+        count = math.prod(shape)
+        return first + stride * np.arange(count).reshape(shape), count
+
+    def total(self, x: Any) -> Any:
+        return np.sum(x)
+
+    def select(self, outcomes: Any, index: Any) -> Any:
+        return outcomes[index]
+
+    def repeat(self, outcome: Any) -> Any:
+        return outcome
+
+    def count(self, k: Any) -> Any:
+        """A whole number as the integer, or array of them, that the user sees."""
+        return int(k) if np.ndim(k) == 0 else k.astype(np.int64)
+
+    def apply(self, function: Callable[[Any], Any], x: Any) -> Any:
+        return function(x)
+
+    def follow(self, kernel: Callable[[Any], Any], x: Any) -> Any:
+        self.depth += 1
+        outcome = as_measure(kernel(x))._draw(self)
+        self.depth -= 1
+        return outcome
+
+    def numbers(self, outcome: Any) -> Any:
+        return real(outcome)
+
+    # Noise
+
+    def _bits(self, shape: Shape) -> Any:
+        states, count = self.positions(self.state, _STRIDE, shape)
+        self.state = np.add(self.state, np.multiply(count, _STRIDE))
+        return _scrambled(states)
+
+    def uniform(self, shape: Shape) -> Any:
+        """Strictly between 0 and 1."""
+        return (_top(self._bits(shape), 52) + 0.5) * 2.0**-52
+
+    def normal(self, shape: Shape) -> Any:
+        """Box and Muller's transform, with 40 bits for the radius and 24 for the angle."""
+        bits = self._bits(shape)
+        radius = np.sqrt(-2.0 * np.log((_top(bits, 40) + 0.5) * 2.0**-40))
+        return radius * np.cos(((bits & (2**24 - 1)) + 0.5) * (math.pi * 2.0**-24))
+
+    # Reports from measures
+
+    def score(self, log_density: Any) -> None:
+        self.log_weight = self.log_weight + self.total(log_density - stop(log_density))
+
+    def continuous(self, x: Any, log_density: Callable[[Any], Any] | None) -> Any:
+        if self.by_score:
+            x = stop(x)
+            if log_density is not None:
+                self.score(log_density(x))
+        return x if self.tag is None else x + self.tag
+
+    def between(self, low: Any, high: Any, shape: Shape) -> Any:
+        """A uniform outcome. Its density is flat, so all of its derivative is at the two ends."""
+        share = self.uniform(shape)
+        if self.by_score:
+            # How far each entry is, in halves, from being the pinned one.
+            side, count = self.positions(self.pinned - 2 * self.uniforms, -2, shape)
+            self.uniforms = self.uniforms + count
+            share = where(side == 0, _JUST_INSIDE, where(side == 1, 1.0 - _JUST_INSIDE, share))
+            reach = where(side == 0, -low, where(side == 1, high, 0.0))
+            self.edge = self.edge + self.total((reach - stop(reach)) / stop(high - low))
+        return self.continuous(low + (high - low) * share, None)
+
+    def weigh(self, likelihood: Callable[[Any], Any], x: Any) -> None:
+        if self.depth > 0:
+            raise ValueError(
+                "a kernel returned a conditioned measure with infinitely many outcomes, which "
+                "cannot be sampled. Leave out samples, or condition the whole process"
+            )
+        value = as_likelihood(self.numbers(self.apply(likelihood, x)))
+        self.likelihood = value if self.likelihood is None else self.likelihood * value

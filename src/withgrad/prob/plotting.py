@@ -1,0 +1,68 @@
+"""A picture of a measure."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from withgrad.derivatives import value_of
+from withgrad.extras import import_extra
+from withgrad.ops import core
+from withgrad.prob import columns, exact
+
+
+def plot(measure: Any, ax: Any, samples: int, rng: Any, style: dict[str, Any]) -> Any:
+    if ax is None:
+        ax = import_extra("matplotlib.pyplot", "plot").gca()
+    try:
+        atoms = measure._atoms()
+    except exact.Inexact:
+        atoms = None
+    if atoms is not None and not isinstance(atoms[0][0], np.ndarray):
+        outcomes, masses = zip(*value_of(exact.merged(atoms)))
+        _bars(ax, outcomes, masses, style)
+        return ax
+    draws = columns.as_numbers(value_of(measure.sample(rng, samples)))
+    if draws.shape[1:] == (2,):
+        ax.scatter(draws[:, 0], draws[:, 1], **{"s": 4, "alpha": 0.2, "linewidths": 0, **style})
+    elif draws.ndim > 1:
+        raise ValueError("only numbers and pairs can be plotted; use map to choose some")
+    elif np.all(draws == np.rint(draws)):
+        outcomes, counts = np.unique(draws, return_counts=True)
+        masses = _density(measure, outcomes)
+        _bars(ax, outcomes, counts / samples if masses is None else masses, style)
+    else:
+        _curve(ax, measure, draws, style)
+    return ax
+
+
+def _density(measure: Any, points: Any) -> Any:
+    try:
+        return np.exp(columns.apply(measure.log_density, points))
+    except (TypeError, exact.Inexact):
+        return None
+
+
+def _bars(ax: Any, outcomes: Any, masses: Any, style: dict[str, Any]) -> None:
+    if all(map(core.is_scalar, outcomes)):
+        places = np.array(outcomes, np.float64)
+        gap = np.min(np.diff(np.sort(places))) if len(places) > 1 else 1.0
+        ax.bar(places, masses, **{"width": max(0.8 * gap, np.ptp(places) / 300), **style})
+    else:
+        places = np.arange(len(outcomes))
+        ax.bar(places, masses, **style)
+        ax.set_xticks(places, [str(x) for x in outcomes], parse_math=False)
+    ax.set_ylabel("probability")
+
+
+def _curve(ax: Any, measure: Any, draws: Any, style: dict[str, Any]) -> None:
+    points = np.linspace(*np.quantile(draws, [0.001, 0.999]), 401)
+    density = _density(measure, points)
+    if density is None:
+        edges = points[::5]
+        ax.stairs(np.histogram(draws, edges)[0] / (len(draws) * np.diff(edges)), edges, **style)
+    else:
+        ax.plot(points, density, **style)
+    ax.set_ylim(bottom=0)
+    ax.set_ylabel("density")

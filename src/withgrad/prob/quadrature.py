@@ -1,0 +1,188 @@
+"""Adaptive integration against a standard normal weight, with the derivatives of jumps.
+
+Every continuous measure is a function of a standard normal z. Panels in z are split until a
+polynomial fits each, which also corners every jump. The derivative is the integral of the
+derivative, plus each jump's height times the rate at which its place moves.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import chebyshev
+
+from withgrad.derivatives import value_and_grad, value_of
+from withgrad.eager.tracked import Tracked
+from withgrad.ir.algebra import COMPARISONS
+from withgrad.prob import jumps
+from withgrad.prob.exact import Inexact, Integral, Rest
+
+# Clenshaw and Curtis's rule. It includes both ends of a panel, so no jump can hide between two.
+_DEGREE = 20
+_NODES = chebyshev.chebpts2(_DEGREE + 1)
+_TO_COEFFICIENTS = np.linalg.inv(chebyshev.chebvander(_NODES, _DEGREE))
+_WEIGHTS = chebyshev.chebval(1.0, chebyshev.chebint(_TO_COEFFICIENTS, lbnd=-1))
+
+_FIT = 1e-10  # how closely a polynomial must fit, compared with the whole integral
+_PROMISE = 1e-8
+_NARROWEST = 1e-11
+_START = (-7.71, 7.73)  # lopsided, so that no node is exactly the median
+_FURTHEST = 37.0  # the normal density underflows soon after
+_MOST_PANELS = 4096
+
+Integrand = Callable[[Any], Integral]  # of an array of z
+
+
+def _density(z: Any) -> Any:
+    return np.exp(-0.5 * z * z) / np.sqrt(2 * np.pi)
+
+
+class _Quadrature:
+    def __init__(self, integrand: Integrand, most_panels: int) -> None:
+        self.integrand, self.most_panels = integrand, most_panels
+        self.value: Any = 0.0
+        self.size: Any = 0.0
+        self.cornered: list[tuple[float, float]] = []
+        self.ends: list[Any] = []  # the weighted size of the integrand at the last range's ends
+        self.is_constant = True
+
+    def add(self, low: float, high: float, panels: int) -> None:
+        width = (high - low) / panels
+        starts, first = low + width * np.arange(panels), True
+        while len(starts):
+            z = starts[:, None] + 0.5 * width * (1.0 + _NODES)
+            values, sizes = self.integrand(z.ravel())
+            plain = value_of(values)
+            if not np.all(np.isfinite(plain)):
+                raise Inexact("the function is infinite or NaN at some outcome")
+            # From here on, the last two axes are the panel and the node in it.
+            weighted, heights = [
+                np.moveaxis(x, 0, -1).reshape(*x.shape[1:], *z.shape) * _density(z)
+                for x in (values, sizes)
+            ]
+            if first:
+                self.ends = [heights[..., 0, 0], heights[..., -1, -1]]
+                self.is_constant, first = self.is_constant and np.all(plain == plain[0]), False
+            rule = 0.5 * width * _WEIGHTS
+            done = self._settled(value_of(weighted), heights, rule, starts, width)
+            self.value = self.value + np.sum((weighted @ rule)[..., done], axis=-1)
+            self.size = self.size + np.sum((heights @ rule)[..., done], axis=-1)
+            width /= 4
+            starts = (starts[~done, None] + width * np.arange(4)).ravel()
+
+    def _settled(self, weighted: Any, heights: Any, rule: Any, starts: Any, width: float) -> Any:
+        """Which panels need no more splitting."""
+        scale = (self.size + np.sum(heights @ rule, axis=-1))[..., None] + 1e-290
+        misfit = np.max(np.abs(weighted @ _TO_COEFFICIENTS[-3:].T), axis=-1)
+        fits = misfit <= _FIT * np.maximum(scale, np.max(heights, axis=-1))
+        done = np.all(fits.reshape(-1, len(starts)), axis=0)
+        crowded = 4 * np.sum(~done) > self.most_panels
+        if width > _NARROWEST and not crowded:
+            return done
+        # Many rough panels are rounding noise, if together they are too small to matter.
+        if np.any(np.sum(misfit[..., ~done], axis=-1) * width > _PROMISE * scale[..., 0]):
+            raise Inexact("the function is too rough or too steep for quadrature")
+        if width < 1e-4:
+            if width > _NARROWEST:
+                raise Inexact("the function has too many jumps for quadrature")
+            self.cornered += [(start, start + width) for start in starts[~done]]
+        return np.ones(len(starts), bool)
+
+    def add_tails(self, panels: int, search: bool) -> None:
+        """Goes on outwards while it matters; with `search`, also while nothing has been found."""
+        reach, heights = list(_START), self.ends
+        while True:
+            lost = search and not np.any(self.size)
+            sides = [k for k in (0, 1) if lost or np.any(heights[k] > 1e-12 * self.size)]
+            if not sides or (lost and reach[1] > _FURTHEST):
+                return
+            for k in sides:
+                if abs(reach[k]) > _FURTHEST and not lost:
+                    raise Inexact("the tails do not die out, so the expectation may not exist")
+                near, reach[k] = reach[k], reach[k] + (1.0 if k else -1.0)
+                self.add(min(near, reach[k]), max(near, reach[k]), panels)
+                heights[k] = self.ends[k]
+
+
+def _margin(operation: str, operands: tuple[Any, ...]) -> Any:
+    """The quantity whose passing a fixed level makes an operation jump."""
+    if operation == "index":
+        raise Inexact("quadrature cannot differentiate through a sort, a search or an argmax")
+    if operation in COMPARISONS:
+        return operands[0] - operands[1]
+    if operation in jumps.QUOTIENTS:
+        return operands[0] / operands[1]
+    return operands[operation == "copysign"]
+
+
+def _decisions(integrand: Integrand, z: Any) -> list[tuple[str, tuple[Any, ...], Any]]:
+    """Each step that is taken at z: its operation, its operands and which way it went."""
+    found = []
+
+    def notice(operation: str, operands: tuple[Any, ...], result: Any) -> None:
+        if operation in jumps.STEPS:
+            if operation in ("remainder", "fmod"):
+                a, b = value_of(operands)
+                result = np.rint((a - result) / b)
+            way = np.signbit(result) if operation == "copysign" else np.array(result)
+            found.append((operation, tuple([np.copy(x) for x in operands]), way))
+
+    with jumps.watching(notice, alone=True):
+        integrand(np.reshape(z, 1))
+    return found
+
+
+def _boundary_term(integrand: Integrand, low: float, high: float) -> Any:
+    """Zero, with the derivative that a jump between `low` and `high` contributes."""
+
+    def deciding_margin(z: Any) -> Any:
+        for left, right in zip(_decisions(integrand, z), _decisions(integrand, z + (high - low))):
+            if not np.array_equal(left[2], right[2]):
+                margin = _margin(left[0], left[1])
+                return np.ravel(margin)[np.argmax(np.ravel(left[2] != right[2]))]
+        raise Inexact("the function is too steep at some outcome for its derivative to be found")
+
+    margin, slope = value_and_grad(deciding_margin)(np.float64(low))
+    if not isinstance(margin, Tracked):
+        return 0.0
+    before, after = value_of(integrand(np.array([low, high])).value)
+    return (before - after) * _density(low) * (value_of(margin) - margin) / value_of(slope)
+
+
+def _panels(integrand: Integrand, rest: Rest) -> int:
+    """How many to start with. Two dimensions multiply the cost, so each gets fewer."""
+    if rest.dimensions > 1:
+        return 16
+    integrand(np.array([-1.3, 0.1, 1.2]))
+    return 8 if rest.findings.dimensions > 1 else 128
+
+
+def over_normal(at_each: Callable[[Any, Rest], Integral], outer: Rest) -> Integral:
+    """The mean of `at_each(z, rest)`, which takes an array of z, for a standard normal z."""
+    rest, stepped = outer.inside_integral(), []
+
+    def integrand(z: Any) -> Integral:
+        return at_each(z, rest)
+
+    def notice(operation: str, operands: tuple[Any, ...], result: Any) -> None:
+        stepped.append(True)
+        if not rest.findings.rough and jumps.running_operation(operation)[0] is not None:
+            rest.findings.rough = True
+
+    with jumps.watching(notice):
+        panels = _panels(integrand, rest)
+        alone = rest.findings.dimensions == 1
+        found = _Quadrature(integrand, _MOST_PANELS if alone else _MOST_PANELS // 16)
+        found.add(*_START, panels)
+        if alone and found.is_constant:  # an event may be too narrow for those nodes
+            found = _Quadrature(integrand, _MOST_PANELS)
+            found.add(*_START, 16 * panels + 1)
+        found.add_tails(max(panels // 16, 1), alone)
+    value = found.value
+    if stepped:
+        for low, high in found.cornered:
+            value = value + _boundary_term(integrand, low, high)
+            rest.findings.rough = True
+    return Integral(value, found.size)

@@ -1,0 +1,109 @@
+"""`unless_it_jumps` for compiled code: a trial path is staged, read for jumps, and thrown away."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from withgrad.ir.nodes import BUFFER, FLOAT, FLOAT64, STATEMENTS, Block, Node, type_of, walk
+from withgrad.passes.reverse.activity import _flows
+from withgrad.prob import jumps
+from withgrad.staging.context import Raised, now
+from withgrad.staging.intrinsics import INTRINSICS
+from withgrad.staging.objects import call
+from withgrad.staging.values import scalar
+
+
+def _classify(operation: str) -> str | None:
+    calls = []
+    for frame in reversed(now.interpreter.frames):
+        if not frame.internal:
+            break
+        if frame.closure.real.__module__.startswith("withgrad.prob"):
+            return None
+        calls.append((frame.outline.name, {k: v.value for k, v in frame.variables.items()}))
+    return jumps.classify(operation, calls)
+
+
+def _stage_trial(probe: Any) -> tuple[Block, Node, dict[Node, str]]:
+    """The trial's code, its tag, and the nodes in it that are jumps or kinks."""
+    b, found = now.builder, {}
+    build, before = b.pure, vars(b).get("pure")
+
+    def noting(op: str, args: tuple[Any, ...], kind: str, attr: Any = None) -> Node:
+        node = build(op, args, kind, attr)
+        name = "floor" if op == "convert" else op
+        if name in jumps.STEPS | jumps.CORNERS and type_of(args[0]) is FLOAT:
+            verdict = _classify(name)
+            if verdict is not None and math.inf not in args and found.get(node) != jumps.JUMP:
+                found[node] = verdict
+        return node
+
+    trial = b.control("if", (False,))
+    vars(b)["pure"] = noting
+    try:
+        with b.inside(trial, trial.body), now.heap.region():
+            tag = b.emit("parameter", (), FLOAT)
+            call(probe, scalar(tag, FLOAT64))
+    except Raised:
+        pass  # the real run raises it again
+    finally:
+        vars(b).pop("pure")
+        if before is not None:
+            vars(b)["pure"] = before
+    return trial.body, tag, found
+
+
+def _reachable(starts: Iterable[Node], edges: dict[Node, list[Node]]) -> set[Node]:
+    found = set(starts)
+    pending = list(found)
+    while pending:
+        fresh = set(edges.get(pending.pop(), ())) - found
+        found |= fresh
+        pending += fresh
+    return found
+
+
+def _sources_of_derivatives() -> list[Node]:
+    """Tracked inputs, and memory that the rest of an unfinished loop may yet put them in."""
+    scopes = now.builder.scopes
+    loops = [scope.depth for scope in scopes[1:] if scope.owner and scope.owner.op == "loop"]
+    found: list[Node] = []
+    for scope in scopes:
+        for node in walk(scope.block):
+            if node.op == "track":
+                found.append(node)
+            elif node.op == "copy" and node.attr == "track":
+                found.append(node.args[0])
+            elif found and node in now.heap.carry_cells.values():
+                found.append(node)
+            elif found and node.type is BUFFER and node.attr.position is None:
+                found += [node] * (scope.depth < max(loops, default=0))
+    return found
+
+
+def _unless_it_jumps(run: Any, probe: Any) -> tuple[Any, bool]:
+    block, tag, suspects = _stage_trial(probe)
+    trial = list(walk(block))
+    influences = defaultdict(list)
+    for node in [*[n for scope in now.builder.scopes for n in walk(scope.block)], *trial]:
+        targets, sources = _flows(node)
+        for source in sources:
+            if type(source) is Node:
+                influences[source] += targets
+    moving = _reachable(_sources_of_derivatives(), influences)
+    random = _reachable([tag], influences)
+    # Python's own checks compare too, as before a division, but decide only whether to raise.
+    operands = {node: [a for a in node.args if type(a) is Node] for node in trial}
+    used = _reachable([n for n in trial if n.op in STATEMENTS and n.op != "check"], operands)
+    kinds = {
+        kind
+        for node, kind in suspects.items()
+        if node in used and not moving.isdisjoint(node.args) and not random.isdisjoint(node.args)
+    }
+    return (None, False) if jumps.JUMP in kinds else (call(run), jumps.KINK in kinds)
+
+
+INTRINSICS[jumps.unless_it_jumps] = _unless_it_jumps
