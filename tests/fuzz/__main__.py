@@ -1,0 +1,63 @@
+"""Compares plain Python, eager and compiled runs of random programs.
+
+Each fault is printed, shrunk, as an entry to add to tests/fuzz/regressions.toml.
+"""
+
+import argparse
+import os
+import sys
+import tempfile
+import textwrap
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.fuzz.programs import program_from
+from tests.fuzz.runner import Child, shrink
+
+
+def fuzz(numbers, verdicts, most_shrunk):
+    with Child() as judge:
+        for number in numbers:
+            program = program_from(number)
+            verdict = judge(program.case)
+            verdicts.append(verdict)
+            if verdict.is_fault:
+                print(f"# program {number}: {verdict.kind}", flush=True)
+                if sum(other.kind == verdict.kind for other in verdicts) <= most_shrunk:
+                    case, verdict = shrink(program, verdict, judge)
+                    detail = textwrap.indent(verdict.detail[:600], "# ")
+                    print(f"{detail}\n{case.as_toml(f'program_{number}')}", flush=True)
+
+
+def report(verdicts):
+    for kind, count in Counter(verdict.kind for verdict in verdicts).most_common():
+        print(f"{count:7} {kind}")
+        reasons = Counter(v.detail[:90] for v in verdicts if v.kind == kind and not v.is_fault)
+        for reason, times in reasons.most_common(8):
+            if reason:
+                print(f"{times:15} {reason}")
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m tests.fuzz", description=__doc__)
+    parser.add_argument("--programs", type=int, default=1000, help="how many to run")
+    parser.add_argument("--start", type=int, default=0, help="the number of the first")
+    parser.add_argument("--jobs", type=int, default=1, help="processes to run them in")
+    parser.add_argument("--shrink", type=int, default=5, help="faults of each kind to shrink")
+    options = parser.parse_args()
+    numbers, verdicts = iter(range(options.start, options.start + options.programs)), []
+    with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(options.jobs) as pool:
+        # BLAS threads that spin between calls would slow the other jobs.
+        os.environ.update(WITHGRAD_CACHE_DIR=cache, OPENBLAS_NUM_THREADS="1")
+        jobs = [pool.submit(fuzz, numbers, verdicts, options.shrink) for _ in range(options.jobs)]
+        try:
+            for job in jobs:
+                job.result()
+        finally:
+            report(verdicts)
+            list(numbers)  # after Ctrl-C, leaves the jobs nothing more to take
+    return any(verdict.is_fault for verdict in verdicts)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

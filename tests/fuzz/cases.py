@@ -1,0 +1,86 @@
+"""A program's source, with all that is needed to run it again in the same way."""
+
+import contextlib
+import itertools
+import json
+import linecache
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+
+from withgrad.native.target import Target
+from withgrad.passes import schedule
+
+REALS = ("x", "y", "A", "w", "s")
+PARAMETERS = (*REALS, "z", "idx", "q", "cn", "cm")
+_file_numbers = itertools.count()
+
+
+class Case(NamedTuple):
+    source: str
+    mode: str = "value"  # or grad, descent, hvp, jvp
+    shapes: list = [(5, 3)]  # n and m for each call; those that change become run-time extents
+    data: int = 0  # seeds the arguments
+    dtype: str = "int64"  # of z
+    constant: str = ""  # the real arguments that are not differentiated
+    nonfinite: bool = False
+    strided: bool = False
+    lanes: int = 4  # the vector width to schedule for, whatever this processor has
+    threads: bool = False  # share even small loops between threads
+
+    def function(self):
+        name, text = f"<fuzz {next(_file_numbers)}>", self.source
+        linecache.cache[name] = (len(text), None, text.splitlines(True), name)
+        namespace = {"np": np, "__name__": "fuzzed"}
+        exec(compile(text, name, "exec"), namespace)
+        return namespace["f"]
+
+    def arguments(self, call, noise=0):
+        """Fresh arguments for a call. A `noise` above zero moves each real by a few roundings."""
+        (n, m), rng = self.shapes[call], np.random.default_rng([self.data, call])
+        reals = [rng.normal(size=shape) for shape in (n, n, (n, m), m, ())]
+        z = (rng.normal(size=n) * 40).astype(np.float32)
+        z = z if self.dtype == "float32" else z.astype(np.int64).astype(self.dtype)
+        rest = [z, rng.integers(-n, max(n, 1), n), int(rng.integers(7))]
+        rest += [rng.uniform(0.5, 1.5, n), rng.uniform(0.5, 1.5, m)]
+        for array in reals[:4]:
+            if self.nonfinite and array.size and rng.random() < 0.5:
+                array.flat[rng.integers(array.size)] = rng.choice([np.inf, -np.inf, np.nan])
+            if noise:
+                array *= 1 + 1e-14 * np.random.default_rng(noise).normal(size=array.shape)
+        reals[4] = float(reals[4]) * (1 + 1e-14 * noise)
+        if self.strided:
+            reals[0], reals[2] = np.repeat(reals[0], 2)[::2], np.asfortranarray(reals[2])
+        return [*reals, *rest]
+
+    @contextlib.contextmanager
+    def machine(self):
+        work = 40 if self.threads else schedule._THREADED_WORK
+        with mock.patch.object(Target, "lanes", self.lanes):
+            with mock.patch.object(schedule, "_THREADED_WORK", work):
+                yield
+
+    def simpler(self):
+        """Cases with one setting made plainer."""
+        for name, plain in self._field_defaults.items():
+            if name not in ("shapes", "data") and getattr(self, name) != plain:
+                yield self._replace(**{name: plain})
+        if self.mode not in ("value", "grad"):
+            yield self._replace(mode="grad")
+        if len(self.shapes) > 1:
+            yield from (self._replace(shapes=[shape]) for shape in self.shapes)
+            yield self._replace(shapes=self.shapes[:-1])
+        else:
+            ((n, m),) = self.shapes
+            yield from (self._replace(shapes=[(k, m)]) for k in (2, 5, 9, 33) if k < n)
+            yield from (self._replace(shapes=[(n, k)]) for k in (2, 5) if k < m)
+
+    def as_toml(self, title):
+        """An entry for regressions.toml."""
+        settings = [
+            f"{name} = {json.dumps(getattr(self, name))}"
+            for name, default in self._field_defaults.items()
+            if getattr(self, name) != default
+        ]
+        return "\n".join([f"[{title}]", *settings, f'source = """\n{self.source}"""\n'])

@@ -1,0 +1,210 @@
+"""Runs one case as plain Python, eagerly and compiled, and says whether they agree."""
+
+import traceback
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+
+import withgrad as wg
+from tests.fuzz.cases import REALS
+from withgrad.trees import leaves
+
+PROGRAM_ERRORS = (IndexError, ValueError, ArithmeticError)
+STEPS = (1e-6, 1e-5, 1e-7, 1e-8)
+
+
+class Verdict(NamedTuple):
+    """`kind` is one of HARMLESS, or names a fault."""
+
+    kind: str
+    detail: str = ""
+
+    HARMLESS = ("agreed", "agreed on an error", "CompileError", "eager TypeError", "unusable")
+
+    @property
+    def is_fault(self):
+        return self.kind not in self.HARMLESS
+
+
+class Stop(Exception):
+    """Ends a comparison with the verdict in its arguments."""
+
+
+class Outcome(NamedTuple):
+    result: object
+    error: Exception | None
+    arguments: list
+
+    def numbers(self, with_arguments):
+        parts = (self.result, self.arguments if with_arguments else None)
+        return [np.asarray(leaf) for leaf in leaves(parts)]
+
+
+def attempt(function, arguments):
+    try:
+        return Outcome(function(*arguments), None, arguments)
+    except Exception as error:
+        return Outcome(None, error, arguments)
+
+
+def direction(reals):
+    return tuple([np.cos(3.0 * real) + 0.5 for real in reals])
+
+
+def transformed(f, case):
+    """The function of the case's mode. Derivatives are in one tuple of the real arguments."""
+    chosen = tuple(k for k, name in enumerate(REALS) if name not in case.constant)
+
+    def loss(reals, arguments):
+        merged = list(arguments)
+        for position, real in zip(chosen, reals):
+            merged[position] = real
+        return f(*merged)
+
+    def grad(*arguments):
+        return wg.value_and_grad(f, chosen)(*arguments)
+
+    def descent(*arguments):
+        reals = tuple([arguments[k] for k in chosen])
+        for _ in range(6):
+            slopes = wg.grad(loss)(reals, arguments)
+            reals = tuple([real - 0.01 * np.tanh(g) for real, g in zip(reals, slopes)])
+        return reals
+
+    def hvp(*arguments):
+        reals = tuple([arguments[k] for k in chosen])
+        return wg.hvp(lambda point: loss(point, arguments))(reals, direction(reals))
+
+    def jvp(*arguments):
+        reals = tuple([arguments[k] for k in chosen])
+        return wg.jvp(lambda point: loss(point, arguments), (reals,), (direction(reals),))
+
+    return {"value": f, "grad": grad, "descent": descent, "hvp": hvp, "jvp": jvp}[case.mode], chosen
+
+
+def _describe(error):
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__} in {place.name}: {str(error)[:200]}"
+
+
+def _size(array):
+    return np.abs(array[np.isfinite(array)].astype(float)).max(initial=0)
+
+
+def _gap(a, b):
+    """The largest difference, which is infinite unless inf and NaN stand in the same places."""
+    equal = (a == b) | ((a != a) & (b != b))
+    gaps = np.abs(a.astype(float) - b.astype(float))[~equal]
+    return np.nan_to_num(gaps, nan=np.inf, posinf=np.inf).max(initial=0)
+
+
+class Comparison:
+    def __init__(self, case):
+        self.case, self.plain = case, case.function()
+        self.function, self.chosen = transformed(self.plain, case)
+        self.compiled = wg.jit(self.function)
+        self.tolerance = 1e-4 if case.dtype == "float32" and "z" in case.source[40:] else 1e-9
+
+    def run(self, call):
+        case = self.case
+        with np.errstate(over="raise"):
+            plain = attempt(self.plain, case.arguments(call))
+        if isinstance(plain.error, FloatingPointError | OverflowError):
+            raise Stop("unusable", "it overflows")
+        if plain.error is not None and not isinstance(plain.error, PROGRAM_ERRORS):
+            raise Stop("unusable", type(plain.error).__name__)
+        expected = plain
+        if case.mode != "value":
+            expected = attempt(self.function, case.arguments(call))
+            self.check_eager(plain, expected, call)
+        for _ in range(2):  # the second call reuses the first one's buffers
+            found = attempt(self.compiled, case.arguments(call))
+            if isinstance(found.error, wg.CompileError):
+                raise Stop("CompileError", found.error.reason)
+            self.check_errors("compiled", expected, found, call)
+            self.check_numbers("compiled", expected, found, self.function, call)
+        return "agreed" if plain.error is None else "agreed on an error"
+
+    def check_eager(self, plain, eager, call):
+        if isinstance(eager.error, TypeError):
+            raise Stop("eager TypeError", str(eager.error))
+        if self.case.mode == "descent":  # later steps leave the point that plain Python ran at
+            return
+        self.check_errors("eager", plain, eager, call)
+        if plain.error is None and self.case.mode != "hvp":
+            value = eager._replace(result=eager.result[0])
+            self.check_numbers("eager", plain, value, self.plain, call)
+        if plain.error is None and not self.case.nonfinite:
+            self.check_slope(eager, call)
+
+    def check_errors(self, who, expected, found, call):
+        if type(expected.error) is not type(found.error):
+            if found.error is None:
+                raise Stop(f"{who} missed an error", f"call {call}: {_describe(expected.error)}")
+            raise Stop(
+                f"{who} raised {_describe(found.error).partition(':')[0]}",
+                f"call {call}: {_describe(found.error)}; expected {expected.error!r}",
+            )
+
+    def check_numbers(self, who, expected, found, reference, call):
+        writes = reference is self.function and (self.case.mode == "value" or not expected.error)
+        wanted, got = expected.numbers(writes), found.numbers(writes)
+        forms = [[(a.shape, a.dtype) for a in arrays] for arrays in (wanted, got)]
+        if forms[0] != forms[1]:
+            raise Stop(f"{who} shape or dtype", f"call {call}: {forms[1]}, expected {forms[0]}")
+        scale = max([1.0] + [_size(a) for a in expected.numbers(False) if a.dtype == float])
+        for position, (a, b) in enumerate(zip(wanted, got)):
+            if self.case.nonfinite and self.case.mode != "value" and not np.isfinite(a).all():
+                continue  # inf or NaN in a derivative depends on the order of its factors
+            gap = _gap(a, b)
+            if gap <= (self.tolerance * max(scale, _size(a)) if a.dtype.kind == "f" else 0):
+                continue
+            for noise in range(1, 6):
+                other = attempt(reference, self.case.arguments(call, noise)).numbers(writes)
+                if len(other) != len(wanted) or 100 * _gap(a, other[position]) >= gap:
+                    raise Stop("unusable", "rounding decides its result")
+            raise Stop(f"{who} number", f"call {call}, leaf {position}: {b}, expected {a}")
+
+    def check_slope(self, eager, call):
+        """Compares with central differences, which count only where two step sizes agree."""
+        mode, start = self.case.mode, self.case.arguments(call)
+        way = direction([start[k] for k in self.chosen])
+
+        def along(slopes):
+            return sum(np.sum(slope * part) for slope, part in zip(slopes, way))
+
+        def height(step):
+            arguments = self.case.arguments(call)
+            for k, part in zip(self.chosen, way):
+                arguments[k] += step * part
+            if mode == "hvp":
+                return along(wg.grad(self.plain, self.chosen)(*arguments))
+            return self.plain(*arguments)
+
+        result = eager.result
+        slope = result[1] if mode == "jvp" else along(result if mode == "hvp" else result[1])
+        estimates = []
+        for step in STEPS:
+            try:
+                up, down = height(step), height(-step)
+            except PROGRAM_ERRORS:
+                return
+            estimates.append((up - down) / (2 * step))
+            if abs(estimates[-1] - slope) <= 1e-6 * (1 + abs(slope)) + 1e-14 * abs(up) / step:
+                return
+        if abs(estimates[0] - estimates[1]) <= 1e-5 * (1 + abs(estimates[0])):
+            if not abs(estimates[0] - slope) <= 1e-3 * (1 + abs(estimates[0])):
+                raise Stop("eager derivative", f"call {call}: {slope}, expected {estimates}")
+
+
+def judge(case):
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"), case.machine():
+        try:
+            comparison = Comparison(case)
+        except SyntaxError:  # shrinking took a `break` out of its loop
+            return Verdict("unusable", "SyntaxError")
+        try:
+            return Verdict(min([comparison.run(call) for call in range(len(case.shapes))]))
+        except Stop as stop:
+            return Verdict(*stop.args)

@@ -1,0 +1,48 @@
+"""A short run of the fuzzer, and proof that it notices a fault. See `python -m tests.fuzz -h`."""
+
+import pytest
+
+from tests.fuzz.cases import Case
+from tests.fuzz.compare import judge
+from tests.fuzz.programs import program_from
+from tests.fuzz.runner import Child, shrink
+from withgrad.ir.nodes import walk
+from withgrad.passes import pipeline
+
+PROGRAMS = 100
+HEADER = "def f(x, y, A, w, s, z, idx, q, cn, cm):\n    "
+
+
+def test_random_programs():
+    with Child() as child:
+        verdicts = {number: child(program_from(number).case) for number in range(PROGRAMS)}
+    assert not {number: verdict for number, verdict in verdicts.items() if verdict.is_fault}
+    assert sum(verdict.kind == "agreed" for verdict in verdicts.values()) > 0.8 * PROGRAMS
+
+
+@pytest.fixture
+def sine_miscompiled(monkeypatch):
+    def sabotage(name, program):
+        for node in walk(program):
+            if name == "schedule" and node.op == "sin":
+                node.op = "tanh"
+
+    monkeypatch.setattr(pipeline, "observers", [sabotage])
+
+
+def test_a_miscompilation_is_found_and_shrunk(sine_miscompiled):
+    program = next(p for p in map(program_from, range(100)) if judge(p.case).is_fault)
+    case, verdict = shrink(program, judge(program.case), judge)
+    assert verdict.kind == "compiled number"
+    assert "sin" in case.source and len(case.source) < len(program.case.source)
+
+
+def test_a_derivative_wrong_in_both_modes_is_found():
+    source = "import withgrad as wg\n" + HEADER + "return x @ wg.no_gradient(x)\n"
+    assert judge(Case(source, "grad")).kind == "eager derivative"
+
+
+def test_a_dead_child_is_a_verdict_and_is_replaced():
+    with Child() as child:
+        assert child(Case("import os\nos._exit(1)\n")).kind == "crash or hang"
+        assert child(Case(HEADER + "return x * s\n")).kind == "agreed"
