@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from withgrad import trees
 from withgrad.checking import check_gradient
+from withgrad.custom import custom_gradient
 from withgrad.derivatives import (
-    custom_gradient,
     grad,
     gradient,
     gradient_of,

@@ -109,6 +109,7 @@ class Loop:
     source: bool = False  # written by the user, not made for an array operation
     reverse: bool = False  # counts down
     adjoint: bool = False  # part of a backward pass
+    checkpointed: bool = False  # its backward pass reruns each iteration from saved state
     lanes: int = 1
     threaded: bool = False
     obstacle: str | None = None  # why its iterations are not independent

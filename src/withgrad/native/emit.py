@@ -25,7 +25,7 @@ from withgrad.passes.products import OVERWRITES, Product
 
 _STACK_BUFFER_BYTES, _STACK_BYTES = 2**14, 2**17
 _UNROLLED_COUNT, _UNROLLED_NODES = 20, 200
-_CYCLES_BETWEEN_POLLS = 10**8
+_CYCLES_BETWEEN_POLLS = 2 * 10**7
 _UNPOLLED_CYCLES = 10**6
 
 
@@ -249,7 +249,8 @@ class Statements:
         raise NotImplementedError
 
     def poll_in(self, node: Node, count: Val | None) -> None:
-        cycles = 1 + block_cost(node.body, self.register_lanes)
+        registers = max(node.attr.lanes // self.register_lanes, 1)
+        cycles = (1 + block_cost(node.body, self.register_lanes)) * registers
         if count is None or count.number is None:
             # An innermost array loop is as short as memory; the loop around it does the counting.
             if node.attr.source or any(inner.op == "loop" for inner in node.body):

@@ -83,7 +83,7 @@ class _Function(Statements):
             )
         alone = w.let(f"icmp eq i64 {count.text}, 1")
         with w.when(alone):
-            fine = w.let(f"call i1 {symbol}(ptr {environment}, ptr %run)")
+            fine = w.let(f"call i1 {symbol}(ptr {environment}, ptr %run, ptr {w.stack('i64')})")
             w.leave_if(w.let(f"xor i1 {fine}, true"), "failed", RARELY)
         with w.when(w.let(f"xor i1 {alone}, true")):
             addresses = [w.cast("ptrtoint", Val(p, "ptr"), "i64") for p in (symbol, environment)]
@@ -115,6 +115,7 @@ class _Worker(_Function):
             self.leave_if_cancelled()
             chunk = w.let(f"atomicrmw add ptr {self.address(NEXT_CHUNK)}, i64 1 monotonic")
             w.leave_if(w.let(f"icmp sge i64 {chunk}, {count}"), after)
+            w.do(f"store i64 {chunk}, ptr %current")
             self.values[loop] = Val(chunk, "i64")
             self.block(loop.body)
         succeeded = self.finish()
@@ -124,7 +125,7 @@ class _Worker(_Function):
         w.allocas.append(f"%slots = alloca [{size} x i8], align 8")
         with w.at(setup):
             w.clear("%slots", str(size))
-        w.define(symbol, f"internal i1 {symbol}(ptr %environment, ptr %run) noinline")
+        w.define(symbol, f"internal i1 {symbol}(ptr %environment, ptr %run, ptr %current) noinline")
         return symbol
 
 
@@ -196,12 +197,14 @@ class _Entry(_Function):
 
 
 def _write_run_chunks(module: Module) -> None:
-    """`run_chunks(run, worker, environment)`: runs a worker without the GIL."""
+    """`run_chunks(run, worker, environment, current)`: runs a worker without the GIL."""
     w = Writer(module)
-    run, *addresses = (_python_argument(w, position) for position in range(3))
-    worker, environment = (w.call("ptr", "PyLong_AsVoidPtr", f"ptr {a}") for a in addresses)
+    run, *addresses = (_python_argument(w, position) for position in range(4))
+    worker, environment, current = (
+        w.call("ptr", "PyLong_AsVoidPtr", f"ptr {a}") for a in addresses
+    )
     thread = w.call("ptr", "PyEval_SaveThread")
-    succeeded = w.let(f"call i1 {worker}(ptr {environment}, ptr {run})")
+    succeeded = w.let(f"call i1 {worker}(ptr {environment}, ptr {run}, ptr {current})")
     w.call("void", "PyEval_RestoreThread", f"ptr {thread}")
     _return_none(w, succeeded)
     w.define(RUN_CHUNKS, f"ptr @{RUN_CHUNKS}{_FASTCALL}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 import sys
 import threading
 import time
@@ -27,6 +28,11 @@ from withgrad.staging.stage import stage
 
 _RECURSION_LIMIT = 20_000
 _compiling = threading.RLock()
+if hasattr(os, "register_at_fork"):  # a child must not inherit a compilation half done
+    _release = _compiling.release
+    os.register_at_fork(
+        before=_compiling.acquire, after_in_parent=_release, after_in_child=_release
+    )
 
 
 class Run:

@@ -45,5 +45,5 @@ def uncompiled(function: Callable[..., Any]) -> Callable[..., None]:
 def transformed(apply: Callable[..., Any], f: Callable[..., Any], *settings: Any) -> Any:
     """`apply` with `f` and its settings filled in; compiled, if `f` is."""
     if isinstance(f, Wrapper) and f.compiles:
-        return type(f)(functools.partial(apply, f.__wrapped__, *settings))
+        return type(f)(functools.partial(apply, f, *settings))
     return functools.partial(apply, f, *settings)

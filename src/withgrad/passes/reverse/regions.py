@@ -6,6 +6,7 @@ from withgrad.errors import CompileError
 from withgrad.ir.effects import Summary
 from withgrad.ir.nodes import Block, Node, walk
 from withgrad.passes.reverse.activity import find_active, find_single_writes
+from withgrad.passes.reverse.checkpoints import add_checkpoints
 from withgrad.passes.reverse.sweep import Sweep, hoist_allocations
 
 Path = list[tuple[Block, Node]]  # each enclosing block, with its statement that holds the node
@@ -61,10 +62,16 @@ def _expand(request: Node, program: Block) -> None:
     for block, _ in _region(request, program)[0]:
         hoist_allocations(block)
     path, start = _region(request, program)
-    statements = _statements(path, start)
-    surveyed = path[0][0][start : path[0][0].index(path[0][1]) + 1]
     output, gradients = request.args[0], dict(zip(request.args[1::2], request.args[2::2]))
-    active = find_active(surveyed, list(gradients), output)
+
+    def survey() -> tuple[Block, set[Node]]:
+        region = path[0][0][start : path[0][0].index(path[0][1]) + 1]
+        return region, find_active(region, list(gradients), output)
+
+    surveyed, active = survey()
+    if add_checkpoints(path[0][0], surveyed[:-1], active):
+        surveyed, active = survey()
+    statements = _statements(path, start)
     for _, enclosing in path[:-1]:
         if enclosing.op == "loop" and not active.isdisjoint(Summary(enclosing).writes):
             raise CompileError(

@@ -16,7 +16,6 @@ from withgrad.ir.nodes import (
     FLOAT64,
     STATEMENTS,
     Block,
-    Loop,
     Node,
     Storage,
     Value,
@@ -193,6 +192,9 @@ class Sweep:
         )
         if is_last_write or self.tape.is_intact(buffer, node, frame):
             return buffer
+        return self._saved_copy(buffer, node, frame)
+
+    def _saved_copy(self, buffer: Node, node: Node, frame: Frame) -> Node:
         b, shape = self.builder, self.tape.fetch_all(buffer.args)
         saved, start = self.tape.snapshot(node, frame, buffer, buffer.args, lambda _, index: index)
         copy = b.alloc(shape, Storage(buffer.attr.dtype))
@@ -207,45 +209,55 @@ class Sweep:
         self.builder.append(new)
 
     def loop(self, node: Node, frame: Frame) -> None:
-        independent = Footprint(node).obstacle is None
-        summary = Summary(node)
-        short = type(node.args[0]) is int and node.args[0] <= _TAPED_COUNT if independent else True
-        if not short and summary.reads.isdisjoint(summary.writes):
-            if all(self.tape.is_intact(buffer, node, frame) for buffer in summary.reads):
-                self.replay(node, frame, summary)
-                return
+        independent, summary = Footprint(node).obstacle is None, Summary(node)
+        state = summary.reads & summary.writes
+        is_long = independent and not (type(node.args[0]) is int and node.args[0] <= _TAPED_COUNT)
+        replays = (node.attr.checkpointed or (is_long and not state)) and all(
+            self.tape.is_intact(buffer, node, frame) for buffer in summary.reads - state
+        )
+        stand_ins = self._stand_ins(summary) if replays else {}
         count = self.tape.fetch(self.tape.trips_of(node, frame))
-        info = replace(node.attr, adjoint=True, reverse=not (independent or node.attr.reverse))
-        with self.builder.loop(count, info) as index:
+        reverse = not (independent or node.attr.reverse)
+        with self.builder.loop(count, replace(node.attr, adjoint=True, reverse=reverse)) as index:
             inner = self.tape.enter(Frame(frame, node, node.body, self.builder.scopes[-1]))
             inner.independent = independent
-            inner.values[node] = index
+            inner.values[node] = stand_ins[node] = index
             outer, self.tape.homes[node] = self.tape.homes[node], inner
-            self.reverse(inner)
+            if replays:
+                self.replay(inner, state, stand_ins)
+            else:
+                self.reverse(inner)
             self.tape.homes[node] = outer
+        if replays:
+            self.replays.append((node, index))
 
-    def replay(self, node: Node, frame: Frame, summary: Summary) -> None:
-        """Reverses independent iterations with no tape: each is recomputed, then reversed."""
-        builder, mapping = self.builder, {}
+    def _stand_ins(self, summary: Summary) -> dict[Node, Value]:
+        """The outer values that a loop uses, as its replay will see them."""
+        found = {}
         for value in sorted(summary.uses, key=lambda used: used.serial):
             if value.type is not BUFFER:
-                mapping[value] = self.tape.fetch(value)
+                found[value] = self.tape.fetch(value)
                 if value in self.active:
-                    mapping[value] = builder.emit("identity", (mapping[value],), FLOAT)
-                    self.originals[mapping[value]] = value
-        info: Loop = replace(node.attr, adjoint=True, reverse=False)
-        with builder.loop(self.tape.fetch(node.args[0]), info) as index:
-            mapping[node] = index
-            body = clone(node.body, mapping)
-            self.active.update([mapping[n] for n in self.active.intersection(mapping)])
-            self.single.update([mapping[n] for n in self.single.intersection(mapping)])
-            hoist_allocations(body)
-            index.body += body
-            outer, self.replays = self.replays, []
-            self.reverse(self.tape.enter(Frame(frame, None, body, builder.scopes[-1])))
-            self.tape.splice(index.body)
-            self.settle_replays(index.body)
-            self.replays = [*outer, (node, index)]
+                    found[value] = self.builder.emit("identity", (found[value],), FLOAT)
+                    self.originals[found[value]] = value
+        return found
+
+    def replay(self, frame: Frame, state: set[Node], mapping: dict[Node, Value]) -> None:
+        """Reverses an iteration with no lasting tape: it is run again, on copies of its state."""
+        for buffer in sorted(state, key=lambda node: node.serial):
+            mapping[buffer] = self._saved_copy(buffer, frame.block[0], frame)
+            if buffer in self.active:
+                self.shadows[mapping[buffer]] = self.shadow(buffer)
+        body, code = clone(frame.block, mapping), frame.scope.block
+        self.active.update([mapping[n] for n in self.active.intersection(mapping)])
+        self.single.update([mapping[n] for n in self.single.intersection(mapping)])
+        hoist_allocations(body)
+        code += body
+        outer, self.replays = self.replays, []
+        self.reverse(self.tape.enter(Frame(frame, None, body, frame.scope)))
+        self.tape.splice(code)
+        self.settle_replays(code)
+        self.replays = outer
 
     def settle_replays(self, block: Block) -> None:
         """Lets a replayed loop do its forward loop's work where it can, so that it runs once."""
@@ -257,7 +269,7 @@ class Sweep:
             if forward in block and backward in block:
                 start, end = block.index(forward), block.index(backward)
                 between = [(node, Summary(node)) for node in block[start + 1 : end]]
-                if second.reads.isdisjoint(first.writes) and not first.visible:
+                if first.reads.isdisjoint(first.writes) and not first.visible:
                     split = split_around(first, between, second)
             if split is not None:
                 before, after = ([node for node, _ in part] for part in split)
