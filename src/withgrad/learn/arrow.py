@@ -121,11 +121,14 @@ class Arrow:
             )
         return tuple([self.owners[k].checked(params[k], k) for k in range(len(params))])
 
-    def _summary(self) -> str:
+    def _names(self) -> list[str]:
         names = [step.box.name for step in self.steps]
         if len(names) > _NAMED_PARTS:
             names = [*names[:2], f"{len(names) - 4} more", *names[-2:]]
-        return ", ".join(names) or "identity"
+        return names or ["identity"]
+
+    def _summary(self) -> str:
+        return ", ".join(self._names())
 
     def __repr__(self) -> str:
         return f"<{self._category().__name__} {self.dom} -> {self.cod}: {self._summary()}>"

@@ -50,10 +50,11 @@ class Connections(Owner):
                 )
         return arrays
 
-    def pairs(self) -> np.ndarray:
+    def pairs(self, positions: np.ndarray) -> np.ndarray:
+        """The (source, target) of the weights at these flat positions."""
         if self.pattern is None:
-            return np.indices(self.shape).reshape(2, -1).T
-        return np.stack([self.pattern.sources, self.pattern.targets], axis=1)
+            return np.stack(np.divmod(positions, self.n_out), axis=1)
+        return np.stack([self.pattern.sources[positions], self.pattern.targets[positions]], axis=1)
 
     def weighted_sums(self, entry: Tree, a: Array) -> Array:
         weights, bias = entry["weights"], entry["bias"]

@@ -1,0 +1,1 @@
+"""Drawings of composites, networks and training runs. They need Matplotlib."""
