@@ -30,9 +30,9 @@ def window_ends(warmup: int) -> list[int]:
     """When the metric is learnt: after windows that grow, leaving time to tune the step size."""
     last = warmup - max(warmup // 8, 20)
     ends, length = [0], 10
-    while ends[-1] + 2 * length <= last:
+    while ends[-1] + 3 * length <= last:
         ends.append(ends[-1] + length)
-        length += length // 2
+        length *= 2
     return [*ends[1:], last] if last >= 10 else []
 
 
@@ -41,20 +41,18 @@ class Chain:
         self, model: Model, constraints: Constraints, settings: Settings, rng: np.random.Generator
     ) -> None:
         self.model, self.constraints, self.settings, self.rng = model, constraints, settings, rng
-        self.done, self.batch = 0, 4
+        self.done, self.batch = 0, 10
         self.windows = window_ends(settings.warmup)
-        self.window: list[tuple[np.ndarray, np.ndarray]] = []
+        self.window: list[np.ndarray] = []
         self.failure = ""  # the last thing that the model raised after warm-up
 
     def start_near(self, start: np.ndarray) -> None:
         """Starts at a random point about `start`, so that R-hat has something to compare."""
         n = len(start)
-        rows = int(np.clip(2**17 // n, 1, 500))
+        rows = int(np.clip(2**17 // n, 1, 1000))
         self.metric = unit_metric(n)
         self.state = nuts.State(np.zeros(n), np.zeros(n), np.zeros(nuts.NUMBERS))
-        self.records = nuts.Records(
-            np.zeros((rows, n)), np.zeros((rows, n)), np.zeros((rows, len(nuts.STATISTICS)))
-        )
+        self.records = np.zeros((rows, 2 * n + len(nuts.STATISTICS)))
         self.positions = np.empty((self.settings.draws, n))
         self.statistics = np.empty((self.settings.draws, len(nuts.STATISTICS)))
 
@@ -104,18 +102,18 @@ class Chain:
         end = next(
             e for e in (*self.windows, warmup, warmup + self.settings.draws) if e > self.done
         )
-        count = min(self.batch, end - self.done, len(self.records.positions))
+        count = min(self.batch, end - self.done, len(self.records))
         began = time.perf_counter()
         self._transitions(count)
         rate = count / (time.perf_counter() - began + 1e-9)
-        self.batch = int(np.clip(rate * _BATCH_SECONDS, 1, 8 * self.batch))
+        self.batch = int(np.clip(rate * _BATCH_SECONDS, 1, 16 * self.batch))
 
-        positions, slopes, statistics = (record[:count] for record in self.records)
+        n, rows = len(self.state.position), self.records[:count]
         if self.done >= warmup:
-            self.positions[self.kept : self.kept + count] = positions
-            self.statistics[self.kept : self.kept + count] = statistics
+            self.positions[self.kept : self.kept + count] = rows[:, :n]
+            self.statistics[self.kept : self.kept + count] = rows[:, 2 * n :]
         elif self.windows and end <= self.windows[-1]:
-            self.window.append((positions.copy(), slopes.copy()))
+            self.window.append(rows[:, : 2 * n].copy())
         self.done += count
         self._adapt()
         return count
@@ -133,10 +131,10 @@ class Chain:
 
     def _adapt(self) -> None:
         if self.done in self.windows:
-            positions, slopes = map(np.concatenate, zip(*self.window))
+            window = np.concatenate(self.window)
             self.window = []
             with np.errstate(all="ignore"):
-                if self.metric.learn(positions, slopes, self.settings.correlations):
+                if self.metric.learn(window, self.settings.correlations):
                     self._restart_tuning()
         if self.done == self.settings.warmup:
             numbers = self.state.numbers

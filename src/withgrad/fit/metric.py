@@ -2,6 +2,8 @@
 
 It is learnt from the gradients as well as the draws, by minimising the Fisher divergence from a
 standard normal, as nutpie does. For a normal posterior that is exact after a handful of draws.
+Once there are draws enough, each parameter is rescaled to the spread that they show, which crosses
+long tails sooner.
 """
 
 from __future__ import annotations
@@ -12,6 +14,7 @@ import numpy as np
 
 _MOST_DIRECTIONS = 32
 _MOST_PARAMETERS = 500  # beyond this, warm-up is too short to tell correlation from noise
+_ENOUGH_FOR_SPREADS = 100
 _WORTH_STRETCHING = 2.0  # a direction's ratio of variances
 
 
@@ -39,25 +42,33 @@ class Metric(NamedTuple):
         for k in range(self.rank[0]):  # they are orthogonal, so one at a time will do
             v += self.stretches[k] * np.sum(self.directions[k] * v) * self.directions[k]
 
-    def learn(self, positions: np.ndarray, slopes: np.ndarray, correlations: bool) -> bool:
-        """Fits itself to a window of draws. False if the chain has hardly moved in it."""
-        moves = np.count_nonzero(np.diff(positions, axis=0).any(axis=1))
+    def learn(self, window: np.ndarray, correlations: bool) -> bool:
+        """Fits itself to rows of a position and its slopes. False if they have hardly moved."""
+        n = len(self.scale)
+        moves = np.count_nonzero(window[1:, 0] != window[:-1, 0])
         if moves < 3:
             return False
-        spread, steepness = positions.std(axis=0), slopes.std(axis=0)
+        mean = window.sum(axis=0) / len(window)
+        centred = window - mean
+        spread, steepness = np.sqrt(np.einsum("ij,ij->j", centred, centred) / len(window)).reshape(
+            2, n
+        )
         # A density that is flat or exponential has a gradient that says nothing of its width.
-        informative = spread * steepness > 1e-6 * np.abs(slopes.mean(axis=0)) * spread
+        informative = steepness > 1e-6 * np.abs(mean[n:])
         scale = np.where(informative, np.sqrt(spread / steepness), spread)
-        self.scale[:] = np.where(np.isfinite(scale) & (scale > 0), scale, self.scale)
-        self.rank[0] = 0
-        if correlations and informative.all() and 1 < len(scale) <= _MOST_PARAMETERS:
-            if moves > 1.5 * len(scale) + 10:
-                self._learn_directions(positions / self.scale, slopes * self.scale)
+        usable = np.isfinite(scale) & (scale > 0)
+        self.scale[usable], self.rank[0] = scale[usable], 0
+        if correlations and 1 < n <= _MOST_PARAMETERS and moves > 1.5 * n + 20:
+            if (informative & usable).all():
+                self._learn_directions(centred[:, :n] / scale, centred[:, n:] * scale)
+        if moves >= _ENOUGH_FOR_SPREADS:
+            rank = self.rank[0]
+            widening = ((1 + self.stretches[:rank]) ** 2 - 1) @ self.directions[:rank] ** 2
+            self.scale[usable] = (spread / np.sqrt(1 + widening))[usable]
         return True
 
     def _learn_directions(self, positions: np.ndarray, slopes: np.ndarray) -> None:
-        ridge = 1e-10 * np.eye(positions.shape[1])
-        spread, steepness = np.cov(positions.T) + ridge, np.cov(slopes.T) + ridge
+        spread, steepness = positions.T @ positions, slopes.T @ slopes
         # The geometric mean of the one covariance and the inverse of the other.
         root, inverse_root = _powers(steepness, 0.5, -0.5)
         (middle,) = _powers(root @ spread @ root, 0.5)

@@ -17,6 +17,7 @@ from withgrad.fit.model import Bound
 
 DEEPEST = 20
 _DIVERGENT_ERROR = 1000.0
+_LARGEST_LOG_WEIGHT = 600.0  # keeps sums of weights finite when the start is far out in a tail
 
 # The numbers that a chain keeps. Those before TUNED are recorded with each draw.
 STATISTICS = ("lp", "energy", "acceptance_rate", "n_steps", "tree_depth", "diverging", "step_size")
@@ -33,34 +34,25 @@ class State(NamedTuple):
     numbers: np.ndarray
 
 
-class Records(NamedTuple):
-    """A row for each transition of a call."""
-
-    positions: np.ndarray
-    slopes: np.ndarray
-    statistics: np.ndarray
-
-
 def advance(
     f: Bound,
     constraints: Constraints,
     metric: Metric,
     state: State,
-    records: Records,
+    records: np.ndarray,
     rng: np.random.Generator,
 ) -> None:
-    """Makes transitions until DONE reaches WANTED.
+    """Makes transitions until DONE reaches WANTED, recording position, slopes and statistics.
 
     A transition that the model cut short by raising is finished by calling again with DIVERGED set.
     """
-    numbers = state.numbers
+    numbers, n = state.numbers, len(state.position)
     for row in range(int(numbers[DONE]), int(numbers[WANTED])):
         if numbers[DIVERGED] == 0:
             _transition(f, constraints, metric, state, rng)
         numbers[ACCEPTANCE] /= numbers[STEPS]
-        records.positions[row] = state.position
-        records.slopes[row] = state.slopes
-        records.statistics[row] = numbers[:TUNED]
+        records[row, :n], records[row, n : 2 * n] = state.position, state.slopes
+        records[row, 2 * n :] = numbers[:TUNED]
         if numbers[TARGET] > 0:
             _tune_step_size(numbers)
         numbers[DIVERGED] = 0
@@ -109,7 +101,7 @@ def _transition(
 
     start_energy = 0.5 * np.sum(momentum * momentum) - numbers[LOG_DENSITY]
     numbers[ENERGY], numbers[ACCEPTANCE], numbers[STEPS] = start_energy, 0.0, 0.0
-    step, log_weight = numbers[STEP_SIZE], np.float64(0.0)
+    step, old_weight = numbers[STEP_SIZE], np.float64(1.0)
     for depth in range(int(numbers[MAX_DEPTH])):
         numbers[DEPTH] = depth + 1
         if rng.random() < 0.5:
@@ -120,7 +112,7 @@ def _transition(
                 momentum[i] = firsts[depth, i]
                 firsts[depth, i], lasts[depth, i] = lasts[depth, i], momentum[i]
 
-        new_log_weight = candidate_density = candidate_energy = np.float64(-np.inf)
+        new_weight = candidate_density = candidate_energy = np.float64(0.0)
         turned = False
         for leaf in range(1 << depth, 2 << depth):
             numbers[STEPS] += 1
@@ -135,10 +127,10 @@ def _transition(
             if not -np.inf < energy - start_energy < _DIVERGENT_ERROR:
                 numbers[DIVERGED] = 1
                 return
-            numbers[ACCEPTANCE] += np.exp(min(start_energy - energy, 0.0))
-
-            new_log_weight = np.logaddexp(new_log_weight, start_energy - energy)
-            if -rng.standard_exponential() <= start_energy - energy - new_log_weight:
+            weight = np.exp(min(start_energy - energy, _LARGEST_LOG_WEIGHT))
+            numbers[ACCEPTANCE] += min(weight, 1.0)
+            new_weight += weight
+            if rng.random() * new_weight < weight:
                 candidate[:], candidate_slopes[:] = position, slopes
                 candidate_density, candidate_energy = density, energy
 
@@ -153,12 +145,12 @@ def _transition(
             sums[level], firsts[level], lasts[level] = total, first, momentum
 
         # Favouring the new half leaves the target invariant, and moves further.
-        if -rng.standard_exponential() <= new_log_weight - log_weight:
+        if rng.random() * old_weight < new_weight:
             state.position[:], state.slopes[:] = candidate, candidate_slopes
             numbers[LOG_DENSITY], numbers[ENERGY] = candidate_density, candidate_energy
         if turned:
             return
-        log_weight = np.logaddexp(log_weight, new_log_weight)
+        old_weight += new_weight
 
 
 def _joined(

@@ -1,0 +1,69 @@
+"""Fit the Lotka-Volterra equations to simulated counts, through a Runge-Kutta solver."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+import withgrad as wg
+
+TRUTH = {
+    "birth": 0.55,
+    "predation": 0.028,
+    "death": 0.8,
+    "feeding": 0.024,
+    "initial": np.array([34.0, 6.0]),
+}
+SUBSTEPS = 5
+
+
+def rates(z, p):
+    prey, predators = z
+    return z * np.array([p["birth"] - p["predation"] * predators, p["feeding"] * prey - p["death"]])
+
+
+def solve(p, times):
+    path = np.empty((len(times), 2))
+    path[0] = z = p["initial"]
+    for i in range(1, len(times)):
+        h = (times[i] - times[i - 1]) / SUBSTEPS
+        for _ in range(SUBSTEPS):
+            k1 = rates(z, p)
+            k2 = rates(z + h / 2 * k1, p)
+            k3 = rates(z + h / 2 * k2, p)
+            k4 = rates(z + h * k3, p)
+            z = z + h / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
+        path[i] = z
+    return path
+
+
+def residuals(p, times, counts):
+    return np.log(counts / solve(p, times))  # the errors are proportional to the counts
+
+
+def small_cycle_period(p):
+    return {"period in years": 2 * np.pi / np.sqrt(p["birth"] * p["death"])}
+
+
+def main():
+    times = np.linspace(0, 20, 41)
+    counts = solve(TRUTH, times) * np.random.default_rng(1).lognormal(0, 0.2, (len(times), 2))
+    start = {"birth": 0.6, "predation": 0.04, "death": 0.6, "feeding": 0.02, "initial": counts[0]}
+    fit = wg.least_squares(residuals, start, (times, counts), bounds=(0, None))
+    print(fit.summary(), fit.derive(small_cycle_period).summary(), sep="\n\n")
+
+    fine = np.linspace(0, 25, 201)
+    path = fit.derive(solve, (fine,))
+    low, high = path.interval()
+    figure = Figure(figsize=(8, 4), layout="constrained")
+    axes = figure.subplots()
+    for k, name in enumerate(["prey", "predators"]):
+        axes.plot(times, counts[:, k], ".", color=f"C{k}")
+        axes.plot(fine, path.value[:, k], color=f"C{k}", label=name)
+        axes.fill_between(fine, low[:, k], high[:, k], color=f"C{k}", alpha=0.25, linewidth=0)
+    axes.set(xlabel="year", ylabel="thousands", title="Fitted populations, with 95% bands")
+    axes.legend()
+    figure.savefig("ode.png")
+    print("\nWrote ode.png.")
+
+
+if __name__ == "__main__":
+    main()
