@@ -8,7 +8,7 @@ import os
 import sys
 import tempfile
 import textwrap
-from collections import Counter
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.fuzz.programs import program_from
@@ -20,22 +20,21 @@ def fuzz(numbers, verdicts, most_shrunk):
         for number in numbers:
             program = program_from(number)
             verdict = judge(program.case)
-            verdicts.append(verdict)
+            verdicts[number] = verdict
             if verdict.is_fault:
                 print(f"# program {number}: {verdict.kind}", flush=True)
-                if sum(other.kind == verdict.kind for other in verdicts) <= most_shrunk:
+                if sum(other.kind == verdict.kind for other in list(verdicts.values())) <= most_shrunk:
                     case, verdict = shrink(program, verdict, judge)
                     detail = textwrap.indent(verdict.detail[:600], "# ")
                     print(f"{detail}\n{case.as_toml(f'program_{number}')}", flush=True)
 
 
 def report(verdicts):
-    for kind, count in Counter(verdict.kind for verdict in verdicts).most_common():
-        print(f"{count:7} {kind}")
-        reasons = Counter(v.detail[:90] for v in verdicts if v.kind == kind and not v.is_fault)
-        for reason, times in reasons.most_common(8):
-            if reason:
-                print(f"{times:15} {reason}")
+    groups = defaultdict(list)
+    for number, verdict in sorted(verdicts.items()):
+        groups[verdict.kind, "" if verdict.is_fault else verdict.detail[:80]].append(number)
+    for (kind, reason), numbers in sorted(groups.items()):
+        print(f"{len(numbers):7} {kind}, such as program {numbers[0]}. {reason}")
 
 
 def main():
@@ -45,7 +44,7 @@ def main():
     parser.add_argument("--jobs", type=int, default=1, help="processes to run them in")
     parser.add_argument("--shrink", type=int, default=5, help="faults of each kind to shrink")
     options = parser.parse_args()
-    numbers, verdicts = iter(range(options.start, options.start + options.programs)), []
+    numbers, verdicts = iter(range(options.start, options.start + options.programs)), {}
     with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(options.jobs) as pool:
         # BLAS threads that spin between calls would slow the other jobs.
         os.environ.update(WITHGRAD_CACHE_DIR=cache, OPENBLAS_NUM_THREADS="1")
@@ -56,7 +55,7 @@ def main():
         finally:
             report(verdicts)
             list(numbers)  # after Ctrl-C, leaves the jobs nothing more to take
-    return any(verdict.is_fault for verdict in verdicts)
+    return any(verdict.is_fault for verdict in verdicts.values())
 
 
 if __name__ == "__main__":

@@ -9,17 +9,19 @@ from unittest import mock
 
 import numpy as np
 
+import withgrad as wg
 from withgrad.native.target import Target
 from withgrad.passes import schedule
 
 REALS = ("x", "y", "A", "w", "s")
 PARAMETERS = (*REALS, "z", "idx", "q", "cn", "cm")
+RNG = np.random.default_rng()  # the programs' `rng`, which is reset before each run
 _file_numbers = itertools.count()
 
 
 class Case(NamedTuple):
     source: str
-    mode: str = "value"  # or grad, descent, hvp, jvp
+    mode: str = "value"  # or grad, later, descent, hvp, jvp
     shapes: list = [(5, 3)]  # n and m for each call; those that change become run-time extents
     data: int = 0  # seeds the arguments
     dtype: str = "int64"  # of z
@@ -32,7 +34,7 @@ class Case(NamedTuple):
     def function(self):
         name, text = f"<fuzz {next(_file_numbers)}>", self.source
         linecache.cache[name] = (len(text), None, text.splitlines(True), name)
-        namespace = {"np": np, "__name__": "fuzzed"}
+        namespace = {"np": np, "wg": wg, "rng": RNG, "__name__": "fuzzed"}
         exec(compile(text, name, "exec"), namespace)
         return namespace["f"]
 

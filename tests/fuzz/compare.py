@@ -1,5 +1,7 @@
 """Runs one case as plain Python, eagerly and compiled, and says whether they agree."""
 
+import contextlib
+import io
 import traceback
 import warnings
 from typing import NamedTuple
@@ -7,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 import withgrad as wg
-from tests.fuzz.cases import REALS
+from tests.fuzz.cases import REALS, RNG
 from withgrad.trees import leaves
 
 PROGRAM_ERRORS = (IndexError, ValueError, ArithmeticError)
@@ -35,6 +37,7 @@ class Outcome(NamedTuple):
     result: object
     error: Exception | None
     arguments: list
+    effects: tuple  # what it printed, and the generator's next number
 
     def numbers(self, with_arguments):
         parts = (self.result, self.arguments if with_arguments else None)
@@ -42,10 +45,13 @@ class Outcome(NamedTuple):
 
 
 def attempt(function, arguments):
-    try:
-        return Outcome(function(*arguments), None, arguments)
-    except Exception as error:
-        return Outcome(None, error, arguments)
+    RNG.bit_generator.state = np.random.PCG64(0).state
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        try:
+            result, error = function(*arguments), None
+        except Exception as caught:
+            result, error = None, caught
+    return Outcome(result, error, arguments, (printed.getvalue(), RNG.random()))
 
 
 def direction(reals):
@@ -65,6 +71,17 @@ def transformed(f, case):
     def grad(*arguments):
         return wg.value_and_grad(f, chosen)(*arguments)
 
+    def later(*arguments):
+        """The gradient is asked for in a branch, after the data it used has been overwritten."""
+        arguments = [np.copy(a) if k in (0, 2, 6, 8) else a for k, a in enumerate(arguments)]
+        with wg.gradient(tuple([arguments[k] for k in chosen])) as reals:
+            value = loss(reals, arguments)
+        for k in (0, 2, 6, 8):
+            arguments[k][...] = 0
+        if arguments[4] < 100:
+            return wg.value_of(value), wg.gradient_of(value, reals)
+        return wg.value_of(value), wg.value_of(reals)
+
     def descent(*arguments):
         reals = tuple([arguments[k] for k in chosen])
         for _ in range(6):
@@ -80,7 +97,8 @@ def transformed(f, case):
         reals = tuple([arguments[k] for k in chosen])
         return wg.jvp(lambda point: loss(point, arguments), (reals,), (direction(reals),))
 
-    return {"value": f, "grad": grad, "descent": descent, "hvp": hvp, "jvp": jvp}[case.mode], chosen
+    modes = {mode.__name__: mode for mode in (grad, later, descent, hvp, jvp)}
+    return {"value": f, **modes}[case.mode], chosen
 
 
 def _describe(error):
@@ -124,6 +142,8 @@ class Comparison:
                 raise Stop("CompileError", found.error.reason)
             self.check_errors("compiled", expected, found, call)
             self.check_numbers("compiled", expected, found, self.function, call)
+            if found.effects != expected.effects:
+                raise Stop("compiled effects", f"{found.effects}, expected {expected.effects}")
         return "agreed" if plain.error is None else "agreed on an error"
 
     def check_eager(self, plain, eager, call):
@@ -135,7 +155,11 @@ class Comparison:
         if plain.error is None and self.case.mode != "hvp":
             value = eager._replace(result=eager.result[0])
             self.check_numbers("eager", plain, value, self.plain, call)
-        if plain.error is None and not self.case.nonfinite:
+        if (
+            plain.error is None
+            and not self.case.nonfinite
+            and "no_gradient" not in self.case.source
+        ):
             self.check_slope(eager, call)
 
     def check_errors(self, who, expected, found, call):
@@ -164,7 +188,9 @@ class Comparison:
                 other = attempt(reference, self.case.arguments(call, noise)).numbers(writes)
                 if len(other) != len(wanted) or 100 * _gap(a, other[position]) >= gap:
                     raise Stop("unusable", "rounding decides its result")
-            raise Stop(f"{who} number", f"call {call}, leaf {position}: {b}, expected {a}")
+            wrong = np.flatnonzero(~np.isclose(a, b, 1e-9, 1e-12, equal_nan=True))[:4]
+            detail = f"at {wrong}: {b.flat[wrong]}, expected {a.flat[wrong]}"
+            raise Stop(f"{who} number", f"call {call}, leaf {position} {detail}")
 
     def check_slope(self, eager, call):
         """Compares with central differences, which count only where two step sizes agree."""
@@ -178,18 +204,15 @@ class Comparison:
             arguments = self.case.arguments(call)
             for k, part in zip(self.chosen, way):
                 arguments[k] += step * part
-            if mode == "hvp":
-                return along(wg.grad(self.plain, self.chosen)(*arguments))
-            return self.plain(*arguments)
+            function = wg.grad(self.plain, self.chosen) if mode == "hvp" else self.plain
+            result, error, *_ = attempt(function, arguments)
+            return np.nan if error else along(result) if mode == "hvp" else result
 
         result = eager.result
         slope = result[1] if mode == "jvp" else along(result if mode == "hvp" else result[1])
         estimates = []
         for step in STEPS:
-            try:
-                up, down = height(step), height(-step)
-            except PROGRAM_ERRORS:
-                return
+            up, down = height(step), height(-step)
             estimates.append((up - down) / (2 * step))
             if abs(estimates[-1] - slope) <= 1e-6 * (1 + abs(slope)) + 1e-14 * abs(up) / step:
                 return

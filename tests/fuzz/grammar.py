@@ -5,7 +5,7 @@ is a hole for the kind F, and holes with the same digit, such as `{F1}`, get the
 
 F a float     V, W vectors of length n, m     M an n by m matrix     Z n numbers of an odd dtype
 K an int      I, J indices below n, m         S a slice              G n indices
-C a condition B a mask of length n            D a vector of any length
+C a condition B a mask of length n            D a vector of any length     Q an m by m matrix
 f, v, w, m, k variables to rebind             t, r, a arrays to write into
 """
 
@@ -29,31 +29,39 @@ EXPRESSIONS = {
     + _rules("{V}[{I}] ;; {V}[{I}] ;; {W}[{J}] ;; {M}[{I}, {J}]") * 3
     + _rules("""
         {V}.sum() ;; {W}.sum() ;; {D}.sum() ;; {D}.sum() ;; {M}.mean() ;; {V}.max() ;; {W}.min() ;;
-        ({V} @ {V}) ;; ({W} @ {W}) ;; ({V}[{S1}] @ {V}[{S1}]) ;; np.tanh({W}).prod() ;; {V}.var() ;;
+        ({V} @ {V}) ;; ({W} @ {W}) ;; ({V}[{S1}] @ {V}[{S1}]) ;; np.tanh({W}).prod() ;;
         max({F}, {F}) ;; min({F}, 0.4) ;; ({K} * 0.25) ;; float({Z}[{I}] % 3) ;; L[-1] ;; sum(L) ;;
-        L[{K} % len(L)] ;; np.trace({M}.T @ {M}) ;; {M}.ravel()[{I} * m + {J}] ;;
-        sum(np.sin(e) * {F} for e in {W}) ;; helper({F}, {W})"""),
+        {V}.var() ;; L[{K} % len(L)] ;; np.trace({M}.T @ {M}) ;; {M}.ravel()[{I} * m + {J}] ;;
+        sum(np.sin(e) * {F} for e in {W}) ;; helper({F}, {W}) ;; ({W} @ Q @ {W}) ;;
+        wg.no_gradient({F}) ;; rng.normal() ;; d["a"] ;; d["u"][{I}] ;; np.linalg.norm({W} + cm) ;;
+        np.sin(({M}[:, :, None] * {W}).sum(axis=1)).mean() ;; np.diff({V}) @ np.diff({V})"""),
     "V": _pointwise("V")
     + _rules("""
         {V}[::-1] ;; {V}[{G}] ;; {M}[:, {J}] ;; ({M} @ {W}) ;; {M}.sum(axis=1) ;; {M}.max(axis=1) ;;
         np.where({B}, {V}, {V}) ;; np.where({B}, {V}, 0.0) ;; np.cumsum({V}) ;; np.roll({V}, {K}) ;;
         np.concatenate(({V}[{K1}:], {V}[:{K1}])) ;; np.full(n, {F}) ;; (({Z} % 3) * {V}) ;;
-        np.sort({V}) ;; ({B} * {V}) ;; np.array([np.sin(e) * {F} for e in {V}]) ;; {V}.copy()"""),
+        np.sort({V}) ;; ({B} * {V}) ;; np.array([np.sin(e) * {F} for e in {V}]) ;; {V}.copy() ;;
+        wg.no_gradient({V}) ;; rng.normal(size=n) ;; softplus({V}) ;; d["u"] ;;
+        wg.grad(lambda t: np.sin(t * {F}) @ t[::-1])({V})"""),
     "W": _pointwise("W")
     + _rules("""
         {M}[{I}] ;; {M}[{I}] ;; {M}[{I}] ;; {W}[::-1] ;; ({V} @ {M}) ;; {M}.sum(axis=0) ;;
         {M}[{S}].sum(axis=0) ;; np.cumsum({W}) ;; np.where({W} > 0.1, {W}, {F}) ;; {W}.copy() ;;
-        ({V}[{S1}] @ {M}[{S1}]) ;; ({W} @ ({M}.T @ {M}))"""),
+        ({V}[{S1}] @ {M}[{S1}]) ;; ({W} @ ({M}.T @ {M})) ;; np.tanh({W} @ {Q}) ;; ({Q} @ {W}) ;;
+        np.linalg.solve(Q @ Q.T + np.eye(m), {W}) ;; softplus({W}) ;; wg.no_gradient({W}) ;;
+        wg.grad(helper, 1)({F}, {W})"""),
+    "Q": _rules("{Q}.T ;; {Q}[::-1] ;; ({Q} @ {Q}) ;; np.outer({W}, {W}) ;; ({Q} * {F})"),
     "M": _pointwise("M")
     + _rules("""
         np.outer({V}, {W}) ;; ({M} * {W}) ;; ({M} + {V}[:, None]) ;; {M}[::-1] ;; {M}[:, ::-1] ;;
         {M}[{G}] ;; ({M} @ np.tanh({M}.T @ {M})) ;; (np.tanh({M} @ {M}.T) @ {M}) ;; {M}.copy() ;;
         ({M} @ ({M}[{S1}].T @ {M}[{S1}])) ;; {M}.T.reshape(n, m) ;; {M}.reshape(m, n).T ;;
-        np.cumsum({M}, axis=0) ;; np.where({B}[:, None], {M}, {W})"""),
+        np.cumsum({M}, axis=0) ;; np.where({B}[:, None], {M}, {W}) ;; ({M} @ {Q})"""),
     "D": _rules("""
         {V}[{S}] ;; {V}[{S}] ;; {W}[{S}] ;; {V}[{B}] ;; np.sin({D}) ;; ({D} * {F}) ;; np.array(L) ;;
         ({V}[{S1}] * {V}[{S1}]) ;; np.concatenate(({D}, {D})) ;; {D}[::-1] ;; np.diff({V}) ;;
-        {M}[{S}, {S}].ravel() ;; np.cumsum({D}) ;; ({V}[{B1}] * {V}[{B1}])"""),
+        {M}[{S}, {S}].ravel() ;; np.cumsum({D}) ;; ({V}[{B1}] * {V}[{B1}]) ;; g ;;
+        ({V1}[2:] * {V1}[:-2] - {V1}[1:-1])"""),
     "Z": _rules("""
         ({Z} + {Z}) ;; ({Z} * {Z}) ;; ({Z} * 3) ;; ({Z} // 3) ;; ({Z} % 5) ;; np.abs({Z}) ;;
         np.maximum({Z}, {Z}) ;; np.where({B}, {Z}, {Z}) ;; {Z}[{G}] ;; {Z}[::-1] ;; ({Z} > 1) ;;
@@ -87,6 +95,7 @@ INPUTS = {
     "V": ["x", "y"],
     "W": ["w"],
     "M": ["A"],
+    "Q": ["Q"],
     "D": ["x", "x[1:]"],
     "Z": ["z"],
     "K": ["2", "0", "1", "-1", "5", "q", "n"],
@@ -114,9 +123,12 @@ STARTS = {
     "M": (["np.zeros((n, m))", "A.copy()", "A * w", "A.T.copy().T"], "cn @ M @ cm"),
     "L": (["[s]", "[0.5, s]"], "np.sin(np.array(L)).sum()"),
     "o": (["z.copy()"], "(o % 3) @ x"),
+    "Q": (["np.sin(np.outer(w, cm)) / 4"], "0.0"),
+    "d": (["dict(a=s, u=x * s)"], 'd["a"] + d["u"] @ cn'),
+    "g": (["w[:2].copy()"], "np.sin(g).sum()"),
 }
 
-HELPER = """
+HELPERS = """
 def helper(bound, values):
     total = 0.0
     for value in values:
@@ -124,7 +136,11 @@ def helper(bound, values):
             return total * value
         total = np.sin(total) + value
     return total + bound
-"""
+
+@wg.custom_gradient(lambda g, ans, t: g * -np.expm1(-ans))
+def softplus(t):
+    return np.log1p(np.exp(t))
+""".split("\n\n")
 
 STATEMENTS = _rules("""
     {f} = {F} ;; {f} += {F} ;; {f} += {F} ;; {f1} = np.tanh({f1}) * {F} + {F} ;; {f} -= {F} ;;
@@ -142,11 +158,21 @@ STATEMENTS = _rules("""
     {a} += {M} ;; {a}[{S1}] = {M}[{S1}] ;; {a}[{S}, {S}] *= {F} ;; np.add.at({a}, {G}, {M}) ;;
     {a}[{I}][{S}] = {F} ;; {a1}[1:] -= {a1}[:-1] ;; {a}.T[{J}] = {V} ;; L[{K} % len(L)] = {F} ;;
     o = {Z} ;; o[{I}] = z[{I}] ;; o += z ;; o[{S1}] = z[::-1][{S1}] ;; idx[{I}] = {K} % n ;;
-    {f} += L.pop() if len(L) > 1 else {F}""")
+    {f} += L.pop() if len(L) > 1 else {F} ;; print({K}) ;; print("at", {I}, {C}) ;;
+    d = dict(a={F}, u=np.sin(d["u"] + {V})) ;; d["a"] += {F} ;; d["u"] = np.tanh({V}) ;;
+    g = {D}[:9] ;; g = np.append(g[-5:], {F}) ;; g = np.tanh({D}) ;; g *= {F} ;;
+    u = v\nv = np.sin(v + {V}) ;; {v} = {V}[::-1] ;; row = {a}[{I}]\nrow += {W}\n{f} += row.sum() ;;
+    {t}[1:-1] = {V1}[:-2] * {F} + {V1}[2:] - {V1}[1:-1] ** 2 ;; {t}[3:] += {V1}[:-3] * {V1}[3:] ;;
+    {a}[1:-1, 1:-1] = {M1}[2:, 1:-1] * {M1}[1:-1, 2:] + {M1}[1:-1, :-2] ;; {a} -= {M} @ {Q} ;;
+    {a} += np.outer({V}, {W}) ;; np.multiply({V}, {V}, out={t}) ;; {t}.fill({F}) ;;
+    with wg.gradient({W}) as P:\n    e = np.sin(P * {F}).sum()\nr = r - wg.gradient_of(e, P)""")
 
 # `{new_I}` makes a variable of kind I for the block inside; `{loop}` is a block that may `break`.
 # Of the blocks, `{rows}` holds ROW_STATEMENTS, whose iterations are mostly independent.
 LOOPS = _rules("""
+    for {new_I} in range(2, n):\n    u[{new_I}] = np.tanh(u[{new_I} - 2]) + {F}{loop} ;;
+    for {new_I} in range(1, n):{loop}\n    M[{new_I}, 0] = np.sin(M[{new_I} - 1, -1] + {F}) ;;
+    for {new_I} in range(n):\n    a = 0.6 * a + np.sin(x[{new_I}] * s){loop}\n    b += np.cos(a) ;;
     for {new_I} in range(n):{loop} ;; for {new_I} in range(1, n):{loop} ;;
     for {new_J} in range(m):{loop} ;; for {new_J} in range(m):{loop} ;;
     for {new_I} in range(n - 1, -1, -1):{loop} ;; for {new_I} in range({I} % n):{loop} ;;
@@ -154,15 +180,17 @@ LOOPS = _rules("""
     for {new_K} in range({K} % 6):{loop} ;; for {new_K} in range(q):{loop} ;;
     for {new_F} in {W}:{loop} ;; for {new_I}, {new_F} in enumerate({V}):{loop} ;;
     for {new_F}, {new_W} in zip({V}, {M}):{loop} ;; for {new_I} in idx[{S}]:{loop} ;;
-    for {new_J} in range(m):{loop}\nelse:{block} ;;
+    for {new_K} in range(m):{loop}\nelse:\n    {f} += {F} ;;
+    for {new_K} in range(q + 1):{loop}\nk += {new_K} ;;
     {new_K} = 0\nwhile {new_K} < 6 and {C}:\n    {new_K} += 1{loop} ;;
     {new_K} = 0\nwhile True:\n    if ({new_K} := {new_K} + 1) > 4:\n        break{loop} ;;
     {new_F} = np.tanh({F}) ** 2\nwhile {new_F} > 0.0513:\n    {new_F} = {new_F} * 0.55{loop}""")
 BRANCHES = _rules("""
-    if {C}:{block} ;; if {C}:{block}\nelse:{block} ;; if {C}:{block}\nelif {C}:{block}""")
+    if {C}:{block} ;; if {C}:{block}\nelse:{block} ;; if {C}:{block}\nelif {C}:{block} ;;
+    {new_I} = int(idx[{I}]) * (10**11 if {C} else 1)\nif -n <= {new_I} < n:{block}""")
 ROW_LOOPS = [
     f"for i in range({span}):\n    p = x[i] * {{F}}\n    h = A[i] * {{W}}{{rows}}"
-    for span in ("n", "n", "n", "1, n", "0, n, 2", "n - 1, -1, -1")
+    for span in ("n", "n", "n", "1, n", "0, n, 2", "n - 1, -1, -1", "1, n - 1")
 ]
 JUMPS = _rules("if {C}:\n    break ;; if {C}:\n    continue ;; if {C}:{block}\n    break")
 EXITS = _rules("""
@@ -170,12 +198,19 @@ EXITS = _rules("""
     if {F} > 1.37:\n    raise ValueError('too large')""")
 
 # `i` is the row; `p` and `h` belong to one iteration.
-ROW_VARIABLES = {"F": ["p"] * 4 + ["x[i]", "y[i]"] * 2, "W": ["h", "h", "A[i]"], "I": ["i"] * 6}
+ROW_VARIABLES = {
+    "F": ["p"] * 4 + ["x[i]", "y[i]", "y[i]", "x[i - 1]"],
+    "W": ["h", "h", "A[i]"],
+    "I": ["i"] * 6,
+    "f": ["p"],
+}
 ROW_STATEMENTS = _rules("""
     p = {F} ;; p += {F} ;; p = np.tanh(p) * {F} ;; p = np.sin(p + {F}) ;; h = np.tanh({W}) ;;
     h[{J}] = {F} ;; h[{J}] += {F} ;; h += {W} ;; h[1:] += h[:-1] ;; h[{S}] *= {F} ;;
     a += {F} ;; a += p * {F} ;; b -= {F} ;; a = a + {F} + p ;; b = max(b, {F}) ;; k += {K} % 3 ;;
     u[i] = {F} ;; u[i] += {F} ;; u[i] = u[i] * {F} + p ;; v[{I}] += {F} ;; v[n - 1 - i] = {F} ;;
     r += {W} ;; r[{J}] += {F} ;; M[i] = {W} ;; M[i, {J}] = {F} ;; M[i, {J}] += {F} ;;
-    M[{I}] += {W} ;; v += {V} ;; L.append({F}) ;; o[i] = z[{I}] ;; y[i] = {F} ;; v[{S}] += {F}""")
+    M[{I}] += {W} ;; v += {V} ;; L.append({F}) ;; o[i] = z[{I}] ;; y[i] = {F} ;; v[{S}] += {F} ;;
+    h = np.tanh(h @ {Q}) ;; h = np.sin({Q} @ {W} + w) ;; h += Q @ h ;; M[i] += h @ Q ;;
+    r += Q @ h ;; p += y[i - 1] * y[i] ;; v[i - 1] += p\nv[i] -= {F}""")
 ROW_ENDINGS = _rules("a += p * h.sum() ;; u[i] = p + h @ w ;; M[i] = h * p ;; r += h * p")

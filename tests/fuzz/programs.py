@@ -11,7 +11,7 @@ from tests.fuzz.cases import PARAMETERS, Case
 
 HOLE = re.compile(r"\{(\w+)\}")
 BLOCKS = ("block", "loop", "rows")
-MODES = ["value"] * 7 + ["grad"] * 10 + ["descent", "hvp", "jvp"]
+MODES = ["value"] * 8 + ["grad"] * 8 + ["later", "later", "descent", "hvp", "jvp"]
 DTYPES = ["float32", "int8", "uint8", "int16", "int32", "uint32", "int64", "bool"]
 LENGTHS = [0, 1, *[2, 3, 4, 5, 6, 7, 8, 9, 12, 13, 16, 17, 21, 32, 33, 37, 41, 64, 70] * 2]
 MOST_ITERATIONS = 700  # of an innermost loop, so that the interpreter keeps up
@@ -101,11 +101,9 @@ class Grower:
         return self.fill(kind, self.rng.choice(grammar.EXPRESSIONS[kind]), scope, size - 1)
 
     def inner_block(self, hole, scope, bound):
-        scope = scope._replace(depth=scope.depth + 1)
+        scope = scope._replace(depth=scope.depth + 1, leaves=_joined(scope.leaves, bound))
         if hole == "loop":
-            return self.block(
-                scope._replace(leaves=_joined(scope.leaves, bound), in_loop=True), most=3
-            )
+            return self.block(scope._replace(in_loop=True), most=3)
         if hole == "block":
             return self.block(scope, most=2)
         outer = scope.leaves if self.rng.random() < 0.15 else grammar.INPUTS
@@ -159,7 +157,8 @@ class Program:
         lines = ["n, m = A.shape", *[f"{name} = {self.starts[name]}" for name in used]]
         source = "\n    ".join([f"def f({', '.join(PARAMETERS)}):", *lines])
         source += f"{body}\n    return RESULT\n".replace("RESULT", result)
-        return self.settings._replace(source=source + grammar.HELPER * _mentions(body, "helper"))
+        helpers = [h for h in grammar.HELPERS if _mentions(body, re.search(r"def (\w+)", h)[1])]
+        return self.settings._replace(source=source + "".join(h.strip() + "\n" for h in helpers))
 
     def smaller(self):
         for settings in self.settings.simpler():
@@ -171,14 +170,16 @@ class Program:
             yield dataclasses.replace(self, results=rest)
 
 
-def _shape(rng, body):
+def _shape(rng, body, least):
     depth = body.loop_depth
     if depth == 0 and ".T" not in str(body) and rng.random() < 0.04:
         return rng.randrange(100_000, 200_000), rng.choice([1, 2, 3])
     while True:
-        n, m = rng.choice(LENGTHS), rng.choice(LENGTHS[: rng.choice([8, 14, 21])])
-        if max(n, m) * max(m, n // 3, 2) ** max(depth - 1, 0) <= MOST_ITERATIONS or depth > 7:
-            return (n, m) if depth <= 7 else (2, 2)
+        n, m = rng.choice(LENGTHS), rng.choice(LENGTHS[: rng.choice([8, 14, 21, 21])])
+        n, m = max(n, least), max(m, least)
+        work = max(n, m) * max(m, n // 3, 2) ** max(depth - 1, 0)
+        if work <= MOST_ITERATIONS or max(n, m) <= max(least, 2):
+            return n, m
 
 
 def program_from(seed):
@@ -188,16 +189,18 @@ def program_from(seed):
     results = [name for name in starts if rng.random() < 0.85]
     results += [name for name in "xA" if re.search(rf"\n +{name}\b", str(body))]
     mode = rng.choice(MODES)
+    # A second length of five or more becomes a run-time extent, which then serves from two up.
+    shortest = (0, 5, 2) if rng.random() < 0.1 else (0,)
     settings = Case(
         source="",
         mode=mode,
-        shapes=[_shape(rng, body) for _ in range(3 if rng.random() < 0.2 else 1)],
+        shapes=[_shape(rng, body, least) for least in shortest],
         data=seed,
         dtype=rng.choice(DTYPES),
         constant=rng.choice(["", "", "", "xA", "yws", "xyA"]),
         nonfinite=rng.random() < (0.15 if mode == "value" else 0.03),
         strided=rng.random() < 0.08,
-        lanes=rng.choice([4, 4, 4, 2, 8]),
+        lanes=rng.choice([4, 4, 4, 4, 2, 2, 8]),
         threads=rng.random() < 0.15,
     )
     return Program(body, starts, tuple(results), settings)

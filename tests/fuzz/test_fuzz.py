@@ -38,7 +38,7 @@ def test_a_miscompilation_is_found_and_shrunk(sine_miscompiled):
 
 
 def test_a_derivative_wrong_in_both_modes_is_found():
-    source = "import withgrad as wg\n" + HEADER + "return x @ wg.no_gradient(x)\n"
+    source = HEADER + "return x @ wg.value_of(x)\n"
     assert judge(Case(source, "grad")).kind == "eager derivative"
 
 
