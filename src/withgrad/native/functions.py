@@ -7,7 +7,7 @@ from typing import Any
 
 from withgrad.ir.effects import Summary
 from withgrad.ir.nodes import BOOL, FLOAT, Block, Node, walk
-from withgrad.native import support
+from withgrad.native import layouts, support
 from withgrad.native.emit import Statements
 from withgrad.native.memory import Memory
 from withgrad.native.writer import RARELY, Module, Val, Writer
@@ -15,7 +15,6 @@ from withgrad.passes.costs import block_cost
 
 ENTRY, RUN_CHUNKS, RELEASE = "wg.entry", "wg.run_chunks", "wg.release"
 _FASTCALL = "(ptr %self, ptr %args, i64 %count)"
-_DATA_OFFSET = object.__basicsize__  # an ndarray's data pointer follows the object header
 _KEEPS_GIL_BELOW = 20_000  # cycles
 # The words at the start of a threaded loop's environment.
 NEXT_CHUNK, CANCELLED, _CHUNK_COUNT = 0, 1, 2
@@ -186,7 +185,7 @@ class _Entry(_Function):
         name, argument = f"%argument{position}", f"ptr {_python_argument(w, position + 1)}"
         if node.op == "alloc":
             w.do(
-                f"{name} = load ptr, ptr {w.let(f'getelementptr i8, {argument}, i64 {_DATA_OFFSET}')}"
+                f"{name} = load ptr, ptr {w.let(f'getelementptr i8, {argument}, i64 {layouts.DATA}')}"
             )
         elif node.type is FLOAT:
             w.do(f"{name} = freeze double {w.call('double', 'PyFloat_AsDouble', argument)}")
@@ -218,4 +217,5 @@ def write_module(program: Block, register_lanes: int) -> str:
     sites = {node: position for position, node in enumerate(call_sites(program))}
     _Entry(module, sites, register_lanes).write(program)
     _write_run_chunks(module)
+    layouts.write_matches(module)
     return module.text()

@@ -15,7 +15,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from withgrad.ir.nodes import BOOL, BUFFER, Block, Node, type_of
-from withgrad.native import cache, functions, symbols, target
+from withgrad.native import cache, functions, layouts, symbols, target
 
 _METH_FASTCALL = 0x80
 _library_numbers = itertools.count()
@@ -47,7 +47,7 @@ class _Library:
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         for symbol in imports:
             builder.import_symbol(symbol, symbols.address_of(symbol))
-        for symbol in (functions.ENTRY, functions.RUN_CHUNKS, functions.RELEASE):
+        for symbol in (functions.ENTRY, functions.RUN_CHUNKS, functions.RELEASE, layouts.MATCHES):
             builder.export_symbol(symbol)
         with target.LOCK:
             self.addresses = builder.link(_linker(), f"withgrad{next(_library_numbers)}")
@@ -99,6 +99,7 @@ class Program:
         library = _Library(code, symbols.symbols_in(text))
         self.entry = library.function(functions.ENTRY)
         self.run_chunks = library.function(functions.RUN_CHUNKS)
+        self.matches = library.function(layouts.MATCHES)
         self.sites = [_Site(node) for node in functions.call_sites(program)]
 
     def serve(self, run: Any, number: int, words: tuple[Any, ...]) -> None:

@@ -14,7 +14,10 @@ from withgrad.ir.nodes import FLOAT64, Node, walk
 from withgrad.native import memory as access
 from withgrad.native.memory import Memory
 from withgrad.native.writer import Val, Writer, constant
+from withgrad.passes.costs import trips
 
+_SHORT_ROW = 32
+_OVERHANG = 4
 _NOTHING = f"splat (double {constant(-0.0).text})"
 
 
@@ -24,9 +27,6 @@ class _Row:
         self.values: list[tuple[int, Val]] = []
         self.overhang, self.end = w.stack(w.wide("double", _OVERHANG)), w.stack("ptr")
         w.do(f"store {w.wide('double', _OVERHANG)} {_NOTHING}, ptr {self.overhang}")
-
-
-_OVERHANG = 4
 
 
 class Stencils:
@@ -41,8 +41,14 @@ class Stencils:
                 if fixed and terms.get(loop) == 1 and buffer.attr.dtype == FLOAT64:
                     groups[buffer, *row, frozenset(terms.items())][node] = shift
         self.rows: dict[Node, _Row] = {}
-        for (buffer, *_), shifts in groups.items():
+        is_short = trips(loop) <= _SHORT_ROW
+        for (buffer, *place), shifts in groups.items():
             least = min(shifts.values())
+            if is_short:  # the next row comes so soon that rows, too, must line up
+                others = [
+                    g for key, g in groups.items() if key[0] is buffer and key[-1] == place[-1]
+                ]
+                least = min(min(other.values()) for other in others)
             only_added = all(n.op == "accumulate" for n in inner if buffer in n.args)
             if only_added and 0 < max(shifts.values()) - least <= min(_OVERHANG, loop.attr.lanes):
                 self.rows |= dict.fromkeys(

@@ -2,13 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 from withgrad.ir import formulas
 from withgrad.ir.algebra import FUSIBLE
-from withgrad.ir.nodes import FLOAT64, Block, Callback, Node, Storage, Value
+from withgrad.ir.effects import loop_writes, written_by
+from withgrad.ir.nodes import (
+    FLOAT64,
+    Block,
+    Callback,
+    Node,
+    Storage,
+    Value,
+    blocks,
+    static_size,
+    walk,
+)
 from withgrad.ops import core
 from withgrad.ops.elementwise import BY_NAME
 from withgrad.passes.products import Product, find_batched, write_as_loops
@@ -33,6 +45,21 @@ def _guarded_product(state: Any, c: np.ndarray, a: np.ndarray, b: np.ndarray, *s
             )
 
 
+def _sole_products(program: Block) -> dict[Node, Node]:
+    """The buffers that hold just one product, of factors that do not change afterwards."""
+    writers: dict[Node, list[Node]] = {}
+    for node in walk(program):
+        for buffer in written_by(node) if node.op != "vet" else ():
+            writers.setdefault(buffer, []).append(node)
+    found = {}
+    for block in blocks(program):
+        for position, node in enumerate(block):
+            if node.op == "gemm" and writers[node.args[0]] == [node] and node.args[0] in block:
+                if loop_writes(block[position + 1 :], {}).isdisjoint(node.args[1:3]):
+                    found[node.args[0]] = node
+    return found
+
+
 class Lowering(Simplifier):
     """Without `guarded`, the chain rule multiplies plainly and a NaN gradient raises NeedsGuards."""
 
@@ -42,6 +69,7 @@ class Lowering(Simplifier):
         super().__init__(program)
         self.guarded = guarded
         self.batched = find_batched(program)
+        self.sole_products = _sole_products(program)
 
     def elementwise(self, node: Node, args: list[Value]) -> Value:
         return self.expanded(node.op, args, node.attr)
@@ -75,5 +103,19 @@ class Lowering(Simplifier):
             return
         b = self.builder
         total = b.alloc((), Storage(FLOAT64, zeroed=True))  # NaN if any element is
-        b.each(buffer.args, lambda index: b.accumulate(total, (), b.load(buffer, index)), total)
+        product = self.sole_products.get(node.args[0])
+        factors = [self.values[factor] for factor in product.args[1:3]] if product else []
+        sizes = [static_size(x) or math.inf for x in (buffer, *factors)]
+        # Only infinity or NaN in a factor can make a product's NaN, and they may be far smaller.
+        probes = (
+            [(x, 0.0) for x in factors]
+            if factors and sum(sizes[1:]) < sizes[0]
+            else [(buffer, 1.0)]
+        )
+        for x, weight in probes:
+
+            def add(index: tuple[Value, ...], x: Node = x, weight: float = weight) -> None:
+                b.accumulate(total, (), b.multiply(b.load(x, index), weight))
+
+            b.each(x.args, add, total)
         b.check(b.apply("equal", b.load(total), b.load(total)), NeedsGuards)

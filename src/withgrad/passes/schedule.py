@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from withgrad.ir import integers
 from withgrad.ir.builder import Builder
 from withgrad.ir.nodes import INT, Block, Loop, Node, Storage, Value, walk
 from withgrad.passes.costs import SIMD_FUNCTIONS, SimdCost, block_cost, guess, operation_cost, trips
@@ -60,7 +61,13 @@ def _width(loop: Node, lanes: int, simd: SimdCost) -> int:
     if type(loop.args[0]) is int and count <= _ONE_STEP and len(simd.inner) <= 150:
         # LLVM splits a vector of odd length into scalars wherever it crosses a branch.
         return count if ops.isdisjoint(("if", "loop")) else 1 << count.bit_length() - 1
-    if "if" in ops or "leave" in ops or count < 4 * lanes or len(simd.inner) > 200:
+    if (
+        "leave" in ops
+        or count < 4 * lanes
+        or len(simd.inner) > (400 if ops & SIMD_FUNCTIONS else 200)
+    ):
+        return lanes
+    if "if" in ops and not ops & SIMD_FUNCTIONS:
         return lanes
     if simd.sums and len(simd.inner) <= 6 and "loop" not in ops:
         return 4 * lanes
@@ -88,7 +95,8 @@ def _share_between_threads(block: Block, lanes: int, footprints: dict[Node, Foot
         node = block[position]
         if node.op == "loop" and node.attr.obstacle is None and _can_thread(node, footprints[node]):
             step = (1 + block_cost(node.body, lanes)) / min(node.attr.lanes, lanes)
-            if type(node.args[0]) is Node and step >= 8 or step * trips(node) >= _THREADED_WORK:
+            most = integers.span(node.args[0])[1]
+            if step * most >= _THREADED_WORK and (type(node.args[0]) is int or step >= 8):
                 block[position : position + 1] = _in_chunks(node, step, footprints[node])
                 continue
         if node.op == "if" or (node.op == "loop" and node.attr.lanes == 1):

@@ -107,6 +107,8 @@ class Variant:
                 f"    if {path} is {p}: return MISS" for p in inputs.container_paths if p != path
             )
         yield "except Exception: return MISS"
+        expected = inputs.constant(b"".join(inputs.layouts.values()))
+        yield f"if not program.matches({expected}, {', '.join(inputs.layouts)}): return MISS"
         for target_ in written:
             for other in inputs.arrays:
                 if other is not target_:

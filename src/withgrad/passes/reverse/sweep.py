@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import replace
 from typing import Any
 
 from withgrad.errors import CompileError
-from withgrad.ir import formulas
 from withgrad.ir.builder import Builder
 from withgrad.ir.effects import Summary, written_by
-from withgrad.ir.formulas import Term
+from withgrad.ir.formulas import Term, evaluate
 from withgrad.ir.nodes import (
     BUFFER,
     FLOAT,
@@ -29,6 +29,7 @@ from withgrad.passes.reverse.activity import PASS_THROUGH
 from withgrad.passes.reverse.tape import Frame, Tape, flat_index
 
 _TAPED_COUNT = 32  # a loop up to this long saves its costly values; a longer one is recomputed
+_SHORT_RECURRENCE = 150  # nodes; a longer body has enough other work to do while it waits
 
 
 class _Fetched(Term):
@@ -64,27 +65,31 @@ class Sweep:
     def is_active(self, value: Value) -> bool:
         return type(value) is Node and value in self.active
 
-    def add_adjoint(self, value: Value, g: Value, frame: Frame) -> None:
+    def add_adjoint(self, value: Value, g: Value, frame: Frame, factor: Value = 1.0) -> None:
+        """Adds `g * factor` to a value's cotangent."""
         if not self.is_active(value):
             return
         while value in self.originals:
             value = self.originals[value]
-        home = self.tape.homes[value]
+        b, home = self.builder, self.tape.homes[value]
         if home is frame:
-            earlier = frame.adjoints.get(value)
-            frame.adjoints[value] = g if earlier is None else self.builder.add(earlier, g)
+            terms = frame.adjoints.setdefault(value, {})
+            terms[g] = b.add(terms[g], factor) if g in terms else factor
             return
         if value not in home.cells:
-            with self.builder.within(home.scope):
-                home.cells[value] = self.builder.alloc((), Storage(FLOAT64, True, role="cotangent"))
-        self.builder.accumulate(home.cells[value], (), g)
+            with b.within(home.scope):
+                home.cells[value] = b.alloc((), Storage(FLOAT64, True, role="cotangent"))
+        b.accumulate(home.cells[value], (), b.apply("chain", g, factor))
 
-    def adjoint(self, node: Node, frame: Frame) -> Value:
-        g = frame.adjoints.get(node)
-        if node not in frame.cells:
-            return g
-        inner = self.builder.load(frame.cells[node])
-        return inner if g is None else self.builder.add(g, inner)
+    def adjoint(self, node: Node, frame: Frame) -> tuple[Value, Value]:
+        """A node's cotangent, as a product that is left undone if that shortens a recurrence."""
+        b, terms = self.builder, frame.adjoints.get(node, {})
+        if node in frame.cells:
+            terms[b.load(frame.cells[node])] = 1.0
+        if len(terms) == 1 and frame.waits_on_itself and node.op not in STATEMENTS:
+            return next(iter(terms.items()))
+        products = [b.apply("chain", g, factor) for g, factor in terms.items()]
+        return functools.reduce(b.add, products, -0.0) if terms else None, 1.0
 
     def shadow(self, buffer: Node) -> Node:
         """The buffer that holds a buffer's cotangent."""
@@ -106,21 +111,21 @@ class Sweep:
                 if self.touches_active(node) and node.op in _REVERSED_WRITES:
                     getattr(self, node.op)(node, frame)
             elif node in self.active:
-                g = self.adjoint(node, frame)
+                g, factor = self.adjoint(node, frame)
                 if g is not None:
-                    self.scalar(node, g, frame)
+                    self.scalar(node, g, factor, frame)
 
     def touches_active(self, node: Node) -> bool:
         return node.op in STATEMENTS and not self.active.isdisjoint(written_by(node))
 
-    def scalar(self, node: Node, g: Value, frame: Frame) -> None:
+    def scalar(self, node: Node, g: Value, factor: Value, frame: Frame) -> None:
         builder, tape = self.builder, self.tape
         if node.op == "load":
             builder.accumulate(self.shadow(node.args[0]), tape.fetch_all(node.index), g)
         elif node.op in PASS_THROUGH:
             if node in self.gradients:
                 builder.accumulate(self.gradients[node], (), g)
-            self.add_adjoint(node.args[0], g, frame)
+            self.add_adjoint(node.args[0], g, frame, factor)
         else:
             operands = [_Fetched(tape, value) for value in (node, *node.args)]
             for arg, partial in zip(node.args, BY_NAME[node.op].partials):
@@ -131,8 +136,12 @@ class Sweep:
                         raise CompileError(
                             str(error), "use wg.no_gradient or wg.custom_gradient", node.location
                         ) from None
-                    step = formulas.evaluate(builder, lambda c: pull_back(c, slope), g)  # noqa: B023
-                    self.add_adjoint(arg, step, frame)
+                    times_slope = functools.partial(pull_back, partial=slope)
+                    if frame.waits_on_itself and getattr(slope, "dtype", None) != bool:
+                        self.add_adjoint(arg, g, frame, evaluate(builder, times_slope, factor))
+                    else:
+                        whole = builder.apply("chain", g, factor)
+                        self.add_adjoint(arg, evaluate(builder, times_slope, whole), frame)
 
     def accumulate(self, node: Node, frame: Frame) -> None:
         buffer, value = node.args[:2]
@@ -221,6 +230,7 @@ class Sweep:
         with self.builder.loop(count, replace(node.attr, adjoint=True, reverse=reverse)) as index:
             inner = self.tape.enter(Frame(frame, node, node.body, self.builder.scopes[-1]))
             inner.independent = independent
+            inner.waits_on_itself = not independent and len(node.body) <= _SHORT_RECURRENCE
             inner.values[node] = stand_ins[node] = index
             outer, self.tape.homes[node] = self.tape.homes[node], inner
             if replays:

@@ -54,10 +54,11 @@ class Frame:
         self.scope = scope
         self.root: Frame = parent.root if parent and owner else self
         self.values: dict[Node, Value] = {}
-        self.adjoints: dict[Node, Value] = {}
+        self.adjoints: dict[Node, dict[Value, Value]] = {}  # each a sum of products
         self.cells: dict[Node, Node] = {}
         self.copies: dict[Node, tuple[Node, Value]] = {}  # buffers saved just before this loop
         self.independent = False
+        self.waits_on_itself = False  # a recurrence whose speed is its chain of dependencies
         self.rows: Rows | None = None
         # For a root: the order of its nodes, and where each buffer is last written.
         self.positions: dict[Node, int] = {}
