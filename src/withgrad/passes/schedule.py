@@ -72,7 +72,7 @@ def _width(loop: Node, lanes: int, simd: SimdCost) -> int:
     if simd.sums and len(simd.inner) <= 6 and "loop" not in ops:
         return 4 * lanes
     if "loop" in ops:
-        return 4 * lanes if simd.step > 2000 and count >= 64 * lanes else 2 * lanes
+        return 4 * lanes if simd.step > 300 and count >= 16 * lanes else 2 * lanes
     return 2 * lanes if simd.sums or ops & SIMD_FUNCTIONS or len(simd.inner) < 12 else lanes
 
 
