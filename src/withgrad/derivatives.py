@@ -10,7 +10,6 @@ import numpy as np
 from withgrad.eager import blocks
 from withgrad.eager.calls import call, lift_all
 from withgrad.ops import core
-from withgrad.ops.primitive import Primitive
 from withgrad.runtime.wrapping import transformed
 from withgrad.trees import flatten, leaves_like, tree_map, unflatten
 
@@ -211,45 +210,3 @@ def _hvp(f: Function, /, x: Tree, v: Tree, *args: Any, **kwargs: Any) -> Tree:
 def hvp(f: Function) -> Function:
     """A function of `(x, v, *args)` giving the Hessian of `f(x, *args)` at `x` times `v`."""
     return transformed(_hvp, f)
-
-
-def custom_gradient(
-    rule: Function, result: Function | None = None
-) -> Callable[[Function], Function]:
-    """Gives a function of arrays its own derivative.
-
-    `rule(g, ans, *args)` takes the result's cotangent, the result and the arguments, and returns
-    a tuple with the cotangent of each argument (or just that, for a single argument). Keyword
-    arguments are constants, passed to both. Compiled code calls a function that it cannot compile
-    through the interpreter; `result(*args)` then returns an array of the result's shape and dtype.
-    Without it, the function is tried once on the arguments' shapes filled with 0.5.
-
-    >>> @custom_gradient(lambda g, ans, x: g * np.clip(x, -1, 1))
-    ... def huber_like(x):
-    ...     return 0.5 * x**2
-    >>> print(grad(huber_like)(3.0))
-    1.0
-    """
-
-    def cotangents(needed: Any, g: Any, ans: Any, *args: Any, **options: Any) -> tuple[Any, ...]:
-        found = rule(g, ans, *args, **options)
-        parts = tuple(found) if isinstance(found, tuple | list) else (found,)
-        if len(parts) != len(args):
-            raise TypeError(
-                f"a custom gradient gave {len(parts)} cotangents for {len(args)} arguments"
-            )
-        for wanted, part, argument in zip(needed, parts, args):
-            if wanted and part is None:
-                raise TypeError("a custom gradient gave None for a tracked argument")
-            if wanted and np.ndim(part) < np.ndim(argument):
-                raise ValueError(
-                    f"a custom gradient has shape {np.shape(part)}, not {np.shape(argument)}"
-                )
-        return parts
-
-    def decorate(function: Function) -> Function:
-        custom = Primitive(function, cotangents, result, kernel=function)
-        custom.__doc__ = function.__doc__
-        return custom
-
-    return decorate

@@ -14,6 +14,7 @@ from typing import Any
 
 from withgrad.errors import is_internal
 
+HOOKS = "_withgrad_hooks"  # the one free variable that rewritten code adds
 Definition = ast.FunctionDef | ast.Lambda
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _OPAQUE_PACKAGES = {"numpy", "scipy", "pandas", "matplotlib", "sklearn", "optree", "opt_einsum"}
@@ -98,6 +99,8 @@ def _meaning(code: CodeType) -> list[Any]:
 
 
 def _is_current(file: _File, code: CodeType) -> bool:
+    if HOOKS in code.co_freevars:
+        return True  # it was made by code that `eager` rewrote from this very tree
     if is_internal(file.name) or any(
         "@pytest_ar" in c.co_names for c in (code, *_nested_code(code))
     ):

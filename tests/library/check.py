@@ -39,6 +39,7 @@ class Sample:
     keywords: dict
     order: int = 2  # the highest derivative to check
     float32: bool = True  # whether to check the result's dtype for float32 inputs too
+    compiles: bool = True
     rtol: float = 1e-10  # for values
     slope_tolerance: float = 2e-6
 
@@ -171,6 +172,22 @@ def check(sample, compiled=False):
         results["value"] = f(inputs)
         return results
 
+    def everything_at_once(inputs, direction):
+        """The same, from one trace of `f` and two sweeps, which is far less to compile."""
+        if order == 0:
+            return {"value": f(inputs)}
+
+        def scored(point):
+            value = f(point)
+            return _score(value), value
+
+        def reverse(weight, point=inputs):
+            _, pull, value = wg.vjp(scored, point, has_aux=True)
+            return pull(weight)[0], value
+
+        slopes, pull, value = wg.vjp(reverse, *(1.0, inputs)[:order], has_aux=True)
+        return dict(zip(["forward", "second"], pull(direction)), reverse=slopes, value=value)
+
     def assert_close(found, expected):
         tolerance = sample.slope_tolerance
         scale = 1 + np.max(np.abs(expected), initial=0)
@@ -183,7 +200,12 @@ def check(sample, compiled=False):
             if sample.float32:
                 narrow = [x.astype(np.float32) if isinstance(x, np.ndarray) else x for x in inputs]
                 _check_values(sample, f, narrow, 1e-3)
-        found = (wg.jit(everything) if compiled else everything)(copy.deepcopy(inputs), direction)
+        run = wg.jit(everything_at_once) if compiled else everything
+        if compiled and not sample.compiles:
+            with pytest.raises(wg.CompileError):
+                run(inputs, direction)
+            return
+        found = run(copy.deepcopy(inputs), direction)
         _assert_same(found["value"], f(copy.deepcopy(inputs)), sample.rtol)
         if order >= 1:
             assert_close(found["forward"], _difference(score, inputs, direction))

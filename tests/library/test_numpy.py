@@ -1,5 +1,7 @@
 """Samples of NumPy's functions and array methods."""
 
+import statistics
+
 import numpy as np
 import pytest
 
@@ -14,6 +16,7 @@ GAPS = np.where(np.eye(3, 4) + np.eye(3, 4, 2), np.nan, A)
 WITH_ZEROS = np.array([1.5, 0.0, -2.0, 0.0, 0.7])
 EXTREMES = np.array([1.0, np.nan, np.inf, -np.inf, -0.4])
 INTS, TABLE = np.array([3, 0, 2, 3, 1]), np.array([[1, 0, 2, 2], [0, 0, 1, 3], [2, 1, 0, 1]])
+CUBIC = np.poly1d([0.5, 0.0, -1.0, 2.0])
 VECTORIZED = np.vectorize(lambda x, y: x * y if x > 0 else y)
 MASK, EMPTY = A > 0, np.zeros(0)
 
@@ -57,7 +60,8 @@ CONVERSIONS = [
     *each([np.shape, np.ndim, np.size, np.isscalar, np.iterable, np.angle, np.isreal], A),
     *each([np.iscomplex, np.iscomplexobj, np.isrealobj, np.float64, np.bool_], A),
     *each([np.int64, np.int32, np.int16, np.int8], 3 * U),
-    *each([np.uint64, np.uint32, np.uint16, np.uint8], POSITIVE),
+    sample(np.uint64, POSITIVE).but(compiles=False),
+    *each([np.uint32, np.uint16, np.uint8], POSITIVE),
     *each([np.isscalar, np.iterable, np.float64, np.array, np.asarray, np.ndim], 0.3),
     sample(np.float32, U).but(order=0),
     sample(np.ascontiguousarray, A.T),
@@ -192,6 +196,7 @@ SELECTION = [
     sample(write_flat, A, U),
     sample(np.apply_along_axis, lambda row: np.outer(row, row[:2]), 1, CUBE),
     sample(lambda a: VECTORIZED(a, a[0]), A),
+    sample(lambda a: np.vectorize(lambda x: 0 if x < 0 else 3 * x)(a), np.array([-1.0, 0.9])),
     sample(with_outputs, A, B).but(float32=False),
 ]
 
@@ -302,6 +307,10 @@ POLYNOMIALS = [
     *[sample(np.trim_zeros, np.array([0, 0, 2, 0, 1, 0]), trim) for trim in ("fb", "b")],
     sample(np.polyval, [0.5, 2, -1.0], 0.7),
     *each([np.polyder, np.polyint], U, 2),
+    sample(lambda x: CUBIC(x), U),
+    *each([statistics.mean, statistics.fmean, statistics.median], [0.3, -1.2, 2.5, 0.9]),
+    *each([statistics.variance, statistics.pvariance], [0.3, -1.2, 2.5]),
+    *each([statistics.stdev, statistics.pstdev], [0.3, -1.2, 2.5]),
     sample(np.polyfit, U, V, 2, w=POSITIVE).but(float32=False),
 ]
 

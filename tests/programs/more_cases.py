@@ -12,17 +12,20 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+
+def collecting_in(cases):
+    def case(*points, gradient=None):
+        def register(f):
+            cases[f.__name__] = (f, points, gradient)
+            return f
+
+        return register
+
+    return case
+
+
 CASES = {}
-
-
-def case(*points, gradient=None):
-    def register(f):
-        CASES[f.__name__] = (f, points, gradient)
-        return f
-
-    return register
-
-
+case = collecting_in(CASES)
 _rng = np.random.default_rng(11)
 SERIES = np.cumsum(_rng.normal(size=24)) * 0.4
 FEATURES = _rng.normal(size=(12, 3))

@@ -25,7 +25,6 @@ from withgrad.eager.graph import (
 from withgrad.eager.tracked import (
     Tracked,
     TrackedArray,
-    is_custom,
     operand_of,
     parts_of,
     private_copy,
@@ -143,7 +142,7 @@ class Sweep:
             return
         needed = tuple([self.needs(operand) for operand in node.operands])
         values = (tuple(g) if type(g) is list else g, *map(self.see, (node, *node.operands)))
-        if is_custom(op):
+        if op.is_custom:
             values = private_copy(values)
         if self.recording:
             results = call(op.vjp, needed, *values, **node.detail)
@@ -151,7 +150,7 @@ class Sweep:
             results = op.vjp(needed, *values, **node.detail)
         for operand, wanted, result in zip(node.operands, needed, results, strict=True):
             if wanted and result is not None:
-                if is_custom(op):
+                if op.is_custom:
                     result = _custom_cotangent(result, operand.value.shape)
                 self.add(node, operand, result if core.is_numeric(result) else np.float64(result))
 

@@ -131,14 +131,16 @@ def plain_value(leaf: Any) -> Any:
     leaf = lift(leaf)
     if not isinstance(leaf, Tracked):
         return leaf
-    value = plain(operand_of(leaf))
+    value = leaf.example if leaf.weak else plain(operand_of(leaf))
     return value.copy() if isinstance(value, np.ndarray) else value
 
 
 def settled(leaf: Any) -> Any:
     """The plain value of a leaf that no open block tracks; otherwise the leaf."""
     leaf = lift(leaf)
-    return leaf if isinstance(leaf, Tracked) and leaf.is_open else plain_value(leaf)
+    if not isinstance(leaf, Tracked) or leaf.is_open:
+        return leaf
+    return leaf.node.value if leaf.weak else plain_value(leaf)
 
 
 def mark_answered(inputs: list[Any]) -> None:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from withgrad.eager.operators import OPERATORS, own_method
 from withgrad.eager.promotion import current_items
 from withgrad.eager.tracked import Tracked, lift
 from withgrad.ops import core
@@ -35,7 +38,10 @@ def _hasattr(x: Any, name: str, /) -> bool:
 
 
 def _sum(items: Any, /, start: Any = 0) -> Any:
-    return sum(map(lift, items), start)
+    terms = list(map(lift, items))
+    if terms and own_method(terms[0], "add"):
+        return functools.reduce(OPERATORS["add"], terms, start)
+    return sum(terms, start)
 
 
 def _iterating(function: Any) -> Callable[..., Any]:
@@ -48,5 +54,7 @@ BUILTINS: dict[Any, Any] = {
     type: _type,
     hasattr: _hasattr,
     sum: _sum,
+    abs: OPERATORS["abs"],
+    **{getattr(operator, f"__{name}__"): function for name, function in OPERATORS.items()},
     **{function: _iterating(function) for function in (enumerate, iter, reversed, zip)},
 }

@@ -17,6 +17,7 @@ import numpy as np
 
 from withgrad.eager.builtins import BUILTINS
 from withgrad.eager.graph import ACCUMULATE, STORE
+from withgrad.eager.operators import OPERATORS, own_method
 from withgrad.eager.promotion import current_items, deepcopy, with_promotion, write
 from withgrad.eager.rewrite import rewrite
 from withgrad.eager.tracked import Tracked, TrackedArray, holds_tracked, lift, promoted
@@ -218,7 +219,7 @@ def _remembered(function: Any, replacement: Any) -> Any:
 
 for _function, _replacement in {
     **BUILTINS,
-    **{function: function for function in (abs, int, len, list, range, slice, tuple)},
+    **{function: function for function in (int, len, list, range, slice, tuple)},
     **{function: _taking_function(function, None, "key") for function in (max, min, sorted)},
     **{
         function: _taking_function(function, 0, "")
@@ -319,10 +320,14 @@ def _matmul(a: Any, b: Any) -> Any:
             return _sparse_product(b, matrix=a.copy())
         if hasattr(type(a), "iloc"):
             return b.__array_ufunc__(np.matmul, "__call__", a, b)
-    return a @ b
+    return OPERATORS["matmul"](a, b)
 
 
 def _update(name: str, current: Any, value: Any) -> Any:
+    if own_method(current, name):
+        return own_method(current, name)(current, value)
+    if not hasattr(current, f"__{name}__"):
+        return OPERATORS[name[1:]](lift(current), value)
     result = getattr(operator, name)(lift(current), value)
     return current if type(current) is np.ndarray else result
 
@@ -334,9 +339,9 @@ _HOOKS = CellType(
         attribute=_attribute,
         indexable=_indexable,
         iterable=current_items,
-        matmul=_matmul,
         target=_target,
         update=_update,
         index=np.s_,
+        **OPERATORS | {"matmul": _matmul},
     )
 )

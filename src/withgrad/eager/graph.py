@@ -50,6 +50,9 @@ class Event(NamedTuple):
 
 
 observers: ContextVar[tuple[Callable[[Event], None], ...]] = ContextVar("observers", default=())
+# Told of each operation on tracked values, even one with no derivative: (name, operands, result).
+Watcher = Callable[[str, tuple[Any, ...], Any], None]
+watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
 
 
 class Node:

@@ -11,9 +11,9 @@ import copy
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from withgrad.source import NoSource, definition_of
+from withgrad.errors import is_internal
+from withgrad.source import HOOKS, NoSource, definition_of
 
-HOOKS = "_withgrad_hooks"
 _OPERATOR_NAMES = {
     ast.Add: "iadd",
     ast.Sub: "isub",
@@ -41,6 +41,9 @@ def _hook(name: str, *args: ast.expr) -> ast.Call:
 
 
 class _Rewriter(ast.NodeTransformer):
+    def __init__(self, has_classes: bool) -> None:
+        self.has_classes = has_classes  # whether an operator may lead to the user's own method
+
     def visit(self, node: ast.AST) -> Any:
         result = super().visit(node)
         for new in result if isinstance(result, list) else [result]:
@@ -71,7 +74,14 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
         self.generic_visit(node)
-        return _hook("matmul", node.left, node.right) if type(node.op) is ast.MatMult else node
+        if self.has_classes or type(node.op) is ast.MatMult:
+            return _hook(in_place_name(node.op)[1:], node.left, node.right)
+        return node
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
+        self.generic_visit(node)
+        negates = type(node.op) is ast.USub and not isinstance(node.operand, ast.Constant)
+        return _hook("neg", node.operand) if negates and self.has_classes else node
 
     def visit_For(self, node: ast.For) -> ast.stmt:
         self.generic_visit(node)
@@ -122,7 +132,7 @@ def _rewritten_code(definition: Any, code: CodeType) -> CodeType:
     if isinstance(node, ast.FunctionDef):
         node.name, node.decorator_list, node.returns = "_withgrad_function", [], None
         node.type_params = []  # type: ignore[attr-defined]
-    node = _Rewriter().visit(node)
+    node = _Rewriter(not is_internal(code.co_filename)).visit(node)
     module = ast.parse(f"def scope({', '.join((HOOKS, *code.co_freevars))}): pass")
     module.body[0].body = [node if isinstance(node, ast.stmt) else ast.Expr(node)]  # type: ignore[attr-defined]
     compiled = compile(ast.fix_missing_locations(module), code.co_filename, "exec")

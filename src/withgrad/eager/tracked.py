@@ -15,7 +15,7 @@ import numpy as np
 
 from withgrad import eager
 from withgrad.eager.constants import frozen, frozen_index, require_real, snapshot
-from withgrad.eager.graph import GATHER, PICK, STORE, VIEW, Node, Window, owner_of, plain
+from withgrad.eager.graph import GATHER, PICK, STORE, VIEW, Node, Window, owner_of, plain, watcher
 from withgrad.ops import core
 from withgrad.ops.elementwise import BY_FUNCTION, Elementwise
 from withgrad.ops.overloaded import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS, Overloaded
@@ -270,6 +270,8 @@ def apply_elementwise(op: Elementwise, function: Any, operands: tuple[Any, ...])
         sources.append(source)
         values.append(value)
     value = function(*values)
+    if watch := watcher.get():
+        watch(op.name, operands, value)
     kind = type(value)
     if kind is np.float64 or kind is float or _is_float(value):
         if None not in op.partials or any(map(_carries_derivative, sources, op.partials)):
@@ -301,11 +303,6 @@ def _dense(value: Any) -> Any:
     return np.float64(value) if type(value) is float else value
 
 
-def is_custom(op: Primitive) -> bool:
-    """Whether the user wrote it, so that it may keep or overwrite the arrays it handles."""
-    return op.kernel is op.forward
-
-
 def _custom_result(value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple([_custom_result(part) for part in value])
@@ -322,10 +319,12 @@ def apply_primitive(op: Primitive, operands: tuple[Any, ...], options: dict[str,
         return _take_view(op, operands[0], options)
     sources = tuple([operand_of(x) for x in operands])
     values = [x.value if type(x) is Node else x for x in sources]
-    if is_custom(op):
+    if op.is_custom:
         value = _custom_result(op.forward(*map(private_copy, values), **options))
     else:
         value = op.forward(*values, **options)
+    if watch := watcher.get():
+        watch("index" if op.vjp is None else op.name, operands, value)
     if op.vjp is None:
         return value
     if not isinstance(value, tuple):
@@ -415,7 +414,10 @@ def _in_place(name: str) -> Callable[..., Any]:
 
 def _on_value(function: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: Tracked, *args: Any) -> Any:
-        return function(self.contents() if isinstance(self, TrackedArray) else self.example, *args)
+        value = function(self.contents() if isinstance(self, TrackedArray) else self.example, *args)
+        if not isinstance(value, str) and (watch := watcher.get()):
+            watch("floor", (self,), value)
+        return value
 
     return method
 

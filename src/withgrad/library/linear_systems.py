@@ -32,6 +32,7 @@ _eliminate = Primitive(
     lapack.factorize,
     result=lambda a: (like(a), np.empty(len(a), np.int32)),
     kernel=matrix_loops.factorize,
+    can_fail=False,
 )
 
 

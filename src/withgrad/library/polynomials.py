@@ -10,7 +10,7 @@ from withgrad.library.basics import as_operand, asarray
 from withgrad.ops import core
 from withgrad.ops.core import Array
 from withgrad.ops.primitive import primitive
-from withgrad.ops.registry import implements
+from withgrad.ops.registry import implements, method
 
 
 def _slide_vjp(needed: Any, g: Array, ans: Array, signal: Array, weights: Array) -> tuple[Any, Any]:
@@ -62,6 +62,11 @@ def polyval(p: Any, x: Any) -> Array:
     for coefficient in p:
         value = value * x + coefficient
     return value
+
+
+@method("__call__", np.poly1d)
+def call_polynomial(polynomial: Any, x: Any) -> Array:
+    return polyval(polynomial.coeffs, x)
 
 
 @implements(np.polynomial.polynomial.polyval)

@@ -267,9 +267,12 @@ def call_vectorized(vectorized: Any, *args: Any) -> Array:
         raise TypeError("withgrad does not support np.vectorize with `signature` or `excluded`")
     arrays = np.broadcast_arrays(*args)
     columns = [core.ravel(a) for a in arrays]
+    if vectorized.otypes is not None:
+        dtype = np.dtype(vectorized.otypes[0])
+    else:  # as in NumPy, one more call on the first element decides
+        first = vectorized.pyfunc(*[column[0] for column in columns])
+        dtype = np.dtype(type(first)) if core.is_scalar(first) else first.dtype
     results = asarray([vectorized.pyfunc(*[c[i] for c in columns]) for i in range(arrays[0].size)])
     if results.ndim != 1:
         raise TypeError("withgrad supports np.vectorize for functions that return one number")
-    if vectorized.otypes is not None:
-        results = asarray(results, vectorized.otypes[0])
-    return core.reshape(results, shape=arrays[0].shape)
+    return core.reshape(asarray(results, dtype), shape=arrays[0].shape)

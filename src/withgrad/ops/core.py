@@ -97,7 +97,11 @@ def broadcast(x: Array, shape: Shape) -> Array:
     return np.broadcast_to(x, shape)
 
 
-@primitive(vjp=lambda needed, g, ans, x, dtype, order="K": (cast(g, dtype=x.dtype),))
+def _cast_vjp(needed: Any, g: Array, ans: Array, x: Array, **options: Any) -> tuple[Array]:
+    return (cast(g, dtype=x.dtype),)
+
+
+@primitive(vjp=_cast_vjp)
 def cast(x: Array, dtype: Any, order: Any = "K") -> Array:
     """A copy with the given dtype; a scalar gives a NumPy scalar."""
     copy = np.array(x, dtype, order=order)

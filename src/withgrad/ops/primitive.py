@@ -22,6 +22,8 @@ class Primitive:
         With it, compiled code can call `forward` through the interpreter.
     inline: plain loops that compiled code runs, and differentiates, in place of `forward`.
     kernel: plain loops that compiled code runs in place of `forward`, with `vjp` as derivative.
+    is_custom: the user wrote it, so it may keep or overwrite the arrays it handles.
+    can_fail: whether `forward` may raise `LinAlgError`, which a `try` would have to see.
 
     `inline` is tried first, then `kernel`. Each may decline by returning `NotImplemented`, which
     it must decide on values that are `known` while compiling.
@@ -34,6 +36,8 @@ class Primitive:
         result: Function | None = None,
         inline: Function | None = None,
         kernel: Function | None = None,
+        is_custom: bool = False,
+        can_fail: bool = True,
     ) -> None:
         self.name: str = getattr(forward, "__name__", "function").lstrip("_")
         self.forward = forward
@@ -41,6 +45,8 @@ class Primitive:
         self.result = result
         self.inline = inline
         self.kernel = kernel
+        self.is_custom = is_custom
+        self.can_fail = can_fail
 
     def __call__(self, *operands: Any, **options: Any) -> Any:
         for operand in operands:
@@ -52,6 +58,6 @@ class Primitive:
         return f"<primitive {self.name}>"
 
 
-def primitive(**rules: Function) -> Callable[[Function], Primitive]:
+def primitive(**rules: Any) -> Callable[[Function], Primitive]:
     """Decorates the NumPy meaning of a `Primitive`."""
     return lambda forward: Primitive(forward, **rules)

@@ -20,6 +20,7 @@ PROPERTIES: dict[str, Callable[..., Any]] = {}
 # Each part of the library is imported once the user has imported what it stands in for.
 _unloaded = {
     "numpy": "withgrad.library.numpy_api",
+    "statistics": "withgrad.library.statistics_api",
     "numpy.random": "withgrad.library.random_api",
     "scipy.special": "withgrad.library.special_api",
     "scipy.linalg": "withgrad.library.scipy_linalg_api",

@@ -1,1 +1,1 @@
-"""Python source to IR, by running it on stand-ins: what is known is done now, the rest is emitted."""
+"""Runs a function's syntax tree on stand-ins for its numbers and arrays, emitting IR."""

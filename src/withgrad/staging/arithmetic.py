@@ -25,6 +25,7 @@ from withgrad.staging.values import (
     as_scalar,
     converted,
     generate,
+    marked,
     scalar,
     supported,
 )
@@ -123,7 +124,7 @@ def elementwise(op: Elementwise, operands: list[Any]) -> Any:
     if not arrays:
         return scalar(compute(*[x.node for x in operands]), dtype)
     extents = broadcast_extents(*[x.extents for x in arrays])
-    views = [stretched(x, extents) if type(x) is Array else x for x in operands]
+    views: list[Any] = [stretched(x, extents) if type(x) is Array else x for x in operands]
     result = generate(
         extents,
         dtype,
@@ -140,8 +141,13 @@ def operate(ufunc: np.ufunc, operands: list[Any]) -> Any:
         return elementwise(op, operands)
     numbers = [as_scalar(x) for x in operands]
     flavour = min(x.flavour for x in numbers)
-    if flavour == NUMPY:
-        return elementwise(op, numbers)
+    mixed = op.name != "divide" and any(x.mixed for x in numbers)
+    mixed = mixed and all(x.mixed or x.dtype.kind != "f" for x in numbers)
+    result = elementwise(op, numbers) if flavour == NUMPY else _in_python(op, numbers)
+    return marked(result, mixed and result.dtype.kind == "f") if type(result) is Scalar else result
+
+
+def _in_python(op: Elementwise, numbers: list[Scalar]) -> Any:
     if not op.name.startswith("bitwise"):
         numbers = [
             Scalar(converted(x.node, BOOL8, INT64), INT64, x.flavour) if x.dtype == BOOL8 else x
@@ -157,7 +163,7 @@ def operate(ufunc: np.ufunc, operands: list[Any]) -> Any:
         _check_float_power(
             *[converted(x.node, x.dtype, FLOAT64) for x in (*numbers, as_scalar(result))]
         )
-    return scalar(as_scalar(result).node, result.dtype, flavour)
+    return scalar(as_scalar(result).node, result.dtype, PYTHON)
 
 
 def _checked_integers(name: str, numbers: list[Scalar]) -> list[Scalar]:

@@ -12,7 +12,7 @@ from withgrad.staging.callbacks import raise_at_run_time
 from withgrad.staging.context import Raised, now
 from withgrad.staging.heap import Slot, Variable
 from withgrad.staging.merging import Boundary, Kind, Number
-from withgrad.staging.values import UNBOUND, UNUSED, Either, as_scalar, identical, is_number, scalar
+from withgrad.staging.values import UNBOUND, UNUSED, Either, as_scalar, identical, is_number
 
 _LONGEST_SUM = 12
 
@@ -106,12 +106,13 @@ class Branch:
     def _kind(self, slot: Slot | None, values: list[Any]) -> Kind:
         if identical(*values):
             return merging.Same(values[0])
-        kind = merging.unify(*[merging.describe(v, self.boundary) for v in values], self.boundary)  # type: ignore[call-arg]
+        yes, no = (merging.describe(value, self.boundary) for value in values)
+        kind = merging.unify(yes, no, self.boundary)
         if isinstance(kind, Number) and all(
             is_number(v) and self.boundary.sees(as_scalar(v).node) for v in values
         ):
             chosen = now.builder.apply("where", self.condition, *map(kind.node_of, values))
-            return merging.Same(scalar(chosen, kind.dtype, kind.flavour))
+            return merging.Same(kind.holding(chosen))
         if not reuse_carry_cell(slot, kind, values):
             kind.open()
         return kind

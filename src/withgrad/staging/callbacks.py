@@ -6,12 +6,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.linalg import LinAlgError
 
 from withgrad.errors import CompileError
-from withgrad.ir.nodes import BUFFER, Callback, Value, type_of
-from withgrad.staging.context import now, refuse_if_caught
+from withgrad.ir.nodes import BOOL8, BUFFER, Callback, Value, type_of
+from withgrad.staging.context import is_caught_here, now, refuse_if_caught, require
+from withgrad.staging.heap import state_of
 from withgrad.staging.spelling import Speller, is_unchanged
-from withgrad.staging.values import Array, Deferred, Rng, python_type, whole
+from withgrad.staging.values import Array, Deferred, Rng, allocate, python_type, whole
 
 
 class _Arguments(Speller):
@@ -28,16 +30,38 @@ class _Arguments(Speller):
         # The user's code might keep an array, whose memory belongs to the native call.
         return self.number(whole(array)) + (".copy()" if self.copies else "")
 
+    def reach(self, path: str) -> str:
+        return path if path in now.inputs.constants else f"run.objects[{now.inputs.keep(path)}]"
+
     def original(self, value: Any, path: str) -> str | None:
+        return self.reach(path) if self.is_current(value) else None
+
+    def is_current(self, value: Any) -> bool:
+        """Whether the caller's own object shows what the program has made of it."""
         initial = self.initial_states.get(id(value))
-        if type(value) in (Array, Rng) or (
-            initial is not None and not is_unchanged(value, initial)
-        ):
-            return None
-        return f"run.objects[{now.inputs.keep(path)}]"
+        if initial is not None and not is_unchanged(value, initial):
+            return False
+        if initial is not None or isinstance(value, tuple):
+            return all(map(self.is_current, state_of(value).values()))
+        return type(value) not in (Array, Rng)
 
     def function(self, expression: str) -> Callable[..., Any]:
         return eval(f"lambda run, *values: {expression}", now.inputs.constants)  # type: ignore[no-any-return]
+
+
+class _Changes(_Arguments):
+    def original(self, value: Any, path: str) -> str:
+        return self.reach(path)
+
+
+def publish_changes() -> None:
+    """Hands the caller the changes made so far to attributes, containers and globals."""
+    arguments = _Changes(True)
+    changes = arguments.changes()
+    if changes:
+        now.inputs.published.update(changes)
+        update = arguments.function(f"[{', '.join(call for _, call in changes.values())}]")
+        now.builder.emit("call", tuple(arguments.values), attr=Callback(update, 0, False, "effect"))
 
 
 def prepare(value: Any, copies: bool) -> tuple[Callable[..., Any], list[Value]]:
@@ -72,7 +96,10 @@ def _copy_of_exception(error: BaseException) -> BaseException:
 
 def run_for_effect(call: Deferred) -> None:
     """Makes a call, such as `print`, at this point of the program."""
+    kept = len(now.inputs.kept)
     make, values = prepare(call, True)
+    if len(now.inputs.kept) > kept:  # it can see some of the caller's objects
+        publish_changes()
 
     def act(run: Any, *found: Any) -> None:
         if run.is_new_effect():
@@ -81,9 +108,18 @@ def run_for_effect(call: Deferred) -> None:
     now.builder.emit("call", tuple(values), attr=Callback(act, 0, False, "effect"))
 
 
-def run_into(outputs: list[Array], call: Deferred, name: str, pure: bool, trusted: bool) -> None:
+def run_into(
+    outputs: list[Array],
+    call: Deferred,
+    name: str,
+    pure: bool,
+    trusted: bool,
+    can_fail: bool = False,
+) -> None:
     """Makes a call whose result, an array or a tuple of them, fills the outputs."""
-    refuse_if_caught(np.linalg.LinAlgError if trusted else Exception)
+    may_fail = trusted and can_fail and is_caught_here(LinAlgError)
+    if can_fail and not may_fail:
+        refuse_if_caught(LinAlgError if trusted else Exception)
     make, values = prepare(call, not trusted)
     count, location = len(outputs), now.builder.location
 
@@ -101,5 +137,16 @@ def run_into(outputs: list[Array], call: Deferred, name: str, pure: bool, truste
                 )
             output[...] = part
 
-    buffers = [output.buffer for output in outputs]
-    now.builder.emit("call", (*buffers, *values), attr=Callback(compute, count, pure, name))
+    def attempt(run: Any, succeeded: np.ndarray, *found: Any) -> None:
+        try:
+            compute(run, *found)
+            succeeded[...] = True
+        except LinAlgError:
+            succeeded[...] = False
+
+    status = [allocate((), BOOL8)] if may_fail else []
+    buffers = [output.buffer for output in status + outputs]
+    callback = Callback(attempt if may_fail else compute, len(buffers), pure, name)
+    now.builder.emit("call", (*buffers, *values), attr=callback)
+    if may_fail:
+        require(status[0].element(()), LinAlgError, lambda: f"{name} failed on this matrix")

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import functools
 import importlib
 import inspect
 import sys
-from collections.abc import Hashable
+from collections import Counter
+from collections.abc import Hashable, Iterator
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -15,55 +17,43 @@ import numpy as np
 
 from withgrad.eager import calls as eager
 from withgrad.errors import CompileError
+from withgrad.ir.effects import is_ordered
+from withgrad.ir.nodes import walk
 from withgrad.ops import core, registry
-from withgrad.ops.elementwise import BY_FUNCTION, Elementwise
+from withgrad.ops.elementwise import BY_FUNCTION, Elementwise, chain
 from withgrad.ops.primitive import Primitive
 from withgrad.runtime.wrapping import Wrapper
 from withgrad.source import is_opaque
-from withgrad.staging import arithmetic, callbacks, iteration, objects, prelude, primitives
+from withgrad.staging import (
+    arithmetic,
+    attributes,
+    callbacks,
+    items,
+    iteration,
+    objects,
+    prelude,
+    primitives,
+)
 from withgrad.staging.branches import distribute
-from withgrad.staging.context import now
+from withgrad.staging.context import NeedsKnownValue, now
 from withgrad.staging.frames import Bound, Closure
 from withgrad.staging.host import adopt, deferred, is_static, natively, with_known_arrays
 from withgrad.staging.intrinsics import INTRINSICS, TAKES_ANYTHING
-from withgrad.staging.values import Deferred, Either, is_number
+from withgrad.staging.values import Deferred, Either, is_number, python_type
 
 # Functions from these give the same result whenever they get the same arguments.
-_PURE_MODULES = {
-    "builtins",
-    "math",
-    "numpy",
-    "scipy",
-    "operator",
-    "_operator",
-    "itertools",
-    "collections",
-}
-_PURE_MODULES |= {
-    "opt_einsum",
-    "fractions",
-    "dataclasses",
-    "contextlib",
-    "re",
-    "string",
-    "statistics",
-}
-_IMPURE_NAMES = {
-    "open",
-    "input",
-    "eval",
-    "exec",
-    "id",
-    "globals",
-    "locals",
-    "vars",
-    "breakpoint",
-    "rvs",
-}
-_IMPURE_NAMES |= {"load", "loadtxt", "genfromtxt", "fromfile", "save", "savez", "savetxt", "seterr"}
+_PURE_MODULES = set(
+    "builtins math numpy scipy operator _operator itertools collections opt_einsum fractions "
+    "dataclasses contextlib re string statistics".split()
+)
+_IMPURE_NAMES = set(
+    "open input eval exec id globals locals vars breakpoint delattr delitem rvs seterr datetime64 "
+    "load loadtxt genfromtxt fromfile fromregex memmap loadmat read save savez savetxt".split()
+)
 _READERS = {"items", "keys", "values", "copy"}
 
-Args, Kwargs = tuple[Any, ...], dict[str, Any]
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
 
 
 def call(function: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -71,7 +61,7 @@ def call(function: Any, args: Args, kwargs: Kwargs) -> Any:
     if kind is Closure:
         return now.interpreter.run(function, args, kwargs)
     if kind is Bound:
-        return call(function.function, (function.owner, *args), kwargs)
+        return call(_method_of(function), (function.owner, *args), kwargs)
     if kind is functools.partial:
         return call(function.func, (*function.args, *args), function.keywords | kwargs)
     if kind is Either:
@@ -79,17 +69,11 @@ def call(function: Any, args: Args, kwargs: Kwargs) -> Any:
     key = (
         function if isinstance(function, Hashable) and id(function) not in now.heap.births else None
     )
-    if kind is FunctionType and key not in INTRINSICS and not is_opaque(function):
-        if function is eager.call or function is eager.lift_all:
-            return call(args[0], args[1:], kwargs) if function is eager.call else args[0]
-        if function.__module__ != "withgrad.library.draws" or function.__name__ != "draw":
-            if (
-                function.__code__.co_filename != "<string>"
-                or not args
-                or not isinstance(args[0], tuple)
-            ):
-                now.inputs.path_of(function)
-                return now.interpreter.run(Closure.of(function), args, kwargs)
+    if function is eager.call:
+        return call(args[0], args[1:], kwargs)
+    if kind is FunctionType and key not in INTRINSICS and _is_interpreted(function, args):
+        now.inputs.path_of(function)
+        return now.interpreter.run(Closure.of(function), args, kwargs)
     if key not in TAKES_ANYTHING and Either in map(type, (*args, *kwargs.values())):
         count = len(args)
         return distribute(
@@ -99,9 +83,26 @@ def call(function: Any, args: Args, kwargs: Kwargs) -> Any:
         )
     if key in INTRINSICS:
         return INTRINSICS[key](*args, **kwargs)
-    if key in prelude.STAND_INS and not (kind is BuiltinFunctionType and is_static((args, kwargs))):
-        return call(prelude.STAND_INS[key], args, kwargs)
+    if key in prelude.STAND_INS:
+        is_builtin = kind is BuiltinFunctionType and function.__module__ == "builtins"
+        if not ((is_builtin or key is Counter) and is_static((args, kwargs))):
+            return call(prelude.STAND_INS[key], args, kwargs)
     return _call_library(function, key, args, kwargs)
+
+
+def _method_of(bound: Bound) -> Any:
+    function = bound.function
+    if type(function) is FunctionType and is_opaque(function):
+        return registry.METHODS.get((python_type(bound.owner), function.__name__), function)
+    return function
+
+
+def _is_interpreted(function: FunctionType, args: Args) -> bool:
+    is_draw = (function.__module__, function.__name__) == ("withgrad.library.draws", "draw")
+    of_namedtuple = (
+        function.__code__.co_filename == "<string>" and args and isinstance(args[0], tuple)
+    )
+    return not (is_draw or of_namedtuple or is_opaque(function))
 
 
 def _call_library(function: Any, key: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -110,6 +111,10 @@ def _call_library(function: Any, key: Any, args: Args, kwargs: Kwargs) -> Any:
     if kind is np.ufunc or getattr(function, "__module__", None) == "math":
         if all(map(is_number, args)) and is_static((args, kwargs)):
             return natively(function, *args, **kwargs)
+    if function is chain and not now.plan.final:
+        # Only a gradient is computed again if an unguarded product makes it NaN.
+        product = arithmetic.elementwise(chain, [objects.to_array(x) for x in args])
+        return call(prelude.guarded_product, (product, *args), {})
     if kind is Elementwise:
         return arithmetic.elementwise(function, [objects.to_array(x) for x in args])
     if kind is np.ufunc and (function in BY_FUNCTION or function is np.matmul):
@@ -135,7 +140,7 @@ def _call_library(function: Any, key: Any, args: Args, kwargs: Kwargs) -> Any:
 
 def _call_object(function: Any, name: str, args: Args, kwargs: Kwargs) -> Any:
     if isinstance(function, Wrapper):
-        inner = objects.get_attribute(function, "__wrapped__")
+        inner = attributes.get_attribute(function, "__wrapped__")
         if function.compiles:
             return call(inner, args, kwargs)
         return callbacks.run_for_effect(Deferred(object, inner, args, kwargs))
@@ -143,6 +148,8 @@ def _call_object(function: Any, name: str, args: Args, kwargs: Kwargs) -> Any:
         if not is_opaque(function.__func__):  # type: ignore[arg-type]
             return call(function.__func__, (function.__self__, *args), kwargs)
     if isinstance(function, type):
+        if issubclass(function, enum.Enum):
+            return call(prelude.member_with, (function, *args), kwargs)
         if issubclass(function, BaseException):
             static = is_static((args, kwargs))
             return (
@@ -157,23 +164,50 @@ def _call_object(function: Any, name: str, args: Args, kwargs: Kwargs) -> Any:
             or name == "SimpleNamespace"
         ):
             return _construct(function, args, kwargs)
+    if (python_type(function), "__call__") in registry.METHODS and type(function) is not np.ufunc:
+        return call(registry.METHODS[python_type(function), "__call__"], (function, *args), kwargs)
     if objects.special_method(function, "__call__"):
         return call(objects.special_method(function, "__call__"), args, kwargs)
     if type(function).__name__ == "_lru_cache_wrapper":
         if _package_of(function) == "withgrad":
             return adopt(natively(function, *args, **kwargs))
-        return call(function.__wrapped__, args, kwargs)
+        return _call_cached(function, name, args, kwargs)
     if args and isinstance(args[0], objects.CONTAINERS) and hasattr(function, "__objclass__"):
-        objects.require_all_keys(args[0])
+        items.require_all_keys(args[0])
         rest = [iteration.collect(x) if isinstance(x, iteration.OneShot) else x for x in args[1:]]
         if name in _READERS:
             return adopt(natively(function, args[0], *rest, **kwargs))
-        return adopt(objects.change_natively(args[0], function, *rest, **kwargs), False)
+        return adopt(items.change_natively(args[0], function, *rest, **kwargs), False)
     if name in ("_replace", "_asdict", "_make", "fromkeys"):
         return adopt(natively(function, *args, **kwargs))
     if function is importlib.import_module:
         return natively(function, *args)
     return _call_while_compiling(function, name, args, kwargs)
+
+
+def _call_cached(function: Any, name: str, args: Args, kwargs: Kwargs) -> Any:
+    """A function under `functools.lru_cache`, whose cache decides what it gives."""
+    if is_static((args, kwargs)) and id(function) in now.inputs.paths:
+        return objects.converted_outside(function, lambda cached: cached(*args, **kwargs))
+    items.prefer_unrolling(None)
+    block = now.builder.scopes[-1].block
+    start = len(block)
+    result = call(attributes.get_attribute(function, "__wrapped__"), args, kwargs)
+    if any(map(is_ordered, walk(block[start:]))):
+        raise NeedsKnownValue(
+            f"`{name}` prints or draws, so it matters which calls its cache answers",
+            "remove the cache, or call it with constants",
+        )
+    return result
+
+
+def _draws(function: Any) -> bool:
+    try:
+        return not {"rng", "random_state", "seed"}.isdisjoint(
+            inspect.signature(function).parameters
+        )
+    except (TypeError, ValueError):
+        return False
 
 
 def _package_of(function: Any) -> str:
@@ -197,17 +231,22 @@ def _call_while_compiling(function: Any, name: str, args: Args, kwargs: Kwargs) 
     if (
         package not in _PURE_MODULES
         or name in _IMPURE_NAMES
+        or (package == "scipy" and _draws(function))
         or not is_static((function, known_args, known_kwargs))
     ):
         raise CompileError(
             f"`{name}` cannot be compiled",
-            "compute it outside and pass the result in, give it a derivative with wg.custom_gradient, "
-            "or, if it is called only for its effects, wrap it in wg.uncompiled",
+            "compute it outside and pass the result in, give it a derivative with "
+            "wg.custom_gradient, or, if it is called only for its effects, "
+            "wrap it in wg.uncompiled",
         )
+    for argument in (*args, *kwargs.values()):
+        if id(argument) in now.heap.births:
+            now.heap.record(argument)  # the call may change it
     result = natively(function, *known_args, **known_kwargs)
     if result is None and package in ("numpy", "scipy"):
         raise CompileError(f"`{name}` is called for its effects, which cannot be compiled")
-    return adopt(result)
+    return iteration.items_of(result) if isinstance(result, Iterator) else adopt(result)
 
 
 def _construct(cls: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -219,16 +258,16 @@ def _construct(cls: Any, args: Args, kwargs: Kwargs) -> Any:
         )
     instance = now.heap.born(natively(object.__new__, cls))
     if objects.special_method(instance, "__init__") or not dataclasses.is_dataclass(cls):
-        call(objects.get_attribute(instance, "__init__"), args, kwargs)
+        call(attributes.get_attribute(instance, "__init__"), args, kwargs)
         return instance
-    given = natively(inspect.signature(cls).bind, *args, **kwargs).arguments
+    given = natively(inspect.signature(type(instance)).bind, *args, **kwargs).arguments
     for field in dataclasses.fields(cls):
         if field.name in given:
-            objects.store_attribute(instance, field.name, given.pop(field.name))
+            attributes.store_attribute(instance, field.name, given.pop(field.name))
         elif field.default_factory is not dataclasses.MISSING:
-            objects.store_attribute(instance, field.name, call(field.default_factory, (), {}))
+            attributes.store_attribute(instance, field.name, call(field.default_factory, (), {}))
         elif field.default is not dataclasses.MISSING:
-            objects.store_attribute(instance, field.name, adopt(field.default))
+            attributes.store_attribute(instance, field.name, adopt(field.default))
     if hasattr(cls, "__post_init__"):
-        call(objects.get_attribute(instance, "__post_init__"), tuple(given.values()), {})
+        call(attributes.get_attribute(instance, "__post_init__"), tuple(given.values()), {})
     return instance

@@ -9,6 +9,11 @@ from withgrad.errors import CompileError
 from withgrad.ir.builder import Builder
 from withgrad.ir.nodes import Value
 
+_CHANGES_LOST = (
+    "This ended a compiled call: its writes to arrays stand, but its changes to attributes, "
+    "containers and globals were not handed back."
+)
+
 
 class NeedsKnownValue(CompileError):
     """Something must be known while compiling. Unrolling a loop around it may make it so."""
@@ -21,10 +26,24 @@ class Raised(Exception):
         self.exception = exception
 
 
+class Restage(Exception):
+    """The plan has changed, so staging starts again."""
+
+
+class Plan:
+    """Where the quick way of staging a function has turned out not to do."""
+
+    def __init__(self) -> None:
+        self.exact_numbers = False  # an int and a float that meet stay an int or a float
+        self.tables: set[Any] = set()  # the expressions whose dicts get keys at run time
+        self.final = False  # only derivative rules are left to stage
+
+
 class Context:
     """One function is staged at a time, under the compiler's lock."""
 
     builder: Builder
+    plan: Plan
     heap: Any
     inputs: Any
     interpreter: Any
@@ -34,11 +53,16 @@ class Context:
 now = Context()
 
 
+def is_caught_here(kind: type[BaseException]) -> bool:
+    """Whether a `try` with no loop or branch between it and here would handle an exception."""
+    return bool(now.handlers) and kind is not CompileError and now.handlers[-1].is_next_for(kind)
+
+
 def refuse_if_caught(kind: type[BaseException]) -> None:
     if any(handler.catches(kind) for handler in now.handlers):
         raise NeedsKnownValue(
-            f"an exception ({kind.__name__}) may be raised at run time where a `try` would catch it",
-            "test for the condition with `if` instead",
+            f"{kind.__name__} may be raised at run time, in a loop or branch inside a `try`",
+            "put the `try` directly around the operation, or test for the condition with `if`",
         )
 
 
@@ -53,15 +77,19 @@ def require(
         if kind is CompileError:
             raise CompileError(describe(*values))
         raise Raised(kind(describe(*values)))
-    location = now.builder.location
+    location, inputs = now.builder.location, now.inputs
 
     def error(*found: Any) -> BaseException:
-        return (
-            CompileError(describe(*found), location=location)
-            if kind is CompileError
-            else kind(describe(*found))
-        )
+        if kind is CompileError:
+            return CompileError(describe(*found), location=location)
+        exception = kind(describe(*found))
+        if inputs.changes_objects:
+            exception.add_note(_CHANGES_LOST)
+        return exception
 
+    if is_caught_here(kind):
+        now.handlers[-1].divert(condition, kind, error, values)
+        return
     if kind is not CompileError:
         refuse_if_caught(kind)
     now.builder.check(condition, error, *values)

@@ -6,27 +6,23 @@ import ast
 from typing import Any
 
 from withgrad.errors import CompileError, Location
-from withgrad.staging import calls, iteration, objects
+from withgrad.staging import attributes, calls, items, iteration, objects, operators, prelude
 from withgrad.staging.branches import branch
-from withgrad.staging.context import now
+from withgrad.staging.context import NeedsKnownValue, now
 from withgrad.staging.frames import Closure, Frame, Generator
 from withgrad.staging.host import adopt, natively
 from withgrad.staging.merging import may_be_unbound
 from withgrad.staging.syntax import as_generator, outline_of
+from withgrad.staging.values import boolean
 
-OPERATORS = {
-    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Pow: "pow"},
-    **{ast.FloorDiv: "floordiv", ast.Mod: "mod", ast.MatMult: "matmul"},
-    **{
-        ast.BitAnd: "and",
-        ast.BitOr: "or",
-        ast.BitXor: "xor",
-        ast.LShift: "lshift",
-        ast.RShift: "rshift",
-    },
-    **{ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"},
-    **{ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"},
-}
+OPERATORS: dict[type, str] = {
+    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Pow: "pow",
+    ast.FloorDiv: "floordiv", ast.Mod: "mod", ast.MatMult: "matmul",
+    ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor",
+    ast.LShift: "lshift", ast.RShift: "rshift",
+    ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert",
+    ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne",
+}  # fmt: skip
 _CONVERSIONS = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
 
@@ -74,10 +70,10 @@ class Expressions:
         return value
 
     def on_Attribute(self, node: ast.Attribute) -> Any:
-        return objects.get_attribute(self.visit(node.value), node.attr)
+        return attributes.get_attribute(self.visit(node.value), node.attr)
 
     def on_Subscript(self, node: ast.Subscript) -> Any:
-        return objects.get_item(self.visit(node.value), self.visit(node.slice))
+        return items.get_item(self.visit(node.value), self.visit(node.slice))
 
     def on_Slice(self, node: ast.Slice) -> slice:
         return slice(*[part and self.visit(part) for part in (node.lower, node.upper, node.step)])
@@ -92,25 +88,40 @@ class Expressions:
         return now.heap.born(natively(set, self.all_of(node.elts)))
 
     def on_Dict(self, node: ast.Dict) -> Any:
-        result: dict[Any, Any] = {}
+        result = self.new_dict(node, now.heap.born({}))
         for key, value in zip(node.keys, node.values):
-            natively(
-                result.update,
-                self.visit(value) if key is None else [(self.visit(key), self.visit(value))],
-            )
-        return now.heap.born(result)
+            if key is None:
+                objects.call(attributes.get_attribute(result, "update"), self.mapping(value))
+            else:
+                items.set_item(result, self.visit(key), self.visit(value))
+        return result
+
+    def mapping(self, node: ast.expr) -> dict[Any, Any]:
+        """The operand of `**`."""
+        entries = self.visit(node)
+        objects.refuse_foreign(entries)
+        items.require_all_keys(entries)
+        if not isinstance(entries, dict):
+            raise NeedsKnownValue("`**` needs a dict whose keys are known while compiling")
+        return entries
+
+    def new_dict(self, node: ast.expr, made: Any) -> Any:
+        if node in now.plan.tables:
+            return objects.call(prelude.table_of, made)
+        now.heap.origins[id(made)] = node
+        return made
 
     def on_BinOp(self, node: ast.BinOp) -> Any:
-        return objects.operate(
+        return operators.operate(
             OPERATORS[type(node.op)], self.visit(node.left), self.visit(node.right)
         )
 
     def on_UnaryOp(self, node: ast.UnaryOp) -> Any:
         operand = self.visit(node.operand)
         return (
-            objects.negate(operand)
+            operators.negate(operand)
             if isinstance(node.op, ast.Not)
-            else objects.operate(OPERATORS[type(node.op)], operand)
+            else operators.operate(OPERATORS[type(node.op)], operand)
         )
 
     def on_BoolOp(self, node: ast.BoolOp, start: int = 0) -> Any:
@@ -118,17 +129,19 @@ class Expressions:
         if start == len(node.values) - 1:
             return value
         arms = (lambda: self.on_BoolOp(node, start + 1), lambda: value)
-        return branch(objects.truth(value), *(arms if isinstance(node.op, ast.And) else arms[::-1]))
+        return branch(
+            operators.truth(value), *(arms if isinstance(node.op, ast.And) else arms[::-1])
+        )
 
     def condition(self, node: ast.expr, start: int = 0) -> Any:
-        """The truth of an expression. Only truths are merged, whatever the operands of `and` are."""
+        """The truth of an expression. Only truths are merged, not the operands of `and`."""
         if not isinstance(node, ast.BoolOp):
-            return objects.truth(self.visit(node))
+            return operators.truth(self.visit(node))
         holds, decided = self.condition(node.values[start]), isinstance(node.op, ast.Or)
         if start == len(node.values) - 1:
             return holds
-        arms = (lambda: decided, lambda: objects.boolean(self.condition(node, start + 1)))
-        return objects.truth(branch(holds, *(arms if decided else arms[::-1])))
+        arms = (lambda: decided, lambda: boolean(self.condition(node, start + 1)))
+        return operators.truth(branch(holds, *(arms if decided else arms[::-1])))
 
     def on_IfExp(self, node: ast.IfExp) -> Any:
         return branch(
@@ -144,7 +157,7 @@ class Expressions:
             if position == len(node.ops) - 1:
                 return result
             return branch(
-                objects.truth(result), lambda: from_link(position + 1, right), lambda: result
+                operators.truth(result), lambda: from_link(position + 1, right), lambda: result
             )
 
         return from_link(0, self.visit(node.left))
@@ -152,15 +165,18 @@ class Expressions:
     def on_Call(self, node: ast.Call) -> Any:
         function, args, kwargs = self.visit(node.func), self.all_of(node.args), {}
         for keyword in node.keywords:
-            value = self.visit(keyword.value)
-            kwargs.update(value if keyword.arg is None else {keyword.arg: value})
+            if keyword.arg is None:
+                kwargs.update(self.mapping(keyword.value))
+            else:
+                kwargs[keyword.arg] = self.visit(keyword.value)
         if function is super:
             first = self.frame.variables[self.frame.outline.parameters[0]]
-            return objects.Super(*args or (self.frame.variable("__class__").value, first.value))
+            return attributes.Super(*args or (self.frame.variable("__class__").value, first.value))
         self.locate(node)
         result = calls.call(function, tuple(args), kwargs)
         self.locate(node)
-        return result
+        makes_dict = isinstance(result, dict) and _makes_dict(function)
+        return self.new_dict(node, result) if makes_dict else result
 
     def on_Lambda(self, node: ast.Lambda | ast.FunctionDef) -> Closure:
         args = node.args
@@ -184,10 +200,10 @@ class Expressions:
         return calls.call(set, (self.on_ListComp(node),), {})
 
     def on_DictComp(self, node: ast.DictComp) -> Any:
-        result = now.heap.born({})
+        result = self.new_dict(node, now.heap.born({}))
 
         def add(pair: tuple[Any, Any]) -> bool:
-            objects.set_item(result, *pair)
+            items.set_item(result, *pair)
             return False
 
         iteration.for_each(self.on_GeneratorExp(node), add, iteration.Hints(), 0)
@@ -205,11 +221,15 @@ class Expressions:
         )
 
 
+def _makes_dict(function: Any) -> bool:
+    return isinstance(function, type) or getattr(function, "__name__", "") == "fromkeys"
+
+
 def _compare(op: ast.cmpop, left: Any, right: Any) -> Any:
     if isinstance(op, ast.Is | ast.IsNot):
-        result = objects.is_same(left, right)
+        result = operators.is_same(left, right)
     elif isinstance(op, ast.In | ast.NotIn):
-        result = objects.contains(right, left)
+        result = operators.contains(right, left)
     else:
-        return objects.operate(OPERATORS[type(op)], left, right)
-    return objects.negate(result) if isinstance(op, ast.IsNot | ast.NotIn) else result
+        return operators.operate(OPERATORS[type(op)], left, right)
+    return operators.negate(result) if isinstance(op, ast.IsNot | ast.NotIn) else result

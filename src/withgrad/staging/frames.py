@@ -31,6 +31,14 @@ class Closure:
         self.outline, self.real, self.parent = outline, real, parent
         self.defaults, self.keywords = defaults, keywords
         self.__name__ = outline.name
+        self.birth = now.heap.time
+        self.attributes: dict[str, Variable] = {}
+
+    def attribute(self, name: str) -> Variable:
+        if name not in self.attributes:
+            initial = self.__name__ if name in ("__name__", "__qualname__") else UNBOUND
+            self.attributes[name] = Variable(initial, self.birth)
+        return self.attributes[name]
 
     @classmethod
     def of(cls, function: FunctionType) -> Closure:
@@ -39,7 +47,8 @@ class Closure:
         except NoSource as reason:
             raise CompileError(
                 f"the source of {function.__qualname__} cannot be read: {reason}",
-                "define it in a file or a notebook cell and import it afresh, or use wg.grad without wg.jit",
+                "define it in a file or a notebook cell and import it afresh, "
+                "or use wg.grad without wg.jit",
             ) from None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -53,7 +62,7 @@ class Closure:
         defaults, keywords = (
             (self.defaults, self.keywords) if self.parent else now.inputs.defaults_of(self.real)
         )
-        binder = FunctionType(self.outline.binder, {}, None, defaults and tuple(defaults))
+        binder = FunctionType(self.outline.binder, {}, None, tuple(defaults or ()))
         binder.__kwdefaults__ = keywords
         try:
             values: list[Any] = binder(*args, **kwargs)
@@ -102,7 +111,9 @@ class Frame:
         if frame is None and name in real.__code__.co_freevars:
             return now.inputs.cell(real, real.__code__.co_freevars.index(name))  # type: ignore[no-any-return]
         found: Variable = now.inputs.global_variable(real, name, self.internal)
-        return Variable(getattr(builtins, name, UNBOUND)) if found.value is UNBOUND else found
+        if found.value is UNBOUND and name not in self.outline.globals:
+            return Variable(getattr(builtins, name, UNBOUND))
+        return found
 
     def visible_variables(self) -> Iterator[Variable]:
         yield from self.variables.values()
@@ -111,14 +122,17 @@ class Frame:
 
 
 class OneShot(Dynamic):
-    """An iterator. Compiled code can run through one once, from its start."""
+    """An iterator. Compiled code can run through one only once."""
 
     def __init__(self) -> None:
         self.used = Variable(False)
 
-    def use(self) -> None:
+    def require_unused(self) -> None:
         if self.used.value is not False:
             raise CompileError("an iterator is used more than once", "make a list of it first")
+
+    def use(self) -> None:
+        self.require_unused()
         self.used.set(True)
 
 

@@ -53,6 +53,8 @@ def _track(leaf: Any) -> Any:
 
 
 def _weighted(output: Any, cotangent: Any) -> Any:
+    if output is None:
+        raise Raised(TypeError("only a real number or an array of them can be differentiated"))
     if is_number(output) and type(cotangent) is float and cotangent == 1:
         return as_scalar(arrays.cast(output, FLOAT64))
     terms = arithmetic.elementwise(
@@ -67,7 +69,8 @@ def pullback(outputs: list[Any], cotangents: list[Any], inputs: list[Any]) -> li
         total = b.add(total, as_scalar(distribute(_weighted, output, cotangent)).node)
     if not all(id(leaf) in now.heap.tracked for leaf in inputs):
         raise CompileError(
-            "a derivative is taken with respect to something that is not the P of `with gradient(tree) as P`",
+            "a derivative is taken with respect to something that is not "
+            "the P of `with gradient(tree) as P`",
             "pass P itself, or whole leaves of it, and do not rebind it in a loop or branch",
         )
     marks = dict.fromkeys(mark for leaf in inputs for mark in now.heap.tracked[id(leaf)][1])

@@ -29,6 +29,8 @@ def state_of(owner: Any) -> dict[Any, Any]:
         return {None: owner.value}
     if isinstance(owner, list | tuple):
         return dict(enumerate(owner))
+    if type(owner) is slice:
+        return dict(enumerate((owner.start, owner.stop, owner.step)))
     if isinstance(owner, dict):
         return dict(owner)
     if isinstance(owner, set):
@@ -115,6 +117,7 @@ class Heap:
         self.births: dict[int, int] = {}
         self.twins: dict[int, list[Any]] = {}  # containers that may be one object at run time
         self.copies: set[int] = set()  # containers whose changes would be lost
+        self.origins: dict[int, Any] = {}  # the expression that made each dict
         self.carry_cells: dict[Slot, Any] = {}
         self.lengths: dict[Variable, Any] = {}  # the stored list that each length belongs to
         self.tracked: dict[int, Any] = {}  # each differentiated input, and its marks in the IR
@@ -164,6 +167,17 @@ class Heap:
             for member in self.twins.get(id(b), [b]):
                 group.append(member)
                 self.twins[id(member)] = group
+
+    def is_same(self, a: Any, b: Any) -> bool:
+        group = self.twins.get(id(a))
+        twins = group is not None and group is self.twins.get(id(b))
+        copies = type(a) is type(b) and not self.copies.isdisjoint((id(a), id(b)))
+        if a is not b and (twins or copies) and not isinstance(a, tuple):
+            raise NeedsKnownValue(
+                f"whether two {type(a).__name__} objects are one depends on the data",
+                "compare their positions or their contents instead",
+            )
+        return a is b
 
     def _any_in_reach(self, targets: list[Any]) -> bool:
         wanted, seen = set(map(id, targets)), set()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, MappingView
 from types import FunctionType
 from typing import Any
 
@@ -16,7 +16,17 @@ from withgrad.staging.context import Raised, now
 from withgrad.staging.frames import Bound, Closure
 from withgrad.staging.heap import state_of
 from withgrad.staging.merging import rebuilt
-from withgrad.staging.values import Array, Deferred, Dynamic, contents_if_known, copy_of
+from withgrad.staging.prelude import StandIn
+from withgrad.staging.values import (
+    Array,
+    Deferred,
+    Dynamic,
+    Scalar,
+    contents_if_known,
+    copy_of,
+    is_mixed,
+    needs_exact_type,
+)
 
 _PLAIN = frozenset({int, float, bool, str, type(None), type})
 _COLLECTIONS = (list, tuple, dict, set)
@@ -30,8 +40,10 @@ def is_static(x: Any) -> bool:
     """Whether a value is wholly known, and will be the same on every call."""
     if type(x) in _PLAIN:
         return True
-    if isinstance(x, Dynamic | Closure | Bound):
+    if isinstance(x, Dynamic | Closure | Bound | StandIn):
         return False
+    if isinstance(x, MappingView):
+        return is_static(tuple(x))  # type: ignore[arg-type]
     if type(x) is slice:
         return is_static((x.start, x.stop, x.step))
     if type(x) is functools.partial:
@@ -52,7 +64,7 @@ def _mapped(function: Callable[[Any], Any], x: Any) -> Any:
     state = state_of(lists.unpacked(x))
     new = {key: _mapped(function, part) for key, part in state.items()}
     unchanged = not lists.stored_of(x) and all(new[key] is part for key, part in state.items())
-    return x if unchanged else rebuilt(type(x), new)
+    return x if unchanged else rebuilt(type(x), new, x)
 
 
 def with_plain_lists(x: Any) -> Any:
@@ -112,6 +124,35 @@ def deferred(kind: type, function: Any, args: Any, kwargs: Any = ()) -> Deferred
             return copy_of(x)
         if lists.stored_of(x) or not _is_compound(x):
             return x
-        return rebuilt(type(x), {key: snapshot(part) for key, part in state_of(x).items()})
+        return rebuilt(type(x), {key: snapshot(part) for key, part in state_of(x).items()}, x)
 
+    if kind is str:
+        _require_same_text(function, args, dict(kwargs))
     return Deferred(kind, function, snapshot(tuple(args)), snapshot(dict(kwargs)))
+
+
+def leaves_of(x: Any) -> list[Any]:
+    if not _is_compound(x):
+        return [x]
+    return [leaf for part in state_of(x).values() for leaf in leaves_of(part)]
+
+
+def _require_same_text(function: Any, args: Any, kwargs: dict[str, Any]) -> None:
+    """Keeps ints apart from floats, unless the format writes them alike."""
+    mixed = next(filter(is_mixed, leaves_of((tuple(args), kwargs))), None)
+
+    def text(one: float) -> Any:
+        def example(x: Any) -> Any:
+            if type(x) is Scalar:
+                return one if x.mixed else x.dtype.type(1)
+            return "" if isinstance(x, Dynamic) else x
+
+        given, keywords = _mapped(example, (tuple(args), kwargs))
+        return function(*given, **keywords)
+
+    try:
+        alike = mixed is None or text(True) == text(1) == text(1.0)
+    except Exception:
+        alike = False
+    if not alike:
+        needs_exact_type(mixed)

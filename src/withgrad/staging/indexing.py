@@ -127,7 +127,8 @@ class Selection:
         dots = sum(part is Ellipsis for part in parts)
         if dots > 1:
             raise Raised(IndexError("an index can only have a single ellipsis ('...')"))
-        extents, steps, starts = [], [], []
+        extents, steps = [], []
+        starts: list[Value] = []
         self.lookups: list[tuple[Array, int]] = []
         places = []  # for each integer or array: its place in the index, and in the result
         for place, part in enumerate(parts if dots else [*parts, Ellipsis]):
@@ -212,6 +213,7 @@ def put(array: Array, parts: list[Any], value: Any, adds: bool = False) -> None:
     if type(value) is Array and not value.extents:
         value = as_scalar(value)
     mask = None
+    source: Any
     if len(parts) == 1 and _is_mask(parts[0]) and parts[0].ndim and is_number(value) and not adds:
         mask, parts = parts[0].read(), [slice(None)] * parts[0].ndim
         _require_mask_shape(mask, array.extents)

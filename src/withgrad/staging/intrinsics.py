@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import copy
 import functools
@@ -14,28 +15,35 @@ import numpy as np
 
 from withgrad import trees
 from withgrad.eager import blocks
+from withgrad.eager import calls as eager
 from withgrad.errors import CompileError
 from withgrad.ir.nodes import FLOAT64, INT64
 from withgrad.ops import core
 from withgrad.ops.overloaded import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
 from withgrad.staging import (
     arrays,
+    attributes,
     callbacks,
     gradients,
     indexing,
+    items,
     iteration,
     lists,
     objects,
+    operators,
+    prelude,
     primitives,
     products,
 )
-from withgrad.staging.context import NeedsKnownValue, now, require
+from withgrad.staging.branches import distribute
+from withgrad.staging.context import NeedsKnownValue, Raised, now, require
 from withgrad.staging.frames import Bound, Closure
 from withgrad.staging.heap import state_of
 from withgrad.staging.host import (
     adopt,
     deferred,
     is_static,
+    leaves_of,
     natively,
     with_known_arrays,
     with_plain_lists,
@@ -47,6 +55,7 @@ from withgrad.staging.values import (
     UNBOUND,
     Array,
     Deferred,
+    Range,
     Scalar,
     allocate,
     as_index,
@@ -54,7 +63,10 @@ from withgrad.staging.values import (
     boolean,
     converted,
     integer,
+    is_mixed,
     is_number,
+    marked,
+    needs_exact_type,
     python_type,
     scalar,
 )
@@ -104,6 +116,8 @@ def _int(x: Any = 0, *base: Any) -> Any:
 def _round(number: Any, ndigits: Any = None) -> Any:
     if is_static((number, ndigits)):
         return natively(round, number, ndigits)
+    if ndigits is not None and is_mixed(number):
+        return marked(_round(scalar(number.node, number.dtype, number.flavour), ndigits), True)
     number = primitives.without_derivative(number)
     if ndigits is None:
         return _int(call(np.rint, number) if as_scalar(number).dtype.kind == "f" else number)
@@ -124,7 +138,7 @@ def _range(*args: Any) -> Any:
         ValueError,
         "range() arg 3 must not be zero",
     )
-    return iteration.Range(start, stop, step)
+    return Range(start, stop, step)
 
 
 @_for(list)
@@ -137,6 +151,8 @@ def _list(iterable: Any = ()) -> list[Any]:
 
 @_for(dict)
 def _dict(source: Any = (), /, **entries: Any) -> Any:
+    if isinstance(source, prelude.Table) and not entries:
+        return call(prelude.Table, call(prelude.Table.items, source))
     pairs = (
         source
         if isinstance(source, dict)
@@ -147,28 +163,81 @@ def _dict(source: Any = (), /, **entries: Any) -> Any:
 
 @_for(isinstance)
 def _isinstance(x: Any, classes: Any) -> bool:
-    return bool(natively(issubclass, python_type(x), classes))
+    found = bool(natively(issubclass, python_type(x), classes))
+    if is_mixed(x) and not now.interpreter.frame.internal:
+        if any(issubclass(narrower, classes) != found for narrower in (bool, int)):
+            needs_exact_type(x)
+    return found
+
+
+@_for(type)
+def _type(x: Any) -> type:
+    needs_exact_type(x)
+    return python_type(x)
+
+
+@_for(iter)
+def _iter(x: Any) -> Any:
+    x = iteration.resolved(x)
+    return x if isinstance(x, iteration.OneShot) else iteration.items_of(x)
+
+
+@_for(next)
+def _next(iterator: Any, *default: Any) -> Any:
+    if type(iterator) is iteration.Items:
+        return iterator.next(*default)
+    if special_method(iterator, "__next__") and not default:
+        return call(special_method(iterator, "__next__"))
+    objects.refuse_foreign(iterator)
+    if not isinstance(iterator, iteration.OneShot):
+        raise Raised(TypeError(f"'{python_type(iterator).__name__}' object is not an iterator"))
+    return call(prelude.first, iterator, *default)
+
+
+@_for(list.insert)
+def _insert(target: list[Any], position: Any, value: Any) -> None:
+    if lists.is_plain(target) and is_static(position):
+        items.change_natively(target, list.insert, position, value)
+    else:
+        call(prelude.insert, target, position, value)
+
+
+@_for(print)
+def _print(*args: Any, **kwargs: Any) -> None:
+    for leaf in leaves_of(args):
+        needs_exact_type(leaf)
+    callbacks.run_for_effect(Deferred(object, print, args, kwargs))
+
+
+@_for(warnings.warn)
+def _warn(*args: Any, **kwargs: Any) -> None:
+    callbacks.run_for_effect(Deferred(object, warnings.warn, args, kwargs))
 
 
 @_for(getattr)
 def _getattr(x: Any, name: str, *default: Any) -> Any:
-    return default[0] if default and not _hasattr(x, name) else objects.get_attribute(x, name)
+    return default[0] if default and not _hasattr(x, name) else attributes.get_attribute(x, name)
 
 
 @_for(hasattr)
 def _hasattr(x: Any, name: str) -> Any:
     if type(x) in (Scalar, Array, list):
         return hasattr(python_type(x), name)
-    return objects.distribute(lambda found: found is not UNBOUND, objects.find_attribute(x, name))
+    return distribute(lambda found: found is not UNBOUND, attributes.find_attribute(x, name))
 
 
 @_for(copy.copy)
 def _copy(x: Any, deep: bool = False) -> Any:
+    deep = deep or isinstance(x, prelude.Table)
+    if special_method(x, "__copy__") and not deep:
+        return call(special_method(x, "__copy__"))
+    if deep and special_method(x, "__deepcopy__"):
+        return call(special_method(x, "__deepcopy__"), now.heap.born({}))
     if type(x) is Array or type(x) is list:
         return arrays.cast(x, x.dtype) if type(x) is Array else _list(x)
     if id(x) in now.heap.births or isinstance(x, tuple):
         return rebuilt(
-            type(x), {k: call(copy.deepcopy, v) if deep else v for k, v in state_of(x).items()}
+            type(x), {k: call(copy.deepcopy, v) if deep else v for k, v in state_of(x).items()}, x
         )
     objects.refuse_foreign(x)
     return x
@@ -188,16 +257,14 @@ def _text(function: Any) -> Callable[..., Any]:
 
 for _function in (str, repr, ascii, format, str.format, str.join, np.array2string):
     INTRINSICS[_function] = _text(_function)
-for _function in (print, warnings.warn):
-    INTRINSICS[_function] = lambda *args, f=_function, **kwargs: callbacks.run_for_effect(
-        Deferred(object, f, args, kwargs)
-    )
+for _name in BINARY_OPERATORS:
+    INTRINSICS[getattr(operator, f"__i{_name}__")] = functools.partial(operators.update, _name)
 for _name in BINARY_OPERATORS | COMPARISONS | UNARY_OPERATORS:
-    INTRINSICS[getattr(operator, f"__{_name}__")] = functools.partial(objects.operate, _name)
+    INTRINSICS[getattr(operator, f"__{_name}__")] = functools.partial(operators.operate, _name)
 
 
 def _fixed(x: Any) -> Any:
-    value = with_known_arrays(x)
+    value = with_known_arrays(now.inputs.pinned(x))
     if not is_static(value):
         raise NeedsKnownValue("this argument must be known while compiling", "pass a constant")
     return value.tolist() if type(value) is np.ndarray else value
@@ -220,7 +287,7 @@ def _dtype_of(x: Any) -> Any:
 def _add_at(target: Array, index: Any, values: Any) -> None:
     if type(target) is not Array:
         raise CompileError("np.add.at needs an array to add to")
-    indexing.put(target, objects.index_parts(index), to_array(values), adds=True)
+    indexing.put(target, items.index_parts(index), to_array(values), adds=True)
 
 
 def _on_arrays(function: Any) -> Callable[..., Any]:
@@ -232,26 +299,31 @@ def _transpose(x: Any, axes: Any) -> Array:
 
 
 INTRINSICS |= {
-    len: objects.length,
-    abs: functools.partial(objects.operate, "abs"),
-    pow: functools.partial(objects.operate, "pow"),
-    bool: lambda x=False: boolean(objects.truth(x)),
-    type: python_type,
+    len: items.length,
+    abs: functools.partial(operators.operate, "abs"),
+    pow: functools.partial(operators.operate, "pow"),
+    bool: lambda x=False: boolean(operators.truth(x)),
     callable: lambda x: isinstance(x, Closure | Bound) or callable(x),
     tuple: lambda iterable=(): tuple(iteration.unpack(iterable)),
     set: lambda iterable=(): now.heap.born(natively(set, iteration.unpack(iterable))),
-    iter: lambda x: x if isinstance(x, iteration.OneShot) else iteration.items_of(x),
     slice: slice,
     enumerate: iteration.enumerated,
     zip: iteration.zipped,
     reversed: iteration.backwards,
-    setattr: objects.set_attribute,
-    object.__setattr__: objects.store_attribute,
+    setattr: attributes.set_attribute,
+    object.__setattr__: attributes.store_attribute,
     object.__init__: lambda instance: None,
-    operator.getitem: objects.get_item,
+    operator.getitem: items.get_item,
     operator.index: lambda x: integer(as_index(x)),
-    operator.not_: objects.negate,
-    operator.itemgetter: lambda index: Bound(lambda key, x: x[key], index),
+    operator.not_: operators.negate,
+    operator.setitem: items.set_item,
+    operator.contains: operators.contains,
+    collections.OrderedDict: lambda *args, **kwargs: rebuilt(
+        collections.OrderedDict, _dict(*args, **kwargs)
+    ),
+    collections.defaultdict: lambda factory=None, /, *args, **kwargs: now.heap.born(
+        collections.defaultdict(factory, _dict(*args, **kwargs))
+    ),
     functools.partial: functools.partial,
     list.append: lists.append,
     list.pop: lists.pop,
@@ -278,14 +350,13 @@ INTRINSICS |= {
     core.extreme: _on_arrays(arrays.extreme),
     core.matmul: _on_arrays(products.matmul),
     core.chain_matmul: _on_arrays(functools.partial(products.matmul, product="chain")),
+    eager.lift_all: lambda tree: tree,
     blocks.open_block: gradients.open_block,
     blocks.pullback: gradients.pullback,
     blocks.plain_value: primitives.without_derivative,
     blocks.settled: lambda leaf: leaf,
     blocks.close_block: lambda level: None,
     blocks.mark_answered: lambda inputs: None,
-    **{
-        f: _structural(f)
-        for f in (trees.flatten, trees.unflatten, trees.leaves_like, trees.leaf_names)
-    },
 }
+for _rearranging in (trees.flatten, trees.unflatten, trees.leaves_like, trees.leaf_names):
+    INTRINSICS[_rearranging] = _structural(_rearranging)

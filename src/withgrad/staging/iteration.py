@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,14 +9,16 @@ from withgrad.errors import CompileError
 from withgrad.ir import integers
 from withgrad.ir.builder import TINY_EXTENT
 from withgrad.ir.nodes import Value
-from withgrad.staging import indexing, lists
+from withgrad.staging import indexing, lists, prelude
 from withgrad.staging.branches import branch, distribute
 from withgrad.staging.context import NeedsKnownValue, Raised, now, require
 from withgrad.staging.frames import Generator, OneShot
+from withgrad.staging.heap import Variable
 from withgrad.staging.loops import Body, ChangesType, Hints, RolledLoop, Rotates
 from withgrad.staging.values import (
     Array,
     Dynamic,
+    Range,
     as_index,
     as_scalar,
     boolean,
@@ -31,26 +32,51 @@ _LONGEST_UNROLLED_LIST = 32
 _UNROLLED_NEST = 64
 
 
-class Range(Dynamic):
-    stands_for = range
-
-    def __init__(self, start: Any, stop: Any, step: Any) -> None:
-        self.start, self.stop, self.step = start, stop, step
-
-
 class Items(OneShot):
     """A sequence's length, and its item at a position. `rolls` if the position may be unknown."""
 
     def __init__(self, count: Value, get: Callable[[Value], Any], rolls: bool = True) -> None:
         super().__init__()
         self.count, self.get, self.rolls = count, get, rolls
+        self.taken = Variable(0)  # by `next`
+
+    def next(self, *default: Any) -> Any:
+        self.require_unused()
+        b, position = now.builder, as_index(self.taken.value)
+
+        def take() -> Any:
+            self.taken.set(integer(b.add(position, 1)))
+            return self.get(position)
+
+        def run_out() -> Any:
+            if not default:
+                raise Raised(StopIteration())
+            return default[0]
+
+        return branch(b.apply("greater_equal", position, self.count), run_out, take)
+
+    def rest(self) -> Items:
+        self.use()
+        b, start = now.builder, as_index(self.taken.value)
+        count = b.apply("maximum", b.subtract(self.count, start), 0)
+        if start == 0:
+            return self
+        return Items(
+            count, lambda i: self.get(b.add(i, start)), self.rolls or type(count) is not int
+        )
+
+
+def resolved(x: Any) -> Any:
+    """What running through a value means: a sequence, a generator or an iterator."""
+    if isinstance(x, Dynamic | range) or type(x) in (list, tuple) or is_number(x):
+        return x
+    return now.interpreter.iterable(x)
 
 
 def items_of(x: Any) -> Items:
-    b = now.builder
+    b, x = now.builder, resolved(x)
     if type(x) is Items:
-        x.use()
-        return x
+        return x.rest()
     if type(x) is range or type(x) is Range:
         start, stop, step = map(as_index, (x.start, x.stop, x.step))
         count = indexing.count_of_range(start, stop, step)
@@ -65,23 +91,34 @@ def items_of(x: Any) -> Items:
         return Items(lists.length(x), lambda i: lists.get(x, integer(i)))
     if type(x) is Generator:
         return items_of(collect(x))
-    if not isinstance(x, list | tuple):
-        x = now.interpreter.objects.iterable(x)
-        if isinstance(x, Dynamic):
-            return items_of(x)
-        x = list(itertools.islice(x, MOST_UNROLLED + 1))
-    return Items(len(x), lambda i: now.interpreter.objects.get_item(x, integer(i)), False)
+    if isinstance(x, Dynamic):
+        raise NeedsKnownValue("what this runs through depends on the data", "make a list of it")
+    return Items(len(x), lambda i: now.interpreter.get_item(x, integer(i)), False)
 
 
-def enumerated(iterable: Any, start: Any = 0) -> Items:
+def enumerated(iterable: Any, start: Any = 0) -> Any:
+    iterable = resolved(iterable)
+    if type(iterable) is Generator:
+        return now.interpreter.call(prelude.enumerate_lazily, (iterable, start), {})
     items, first = items_of(iterable), as_index(start)
     return Items(
         items.count, lambda i: (integer(now.builder.add(i, first)), items.get(i)), items.rolls
     )
 
 
-def zipped(*iterables: Any, strict: bool = False) -> Items:
-    b, columns = now.builder, [items_of(x) for x in iterables]
+def zipped(*iterables: Any, strict: bool = False) -> Any:
+    sources = [resolved(x) for x in iterables]
+    lazy = [position for position, x in enumerate(sources) if type(x) is Generator]
+    if len(lazy) > 1:
+        raise CompileError("zip is given several generators", "make lists of all but one")
+    if lazy:
+        before, after = (
+            zipped(*part, strict=strict) if part else None
+            for part in (sources[: lazy[0]], sources[lazy[0] + 1 :])
+        )
+        arguments = (before, sources[lazy[0]], after, strict)
+        return now.interpreter.call(prelude.zip_lazily, arguments, {})
+    b, columns = now.builder, [items_of(x) for x in sources]
     count: Value = columns[0].count if columns else 0
     for column in columns:
         if strict:
@@ -142,6 +179,7 @@ def for_each(iterable: Any, visit: Callable[[Any], Value], hints: Hints, unroll_
     """Calls `visit` on each item until it says to stop."""
 
     def run(source: Any) -> Any:
+        source = resolved(source)
         if type(source) is Generator:
             return now.interpreter.run_generator(source, visit)
         items = items_of(source)
@@ -155,7 +193,7 @@ def for_each(iterable: Any, visit: Callable[[Any], Value], hints: Hints, unroll_
             _unrolled(count if type(count) is int else 0, body)
         else:
             _rolled_if_possible(count, body, hints)
-        if isinstance(source, list):
+        if type(source) is list:
             reason = "a list changes length during a loop over it"
             require(now.builder.apply("equal", lists.length(source), count), CompileError, reason)
 
@@ -197,7 +235,10 @@ def _roll(count: Value, body: Body, hints: Hints) -> None:
 
         def first_then_rest() -> None:
             rest = None if count is None else b.subtract(count, 1)
-            shifted = lambda: RolledLoop(rest, lambda i: body(b.add(i, 1)), hints, False).stage()  # noqa: E731
+
+            def shifted() -> None:
+                RolledLoop(rest, lambda i: body(b.add(i, 1)), hints, False).stage()
+
             branch(body(0), lambda: None, shifted)
 
         branch(count is None or b.apply("greater", count, 0), first_then_rest, lambda: None)

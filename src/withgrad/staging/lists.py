@@ -13,10 +13,19 @@ import numpy as np
 from withgrad.ir import integers
 from withgrad.ir.nodes import Node, Storage, Value, same
 from withgrad.staging import indexing
-from withgrad.staging.context import NeedsKnownValue, now
+from withgrad.staging.context import NeedsKnownValue, Raised, now
 from withgrad.staging.heap import Variable, state_of
 from withgrad.staging.merging import Block, Boundary, Kind, Number, Record, Same, carried, rebuilt
-from withgrad.staging.values import Array, Dynamic, as_index, copy_of, integer, scalar
+from withgrad.staging.values import (
+    Array,
+    Dynamic,
+    as_index,
+    as_scalar,
+    copy_of,
+    integer,
+    is_some_number,
+    scalar,
+)
 
 T = TypeVar("T")
 
@@ -70,13 +79,13 @@ class Stored(Dynamic):
             if isinstance(kind, Number):
                 b.store(buffer, (row,), kind.node_of(leaf))
                 continue
-            source = copy_of(leaf) if leaf.buffer is buffer else leaf.read()
-            b.each(
-                source.extents,
-                lambda i, s=source, t=buffer: b.store(t, (row, *i), s.element(i)),
-                buffer,
-            )
+            _put_row(buffer, row, copy_of(leaf) if leaf.buffer is buffer else leaf.read())
             b.emit("note", (buffer, leaf.buffer), attr="insert")
+
+
+def _put_row(buffer: Node, row: Value, source: Array) -> None:
+    b = now.builder
+    b.each(source.extents, lambda i: b.store(buffer, (row, *i), source.element(i)), buffer)
 
 
 def _row(buffer: Node, row: Value) -> Array:
@@ -95,13 +104,15 @@ def _leaves(kind: Any, value: Any = None) -> list[tuple[Any, Any]]:
 
 def _unlike() -> NeedsKnownValue:
     return NeedsKnownValue(
-        "a list whose length or index depends on the data holds values of different types or shapes",
+        "a list whose length or index depends on the data holds values of unlike type or shape",
         "make its entries numbers, or arrays of one shape",
     )
 
 
 def _kind_of(value: Any, boundary: Boundary) -> Kind:
-    kind = carried(value, boundary)
+    kind = carried(as_scalar(value) if is_some_number(value) else value, boundary)
+    if isinstance(kind, Record) and (isinstance(value, Dynamic) or type(value) is slice):
+        raise _unlike()
     if isinstance(kind, Record):
         kind.parts = {key: _kind_of(part, boundary) for key, part in state_of(value).items()}
     elif isinstance(kind, Same) and not (value is None or isinstance(value, str)):
@@ -123,7 +134,7 @@ def _common(a: Any, b: Any, boundary: Boundary) -> Kind:
         parts = {key: _common(part, b.parts[key], boundary) for key, part in a.parts.items()}
         return a if parts == a.parts else Record(a.cls, parts, [])
     if isinstance(a, Number) and isinstance(b, Number):
-        return a.widened(b, boundary)
+        return a.promoted(b)
     if isinstance(a, Block) and isinstance(b, Block) and a.dtype == b.dtype:
         if len(a.extents) == len(b.extents) and all(map(same, a.extents, b.extents)):
             return a
@@ -203,14 +214,19 @@ def with_room_to_grow(attempt: Callable[[], T]) -> T:
             _store(needed.items, needed.kind)
 
 
-def changed(items: list[Any]) -> None:
+def is_plain(items: list[Any]) -> bool:
+    """Whether a list can change size here just as it does in Python."""
+    return not stored_of(items) and not now.heap.regions_since(items)
+
+
+def changed(items: Any) -> None:
     now.heap.change(items)
     now.inputs.changed_lists.add(id(items))
 
 
 def append(items: list[Any], value: Any) -> None:
     changed(items)
-    if not stored_of(items) and not now.heap.regions_since(items):
+    if is_plain(items):
         items.append(value)
         return
     stored = in_buffers(items, value)
@@ -235,7 +251,7 @@ def _forbid_views(stored: Stored) -> None:
     # Arrays taken from the list are views of its rows, which must therefore never be replaced.
     if any(isinstance(kind, Block) for kind, _ in _leaves(stored.kind)):
         raise NeedsKnownValue(
-            "an array is replaced in, or removed from, a list whose length or index depends on the data",
+            "an array is replaced or removed in a list whose length or index depends on the data",
             "keep the arrays as the rows of one array",
         )
 
@@ -249,7 +265,9 @@ def put(items: list[Any], index: Any, value: Any) -> None:
 
 def pop(items: list[Any], index: Any = -1) -> Any:
     changed(items)
-    if not stored_of(items) and not now.heap.regions_since(items):
+    if is_plain(items) and not isinstance(index, Dynamic):
+        if not -len(items) <= index < len(items):
+            raise Raised(IndexError("pop index out of range"))
         return items.pop(index)
     stored, b = in_buffers(items), now.builder
     _forbid_views(stored)

@@ -19,9 +19,11 @@ from withgrad.staging.values import (
     UNUSED,
     Array,
     Either,
+    Scalar,
     as_index,
     identical,
     integer,
+    is_mixed,
     is_number,
 )
 
@@ -61,7 +63,8 @@ class RolledLoop:
     def __init__(self, count: Value, body: Body, hints: Hints, may_restructure: bool) -> None:
         self.count, self.body, self.hints = count, body, hints
         self.may_restructure = may_restructure
-        self.boundary = Boundary(len(now.builder.scopes) - 1, now.heap.tick())
+        self.buffers: set[Node] = set()
+        self.boundary = Boundary(len(now.builder.scopes) - 1, now.heap.tick(), self.buffers)
         self.hidden = {slot_of(variable): None for variable in hints.set_first}
         self.carries: dict[Slot, Kind] = {}
         self.strides: dict[Slot, int] = {}  # lists that grow by the same amount in every iteration
@@ -73,6 +76,7 @@ class RolledLoop:
             if changes and slot_of(variable) not in self.hidden:
                 self.carries[slot_of(variable)] = merging.carried(variable.value, self.boundary)
         self.guessed = set(self.carries)
+        self.ends_unmixed: set[Slot] = set()
 
     def stage(self) -> None:
         for _ in range(_MOST_ATTEMPTS):
@@ -85,9 +89,11 @@ class RolledLoop:
 
     def attempt(self) -> bool:
         b, heap = now.builder, now.heap
+        start = len(b.scopes[-1].block)
         for slot, kind in self.carries.items():
             if not reuse_carry_cell(slot, kind, [slot.get()]):
                 kind.open()
+        self.buffers.update(b.scopes[-1].block[start:])
         merging.send_all([(kind, slot.get()) for slot, kind in self.carries.items()])
         presized = []
         for slot in self.strides:
@@ -115,8 +121,15 @@ class RolledLoop:
         for slot in self.strides:
             slot.set(integer(self.length_at(slot, self.trips)))
         for slot, kind in (self.carries | exports).items():
-            slot.set(kind.receive())
+            value = kind.receive()
+            if slot in self.ends_unmixed and self.always_runs and is_mixed(value):
+                value.mixed = False
+            slot.set(value)
         return True
+
+    @property
+    def always_runs(self) -> bool:
+        return self.count is None or integers.at_most(1, self.count)
 
     @property
     def trips(self) -> Value:
@@ -144,6 +157,11 @@ class RolledLoop:
         ends = region.changes() | {slot: slot.get() for slot in starts}
         if self.unhide() or not self.has_settled(starts, ends, region, stop):
             return None
+        self.ends_unmixed = {
+            slot
+            for slot, end in ends.items()
+            if type(end) is Scalar and end.dtype.kind == "f" and not end.mixed
+        }
         leftovers = {
             s: v
             for s, v in ends.items()
@@ -230,9 +248,7 @@ class RolledLoop:
     def export(self, slot: Slot, value: Any, region: Region) -> Kind:
         """Keeps, for after the loop, the last value of a variable that no iteration reads."""
         b, kind = now.builder, merging.describe(value, self.boundary)
-        always = not merging.may_be_unbound(value) and (
-            self.count is None or integers.at_most(1, self.count)
-        )
+        always = not merging.may_be_unbound(value) and self.always_runs
         entry = UNUSED if always else region.before(slot)
         kind = merging.unify(merging.describe(entry, self.boundary), kind, self.boundary)
         with b.within(b.scopes[self.boundary.depth]):

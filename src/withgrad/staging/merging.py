@@ -6,6 +6,8 @@ A kind describes every value that a variable may hold where paths meet. Once `op
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +20,10 @@ from withgrad.staging.values import (
     UNBOUND,
     UNUSED,
     Array,
+    Deferred,
+    Dynamic,
     Either,
+    Range,
     Scalar,
     allocate,
     as_scalar,
@@ -27,6 +32,7 @@ from withgrad.staging.values import (
     dense_view,
     identical,
     is_number,
+    marked,
     scalar,
 )
 
@@ -36,6 +42,7 @@ class Boundary(NamedTuple):
 
     depth: int
     time: int
+    carried: Collection[Node] = ()  # buffers outside a loop that each iteration overwrites
 
     def sees(self, value: Value) -> bool:
         return type(value) is not Node or (value.scope.open and value.scope.depth <= self.depth)
@@ -72,7 +79,7 @@ class Kind:
         raise NotImplementedError
 
     def widened(self, other: Any, boundary: Boundary) -> Kind | None:
-        """A kind that covers both, which is this one if it already does; None if they are unlike."""
+        """A kind that covers both: this one if it already does, None if they are unlike."""
         return None
 
 
@@ -87,14 +94,22 @@ class Same(Kind):
 
 
 class Number(Kind):
-    def __init__(self, dtype: np.dtype[Any], flavour: int) -> None:
-        self.dtype, self.flavour = dtype, flavour
+    def __init__(self, dtype: np.dtype[Any], flavour: int, mixed: bool = False) -> None:
+        self.dtype, self.flavour, self.mixed = dtype, flavour, mixed
         self.cell: Any = None
 
-    def widened(self, other: Number, boundary: Boundary) -> Kind:
+    def widened(self, other: Number, boundary: Boundary) -> Kind | None:
+        unlike = now.plan.exact_numbers and self.dtype.kind != other.dtype.kind
+        return None if unlike else self.promoted(other)
+
+    def promoted(self, other: Number) -> Number:
         examples = [k.dtype.type(0).item() if k.flavour else k.dtype for k in (self, other)]
-        dtype, flavour = np.result_type(*examples), min(self.flavour, other.flavour)
-        return self if (dtype, flavour) == (self.dtype, self.flavour) else Number(dtype, flavour)
+        mixed = self.mixed or other.mixed or self.dtype.kind != other.dtype.kind
+        both = (np.result_type(*examples), min(self.flavour, other.flavour), mixed)
+        return self if both == (self.dtype, self.flavour, self.mixed) else Number(*both)
+
+    def holding(self, node: Value) -> Any:
+        return marked(scalar(node, self.dtype, self.flavour), self.mixed)
 
     def open(self) -> None:
         self.cell = allocate((), DTYPES[TYPES[self.dtype.kind]], zeroed=True).buffer
@@ -107,7 +122,7 @@ class Number(Kind):
         now.builder.store(self.cell, (), self.node_of(value))
 
     def receive(self) -> Any:
-        return scalar(now.builder.load(self.cell), self.dtype, self.flavour)
+        return self.holding(now.builder.load(self.cell))
 
 
 class Block(Kind):
@@ -186,19 +201,24 @@ class Record(Kind):
             send(self.parts[key], item, transfer)
 
     def receive(self) -> Any:
-        result = rebuilt(self.cls, {key: part.receive() for key, part in self.parts.items()})
-        if not isinstance(result, tuple):
+        state = {key: part.receive() for key, part in self.parts.items()}
+        result = rebuilt(self.cls, state, self.sources[0])
+        if id(result) in now.heap.births:
             for source in self.sources:
                 now.heap.may_be_same(source, result)
         return result
 
 
-def rebuilt(cls: Any, state: dict[Any, Any]) -> Any:
+def rebuilt(cls: Any, state: dict[Any, Any], like: Any = None) -> Any:
     if issubclass(cls, tuple):
         return tuple.__new__(cls, state.values())
+    if cls is slice:
+        return slice(*state.values())
     result = cls.__new__(cls)
     set_state(result, state)
-    return now.heap.born(result)
+    if type(like) is defaultdict:
+        result.default_factory = like.default_factory
+    return result if isinstance(result, Dynamic) else now.heap.born(result)
 
 
 class Choice(Kind):
@@ -236,12 +256,25 @@ def _admits(kind: Kind, value: Any) -> bool:
     if isinstance(kind, Block):
         return type(value) is Array and (value.dtype, value.ndim) == (kind.dtype, len(kind.extents))
     if isinstance(kind, Record):
-        return type(value) is kind.cls and list(state_of(value)) == list(kind.parts)
-    return is_number(value)
+        return (
+            type(value) is kind.cls
+            and _is_record(value)
+            and list(state_of(value)) == list(kind.parts)
+        )
+    if not is_number(value) or not isinstance(kind, Number):
+        return False
+    return not now.plan.exact_numbers or as_scalar(value).dtype.kind == kind.dtype.kind
+
+
+def _is_fixed_record(value: Any) -> bool:
+    """Whether something that never changes is made of parts that may differ between paths."""
+    if type(value) is slice:
+        return any(isinstance(part, Dynamic) for part in state_of(value).values())
+    return isinstance(value, tuple | Range) or (type(value) is Deferred and value.kind is str)
 
 
 def _is_record(value: Any) -> bool:
-    return isinstance(value, tuple) or (id(value) in now.heap.births and not isinstance(value, set))
+    return _is_fixed_record(value) or (id(value) in now.heap.births and not isinstance(value, set))
 
 
 def describe(value: Any, boundary: Boundary) -> Kind:
@@ -249,18 +282,22 @@ def describe(value: Any, boundary: Boundary) -> Kind:
     if type(value) is Scalar:
         outside = boundary.sees(value.node)
     elif type(value) is Array:
-        outside = all(map(boundary.sees, value.nodes()))
-    elif type(value) is Either or isinstance(value, tuple):
+        outside = all(map(boundary.sees, value.nodes())) and value.buffer not in boundary.carried
+    elif type(value) is Either or _is_fixed_record(value):
         outside = False
     else:
         outside = not _is_record(value) or now.heap.birth(value) < boundary.time
-    return Same(value) if outside else _opened_up(value, boundary)
+    kind = Same(value) if outside else _opened_up(value, boundary)
+    if type(kind) is Record and not isinstance(value, tuple) and _is_fixed_record(value):
+        if all(type(part) is Same for part in kind.parts.values()):
+            return Same(value)
+    return kind
 
 
 def _opened_up(value: Any, boundary: Boundary) -> Kind:
     if is_number(value):
         number = as_scalar(value)
-        return Number(number.dtype, number.flavour)
+        return Number(number.dtype, number.flavour, number.mixed)
     if type(value) is Array:
         return Block(
             value.dtype,

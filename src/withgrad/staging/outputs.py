@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import replace
 from typing import Any
 
@@ -9,9 +10,8 @@ import numpy as np
 
 from withgrad.ir.nodes import DTYPES, Callback, Node, Storage, Value, type_of
 from withgrad.staging.context import now
-from withgrad.staging.heap import set_state, state_of
-from withgrad.staging.spelling import Speller, is_unchanged
-from withgrad.staging.values import Array, copy_of, identical, whole
+from withgrad.staging.spelling import Speller
+from withgrad.staging.values import Array, copy_of, integer, whole
 
 _SPELLINGS = {
     "add": "({} + {})",
@@ -28,8 +28,11 @@ def _known_before_call(extent: Value) -> str | None:
     return None if None in parts else _SPELLINGS[extent.op].format(*parts)
 
 
-def _overwrite(original: Any, new: Any) -> None:
-    set_state(original, state_of(new))
+def _view(base: np.ndarray, origin: Any, extents: Any, steps: Any, writeable: bool) -> np.ndarray:
+    base = base if len(origin) == base.ndim else base.reshape(-1)
+    strides = [sum(map(operator.mul, step, base.strides)) for step in steps]
+    start: Any = (*[slice(i, None) for i in origin], ...)
+    return np.lib.stride_tricks.as_strided(base[start], extents, strides, writeable=writeable)
 
 
 class Outputs(Speller):
@@ -41,17 +44,12 @@ class Outputs(Speller):
         self.after: list[str] = []
         self.names: dict[int, str] = {}
         self.numbers: dict[str, list[Value]] = {}
-        self.changed: list[str] = []
-        inputs = now.inputs
-        for array in inputs.arrays:
+        for array in now.inputs.arrays:
             Array(array.buffer).read()
-        for mirror, initial, path in inputs.mirrors:
-            if not is_unchanged(mirror, initial):
-                self.after.append(f"{self.constant(_overwrite)}({path}, {self.contents(mirror)})")
-                self.changed.append(path)
-        for place in list(inputs.places.values()):
-            if not identical(place.variable.value, place.initial):
-                self.after.append(place.setter.format(self.spell(place.variable.value)))
+        changes = self.changes().values()
+        self.changed = list(dict.fromkeys(path for path, _ in changes))
+        self.after += [update for _, update in changes]
+        now.inputs.changes_objects = bool(changes)
         self.after.append(f"return {self.spell(result)}")
         for kind, values in self.numbers.items():
             storage = self.reserve(f"{kind}s", f"{len(values)}", DTYPES[kind])
@@ -60,7 +58,7 @@ class Outputs(Speller):
                 now.builder.store(buffer, (position,), value)
 
     def reserve(self, name: str, shape: str, dtype: np.dtype[Any]) -> Storage:
-        self.before.append(f"{name} = np.empty({shape}, {self.constant(dtype)})")
+        self.before.append(f"{name} = empty({shape}, {self.constant(dtype)})")
         return Storage(dtype, position=now.inputs.position_of(name), role="result")
 
     def original(self, value: Any, path: str) -> str:
@@ -73,7 +71,8 @@ class Outputs(Speller):
 
     def spell(self, value: Any) -> str:
         # Something that appears twice comes back as one object.
-        if type(value) in (Array, list, dict) and id(value) not in now.inputs.paths:
+        shared = type(value) is Array or id(value) in now.heap.births
+        if shared and id(value) not in now.inputs.paths:
             if id(value) not in self.names:
                 expression = super().spell(value)
                 self.names[id(value)] = f"shared{len(self.names)}"
@@ -83,6 +82,16 @@ class Outputs(Speller):
         return super().spell(value)
 
     def array(self, array: Array) -> str:
+        for given in now.inputs.arrays:
+            # A view of an argument stays one, unless it was made by flattening a contiguous copy.
+            has_layout = given.passed == given.path or len(array.origin) == len(given.buffer.args)
+            if given.buffer is array.buffer and has_layout:
+                origin, extents, *steps = (
+                    tuple(map(integer, part))
+                    for part in (array.origin, array.extents, *array.steps)
+                )
+                layout = self.spell((origin, extents, tuple(steps), not array.readonly))
+                return f"{self.constant(_view)}({given.path}, *{layout})"
         b, name = now.builder, f"result{len(self.before)}"
         shape = [_known_before_call(extent) for extent in array.extents]
         if None in shape:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from withgrad import trees
-from withgrad.errors import CompileError, is_internal
+from withgrad.errors import CompileError
 from withgrad.ir import integers
 from withgrad.ir.builder import Builder
 from withgrad.ir.nodes import INT, Block, Node, Rule, Value, clone
@@ -16,7 +16,7 @@ from withgrad.ops.core import unbroadcast
 from withgrad.ops.primitive import Primitive
 from withgrad.staging import arrays, callbacks, indexing
 from withgrad.staging.aliasing import check_aliases
-from withgrad.staging.context import Raised, now
+from withgrad.staging.context import Raised, is_caught_here, now
 from withgrad.staging.heap import Heap
 from withgrad.staging.host import natively, with_plain_lists
 from withgrad.staging.objects import call, to_array
@@ -62,7 +62,7 @@ def apply(op: Primitive, operands: tuple[Any, ...], options: dict[str, Any]) -> 
         raise CompileError(f"{op.name} has a custom gradient, so must return arrays or numbers")
     outputs = [copied(arrays.as_array(part), "seal") for part in parts]
     inputs = [arrays.as_array(x) for x in leaves if type(x) in (Scalar, Array)]
-    emit = functools.partial(_stage_rule, op, result, leaves, structure)
+    emit: Any = functools.partial(_stage_rule, op, result, leaves, structure)
     now.builder.emit(
         "rule", tuple([x.buffer for x in outputs + inputs]), attr=Rule(emit, len(outputs), op.name)
     )
@@ -76,8 +76,12 @@ def _like(examples: Any, values: list[Array]) -> Any:
 
 
 def _value_of(op: Primitive, operands: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    trusted = is_internal(getattr(getattr(op.forward, "__code__", None), "co_filename", ""))
-    if op.kernel is not None:
+    trusted = not op.is_custom
+    # A `try` cannot catch what a kernel's loops raise, but it can catch what a call back does.
+    has_to_call = (
+        trusted and op.can_fail and op.result is not None and is_caught_here(np.linalg.LinAlgError)
+    )
+    if op.kernel is not None and not has_to_call:
         block = now.builder.scopes[-1].block
         start = len(block)
         try:
@@ -98,7 +102,12 @@ def _value_of(op: Primitive, operands: tuple[Any, ...], options: dict[str, Any])
     parts = map(arrays.as_array, examples if isinstance(examples, tuple) else (examples,))
     outputs = [allocate(part.extents, part.dtype) for part in parts]
     callbacks.run_into(
-        outputs, Deferred(object, op.forward, operands, options), op.name, True, trusted
+        outputs,
+        Deferred(object, op.forward, operands, options),
+        op.name,
+        True,
+        trusted,
+        op.can_fail,
     )
     values = tuple(map(item_or_array, outputs))
     return values if isinstance(examples, tuple) else values[0]

@@ -39,7 +39,7 @@ def draw(rng: Rng, name: str, shape: Any, *parameters: Any) -> Any:
         )
     else:
         sources = [to_array(x) for x in parameters]
-        views = [
+        views: list[Any] = [
             stretched_to(x.read(), result.extents, "shape mismatch")
             if type(x) is Array
             else as_scalar(x)

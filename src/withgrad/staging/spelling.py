@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -12,8 +13,10 @@ from withgrad.staging import lists
 from withgrad.staging.context import now
 from withgrad.staging.frames import Bound, Closure
 from withgrad.staging.heap import set_state, state_of
-from withgrad.staging.merging import Block, Record, Same
+from withgrad.staging.merging import Block, Record, Same, may_be_unbound
+from withgrad.staging.prelude import StandIn
 from withgrad.staging.values import (
+    UNBOUND,
     Array,
     Deferred,
     Dynamic,
@@ -29,8 +32,17 @@ def _instance(cls: Any, state: dict[Any, Any]) -> Any:
     if issubclass(cls, tuple):
         return tuple.__new__(cls, state.values())
     result = cls.__new__(cls)
-    set_state(result, state)
-    return result
+    set_state(result, _present(state))
+    return result.real() if isinstance(result, StandIn) else result
+
+
+def _present(state: dict[Any, Any]) -> dict[Any, Any]:
+    """Without the entries that were set only on paths that the call did not take."""
+    return {key: value for key, value in state.items() if value is not UNBOUND}
+
+
+def _overwrite(original: Any, new: Any) -> None:
+    set_state(original, state_of(new))
 
 
 def _stored_list(kind: Any, *columns: Any) -> list[Any]:
@@ -72,6 +84,23 @@ class Speller:
         """The caller's own object, if it can stand for the staged one."""
         raise NotImplementedError
 
+    def reach(self, path: str) -> str:
+        """An expression for what a path leads to."""
+        return path
+
+    def changes(self) -> dict[int, tuple[str, str]]:
+        """For each of the caller's things that changed: its path, and a call that updates it."""
+        inputs, found = now.inputs, {}
+        for mirror, initial, path in inputs.mirrors:
+            if id(mirror) in inputs.published or not is_unchanged(mirror, initial):
+                arguments = f"{self.reach(path)}, {self.contents(mirror, False)}"
+                found[id(mirror)] = path, f"{self.constant(_overwrite)}({arguments})"
+        for variable, before, setter, paths in list(inputs.places.values()):
+            if id(variable) in inputs.published or not identical(variable.value, before):
+                arguments = ", ".join([*map(self.reach, paths), self.spell(variable.value)])
+                found[id(variable)] = paths[0], f"{self.constant(setter)}({arguments})"
+        return found
+
     def call(self, function: Any, *args: Any) -> str:
         return f"{self.constant(function)}({', '.join(map(self.spell, args))})"
 
@@ -88,7 +117,8 @@ class Speller:
             tag, options = self.number(value.tag), enumerate(map(self.spell, value.options))
             return f"({''.join(f'{option} if {tag} == {k} else ' for k, option in options)}None)"
         if kind is Deferred:
-            return f"{self.spell(value.function)}(*{self.spell(value.args)}, **{self.contents(value.kwargs)})"
+            function, args = self.spell(value.function), self.spell(value.args)
+            return f"{function}(*{args}, **dict({self.spell(value.kwargs)}))"
         if kind is Rng:
             return f"run.generators[{self.number(value.address)}]"
         if kind is functools.partial:
@@ -106,7 +136,7 @@ class Speller:
             else self.constant(value)
         )
 
-    def contents(self, value: Any) -> str:
+    def contents(self, value: Any, with_factory: bool = True) -> str:
         kind, stored = type(value), lists.stored_of(value)
         if stored:
             return self.call(
@@ -120,8 +150,9 @@ class Speller:
                 "".join(f"{part}, " for part in state.values())
             )
         entries = "{" + ", ".join(f"{key}: {part}" for key, part in state.items()) + "}"
-        return (
-            entries
-            if kind is dict
-            else f"{self.constant(_instance)}({self.constant(kind)}, {entries})"
-        )
+        if kind is dict and not any(map(may_be_unbound, value.values())):
+            return entries
+        if kind is defaultdict and with_factory:
+            present = f"{self.constant(_present)}({entries})"
+            return f"{self.constant(kind)}({self.spell(value.default_factory)}, {present})"
+        return f"{self.constant(_instance)}({self.constant(kind)}, {entries})"

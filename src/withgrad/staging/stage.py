@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from withgrad.errors import CompileError
 from withgrad.ir.builder import Builder
 from withgrad.ir.nodes import Block
 from withgrad.ops import registry
-from withgrad.staging import lists
 from withgrad.staging.aliasing import check_aliases
-from withgrad.staging.callbacks import raise_at_run_time
-from withgrad.staging.context import Raised, now
+from withgrad.staging.callbacks import publish_changes, raise_at_run_time
+from withgrad.staging.context import Plan, Raised, Restage, now
 from withgrad.staging.heap import Heap
 from withgrad.staging.inputs import Inputs
 from withgrad.staging.outputs import Outputs
@@ -26,6 +24,20 @@ class Staged(NamedTuple):
 def stage(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], inputs: Inputs) -> Staged:
     """`inputs` gains the checks and arguments. In them the call is `function`, `args`, `kwargs`."""
     registry.load_library()
+    now.plan = Plan()
+    while True:
+        try:
+            staged = _attempt(function, args, kwargs, inputs)
+        except Restage:
+            inputs.start_again()
+        else:
+            now.plan.final = True
+            return staged
+
+
+def _attempt(
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], inputs: Inputs
+) -> Staged:
     now.builder, now.heap, now.inputs, now.handlers = Builder(), Heap(), inputs, []
     now.interpreter = Interpreter()
     result = None
@@ -41,9 +53,9 @@ def stage(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], inputs: 
         }
         result = now.interpreter.call(*staged, keywords)
     except Raised as raised:
+        if raised.exception is not None:
+            publish_changes()
         raise_at_run_time(raised.exception)
-    except lists.MustStore:
-        raise CompileError("a list grows in a `try` block after a call that may raise") from None
     outputs = Outputs(result)
     program = now.builder.scopes[0].block
     check_aliases(program)

@@ -12,68 +12,26 @@ from typing import Any
 from withgrad.errors import CompileError, is_internal
 from withgrad.ir.builder import TINY_EXTENT
 from withgrad.ir.nodes import Value
-from withgrad.staging import calls, iteration, objects
-from withgrad.staging.branches import Branch, branch, distribute
+from withgrad.staging import attributes, calls, items, iteration, objects, operators
+from withgrad.staging.branches import branch, distribute
+from withgrad.staging.callbacks import publish_changes
 from withgrad.staging.context import Raised, now
 from withgrad.staging.expressions import OPERATORS, Expressions
 from withgrad.staging.frames import Closure, Frame, Generator
+from withgrad.staging.handlers import Handler
 from withgrad.staging.heap import Variable
 from withgrad.staging.loops import Hints
-from withgrad.staging.objects import truth
-from withgrad.staging.syntax import always_leaves, loop_names, private_names
+from withgrad.staging.operators import truth
+from withgrad.staging.patterns import matches
+from withgrad.staging.syntax import always_leaves, is_endless, loop_names, private_names
 from withgrad.staging.values import UNBOUND, UNUSED, boolean, python_type
 
 MOST_NESTED_CALLS = 200
-MOST_STATEMENTS = 300_000
-
-
-class Handler:
-    """A `try` being staged."""
-
-    def __init__(
-        self, interpreter: Interpreter, clauses: list[ast.ExceptHandler], cleans_up: bool
-    ) -> None:
-        self.interpreter, self.frame, self.cleans_up = interpreter, interpreter.frame, cleans_up
-        self.clauses = [
-            (interpreter.visit(c.type) if c.type else BaseException, c) for c in clauses
-        ]
-        self.depth = len(now.heap.regions)
-        self.open_arms = contextlib.ExitStack()
-
-    def clause_for(self, kind: type) -> ast.ExceptHandler | None:
-        return next((clause for classes, clause in self.clauses if issubclass(kind, classes)), None)
-
-    def catches(self, kind: type) -> bool:
-        return self.cleans_up or self.clause_for(kind) is not None
-
-    def handles(self, exception: Any) -> bool:
-        return exception is not None and self.clause_for(python_type(exception)) is not None
-
-    def run(self, exception: Any) -> None:
-        clause: Any = self.clause_for(python_type(exception))
-        handlers, now.handlers = now.handlers, [h for h in now.handlers if h is not self]
-        self.frame.caught.append(exception)
-        try:
-            with self.interpreter.inside(self.frame):
-                if clause.name:
-                    self.frame.variable(clause.name).set(exception)
-                self.interpreter.block(clause.body)
-        finally:
-            now.handlers = handlers
-            self.frame.caught.pop()
-
-    def continue_in(self, staged: Branch, position: int) -> None:
-        def merge(kind: Any, error: Any, traceback: Any) -> None:
-            if kind is None:
-                staged.merge()
-
-        self.open_arms.push(merge)
-        self.open_arms.enter_context(staged.arm(position))
-        self.depth += 1
+MOST_STATEMENTS = 60_000
 
 
 class Interpreter(Expressions):
-    objects = objects
+    get_item, iterable = staticmethod(items.get_item), staticmethod(items.iterable)
     call = staticmethod(calls.call)
 
     def __init__(self) -> None:
@@ -86,7 +44,8 @@ class Interpreter(Expressions):
     def inside(self, frame: Frame) -> Iterator[None]:
         if len(self.frames) > MOST_NESTED_CALLS:
             raise CompileError(
-                f"calls nest more than {MOST_NESTED_CALLS} deep; recursion must end at a depth known while compiling",
+                f"calls nest more than {MOST_NESTED_CALLS} deep; "
+                "recursion must end at a depth known while compiling",
                 "give it a depth limit that counts down from a constant, or use a loop",
             )
         self.frames.append(frame)
@@ -188,9 +147,9 @@ class Interpreter(Expressions):
         if isinstance(target, ast.Name):
             self.frame.variable(target.id).set(value)
         elif isinstance(target, ast.Attribute):
-            objects.set_attribute(self.visit(target.value), target.attr, value)
+            attributes.set_attribute(self.visit(target.value), target.attr, value)
         elif isinstance(target, ast.Subscript):
-            objects.set_item(self.visit(target.value), self.visit(target.slice), value)
+            items.set_item(self.visit(target.value), self.visit(target.slice), value)
         else:
             distribute(lambda source: self.unpack(target.elts, source), value)  # type: ignore[attr-defined]
 
@@ -219,22 +178,24 @@ class Interpreter(Expressions):
     def on_AugAssign(self, node: ast.AugAssign) -> None:
         target, name = node.target, OPERATORS[type(node.op)]
         if isinstance(target, ast.Name):
-            self.assign(target, objects.update(name, self.on_Name(target), self.visit(node.value)))
+            self.assign(
+                target, operators.update(name, self.on_Name(target), self.visit(node.value))
+            )
         elif isinstance(target, ast.Attribute):
             owner = self.visit(target.value)
-            current = objects.get_attribute(owner, target.attr)
-            objects.set_attribute(
-                owner, target.attr, objects.update(name, current, self.visit(node.value))
+            current = attributes.get_attribute(owner, target.attr)
+            attributes.set_attribute(
+                owner, target.attr, operators.update(name, current, self.visit(node.value))
             )
         else:
             owner, index = self.visit(target.value), self.visit(target.slice)
-            current = objects.get_item(owner, index)
-            objects.set_item(owner, index, objects.update(name, current, self.visit(node.value)))
+            current = items.get_item(owner, index)
+            items.set_item(owner, index, operators.update(name, current, self.visit(node.value)))
 
     def on_Delete(self, node: ast.Delete) -> None:
         for target in node.targets:
             if isinstance(target, ast.Subscript):
-                objects.change_natively(
+                items.change_natively(
                     self.visit(target.value), operator.delitem, self.visit(target.slice)
                 )
             elif isinstance(target, ast.Name):
@@ -262,7 +223,7 @@ class Interpreter(Expressions):
         )
         for alias in node.names:
             self.frame.variable(alias.asname or alias.name).set(
-                objects.get_attribute(module, alias.name)
+                attributes.get_attribute(module, alias.name)
             )
 
     # Leaving
@@ -286,13 +247,18 @@ class Interpreter(Expressions):
 
     def on_Raise(self, node: ast.Raise) -> None:
         exception = self.visit(node.exc) if node.exc else self.frame.caught[-1]
-        raise Raised(calls.call(exception, (), {}) if isinstance(exception, type) else exception)
+        self.throw(calls.call(exception, (), {}) if isinstance(exception, type) else exception)
+
+    def throw(self, exception: Any) -> None:
+        caught = any(handler.catches(python_type(exception)) for handler in now.handlers)
+        if not (caught or self.frame.internal):
+            publish_changes()
+        raise Raised(exception)
 
     def on_Assert(self, node: ast.Assert) -> None:
         def fail() -> None:
-            raise Raised(
-                calls.call(AssertionError, tuple(self.all_of([node.msg] if node.msg else [])), {})
-            )
+            message = tuple(self.all_of([node.msg] if node.msg else []))
+            self.throw(calls.call(AssertionError, message, {}))
 
         if __debug__:
             branch(now.builder.apply("invert", self.condition(node.test)), fail, lambda: None)
@@ -310,9 +276,25 @@ class Interpreter(Expressions):
             private,
         )
 
+    def on_Match(self, node: ast.Match) -> None:
+        subject = self.visit(node.subject)
+
+        def from_case(position: int) -> None:
+            if position == len(node.cases):
+                return
+            case = node.cases[position]
+
+            def guard() -> Any:
+                return case.guard is None or boolean(self.condition(case.guard))
+
+            chosen = truth(branch(matches(case.pattern, subject), guard, lambda: False))
+            branch(chosen, lambda: self.block(case.body), lambda: from_case(position + 1))
+
+        from_case(0)
+
     def hints(self, node: ast.For | ast.While) -> Hints:
-        *names, _ = loop_names(node)
-        return Hints(*map(self.variables, names), self.private(node) if not node.orelse else ())  # type: ignore[call-arg]
+        assigned, updated, set_first = map(self.variables, loop_names(node)[:3])
+        return Hints(assigned, updated, set_first, () if node.orelse else self.private(node))
 
     def iteration_ends(self) -> Value:
         """Ends one pass through a loop's body, and says whether the loop stops."""
@@ -365,28 +347,28 @@ class Interpreter(Expressions):
 
         hints = self.hints(node)
         iteration.repeat(step, hints)
+        if is_endless(node):
+            self.frame.returned.set(True)
         self.loop_ends(node)
 
     def on_Try(self, node: ast.Try) -> None:
         with self.cleaning_up(bool(node.finalbody), lambda: self.block(node.finalbody)):
-            handler = Handler(self, node.handlers, False)
-            with handler.open_arms:
-                try:
-                    with _handling(handler):
-                        self.block(node.body)
-                except Raised as raised:
-                    if not handler.handles(raised.exception):
-                        raise
-                    handler.run(raised.exception)
-                else:
-                    self.block(node.orelse)
+            clauses = [
+                (
+                    self.visit(clause.type) if clause.type else BaseException,
+                    clause.name,
+                    clause.body,
+                )
+                for clause in node.handlers
+            ]
+            Handler(clauses).attempt(lambda: self.block(node.body), lambda: self.block(node.orelse))
 
     @contextlib.contextmanager
     def cleaning_up(self, matters: bool, clean_up: Callable[[], Any]) -> Iterator[None]:
         """Runs `clean_up` after a block. If it `matters`, an exception may not bypass it."""
         frame = self.frame
         try:
-            with _handling(Handler(self, [], True)) if matters else contextlib.nullcontext():
+            with Handler([], True).active() if matters else contextlib.nullcontext():
                 yield
         except Raised:
             if matters:
@@ -409,8 +391,14 @@ class Interpreter(Expressions):
             return
         item = node.items[position]
         manager = self.visit(item.context_expr)
-        if type(manager) is contextlib.nullcontext:
-            self.on_With(node, position + 1)
+        if type(manager) in (contextlib.nullcontext, contextlib.suppress):
+            if item.optional_vars is not None:
+                self.assign(item.optional_vars, manager.__enter__())
+            if type(manager) is contextlib.nullcontext:
+                self.on_With(node, position + 1)
+            else:
+                handler = Handler([(manager._exceptions, None, [])])
+                handler.attempt(lambda: self.on_With(node, position + 1), lambda: None)
             return
         enter, leave = (objects.special_method(manager, name) for name in ("__enter__", "__exit__"))
         if enter is None or leave is None:
@@ -425,12 +413,3 @@ class Interpreter(Expressions):
             lambda: calls.call(leave, (None,) * 3, {}),
         ):
             self.on_With(node, position + 1)
-
-
-@contextlib.contextmanager
-def _handling(handler: Handler) -> Iterator[None]:
-    outer, now.handlers = now.handlers, [*now.handlers, handler]
-    try:
-        yield
-    finally:
-        now.handlers = outer

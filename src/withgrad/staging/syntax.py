@@ -10,6 +10,7 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 _SCOPES = (ast.FunctionDef, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_NAMING = (ast.FunctionDef, ast.ExceptHandler, ast.MatchAs, ast.MatchStar)
 _cached = functools.lru_cache(maxsize=8192)
 
 
@@ -30,7 +31,7 @@ def _bound_names(statements: Sequence[ast.AST]) -> list[str]:
     for node in _own_nodes(statements):
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
             names.append(node.id)
-        elif isinstance(node, ast.FunctionDef | ast.ExceptHandler) and node.name:
+        elif isinstance(node, _NAMING) and node.name:
             names.append(node.name)
         elif isinstance(node, ast.alias):
             names.append(node.asname or node.name.partition(".")[0])
@@ -53,9 +54,9 @@ class Outline:
         body = node.body
         # Every path ends in a `return`, so that the result never depends on whether one was met.
         self.body = list(body) if isinstance(body, list) else []
-        last = body[-1] if isinstance(body, list) else body
+        last, result = (body[-1], None) if isinstance(body, list) else (body, body)
         if not isinstance(last, ast.Return):
-            self.body.append(ast.copy_location(ast.Return(None if self.body else last), last))
+            self.body.append(ast.copy_location(ast.Return(result), last))
         own = list(_own_nodes(self.body))
         self.globals = {name for n in own if isinstance(n, ast.Global) for name in n.names}
         outer = self.globals | {
@@ -89,7 +90,7 @@ class Outline:
 
     @functools.cached_property
     def binder(self) -> CodeType:
-        """Code with the same parameters that returns them, so that CPython matches the arguments."""
+        """Code with the same parameters that returns them, for CPython to match arguments."""
         args = self.node.args
         parts = [arg.arg for arg in args.posonlyargs] + ["/"] * bool(args.posonlyargs)
         parts += [arg.arg for arg in args.args]
@@ -146,6 +147,19 @@ def loop_names(loop: ast.For | ast.While) -> LoopNames:
     return LoopNames(
         assigned, updated, set_first, any(isinstance(n, ast.For | ast.While) for n in nodes)
     )
+
+
+def _may_break(node: ast.AST) -> bool:
+    if isinstance(node, ast.For | ast.While):
+        return any(map(_may_break, node.orelse))
+    return isinstance(node, ast.Break) or any(map(_may_break, ast.iter_child_nodes(node)))
+
+
+@_cached
+def is_endless(loop: ast.While) -> bool:
+    """Whether nothing but leaving the function ends a loop."""
+    always = isinstance(loop.test, ast.Constant) and bool(loop.test.value)
+    return always and not any(map(_may_break, loop.body))
 
 
 def always_leaves(statements: list[ast.stmt]) -> bool:

@@ -21,7 +21,7 @@ from withgrad.ir.nodes import (
     is_constant,
     same,
 )
-from withgrad.staging.context import NeedsKnownValue, Raised, now
+from withgrad.staging.context import NeedsKnownValue, Raised, Restage, now
 
 # Whose scalar it is: Python's own do not widen float32, and raise where NumPy's warn.
 NUMPY, PYTHON = 0, 1
@@ -53,17 +53,37 @@ class Dynamic:
         )
 
     __bool__ = __index__ = __float__ = __iter__ = __format__ = __array__ = _unknown
-    __hash__ = __eq__ = __ne__ = __lt__ = __gt__ = __contains__ = _unknown  # type: ignore[assignment]
+    __hash__ = __eq__ = __ne__ = __lt__ = __gt__ = __contains__ = _unknown
 
 
 class Scalar(Dynamic):
-    __slots__ = ("dtype", "flavour", "node")
+    """A number. One that is `mixed` stands for a narrower type on some paths, as 0.0 for 0."""
+
+    __slots__ = ("dtype", "flavour", "mixed", "node")
     shape, ndim, size = (), 0, 1
 
     def __init__(self, node: Value, dtype: DType, flavour: int) -> None:
         self.node = node
         self.dtype = dtype
         self.flavour = flavour
+        self.mixed = False
+
+
+def is_mixed(x: Any) -> bool:
+    return type(x) is Scalar and x.mixed
+
+
+def marked(x: Any, mixed: bool) -> Any:
+    if mixed and type(x) is Scalar:
+        x.mixed = True
+    return x
+
+
+def needs_exact_type(x: Any) -> None:
+    """Call where the program could tell an int from the equal float."""
+    if is_mixed(x) and not (now.plan.exact_numbers or now.plan.final):
+        now.plan.exact_numbers = True
+        raise Restage
 
 
 def supported(dtype: DType) -> DType:
@@ -103,9 +123,26 @@ def as_scalar(x: Any) -> Scalar:
     for kind in (bool, int, float):
         if isinstance(x, kind):
             return Scalar(kind(x), _PYTHON_DTYPES[kind], PYTHON)
+    if is_some_number(x):
+        return _promoted(x)
+    if type(x) is Either:
+        raise NeedsKnownValue("whether this is a number depends on the data", "give it one type")
     if isinstance(x, complex):
         supported(np.dtype(complex))
     raise Raised(TypeError(f"expected a number, not {python_type(x).__name__}"))
+
+
+def is_some_number(x: Any) -> bool:
+    return type(x) is Either and all(map(is_number, x.options))
+
+
+def _promoted(either: Either) -> Scalar:
+    b, numbers = now.builder, [as_scalar(option) for option in either.options]
+    dtype = np.result_type(*[number.dtype for number in numbers])
+    node, *others = [converted(number.node, number.dtype, dtype) for number in numbers]
+    for position, other in enumerate(others, 1):
+        node = b.apply("where", b.apply("equal", either.tag, position), other, node)
+    return Scalar(node, dtype, min(number.flavour for number in numbers))
 
 
 def converted(value: Value, source: DType, target: DType) -> Value:
@@ -127,7 +164,10 @@ def as_index(x: Any) -> Value:
     if type(x) is int and integers.fits((x, x)):
         return x
     number = as_scalar(x)
+    if number.dtype.kind == "f" and type(x) is Either:
+        raise NeedsKnownValue("whether this index is an int depends on the data", "use int()")
     if number.dtype.kind == "f":
+        needs_exact_type(number)
         raise Raised(
             TypeError(f"'{python_type(x).__name__}' object cannot be interpreted as an integer")
         )
@@ -284,7 +324,19 @@ class Deferred(Dynamic):
     __slots__ = ("args", "function", "kind", "kwargs")
 
     def __init__(self, kind: type, function: Any, args: Any, kwargs: Any = ()) -> None:
-        self.kind, self.function, self.args, self.kwargs = kind, function, tuple(args), dict(kwargs)
+        self.kind, self.function, self.args, self.kwargs = (
+            kind,
+            function,
+            tuple(args),
+            tuple(dict(kwargs).items()),
+        )
+
+
+class Range(Dynamic):
+    stands_for = range
+
+    def __init__(self, start: Any, stop: Any, step: Any) -> None:
+        self.start, self.stop, self.step = start, stop, step
 
 
 class Rng(Dynamic):

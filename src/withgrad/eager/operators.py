@@ -1,0 +1,71 @@
+"""Operators in rewritten code, which follow the methods of the user's own classes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from withgrad import eager
+from withgrad.eager.tracked import Tracked, TrackedArray
+from withgrad.ops.overloaded import BINARY_OPERATORS, UNARY_OPERATORS
+from withgrad.source import is_opaque
+
+_NUMERIC = frozenset([Tracked, TrackedArray, np.ndarray, float, int, bool, np.float64, np.int64])
+
+
+def own_method(x: Any, name: str) -> Any:
+    """An operator's method, rewritten, if the user's class defines it."""
+    method = None if type(x) in _NUMERIC else getattr(type(x), f"__{name}__", None)
+    if type(method) is FunctionType and not is_opaque(method):
+        return eager.calls.callee(method)
+    return None
+
+
+def _on_objects(name: str, x: Any, y: Any) -> Any:
+    forward = own_method(x, name)
+    reflected = None if type(x) is type(y) else own_method(y, "r" + name)
+    # An array handles any object itself, and a subclass's reflected method has the first turn.
+    if (
+        forward is reflected is None
+        or isinstance(x, np.ndarray)
+        or (reflected and isinstance(y, type(x)))
+    ):
+        return getattr(operator, f"__{name}__")(x, y)
+    attempts = (
+        (forward or getattr(type(x), f"__{name}__", None), x, y),
+        (reflected or getattr(type(y), f"__r{name}__", None), y, x),
+    )
+    # A NumPy scalar would call the reflected method itself, as it was written.
+    for method, own, other in attempts[isinstance(x, np.generic) :]:
+        result = NotImplemented if method is None else method(own, other)
+        if result is not NotImplemented:
+            return result
+    raise TypeError(
+        f"unsupported operand type(s) for {name}: {type(x).__name__!r} and {type(y).__name__!r}"
+    )
+
+
+def _binary(name: str) -> Callable[[Any, Any], Any]:
+    function = getattr(operator, f"__{name}__")
+
+    def operate(x: Any, y: Any) -> Any:
+        if type(x) in _NUMERIC and type(y) in _NUMERIC:
+            return function(x, y)
+        return _on_objects(name, x, y)
+
+    return operate
+
+
+def _unary(name: str) -> Callable[[Any], Any]:
+    function = getattr(operator, name)
+    return lambda x: (own_method(x, name) or function)(x)
+
+
+OPERATORS: dict[str, Callable[..., Any]] = {
+    **{name: _binary(name) for name in BINARY_OPERATORS},
+    **{name: _unary(name) for name in UNARY_OPERATORS},
+}

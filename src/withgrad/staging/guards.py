@@ -1,0 +1,64 @@
+"""The start of the generated wrapper, which checks a call and finds the native code's arguments.
+
+Each value is reached by a path, a variable of the wrapper.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from withgrad.ir.nodes import Node, Storage, Value
+from withgrad.staging.context import now
+from withgrad.staging.values import UNBOUND, Array
+
+
+class Guards:
+    def __init__(self) -> None:
+        self.checks: list[str] = []
+        self.constants: dict[str, Any] = {"UNBOUND": UNBOUND, "np": np, "empty": np.empty, "ndarray": np.ndarray}
+        self.arguments: list[str] = []
+        self.layouts: dict[str, bytes] = {}  # arrays that one native call checks together
+        self.kept: list[str] = []  # objects that callbacks need
+        # Each path, spelled so that it is the same in every staging.
+        self.names: dict[str, str] = {}
+        self.expressions: dict[Node, str] = {}
+
+    def constant(self, value: Any) -> str:
+        """A name for an object in generated code. Nothing of the user's is written into it."""
+        name = f"K{len(self.constants)}"
+        self.constants[name] = value
+        self.names[name] = repr(value) if type(value) in (str, int) else f"<{id(value)}>"
+        return name
+
+    def step(self, template: str, *parts: str) -> str:
+        path = f"t{len(self.checks)}"
+        self.checks.append(f"{path} = {template.format(*parts)}")
+        self.names[path] = template.format(*[self.names.get(part, part) for part in parts])
+        return path
+
+    def guard(self, condition: str) -> None:
+        self.checks.append(f"if not ({condition}): return MISS")
+
+    def position_of(self, expression: str) -> int:
+        self.arguments.append(expression)
+        return len(self.arguments) - 1
+
+    def parameter(self, expression: str, kind: str) -> Node:
+        with now.builder.within(now.builder.scopes[0]):
+            node = now.builder.emit("parameter", (), kind, self.position_of(expression))
+        self.expressions[node] = expression
+        return node
+
+    def buffer(self, expression: str, extents: tuple[Value, ...], dtype: np.dtype[Any]) -> Node:
+        storage = Storage(dtype, position=self.position_of(expression), role="argument")
+        with now.builder.within(now.builder.scopes[0]):
+            return now.builder.alloc(extents, storage)
+
+    def constant_array(self, data: np.ndarray) -> Array:
+        return Array(self.buffer(self.constant(data), data.shape, data.dtype))
+
+    def keep(self, path: str) -> int:
+        self.kept.append(path)
+        return len(self.kept) - 1

@@ -1,0 +1,37 @@
+"""Python's own functions, written in the Python that compiles. Only the interpreter runs these."""
+
+from withgrad.staging.prelude.classes import Table, table_of
+from withgrad.staging.prelude.functions import guarded_product, is_integer, member_with
+from withgrad.staging.prelude.iterators import enumerate_lazily, first, zip_lazily
+from withgrad.staging.prelude.sequences import (
+    array_of_rows,
+    compare_sequences,
+    contains,
+    extend,
+    insert,
+    joined,
+    look_up,
+    repeated,
+)
+from withgrad.staging.prelude.table import STAND_INS, StandIn
+
+__all__ = [
+    "STAND_INS",
+    "StandIn",
+    "Table",
+    "array_of_rows",
+    "compare_sequences",
+    "contains",
+    "enumerate_lazily",
+    "extend",
+    "first",
+    "guarded_product",
+    "insert",
+    "is_integer",
+    "joined",
+    "look_up",
+    "member_with",
+    "repeated",
+    "table_of",
+    "zip_lazily",
+]

@@ -1,0 +1,27 @@
+"""Which function or class of the prelude stands in for each of Python's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
+
+F = TypeVar("F")
+STAND_INS: dict[Any, Any] = {}
+
+
+def stands_in_for(original: Any) -> Callable[[F], F]:
+    def enter(function: F) -> F:
+        STAND_INS[original] = function
+        return function
+
+    return enter
+
+
+class StandIn:
+    """An object that compiled code has in place of one whose insides it cannot follow."""
+
+    stands_for: ClassVar[type]
+
+    def real(self) -> Any:
+        """The object itself, for leaving compiled code."""
+        raise NotImplementedError

@@ -1,0 +1,116 @@
+"""What cannot be compiled faithfully is refused, with the line and a way out."""
+
+import itertools
+import random
+import time
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+
+import withgrad as wg
+from tests.staging.same import refused
+
+X = np.linspace(0.5, 2.0, 20)
+NUMBERS = iter(range(99))
+
+
+def test_the_error_names_the_line_and_a_way_out():
+    def inner(x):
+        return np.fft.fft(x)
+
+    with pytest.raises(wg.CompileError) as caught:
+        wg.jit(wg.grad(lambda x: inner(x).sum()))(X)
+    text = str(caught.value)
+    assert f'File "{__file__}", line {inner.__code__.co_firstlineno + 1}' in text
+    assert "`fft`" in text and "return np.fft.fft(x)" in text and "Way out: compute it" in text
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        lambda: time.time(),
+        lambda: random.random(),
+        lambda: np.random.rand(),
+        lambda: scipy.sparse.random(3, 3, 0.5).sum(),
+        lambda: np.datetime64("now"),
+        lambda: next(NUMBERS),
+        lambda: open(__file__).read(),
+    ],
+)
+def test_what_differs_between_calls_is_not_frozen(source):
+    refused(source, because="Way out")
+
+
+@pytest.mark.parametrize(
+    "data", [X * 1j, X.astype(np.float16), X.astype(object), np.array(["a"]), pd.Series(["a"]), 1j]
+)
+def test_unsupported_data(data):
+    refused(lambda x: X[0] * np.asarray(x), data, because="support")
+
+
+def test_a_function_without_source():
+    refused(eval("lambda x: x"), 1.0, because="source")
+
+
+def test_recursion_without_a_bound():
+    def halve(x):
+        return x if x < 1 else halve(x / 2)
+
+    refused(halve, 9.0, because="recursion")
+
+
+def test_identity_that_depends_on_the_data():
+    def f(x):
+        a, b = [x[0]], [x[1]]
+        return (a if x[0] > 0 else b) is a
+
+    def g(x):
+        a, b = x * 1, x * 2
+        return (a if x[0] > 0 else b) is a
+
+    refused(f, X, because="are one")
+    refused(g, X, because="are one")
+
+
+def test_a_generator_is_not_restarted():
+    def f(x):
+        signs = itertools.cycle([1, -1])
+        return sum(next(signs) * value for value in x)
+
+    refused(f, X, because="more than once")
+
+
+def test_a_check_that_a_try_cannot_see():
+    def f(x):
+        try:
+            while x < 9:
+                x = x + 1 / x
+        except ZeroDivisionError:
+            return 0.0
+        return x
+
+    refused(f, 1.0, because="inside a `try`")
+
+
+def test_text_is_not_compared():
+    refused(lambda x: f"{x}" == "1.0", 1.0, because="text")
+
+
+def test_a_change_made_by_a_library_is_not_done_just_once():
+    def f(n):
+        counts = Counter("a")
+        for _ in range(n):
+            counts.update("aa")
+        return counts
+
+    refused(f, 30, because="`update`")
+
+
+def test_a_closure_over_what_a_branch_computed():
+    def scaler(k):
+        return lambda v: k * v
+
+    refused(lambda x: (scaler(x.sum()) if x[0] > 0 else scaler(x.max()))(x), X, because="after it")
