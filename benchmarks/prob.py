@@ -6,7 +6,16 @@ Both sides draw their own noise and differentiate through the paths (the pathwis
 import numpy as np
 
 import withgrad as wg
-from benchmarks.timing import duration, empty_cache, fair_jax, hardware, jax_call, medians, table, timed
+from benchmarks.timing import (
+    duration,
+    empty_cache,
+    fair_jax,
+    hardware,
+    jax_call,
+    medians,
+    table,
+    timed,
+)
 from withgrad.prob import Dirac, Normal
 
 PATHS, STEPS, STRIKE = 100_000, 50, 100.0

@@ -17,6 +17,7 @@ from withgrad.prob.continuous import (
 )
 from withgrad.prob.discrete import Bernoulli, Binomial, Categorical, Poisson
 from withgrad.prob.kernel import Kernel
+from withgrad.prob.learners import by_likelihood, sampled
 from withgrad.prob.measure import Dirac, Empirical, Finite, Measure
 from withgrad.prob.monte_carlo import Estimate
 
@@ -39,4 +40,6 @@ __all__ = [
     "Poisson",
     "StudentT",
     "Uniform",
+    "by_likelihood",
+    "sampled",
 ]

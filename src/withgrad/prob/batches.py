@@ -66,7 +66,7 @@ class Batch(Path):
             return _report(path, measure), tuple([path.repeat(p) for p in parameters])
 
         found = columns.all_at_once(
-            lambda column: run(self._part(Aligned, slice(None)), column),
+            lambda given: run(self._part(Aligned, slice(None)), given),
             lambda row, k: run(self._part(Path, k), row),
             x,
         )
@@ -118,7 +118,7 @@ class Aligned(Batch):
         return np.broadcast_to(outcome, (self.size,))
 
     def apply(self, function: Callable[[Any], Any], x: Column) -> Column:
-        return self.repeat(function(columns.copy(x)))
+        return self.repeat(Path.apply(self, function, columns.rows_last(x)))
 
     def follow(self, kernel: Callable[[Any], Any], x: Column) -> Column:
-        return Path.follow(self, kernel, columns.copy(x))
+        return Path.follow(self, kernel, columns.rows_last(x))

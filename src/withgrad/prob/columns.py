@@ -14,10 +14,12 @@ import numpy as np
 from withgrad.derivatives import value_of
 from withgrad.eager.tracked import Tracked
 from withgrad.ops import core
-from withgrad.prob.engine import real
+from withgrad.prob.engine import as_user, real
+from withgrad.trees import flatten
 
 Column = Any
 FEW = 16  # so few rows are quicker one by one
+_MANY = 4096
 
 
 def length(column: Column) -> int:
@@ -41,11 +43,15 @@ def stack(outcomes: list[Any]) -> Column:
     if type(first) is tuple and first:
         if all([type(x) is tuple and len(x) == len(first) for x in outcomes]):
             return tuple([stack(list(part)) for part in zip(*outcomes)])
-    elif all(map(core.is_scalar, outcomes)):
+    elif all(map(core.is_scalar, outcomes)) or all([_is_like(x, first) for x in outcomes]):
         column = np.array(outcomes)
         if column.dtype.kind in "fib":
             return column
     return outcomes
+
+
+def _is_like(x: Any, array: Any) -> bool:
+    return core.is_numeric(x) and core.is_numeric(array) and x.shape == array.shape
 
 
 def joined(columns: list[Column]) -> Column:
@@ -73,11 +79,6 @@ def _parts(column: Column) -> list[Column]:
     return [leaf for part in column for leaf in _parts(part)] if type(column) is tuple else [column]
 
 
-def holds_numbers(column: Column, count: int) -> bool:
-    """Whether it has `count` rows, each a number or a tuple of them."""
-    return all([_is_flat(part) and len(part) == count for part in _parts(column)])
-
-
 def distinct(column: Column) -> tuple[Any, Any]:
     """A row for each different outcome, and which of those each row equals."""
     count = length(column)
@@ -93,44 +94,58 @@ def distinct(column: Column) -> tuple[Any, Any]:
     return first, which
 
 
-def _agree(together: Any, alone: Any) -> bool:
-    if type(together) is tuple:
-        alike = type(alone) is tuple and len(alone) == len(together)
-        return alike and all(map(_agree, together, alone))
-    if not core.is_scalar(alone):
+def _agree(together: list[Any], alone: list[Any]) -> bool:
+    (first, structure), (second, other) = flatten(together), flatten(value_of(alone))
+    if structure != other or list(map(np.shape, first)) != list(map(np.shape, second)):
         return False
-    return bool(np.isclose(value_of(together), value_of(alone), 1e-11, 0.0, equal_nan=True))
+    a, b = np.concatenate(first, axis=None), np.concatenate(second, axis=None)
+    return b.dtype.kind in "fiub" and np.allclose(a, b, 1e-11, 0.0, equal_nan=True)
 
 
-def copy(column: Column) -> Column:
-    return tuple(map(copy, column)) if type(column) is tuple else column.copy()
+def rows_last(column: Column) -> Any:
+    """A copy in which `x[0]` and `A @ x` mean for all outcomes what they mean for one."""
+    if type(column) is tuple:
+        return tuple([rows_last(part) for part in column])
+    return (column if column.ndim == 1 else np.moveaxis(column, 0, -1)).copy()
+
+
+def _rows_first(result: Any, count: int) -> Column:
+    if type(result) is tuple and not all(map(core.is_scalar, result)):
+        spread = [np.broadcast_to(x, (count,)) if core.is_scalar(x) else x for x in result]
+        return tuple([_rows_first(part, count) for part in spread])
+    if not core.is_numeric(result) or result.shape[-1:] != (count,):
+        raise ValueError("there is not one result for each row")
+    return result if result.ndim == 1 else np.moveaxis(result, -1, 0)
 
 
 def all_at_once(
-    together: Callable[[Column], Any], alone: Callable[[Any, int], Any], column: Column
+    together: Callable[[Any], Any], alone: Callable[[Any, int], Any], column: Column
 ) -> Column | None:
-    """`together(column)`, unless it fails or, on some trial rows, differs from `alone(row, k)`."""
-    count = length(column)
-    parts = [value_of(part) for part in _parts(column)] if holds_numbers(column, count) else []
-    if count <= FEW or not any([part.dtype.kind == "f" for part in parts]):
+    """`together` of all rows, unless it fails or, on trial rows, differs from `alone(row, k)`."""
+    count, parts = length(column), _parts(column)
+    if count <= FEW or not all(map(core.is_numeric, parts)):
         return None
+    if not any([part.dtype.kind == "f" for part in parts]):
+        return None  # whole numbers repeat, and only Python's own never overflow
     try:
-        result = together(copy(column))
+        result = _rows_first(together(rows_last(column)), count)
     except Exception:  # it is written for one outcome; a real error comes back row by row
         return None
-    if not holds_numbers(result, count):
-        return None
-    extremes = [int(k) for part in parts for k in (np.argmin(part), np.argmax(part))]
-    trials = np.unique([*extremes, count // 3, count // 2])
-    for k, row, found in zip(trials, rows(take(column, trials)), rows(take(result, trials))):
-        if not _agree(found, alone(row, k)):
-            return None
-    return result
+    plain = [value_of(part) for part in parts]
+    extremes = [pick(x) // (x.size // count) for x in plain for pick in (np.argmin, np.argmax)]
+    trials = np.unique([*extremes, count // 3])
+    singly = [alone(row, k) for k, row in zip(trials, rows(take(value_of(column), trials)))]
+    return result if _agree(rows(take(value_of(result), trials)), singly) else None
 
 
 def apply(function: Callable[[Any], Any], column: Column) -> Column:
-    result = all_at_once(function, lambda row, k: function(row), column)
-    if result is not None:
-        return result
+    def at_once(given: Column) -> Column | None:
+        return all_at_once(lambda x: as_user(function, x), lambda x, k: function(x), given)
+
+    # A short rehearsal first: broadcast against the function's own data, many rows fill memory.
+    if length(column) <= _MANY or at_once(take(column, np.arange(FEW + 1))) is not None:
+        result = at_once(column)
+        if result is not None:
+            return result
     first, which = distinct(column)
-    return take(stack([function(row) for row in rows(take(column, first))]), which)
+    return take(stack([as_user(function, row) for row in rows(take(column, first))]), which)

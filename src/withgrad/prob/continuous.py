@@ -170,7 +170,7 @@ class MultivariateNormal(Measure):
 
     def _integral(self, rest: Rest) -> Integral:
         standard = Normal(np.zeros(len(self.centre)), 1.0)
-        return rest.after([Step(MAP, self._from_normal)]).over(standard)
+        return rest.after([Step(MAP, lambda z: self._from_normal(z.T).T)]).over(standard)
 
     @followed
     def log_density(self, x: Any) -> Any:

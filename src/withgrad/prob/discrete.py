@@ -35,11 +35,11 @@ class Counts(Family):
         """Starts from the normal approximation, which is rarely more than a step or two away."""
         law = Distribution(self.name, tuple([stop(p) for p in self.parameters]), {})
         k = np.maximum(np.rint(law.mean() + law.std() * special.ndtri(share)), 0.0)
-        while True:
+        settled = False
+        while not settled:
             move = 1.0 * (law.cdf(k) < share) - 1.0 * (law.cdf(k - 1.0) >= share)
-            if not np.any(move != 0):
-                return k
-            k = k + move
+            k, settled = k + move, bool(np.all(move == 0))
+        return k
 
     def _draw(self, path: Path) -> Any:
         k = self._quantile(path.uniform(self.shape))
@@ -111,30 +111,29 @@ class Poisson(Counts):
     def _atoms(self) -> None:
         return None
 
+    def _mass(self, k: Any) -> Any:
+        rate = self.parameters[0]
+        if rate > 0:
+            return np.exp(self.log_density(k))
+        return rate**k * special.rgamma(k + 1.0) * np.exp(-rate)  # which has a slope at zero
+
     def _integral(self, rest: Rest) -> Integral:
         if self.shape:
             return rest.over(self._entry_by_entry())
-        rest, rate = rest.inside_integral(), self.parameters[0]
-        centre = float(value_of(rate))
+        rest, centre = rest.inside_integral(), float(value_of(self.parameters[0]))
         reach = 9.0 * math.sqrt(centre) + 12.0
         while True:  # until the outermost terms no longer matter
             require_few(int(reach))
             k = np.arange(max(int(centre - reach), 0), int(centre + reach))
-            mass = (
-                np.exp(self.log_density(k))
-                if centre > 0
-                else rate**k * special.rgamma(k + 1.0) * np.exp(-rate)
-            )
-            values, sizes = rest.at_each(k)
+            mass, (values, sizes) = self._mass(k), rest.at_each(k)
             terms = sizes.T * value_of(mass)
             size = np.sum(terms, axis=-1)
             if not np.all(np.isfinite(size)):
                 raise Inexact("the function is infinite or NaN at some outcome")
             outermost = np.sum(terms[..., -4:], axis=-1) + (k[0] > 0) * terms[..., 0]
             exhausted = value_of(mass[-1]) < 1e-280
-            if np.all(outermost <= 1e-14 * size) and (
-                np.any(size) or exhausted or rest.dimensions > 1
-            ):
+            searching = not np.any(size) and not exhausted and rest.dimensions == 1
+            if np.all(outermost <= 1e-14 * size) and not searching:
                 return Integral((values.T @ mass).T, size.T)
             if exhausted:
                 raise Inexact("the terms do not die out, so the expectation may not exist")

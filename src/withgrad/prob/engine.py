@@ -32,6 +32,11 @@ def real(x: Any) -> Any:
     return np.asarray(x, np.float64)[()]
 
 
+def as_user(function: Callable[[Any], Any], x: Any) -> Any:
+    """`function(x)`. Its frame marks where user code begins, even if that is just `np.floor`."""
+    return function(x)
+
+
 def compiling() -> bool:
     return False
 

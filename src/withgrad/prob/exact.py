@@ -13,7 +13,7 @@ import numpy as np
 
 from withgrad.derivatives import value_of
 from withgrad.errors import CompileError
-from withgrad.prob import columns
+from withgrad.prob import columns, slopes
 from withgrad.prob.engine import compiling, first_order_only, real
 from withgrad.prob.paths import as_likelihood, as_measure
 
@@ -97,9 +97,19 @@ class Integral(NamedTuple):
 class Findings:
     """What the integrals in one expectation have met so far."""
 
-    def __init__(self) -> None:
+    def __init__(self, fits_derivatives: bool) -> None:
+        self.fits_derivatives = fits_derivatives
         self.dimensions = 0
-        self.rough = False
+        self.rough = False  # a derivative has passed a kink or a jump
+        # Sums over all panels, with mixed signs, of the polynomials' misfits and their integrals.
+        self.misfit: Any = 0.0
+        self.scale: Any = 0.0
+        self.size = 0.0
+
+    def has_resolved_derivatives(self) -> bool:
+        misfits = slopes.steepness(self.misfit)
+        scales = slopes.steepness(self.scale)
+        return all([misfits[x] <= 1e-7 * scales[x] + 1e-13 * self.size for x in misfits])
 
 
 class Rest:
@@ -171,9 +181,12 @@ def expectation(measure: Any, f: Callable[[Any], Any]) -> Any:
         if atoms is None:
             raise CompileError("quadrature cannot be compiled", "pass samples= and rng=")
         return sum([weight * real(f(x)) for x, weight in atoms])
-    findings = Findings()
-    try:
-        value = Rest([Step(MAP, f)], findings).over(measure).value
-    except RecursionError:
-        raise Inexact("the process calls itself too deeply to add up its outcomes") from None
+    for fits_derivatives in (False, True):  # the second way is slower, and seldom needed
+        findings = Findings(fits_derivatives)
+        try:
+            value = Rest([Step(MAP, f)], findings).over(measure).value
+        except RecursionError:
+            raise Inexact("the process calls itself too deeply to add up its outcomes") from None
+        if fits_derivatives or findings.has_resolved_derivatives():
+            break
     return first_order_only(value) if findings.rough else value

@@ -51,7 +51,11 @@ class Family(Measure):
         measure = first.map(lambda x: (x,))
         for entry in others:
             measure = measure.bind(appending(entry))
-        return measure.map(lambda done: np.reshape(np.array(done), self.shape))
+        return measure.map(self._assembled)
+
+    def _assembled(self, entries: tuple[Any, ...]) -> Any:
+        stacked = np.stack(entries)
+        return np.reshape(stacked, self.shape + stacked.shape[1:])
 
     @followed
     def mean(self, samples: int | None = None, rng: Any = None) -> Any:

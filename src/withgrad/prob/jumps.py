@@ -16,6 +16,7 @@ from withgrad.eager.graph import Level, watcher
 from withgrad.eager.tracked import Tracked
 from withgrad.errors import is_internal
 from withgrad.ir.algebra import COMPARISONS
+from withgrad.prob.engine import as_user
 
 JUMP, KINK = "jump", "kink"
 QUOTIENTS = frozenset({"floor_divide", "remainder", "fmod"})
@@ -64,6 +65,8 @@ def running_operation(operation: str) -> tuple[str | None, Any]:
     while frame.f_back is not None and is_internal(frame.f_code.co_filename):
         module, name = frame.f_globals["__name__"], frame.f_code.co_name
         if module.startswith("withgrad.prob"):
+            if name == as_user.__name__:
+                break
             return None, None
         if module.startswith("withgrad.library"):
             calls.append((name, frame.f_locals))

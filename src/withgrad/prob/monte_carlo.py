@@ -58,7 +58,6 @@ def _run(measure: Any, states: Any, by_score: bool, pinned: Any, tag: Any = None
         return Runs(values, path.log_weight, path.edge, path.uniforms, path.likelihood)
     pins = np.broadcast_to(pinned, states.shape)
     values, log_weights, edges, uniforms, likelihoods = [], [], [], [], []
-    weighted = False
     for k in range(len(states)):
         one = Path(states[k], by_score, pins[k], tag)
         values.append(measure._draw(one))
@@ -66,13 +65,12 @@ def _run(measure: Any, states: Any, by_score: bool, pinned: Any, tag: Any = None
         edges.append(one.edge)
         uniforms.append(one.uniforms)
         likelihoods.append(1.0 if one.likelihood is None else one.likelihood)
-    weighted = measure._is_weighted()
     return Runs(
         np.array(values),
         np.array(log_weights),
         np.array(edges),
         np.array(uniforms),
-        np.array(likelihoods) if weighted else None,
+        np.array(likelihoods) if measure._is_weighted() else None,
     )
 
 
@@ -99,9 +97,8 @@ def _mean(values: Any, log_weight: Any) -> Any:
 def _with_boundaries(measure: Any, states: Any, runs: Runs, means: list[Any]) -> list[Any]:
     """Runs each path again, with one of its uniform draws held at one end."""
     ends = 2 * runs.uniforms
-    again = _run(
-        measure, states, True, np.where(ends > 0, states % np.maximum(ends, 1), NOT_PINNED)
-    )
+    pinned = np.where(ends > 0, states % np.maximum(ends, 1), NOT_PINNED)
+    again = _run(measure, states, True, pinned)
     return [
         mean + np.mean(_per_row(ends * again.edge, inside) * stop(at_end - inside), axis=0)
         for mean, inside, at_end in zip(means, _terms(runs), _terms(again))
@@ -152,7 +149,7 @@ def estimate(measure: Any, f: Callable[[Any], Any], samples: Any, rng: Any, how:
     if how not in ("auto", "pathwise", "score"):
         raise ValueError('gradient must be "auto", "pathwise" or "score"')
     states = starting_states(np.random.default_rng(rng), _positive_count(samples, "samples"))
-    results = measure.map(lambda x: real(f(x))) if compiling() else measure.map(f)
+    results = measure.map(f).map(real) if compiling() else measure.map(f)
     if how == "pathwise":
         return _estimate(results, states, False)
     found = _unless_biased(results, states, False) if how == "auto" else None
@@ -188,8 +185,7 @@ def _as_arrays(column: Any) -> Any:
         return tuple([_as_arrays(part) for part in column])
     if type(column) is not list:
         return column
-    alike = all([core.is_numeric(x) and x.shape == column[0].shape for x in column])
-    if alike or all([isinstance(x, str) for x in column]):
+    if all([isinstance(x, str) for x in column]):
         return np.array(column)
     return np.fromiter(column, object, len(column))
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from withgrad.ops.elementwise import stop, where
-from withgrad.prob.engine import real
+from withgrad.prob.engine import as_user, real
 
 Shape = tuple[int, ...]
 
@@ -94,7 +94,7 @@ class Path:
         return int(k) if np.ndim(k) == 0 else k.astype(np.int64)
 
     def apply(self, function: Callable[[Any], Any], x: Any) -> Any:
-        return function(x)
+        return as_user(function, x)
 
     def follow(self, kernel: Callable[[Any], Any], x: Any) -> Any:
         self.depth += 1

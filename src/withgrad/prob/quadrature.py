@@ -16,7 +16,7 @@ from numpy.polynomial import chebyshev
 from withgrad.derivatives import value_and_grad, value_of
 from withgrad.eager.tracked import Tracked
 from withgrad.ir.algebra import COMPARISONS
-from withgrad.prob import jumps
+from withgrad.prob import jumps, slopes
 from withgrad.prob.exact import Inexact, Integral, Rest
 
 # Clenshaw and Curtis's rule. It includes both ends of a panel, so no jump can hide between two.
@@ -27,7 +27,7 @@ _WEIGHTS = chebyshev.chebval(1.0, chebyshev.chebint(_TO_COEFFICIENTS, lbnd=-1))
 
 _FIT = 1e-10  # how closely a polynomial must fit, compared with the whole integral
 _PROMISE = 1e-8
-_NARROWEST = 1e-11
+_NARROWEST = 4e-11
 _START = (-7.71, 7.73)  # lopsided, so that no node is exactly the median
 _FURTHEST = 37.0  # the normal density underflows soon after
 _MOST_PANELS = 4096
@@ -39,12 +39,21 @@ def _density(z: Any) -> Any:
     return np.exp(-0.5 * z * z) / np.sqrt(2 * np.pi)
 
 
+def _by_panel(values: Any, z: Any) -> Any:
+    """Times the normal density, with the panel and the node in it as the last two axes."""
+    moved = values if values.ndim == 1 else np.moveaxis(values, 0, -1)
+    return moved.reshape(values.shape[1:] + z.shape) * _density(z)
+
+
 class _Quadrature:
-    def __init__(self, integrand: Integrand, most_panels: int) -> None:
-        self.integrand, self.most_panels = integrand, most_panels
+    def __init__(self, integrand: Integrand, rest: Rest) -> None:
+        self.integrand, self.findings = integrand, rest.findings
+        self.is_innermost = rest.dimensions == rest.findings.dimensions
+        self.most_panels = _MOST_PANELS if rest.findings.dimensions == 1 else _MOST_PANELS // 16
+        self.slope_size: Any = 0.0
         self.value: Any = 0.0
         self.size: Any = 0.0
-        self.cornered: list[tuple[float, float]] = []
+        self.cornered: set[tuple[float, float]] = set()
         self.ends: list[Any] = []  # the weighted size of the integrand at the last range's ends
         self.is_constant = True
 
@@ -57,24 +66,38 @@ class _Quadrature:
             plain = value_of(values)
             if not np.all(np.isfinite(plain)):
                 raise Inexact("the function is infinite or NaN at some outcome")
-            # From here on, the last two axes are the panel and the node in it.
-            weighted, heights = [
-                np.moveaxis(x, 0, -1).reshape(*x.shape[1:], *z.shape) * _density(z)
-                for x in (values, sizes)
-            ]
+            weighted, heights = _by_panel(values, z), _by_panel(sizes, z)
             if first:
                 self.ends = [heights[..., 0, 0], heights[..., -1, -1]]
                 self.is_constant, first = self.is_constant and np.all(plain == plain[0]), False
             rule = 0.5 * width * _WEIGHTS
-            done = self._settled(value_of(weighted), heights, rule, starts, width)
-            self.value = self.value + np.sum((weighted @ rule)[..., done], axis=-1)
-            self.size = self.size + np.sum((heights @ rule)[..., done], axis=-1)
-            width /= 4
-            starts = (starts[~done, None] + width * np.arange(4)).ravel()
+            scale = self.size + np.sum(heights @ rule, axis=-1)
+            done = self._settled(value_of(weighted), heights, scale, starts, width)
+            if self.findings.fits_derivatives:
+                slope = _by_panel(slopes.along_some_direction(values), z)
+                steep = self.slope_size + np.sum(np.abs(slope) @ rule, axis=-1) + 1e-4 * scale
+                done &= self._settled(slope, np.abs(slope), steep, starts, width)
+                self.slope_size += np.sum((np.abs(slope) @ rule)[..., done], axis=-1)
+            self._keep(weighted[..., done, :], heights[..., done, :], width)
+            # Closing in on a jump takes many rounds, and in the last dimension nodes are cheap.
+            pieces = 16 if self.is_innermost and width < 0.1 and np.sum(~done) <= 4 else 4
+            width /= pieces
+            starts = (starts[~done, None] + width * np.arange(pieces)).ravel()
 
-    def _settled(self, weighted: Any, heights: Any, rule: Any, starts: Any, width: float) -> Any:
+    def _keep(self, weighted: Any, heights: Any, width: float) -> None:
+        rule = 0.5 * width * _WEIGHTS
+        parts, size = weighted @ rule, np.sum(heights @ rule, axis=-1)
+        self.value, self.size = self.value + np.sum(parts, axis=-1), self.size + size
+        if isinstance(parts, Tracked):
+            signs, found = np.cos(np.arange(parts.size) ** 2).reshape(parts.shape), self.findings
+            misfits = weighted @ (width * (_TO_COEFFICIENTS[-1] + _TO_COEFFICIENTS[-2]))
+            found.misfit = found.misfit + np.vdot(misfits, signs)
+            found.scale = found.scale + np.vdot(parts, signs)
+            found.size += np.sum(size)
+
+    def _settled(self, weighted: Any, heights: Any, scale: Any, starts: Any, width: float) -> Any:
         """Which panels need no more splitting."""
-        scale = (self.size + np.sum(heights @ rule, axis=-1))[..., None] + 1e-290
+        scale = np.expand_dims(scale, -1) + 1e-290
         misfit = np.max(np.abs(weighted @ _TO_COEFFICIENTS[-3:].T), axis=-1)
         fits = misfit <= _FIT * np.maximum(scale, np.max(heights, axis=-1))
         done = np.all(fits.reshape(-1, len(starts)), axis=0)
@@ -87,7 +110,7 @@ class _Quadrature:
         if width < 1e-4:
             if width > _NARROWEST:
                 raise Inexact("the function has too many jumps for quadrature")
-            self.cornered += [(start, start + width) for start in starts[~done]]
+            self.cornered |= {(start, start + width) for start in starts[~done]}
         return np.ones(len(starts), bool)
 
     def add_tails(self, panels: int, search: bool) -> None:
@@ -174,15 +197,15 @@ def over_normal(at_each: Callable[[Any, Rest], Integral], outer: Rest) -> Integr
     with jumps.watching(notice):
         panels = _panels(integrand, rest)
         alone = rest.findings.dimensions == 1
-        found = _Quadrature(integrand, _MOST_PANELS if alone else _MOST_PANELS // 16)
+        found = _Quadrature(integrand, rest)
         found.add(*_START, panels)
         if alone and found.is_constant:  # an event may be too narrow for those nodes
-            found = _Quadrature(integrand, _MOST_PANELS)
+            found = _Quadrature(integrand, rest)
             found.add(*_START, 16 * panels + 1)
         found.add_tails(max(panels // 16, 1), alone)
     value = found.value
     if stepped:
-        for low, high in found.cornered:
+        for low, high in sorted(found.cornered):
             value = value + _boundary_term(integrand, low, high)
             rest.findings.rough = True
     return Integral(value, found.size)

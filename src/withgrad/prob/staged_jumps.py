@@ -10,6 +10,7 @@ from typing import Any
 from withgrad.ir.nodes import BUFFER, FLOAT, FLOAT64, STATEMENTS, Block, Node, type_of, walk
 from withgrad.passes.reverse.activity import _flows
 from withgrad.prob import jumps
+from withgrad.prob.engine import as_user
 from withgrad.staging.context import Raised, now
 from withgrad.staging.intrinsics import INTRINSICS
 from withgrad.staging.objects import call
@@ -19,7 +20,7 @@ from withgrad.staging.values import scalar
 def _classify(operation: str) -> str | None:
     calls = []
     for frame in reversed(now.interpreter.frames):
-        if not frame.internal:
+        if not frame.internal or frame.closure.real is as_user:
             break
         if frame.closure.real.__module__.startswith("withgrad.prob"):
             return None
