@@ -111,6 +111,9 @@ class Algebra:
     def multiply(self, a: Value, b: Value) -> Value:
         return self.apply("multiply", a, b)
 
+    def ceiling(self, count: Value, divisor: Value) -> Value:
+        return self.apply("floor_divide", self.add(count, self.subtract(divisor, 1)), divisor)
+
     def product(self, factors: tuple[Value, ...]) -> Value:
         total: Value = 1
         for factor in reversed(factors):

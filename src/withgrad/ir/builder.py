@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -38,7 +39,9 @@ Index = tuple[Value, ...]
 
 def is_tiny(shape: Index) -> bool:
     return (
-        is_constant(shape) and all(n <= TINY_EXTENT for n in shape) and np.prod(shape) <= TINY_SIZE
+        is_constant(shape)
+        and all(n <= TINY_EXTENT for n in shape)
+        and math.prod(shape) <= TINY_SIZE
     )
 
 
@@ -211,6 +214,10 @@ class Builder(Algebra):
 
     # Control flow
 
+    def trips(self, loop: Node) -> Value:
+        """How many times a counted loop runs."""
+        return self.assume(self.apply("maximum", loop.args[0], 0), 0, integers.MAX_TRIPS)
+
     def control(self, op: str, args: Index, attr: Any = None) -> Node:
         """A loop or `if` that is not yet part of the program; see `inside` and `append`."""
         node = Node(op, args, INT if op == "loop" else VOID, attr, self.location)
@@ -291,7 +298,7 @@ class Builder(Algebra):
     def each(
         self, shape: Index, visit: Callable[[Index], None], target: Node | None = None
     ) -> None:
-        """Calls `visit` to build the work for every index of a shape, which writes only `target`."""
+        """Has `visit` build the work for each index of a shape. It writes only to `target`."""
         writes = None if target is None else {target}
 
         def nest(index: Index) -> None:

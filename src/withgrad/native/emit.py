@@ -119,9 +119,8 @@ class Statements:
         capacity = w.let(f"load i64, ptr {w.let(f'getelementptr i64, ptr {memory.slot}, i64 2')}")
         with w.when(w.let(f"icmp uge i64 {size.text}, {capacity}"), RARELY):
             kept = self.bytes_of(memory, [length, *memory.shape[1:]])
-            w.do(
-                f"store ptr {self.grow(str(memory.slot), size.text, kept.text)}, ptr {memory.pointer}"
-            )
+            moved = self.grow(str(memory.slot), size.text, kept.text)
+            w.do(f"store ptr {moved}, ptr {memory.pointer}")
         w.do(f"store i64 {rows.text}, ptr {memory.length}")
 
     def on_load(self, node: Node, memory: Memory, *index: Val) -> Val:
@@ -183,9 +182,8 @@ class Statements:
             form = f"@wg.format.{codes}"
             w.module.declare(f'{form} = private constant [{len(codes) + 1} x i8] c"{codes}\\00"')
             w.module.declare("declare ptr @PyObject_CallFunction(ptr, ptr, ...)")
-            result = w.let(
-                f"call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %run, ptr {form}, {', '.join(passed)})"
-            )
+            arguments = ", ".join(["ptr %run", f"ptr {form}", *passed])
+            result = w.let(f"call ptr (ptr, ptr, ...) @PyObject_CallFunction({arguments})")
             w.call("void", "Py_DecRef", f"ptr {result}")
         w.leave_if(w.let(f"icmp eq ptr {result}, null"), "failed", RARELY)
 

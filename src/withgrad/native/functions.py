@@ -77,9 +77,8 @@ class _Function(Statements):
         symbol = worker.write(node)
         environment = w.stack("i64", len(words), 64)
         for position, word in enumerate(words):
-            w.do(
-                f"store {word}, ptr {w.let(f'getelementptr i64, ptr {environment}, i64 {position}')}"
-            )
+            address = w.let(f"getelementptr i64, ptr {environment}, i64 {position}")
+            w.do(f"store {word}, ptr {address}")
         alone = w.let(f"icmp eq i64 {count.text}, 1")
         with w.when(alone):
             fine = w.let(f"call i1 {symbol}(ptr {environment}, ptr %run, ptr {w.stack('i64')})")
@@ -184,9 +183,8 @@ class _Entry(_Function):
             return
         name, argument = f"%argument{position}", f"ptr {_python_argument(w, position + 1)}"
         if node.op == "alloc":
-            w.do(
-                f"{name} = load ptr, ptr {w.let(f'getelementptr i8, {argument}, i64 {layouts.DATA}')}"
-            )
+            field = w.let(f"getelementptr i8, {argument}, i64 {layouts.DATA}")
+            w.do(f"{name} = load ptr, ptr {field}")
         elif node.type is FLOAT:
             w.do(f"{name} = freeze double {w.call('double', 'PyFloat_AsDouble', argument)}")
         elif node.type is BOOL:

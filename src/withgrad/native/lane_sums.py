@@ -35,7 +35,7 @@ class LaneSums:
         self.sums: dict[Any, _Sum] = {}
 
     def add(self, node: Node, target: Memory, index: list[Val], value: Val) -> bool:
-        """Takes an accumulation whose index is the same in every lane, unless it reaches too far."""
+        """Takes an accumulation whose index all lanes share, unless it reaches too far."""
         w, size = self.w, summed_size(node, self.inner)
         if size is None:
             return False
@@ -57,9 +57,8 @@ class LaneSums:
         kind, address = self._element(total, position)
         current = Val(w.let(f"load {kind}, ptr {address}, align 8"), value.scalar, True)
         part = access.running_part(w, node.attr, value)
-        w.do(
-            f"store {kind} {access.fold_lanes(w, node.attr, part, current, total.width).text}, ptr {address}, align 8"
-        )
+        updated = access.fold_lanes(w, node.attr, part, current, total.width)
+        w.do(f"store {kind} {updated.text}, ptr {address}, align 8")
         access.store(w, total.used, constant(0), constant(True))
         return True
 
@@ -108,7 +107,8 @@ class LaneSums:
                     w, op, Val(w.let(f"load {kind}, ptr {address}, align 8"), total.scalar, True)
                 )
                 w.lanes = 1
-                index, extents = [], list(total.extents)
+                index: list[Val] = []
+                extents = list(total.extents)
                 for i in reversed(total.fixed):
                     if i is None and len(extents) == 1:
                         i = position

@@ -160,9 +160,8 @@ class Products:
                     offset._replace(step=constant(x.across), number=None) if count > 1 else offset
                 )
                 values = access.load(w, Memory(x.buffer, FLOAT64, []), source)
-                w.do(
-                    f"store {w.typed(values)}, ptr {_at(w, copy.buffer, (i, columns), (j, 1))}, align 8"
-                )
+                target = _at(w, copy.buffer, (i, columns), (j, 1))
+                w.do(f"store {w.typed(values)}, ptr {target}, align 8")
 
             outer = w.lanes, w.mask
             w.mask = None
@@ -231,6 +230,5 @@ class Products:
             with w.when(condition):
                 pointers: Any = [f"ptr {x.buffer.at(w, x.offset.text)}" for x in q[:3]]
                 sizes = [f"i64 {x.text}" for x in (q.m, q.n, q.k, q.c.across, *q.a[2:], *q.b[2:])]
-                w.do(
-                    f"call void @wg.gemm({', '.join(pointers + sizes)}, double {float(not overwrites)})"
-                )
+                arguments = ", ".join([*pointers, *sizes, f"double {float(not overwrites)}"])
+                w.do(f"call void @wg.gemm({arguments})")

@@ -87,9 +87,8 @@ class Stencils:
             ]
             access.store(w, memory, start, Val(self._sum(now, lanes), "double", True), "add")
             w.do(f"store {kind} {self._sum(later, _OVERHANG)}, ptr {row.overhang}")
-            w.do(
-                f"store ptr {memory.at(w, w.add(Val(start.text, 'i64'), constant(lanes)).text)}, ptr {row.end}"
-            )
+            end = w.add(Val(start.text, "i64"), constant(lanes))
+            w.do(f"store ptr {memory.at(w, end.text)}, ptr {row.end}")
             row.values.clear()
         return True
 

@@ -75,6 +75,7 @@ def _made_to_overwrite(statement: Node, buffer: Node, uses: list[Node]) -> bool:
     if (
         set(leaders) != indices
         or set(leaders.values()) != set(filled.values())
+        or len({tuple([i is None for i in pattern]) for pattern in filled}) != 1
         or not is_everything(set(filled), buffer)
     ):
         return False

@@ -22,8 +22,9 @@ def _share_in(block: Block) -> None:
             writes.setdefault(buffer, []).append(position)
     sources: dict[Node, Node] = {}
     for position, node in enumerate(block):
-        if node.op == "copy" and node.args[0].attr.position is None:
-            target, source = node.args[0], sources.get(node.args[1], node.args[1])
+        if node.op == "copy" and node.args[0].attr.position is None and node.args[0] in block:
+            target, source = node.args
+            source = sources.get(source) or source
             changes = [k for k in writes.get(source, ()) if position < k <= last_use[target]]
             if writes[target] == [position] and not changes:
                 sources[target] = source

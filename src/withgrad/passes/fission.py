@@ -57,10 +57,12 @@ def _early_part(loop: Node, footprint: Footprint) -> Block:
 
 def _late_part(loop: Node, footprint: Footprint, early: set[Node]) -> Block:
     """Costly top-level nodes whose results are only added to totals, and those additions."""
-    needed, late = set(), []
+    needed: set[Node] = set()
+    late = []
     for node in reversed(loop.body):
         use = footprint.uses.get(node.args[0]) if node.op == "accumulate" else None
         is_total = use is not None and use.is_reduction and Node not in map(type, node.index)
+        is_total = is_total and node.args[0].attr.role != "argument"  # seen if the loop raises
         if is_total or not (node.op in STATEMENTS or node in needed or node in early):
             late.append(node)
         else:
@@ -74,10 +76,7 @@ def _late_part(loop: Node, footprint: Footprint, early: set[Node]) -> Block:
 
 def _in_stretches(loop: Node, early: Block, late: Block) -> Block:
     b = Builder(hoists=False)
-    b.location, count = (
-        loop.location,
-        b.assume(b.apply("maximum", loop.args[0], 0), 0, integers.MAX_TRIPS),
-    )
+    b.location, count = loop.location, b.trips(loop)
     costly: dict[Node, None] = {}
     for node in early:
         if operation_cost(node) > 1 or any(arg in costly for arg in node.args):
@@ -86,7 +85,7 @@ def _in_stretches(loop: Node, early: Block, late: Block) -> Block:
     inner = set(loop.body)
     crossing = [a for node in walk(main) for a in node.args if a in costly]
     crossing += [a for node in late for a in node.args if a in inner and a not in late]
-    stretches = b.apply("floor_divide", b.add(count, _STRETCH - 1), _STRETCH)
+    stretches = b.ceiling(count, _STRETCH)
     with b.loop(stretches, Loop(reverse=loop.attr.reverse, source=loop.attr.source)) as stretch:
         start = b.multiply(stretch, _STRETCH)
         length = b.apply("minimum", b.subtract(count, start), _STRETCH)

@@ -61,7 +61,7 @@ def _sole_products(program: Block) -> dict[Node, Node]:
 
 
 class Lowering(Simplifier):
-    """Without `guarded`, the chain rule multiplies plainly and a NaN gradient raises NeedsGuards."""
+    """Unless `guarded`, the chain rule multiplies plainly, and NaN raises NeedsGuards."""
 
     speculation_limit = 10
 

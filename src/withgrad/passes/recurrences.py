@@ -20,7 +20,7 @@ def carry_in_registers(program: Block) -> None:
 
 
 def _columns(loop: Node) -> list[list[Node]]:
-    """Groups of accesses that step down a buffer's first axis with the loop, all else being fixed."""
+    """Groups of accesses that step down one column of a buffer with the loop."""
     uses: dict[Node, list[Node]] = defaultdict(list)
     inner = set(walk(loop.body))
     for node in walk(loop.body):

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
-from withgrad.ir import integers
-from withgrad.ir.builder import Builder
-from withgrad.ir.nodes import INT, Block, Loop, Node, Storage, Value, walk
-from withgrad.passes.costs import SIMD_FUNCTIONS, SimdCost, block_cost, guess, operation_cost, trips
+from withgrad.ir.nodes import Block, Node, walk
+from withgrad.passes.chunks import share_between_threads
+from withgrad.passes.costs import SIMD_FUNCTIONS, SimdCost, operation_cost, trips
 from withgrad.passes.dependence import Footprint
 from withgrad.passes.products import Product, can_batch
 from withgrad.passes.row_copies import copy_rows
 
 _ONE_STEP = 16  # a loop this short runs as a single vector
-_THREADED_WORK = 1_000_000  # cycles; waking the threads costs about a sixth of this
-_MOST_CHUNKS = 64
 
 
 def schedule(program: Block, lanes: int) -> Block:
@@ -26,7 +22,7 @@ def schedule(program: Block, lanes: int) -> Block:
     _apply_lanes(program, footprints, choices, False)
     uses_blas = any(n.op == "gemm" and Product.of(n.args).needs_blas for n in walk(program))
     if not uses_blas:  # its threads spin between calls, and would fight ours
-        _share_between_threads(program, lanes, footprints)
+        share_between_threads(program, lanes, footprints)
     return program
 
 
@@ -88,97 +84,3 @@ def _apply_lanes(
             _apply_lanes(inner, footprints, choices, batched or lanes > 1)
         if lanes > 1:
             copy_rows(node, footprints[node])
-
-
-def _share_between_threads(block: Block, lanes: int, footprints: dict[Node, Footprint]) -> None:
-    for position in reversed(range(len(block))):
-        node = block[position]
-        if node.op == "loop" and node.attr.obstacle is None and _can_thread(node, footprints[node]):
-            step = (1 + block_cost(node.body, lanes)) / min(node.attr.lanes, lanes)
-            most = integers.span(node.args[0])[1]
-            if step * most >= _THREADED_WORK and (type(node.args[0]) is int or step >= 8):
-                block[position : position + 1] = _in_chunks(node, step, footprints[node])
-                continue
-        if node.op == "if" or (node.op == "loop" and node.attr.lanes == 1):
-            _share_between_threads(node.body, lanes, footprints)
-            _share_between_threads(node.orelse, lanes, footprints)
-
-
-def _can_thread(loop: Node, footprint: Footprint) -> bool:
-    short = type(loop.args[0]) is int and loop.args[0] < 2 * loop.attr.lanes
-    return not (
-        short
-        or any(node.op == "call" for node in walk(loop.body))
-        or any(buffer.attr.growable for buffer in _reductions(footprint))
-    )
-
-
-def _reductions(footprint: Footprint) -> dict[Node, str]:
-    uses = footprint.uses.items()
-    return {
-        buffer: next(iter(use.kinds)) for buffer, use in uses if use.is_reduction and not use.slices
-    }
-
-
-def _in_chunks(loop: Node, step: float, footprint: Footprint) -> Block:
-    """Splits a loop into chunks fixed by its length alone, whose sums are added up in order."""
-    b = Builder(hoists=False)
-    b.location = loop.location
-    count, reductions = (
-        b.assume(b.apply("maximum", loop.args[0], 0), 0, 2**56),
-        _reductions(footprint),
-    )
-    private = sum(math.prod(map(guess, buffer.args)) for buffer in reductions)
-    least = math.ceil(max(_THREADED_WORK / 4, 200 * private) / step)
-    wanted = b.apply("floor_divide", count, least)
-    chunks = b.apply("minimum", b.apply("maximum", wanted, 1), _MOST_CHUNKS)
-    chunks = b.apply(
-        "where",
-        b.apply("less", count, math.ceil(_THREADED_WORK / step)),
-        1,
-        b.apply("maximum", chunks, 2),
-    )
-    alignment = loop.attr.lanes
-    size = b.multiply(_ceiling(b, count, b.multiply(chunks, alignment)), alignment)
-    partials = {
-        r: b.alloc((chunks, *r.args), Storage(r.attr.dtype, role="partial sums"))
-        for r in reductions
-    }
-    with b.loop(chunks, Loop(threaded=True)) as chunk:
-        local = {
-            r: b.alloc(r.args, Storage(r.attr.dtype, op == "add")) for r, op in reductions.items()
-        }
-        for buffer, op in reductions.items():
-            if op != "add":
-                b.each(buffer.args, lambda i, r=buffer: b.store(local[r], i, b.load(r, i)))
-        start = b.multiply(chunk, size)
-        length = b.apply("minimum", b.subtract(count, start), size)
-        with b.loop(length, loop.attr) as offset:
-            index = Node("add", (start, offset), INT)
-            for node in walk(loop.body):
-                node.args = tuple(
-                    [
-                        index if a is loop else local.get(a, a) if type(a) is Node else a
-                        for a in node.args
-                    ]
-                )
-            offset.body += [index, *loop.body]
-        for buffer in reductions:
-            b.each(
-                buffer.args,
-                lambda i, r=buffer: b.store(partials[r], (chunk, *i), b.load(local[r], i)),
-            )
-    if reductions:
-        with b.loop(chunks) as chunk:
-            for buffer, op in reductions.items():
-                b.each(
-                    buffer.args,
-                    lambda i, r=buffer, op=op: b.accumulate(
-                        r, i, b.load(partials[r], (chunk, *i)), op
-                    ),
-                )
-    return b.scopes[0].block
-
-
-def _ceiling(b: Builder, x: Value, divisor: Value) -> Value:
-    return b.apply("floor_divide", b.add(x, b.subtract(divisor, 1)), divisor)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import itertools
 import os
 import sys
 import threading
@@ -109,10 +110,10 @@ class Variant:
         yield "except Exception: return MISS"
         expected = inputs.constant(b"".join(inputs.layouts.values()))
         yield f"if not program.matches({expected}, {', '.join(inputs.layouts)}): return MISS"
-        for target_ in written:
-            for other in inputs.arrays:
-                if other is not target_:
-                    yield f"if may_share({target_.path}, {other.path}): refuse_overlap({target_.path}, {other.path})"
+        for array, other in itertools.product(written, inputs.arrays):
+            if other is not array:
+                pair = f"{array.path}, {other.path}"
+                yield f"if may_share({pair}): refuse_overlap({pair})"
         yield from outputs.before
         generators = f"[{', '.join(inputs.generators)}]"
         has_state = "call" in ops or inputs.generators

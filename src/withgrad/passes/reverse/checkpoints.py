@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 import os
 
-from withgrad.ir import integers
 from withgrad.ir.builder import Builder
 from withgrad.ir.effects import Summary
 from withgrad.ir.nodes import FLOAT, INT, STATEMENTS, Block, Loop, Node, Value, clone, walk
@@ -69,10 +68,7 @@ def add_checkpoints(block: Block, loops: Block, active: set[Node]) -> bool:
 
 def _in_segments(loop: Node, state: list[Node], ratio: float, is_known: bool) -> Block:
     b = Builder(hoists=False)
-    b.location, count = (
-        loop.location,
-        b.assume(b.apply("maximum", loop.args[0], 0), 0, integers.MAX_TRIPS),
-    )
+    b.location, count = loop.location, b.trips(loop)
     steps: Value = b.convert(count, FLOAT)
     length = b.assume(b.add(b.convert(b.apply("sqrt", steps), INT), 1), 1, 2**29)
     segments = b.apply("floor_divide", count, length)

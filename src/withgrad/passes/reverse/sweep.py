@@ -11,6 +11,7 @@ from withgrad.ir.builder import Builder
 from withgrad.ir.effects import Summary, written_by
 from withgrad.ir.formulas import Term, evaluate
 from withgrad.ir.nodes import (
+    BOOL8,
     BUFFER,
     FLOAT,
     FLOAT64,
@@ -137,7 +138,7 @@ class Sweep:
                             str(error), "use wg.no_gradient or wg.custom_gradient", node.location
                         ) from None
                     times_slope = functools.partial(pull_back, partial=slope)
-                    if frame.waits_on_itself and getattr(slope, "dtype", None) != bool:
+                    if frame.waits_on_itself and getattr(slope, "dtype", None) != BOOL8:
                         self.add_adjoint(arg, g, frame, evaluate(builder, times_slope, factor))
                     else:
                         whole = builder.apply("chain", g, factor)

@@ -204,14 +204,11 @@ class Tape:
         if chosen is None or size is None or count <= size:
             return None
         if buffer not in chosen.copies:
-            with self.builder.within(chosen.parent.scope):  # type: ignore[union-attr]
-                chosen.copies[buffer] = self.snapshot(
-                    chosen.owner,
-                    chosen.parent,
-                    buffer,
-                    buffer.args,
-                    lambda _, index: index,  # type: ignore[arg-type]
-                )
+            around: Any = chosen.parent
+            first: Any = chosen.owner
+            with self.builder.within(around.scope):
+                saved = self.snapshot(first, around, buffer, buffer.args, lambda _, index: index)
+            chosen.copies[buffer] = saved
         tape, start = chosen.copies[buffer]
         index = self.fetch_all(load.index)
         with self.builder.within(frame.scope):
