@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import withgrad as wg
-from tests.programs import cases, lab_cases, more_cases
+from tests.programs import cases, course_cases, lab_cases, more_cases
 from withgrad.trees import leaves, tree_map
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-PROGRAMS = cases.CASES | more_cases.CASES | lab_cases.CASES
+PROGRAMS = cases.CASES | more_cases.CASES | lab_cases.CASES | course_cases.CASES
 
 
 def flat(tree):

@@ -1,7 +1,9 @@
 """Writes, printed text, random streams and exceptions are those of plain Python."""
 
 import contextlib
+import logging
 import math
+import warnings
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 
@@ -12,6 +14,7 @@ import withgrad as wg
 from tests.staging.same import refused, same, table
 
 X = np.linspace(0.5, 2.0, 6)
+LOG = logging.getLogger(__name__)
 RNG = np.random.default_rng(0)
 SINGULAR, REGULAR = np.ones((9, 9)), np.eye(9) + 0.1
 PROGRAMS, on = table()
@@ -206,6 +209,16 @@ def prints_what_it_caught(x, i):
 @pytest.mark.parametrize("f, calls", PROGRAMS)
 def test_like_plain_python(f, calls):
     same(f, *calls)
+
+
+def test_logging_and_warnings(caplog):
+    def f(x):
+        LOG.warning("the sum is %.1f", x.sum())
+        warnings.warn(f"{len(x)} points", stacklevel=1)
+
+    with pytest.warns(UserWarning, match="6 points"):
+        wg.jit(f)(X)
+    assert caplog.messages == ["the sum is 7.5"]
 
 
 def test_an_exception_keeps_its_message():

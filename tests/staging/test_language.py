@@ -116,6 +116,25 @@ def fills_a_dict_with_pairs_as_keys(n):
     return paths
 
 
+@on(KEYS)
+def remembers_what_it_has_seen(keys):
+    seen, repeats = set(), 0
+    for key in keys:
+        repeats += key in seen
+        seen.add(key)
+    seen.remove(keys[0])
+    return seen, len(seen), repeats
+
+
+@on(X, -abs(X))
+def uses_what_a_test_for_none_shows(x):
+    last, filled = None, []
+    for value in x:
+        last = value if value > 0 else last
+        filled.append(0.0 if last is None else last)
+    return filled, last
+
+
 @on(X)
 def sums_the_values_of_a_dict(x):
     named = {"a": x[0], "b": x[1]}

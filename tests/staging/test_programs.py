@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 
 import withgrad as wg
-from tests.programs import cases, lab_cases, more_cases
+from tests.programs import cases, course_cases, lab_cases, more_cases
 from withgrad.trees import leaves
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-PROGRAMS = cases.CASES | more_cases.CASES | lab_cases.CASES
+PROGRAMS = cases.CASES | more_cases.CASES | lab_cases.CASES | course_cases.CASES
 REFUSED = {
     "struct_dict_accumulator": wg.CompileError,
     "numpy_python_integer_powers": OverflowError,
+    "spanning_tree": wg.CompileError,
     "a_class_made_inside": wg.CompileError,
 }
 

@@ -62,6 +62,8 @@ class Branch:
     def arm(self, position: int) -> Iterator[Arm]:
         arm, block = self.arms[position], (self.node.body, self.node.orelse)[position]
         with now.builder.inside(self.node, block) as arm.scope, now.heap.region() as region:
+            if self.condition in now.heap.tests:
+                region.ruled_out = now.heap.tests[self.condition][position]
             try:
                 yield arm
             except Raised as raised:

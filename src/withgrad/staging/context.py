@@ -35,7 +35,7 @@ class Plan:
 
     def __init__(self) -> None:
         self.exact_numbers = False  # an int and a float that meet stay an int or a float
-        self.tables: set[Any] = set()  # the expressions whose dicts get keys at run time
+        self.tables: set[Any] = set()  # the expressions whose dicts or sets get keys at run time
         self.final = False  # only derivative rules are left to stage
 
 

@@ -62,7 +62,7 @@ class Expressions:
             variable.read_unbound = True
             error = UnboundLocalError if node.id in self.frame.variables else NameError
             return objects.bound_value(variable.value, error, f"name '{node.id}' is not defined")
-        return adopt(variable.value, False)
+        return adopt(now.heap.narrowed(variable.value), False)
 
     def on_NamedExpr(self, node: ast.NamedExpr) -> Any:
         value = self.visit(node.value)
@@ -70,7 +70,7 @@ class Expressions:
         return value
 
     def on_Attribute(self, node: ast.Attribute) -> Any:
-        return attributes.get_attribute(self.visit(node.value), node.attr)
+        return now.heap.narrowed(attributes.get_attribute(self.visit(node.value), node.attr))
 
     def on_Subscript(self, node: ast.Subscript) -> Any:
         return items.get_item(self.visit(node.value), self.visit(node.slice))
@@ -85,10 +85,10 @@ class Expressions:
         return now.heap.born(self.all_of(node.elts))
 
     def on_Set(self, node: ast.Set) -> Any:
-        return now.heap.born(natively(set, self.all_of(node.elts)))
+        return self.new_keyed(node, now.heap.born(natively(set, self.all_of(node.elts))))
 
     def on_Dict(self, node: ast.Dict) -> Any:
-        result = self.new_dict(node, now.heap.born({}))
+        result = self.new_keyed(node, now.heap.born({}))
         for key, value in zip(node.keys, node.values):
             if key is None:
                 objects.call(attributes.get_attribute(result, "update"), self.mapping(value))
@@ -105,7 +105,7 @@ class Expressions:
             raise NeedsKnownValue("`**` needs a dict whose keys are known while compiling")
         return entries
 
-    def new_dict(self, node: ast.expr, made: Any) -> Any:
+    def new_keyed(self, node: ast.expr, made: Any) -> Any:
         if node in now.plan.tables:
             return objects.call(prelude.table_of, made)
         now.heap.origins[id(made)] = node
@@ -175,8 +175,8 @@ class Expressions:
         self.locate(node)
         result = calls.call(function, tuple(args), kwargs)
         self.locate(node)
-        makes_dict = isinstance(result, dict) and _makes_dict(function)
-        return self.new_dict(node, result) if makes_dict else result
+        is_new = isinstance(result, dict | set) and _is_constructor(function)
+        return self.new_keyed(node, result) if is_new else result
 
     def on_Lambda(self, node: ast.Lambda | ast.FunctionDef) -> Closure:
         args = node.args
@@ -200,7 +200,7 @@ class Expressions:
         return calls.call(set, (self.on_ListComp(node),), {})
 
     def on_DictComp(self, node: ast.DictComp) -> Any:
-        result = self.new_dict(node, now.heap.born({}))
+        result = self.new_keyed(node, now.heap.born({}))
 
         def add(pair: tuple[Any, Any]) -> bool:
             items.set_item(result, *pair)
@@ -221,7 +221,7 @@ class Expressions:
         )
 
 
-def _makes_dict(function: Any) -> bool:
+def _is_constructor(function: Any) -> bool:
     return isinstance(function, type) or getattr(function, "__name__", "") == "fromkeys"
 
 

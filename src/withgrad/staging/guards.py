@@ -17,7 +17,12 @@ from withgrad.staging.values import UNBOUND, Array
 class Guards:
     def __init__(self) -> None:
         self.checks: list[str] = []
-        self.constants: dict[str, Any] = {"UNBOUND": UNBOUND, "np": np, "empty": np.empty, "ndarray": np.ndarray}
+        self.constants: dict[str, Any] = {
+            "UNBOUND": UNBOUND,
+            "np": np,
+            "empty": np.empty,
+            "ndarray": np.ndarray,
+        }
         self.arguments: list[str] = []
         self.layouts: dict[str, bytes] = {}  # arrays that one native call checks together
         self.kept: list[str] = []  # objects that callbacks need

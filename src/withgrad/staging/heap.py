@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -80,6 +80,7 @@ class Region:
 
     def __init__(self, start: int) -> None:
         self.start = start
+        self.ruled_out: tuple[Any, Collection[int]] = (None, ())  # a tag, and values it lacks here
         self.saved: dict[int, dict[Any, Any]] = {}
 
     def changes(self) -> dict[Slot, Any]:
@@ -117,7 +118,8 @@ class Heap:
         self.births: dict[int, int] = {}
         self.twins: dict[int, list[Any]] = {}  # containers that may be one object at run time
         self.copies: set[int] = set()  # containers whose changes would be lost
-        self.origins: dict[int, Any] = {}  # the expression that made each dict
+        self.origins: dict[int, Any] = {}  # the expression that made each dict or set
+        self.tests: dict[Any, Any] = {}  # what a condition rules out where it holds, and where not
         self.carry_cells: dict[Slot, Any] = {}
         self.lengths: dict[Variable, Any] = {}  # the stored list that each length belongs to
         self.tracked: dict[int, Any] = {}  # each differentiated input, and its marks in the IR
@@ -167,6 +169,17 @@ class Heap:
             for member in self.twins.get(id(b), [b]):
                 group.append(member)
                 self.twins[id(member)] = group
+
+    def narrowed(self, value: Any) -> Any:
+        """A value without the options that the tests around this point have ruled out."""
+        if type(value) is not Either:
+            return value
+        gone = {k for r in self.regions if r.ruled_out[0] is value.tag for k in r.ruled_out[1]}
+        left = [option for k, option in enumerate(value.options) if k not in gone]
+        if not gone or not left:
+            return value
+        options = [left[0] if k in gone else option for k, option in enumerate(value.options)]
+        return left[0] if len(left) == 1 else Either(value.tag, options)
 
     def is_same(self, a: Any, b: Any) -> bool:
         group = self.twins.get(id(a))

@@ -6,6 +6,7 @@ import collections
 import contextlib
 import copy
 import functools
+import logging
 import operator
 import warnings
 from collections.abc import Callable
@@ -206,12 +207,19 @@ def _insert(target: list[Any], position: Any, value: Any) -> None:
 def _print(*args: Any, **kwargs: Any) -> None:
     for leaf in leaves_of(args):
         needs_exact_type(leaf)
-    callbacks.run_for_effect(Deferred(object, print, args, kwargs))
+    _effect(print, *args, **kwargs)
 
 
-@_for(warnings.warn)
-def _warn(*args: Any, **kwargs: Any) -> None:
-    callbacks.run_for_effect(Deferred(object, warnings.warn, args, kwargs))
+def _effect(function: Any, /, *args: Any, **kwargs: Any) -> None:
+    callbacks.run_for_effect(Deferred(object, function, args, kwargs))
+
+
+_LOGGING = [
+    getattr(owner, level)
+    for owner in (logging, logging.Logger)
+    for level in ("debug", "info", "warning", "error", "critical", "log")
+]
+INTRINSICS |= {f: functools.partial(_effect, f) for f in (warnings.warn, *_LOGGING)}
 
 
 @_for(getattr)
@@ -228,7 +236,7 @@ def _hasattr(x: Any, name: str) -> Any:
 
 @_for(copy.copy)
 def _copy(x: Any, deep: bool = False) -> Any:
-    deep = deep or isinstance(x, prelude.Table)
+    deep = deep or isinstance(x, prelude.Table | prelude.Members)
     if special_method(x, "__copy__") and not deep:
         return call(special_method(x, "__copy__"))
     if deep and special_method(x, "__deepcopy__"):
@@ -327,6 +335,7 @@ INTRINSICS |= {
     functools.partial: functools.partial,
     list.append: lists.append,
     list.pop: lists.pop,
+    set.add: items.add_member,
     # Compiled code gives no floating-point warnings, so there are none to silence.
     np.errstate: lambda **settings: contextlib.nullcontext(),
     core.is_numeric: lambda x: issubclass(python_type(x), np.ndarray | np.generic),

@@ -15,6 +15,7 @@ from withgrad.ops import registry
 from withgrad.staging import arrays, indexing, iteration, lists, prelude
 from withgrad.staging.branches import distribute
 from withgrad.staging.context import NeedsKnownValue, Raised, Restage, now
+from withgrad.staging.heap import state_of
 from withgrad.staging.host import adopt, is_static, leaves_of, natively
 from withgrad.staging.objects import (
     CONTAINERS,
@@ -131,20 +132,27 @@ def _has_moving_part(key: Any) -> bool:
     return Scalar in map(type, key if isinstance(key, tuple) else (key,))
 
 
-def _prefer_table(x: dict[Any, Any], *new: Any) -> None:
-    """Has a dict of numbers made as a `prelude.Table`, which takes keys at run time."""
+def _prefer_table(x: Any, *new: Any) -> None:
+    """Has a dict or set of numbers made as a `prelude.Table`, which takes keys at run time."""
     origin = now.heap.origins.get(id(x))
-    numeric = all(map(is_number, (*leaves_of(tuple(x)), *x.values(), *new)))
-    known = type(x) in (dict, Counter) or (
+    numeric = all(map(is_number, (*leaves_of(tuple(x)), *state_of(x).values(), *new)))
+    known = type(x) in (dict, set, Counter) or (
         type(x) is defaultdict and x.default_factory in (int, float)
     )
     if origin is None or now.plan.final or not (numeric and known):
         raise NeedsKnownValue(
-            "a dict's key is known only at run time",
-            "make the dict in the compiled function with numbers as its values, or use an array",
+            f"a {type(x).__name__}'s key is known only at run time",
+            "make it in the compiled function, with only numbers in it, or use an array",
         )
     now.plan.tables.add(origin)
     raise Restage
+
+
+def add_member(x: set[Any], member: Any) -> None:
+    if _has_moving_part(member):
+        prefer_unrolling(x)
+        _prefer_table(x)
+    change_natively(x, set.add, member)
 
 
 def _item_of_dict(x: dict[Any, Any], key: Any) -> Any:
@@ -196,6 +204,10 @@ def iterable(x: Any) -> Any:
     if special_method(x, "__iter__") and not hasattr(type(x), "__next__"):
         return iteration.resolved(call(special_method(x, "__iter__")))
     refuse_foreign(x)
+    if isinstance(x, prelude.StandIn):
+        raise NeedsKnownValue(
+            f"the order of this {python_type(x).__name__} depends on the data", "use a list"
+        )
     if special_method(x, "__iter__") or special_method(x, "__getitem__"):
         raise CompileError(
             f"compiled code cannot run through a {type(x).__name__}",

@@ -89,6 +89,8 @@ class RolledLoop:
 
     def attempt(self) -> bool:
         b, heap = now.builder, now.heap
+        # A list that has moved into buffers since the last attempt no longer has these entries.
+        self.carries = {s: kind for s, kind in self.carries.items() if not lists.stored_of(s.owner)}
         start = len(b.scopes[-1].block)
         for slot, kind in self.carries.items():
             if not reuse_carry_cell(slot, kind, [slot.get()]):

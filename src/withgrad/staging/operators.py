@@ -176,9 +176,18 @@ def contains(container: Any, item: Any) -> Any:
     return call(prelude.contains, container, item)
 
 
+def _note_test_for_none(x: Either, holds: Value) -> None:
+    nones = {k for k, option in enumerate(x.options) if option is None}
+    arms = (x.tag, set(range(len(x.options))) - nones), (x.tag, nones)
+    now.heap.tests[holds], now.heap.tests[now.builder.apply("invert", holds)] = arms, arms[::-1]
+
+
 def is_same(x: Any, y: Any) -> Any:
     if Either in (type(x), type(y)):
-        return distribute(is_same, x, y)
+        result = distribute(is_same, x, y)
+        if y is None and type(result) is Scalar:
+            _note_test_for_none(x, result.node)
+        return result
     if python_type(x) is bool and python_type(y) is bool:
         return operate("eq", x, y)
     if type(x) is Array and type(y) is Array and x is not y:

@@ -11,7 +11,7 @@ import numpy as np
 from withgrad.ir.nodes import DTYPES, Callback, Node, Storage, Value, type_of
 from withgrad.staging.context import now
 from withgrad.staging.spelling import Speller
-from withgrad.staging.values import Array, copy_of, integer, whole
+from withgrad.staging.values import Array, Scalar, copy_of, integer, whole
 
 _SPELLINGS = {
     "add": "({} + {})",
@@ -70,6 +70,12 @@ class Outputs(Speller):
         return f"{type_of(value)}s[{len(values) - 1}]"
 
     def spell(self, value: Any) -> str:
+        if (
+            type(value) is Scalar
+            and not value.flavour
+            and value.dtype == DTYPES[type_of(value.node)]
+        ):
+            return self.number(value.node)
         # Something that appears twice comes back as one object.
         shared = type(value) is Array or id(value) in now.heap.births
         if shared and id(value) not in now.inputs.paths:

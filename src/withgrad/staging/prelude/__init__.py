@@ -1,6 +1,6 @@
 """Python's own functions, written in the Python that compiles. Only the interpreter runs these."""
 
-from withgrad.staging.prelude.classes import Table, table_of
+from withgrad.staging.prelude.classes import Members, Table, table_of
 from withgrad.staging.prelude.functions import guarded_product, is_integer, member_with
 from withgrad.staging.prelude.iterators import enumerate_lazily, first, zip_lazily
 from withgrad.staging.prelude.sequences import (
@@ -16,6 +16,7 @@ from withgrad.staging.prelude.sequences import (
 from withgrad.staging.prelude.table import STAND_INS, StandIn
 
 __all__ = [
+    "Members",
     "STAND_INS",
     "StandIn",
     "Table",

@@ -98,7 +98,38 @@ class CountTable(Table):
         return 0
 
 
+class Members(StandIn):
+    """A set of numbers. It cannot be run through, since Python's order depends on hashing."""
+
+    stands_for = set
+
+    def __init__(self, members: Any) -> None:
+        self._present = Table([(member, True) for member in members])
+
+    def real(self) -> Any:
+        return {member for member, present in self._present.items() if present}
+
+    def add(self, member: Any) -> None:
+        self._present[member] = True
+
+    def discard(self, member: Any) -> None:
+        self._present[member] = False
+
+    def remove(self, member: Any) -> None:
+        if member not in self:
+            raise KeyError(member)
+        self.discard(member)
+
+    def __contains__(self, member: Any) -> Any:
+        return self._present.get(member, False)
+
+    def __len__(self) -> Any:
+        return sum(self._present.values())
+
+
 def table_of(mapping: Any) -> Any:
+    if isinstance(mapping, set):
+        return Members(mapping)
     if isinstance(mapping, collections.defaultdict):
         table = DefaultTable(mapping.items())
         table.default_factory = mapping.default_factory
