@@ -104,19 +104,18 @@ def smallest_ess(draws):
     return min(float(arviz.ess(entries[..., i])) for i in range(entries.shape[2]))
 
 
-def measure(sampler, repeats):
+def measure(sampler):
     """Mean ESS, seconds of the first run with its compilation, and of the median later run."""
-    runs = []
-    for seed in range(1 + repeats):
+    runs, seconds = [], []
+    while len(runs) < 10 and sum(seconds[1:]) < 3:
         time.sleep(0.1)  # lets the last run's worker threads stop spinning
-        runs.append(timing.timed(lambda seed=seed: sampler(seed)))
-    seconds = [elapsed for elapsed, _ in runs]
+        runs.append(timing.timed(lambda: sampler(len(runs))))
+        seconds.append(runs[-1][0])
     return np.mean([smallest_ess(draws) for _, draws in runs]), seconds[0], np.median(seconds[1:])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=1, help="runs after the first")
     parser.add_argument("--model", choices=MODELS, help="run only this one")
     options = parser.parse_args()
     flags = os.environ.get("XLA_FLAGS", "")
@@ -128,8 +127,8 @@ def main():
     for name in [options.model] if options.model else MODELS:
         (ours, theirs), *problem = MODELS[name]()
         with timing.empty_cache():
-            found = measure(withgrad_sampler(ours, *problem), options.repeats)
-        rival = measure(numpyro_sampler(theirs, *problem), options.repeats)
+            found = measure(withgrad_sampler(ours, *problem))
+        rival = measure(numpyro_sampler(theirs, *problem))
         for label, k in [("with compiling", 1), ("compiled", 2)]:
             rates = [result[0] / result[k] for result in (found, rival)]
             cells = [f"{r[0]:.0f} in {timing.duration(r[k])}" for r in (found, rival)]

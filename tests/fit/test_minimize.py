@@ -2,7 +2,6 @@ import dataclasses
 import math
 import pickle
 import warnings
-from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -201,10 +200,7 @@ def test_a_custom_gradient_that_cannot_be_differentiated_again():
 
 def test_uncompilable_code_runs_with_one_notice():
     def loss(p, y):
-        try:
-            return normal_loss(p, y) + eval("0") * float(Fraction(1, 2))
-        except ZeroDivisionError:
-            return np.inf
+        return normal_loss(p, y) + eval("0")
 
     with pytest.warns(UncompiledWarning, match="test_minimize.py") as notices:
         assert_exact(wg.minimize(loss, {"mean": 0.0, "sd": 1.0}, Y))

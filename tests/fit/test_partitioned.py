@@ -1,3 +1,5 @@
+import linecache
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -6,7 +8,9 @@ from numpy.testing import assert_allclose
 
 import withgrad as wg
 from withgrad.fit import PartitionedLoss, UncompiledWarning
+from withgrad.fit.shipping import packed, unpacked
 
+pytestmark = pytest.mark.filterwarnings("error::withgrad.fit.UncompiledWarning")
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(3000, 3))
 Y = 1.0 * (RNG.logistic(size=3000) < X @ [1, -1, 0.5])
@@ -14,7 +18,7 @@ Y = 1.0 * (RNG.logistic(size=3000) < X @ [1, -1, 0.5])
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None}
+    options = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=2, threads_per_worker=1, processes=False, **options) as cluster:
         with Client(cluster) as client:
             yield client
@@ -61,14 +65,26 @@ def test_uncompilable_code_gives_one_notice(client):
     assert len(notices) == 1 and fit.params == pytest.approx(Y.mean() / 2)
 
 
+def test_a_function_travels_with_its_source(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text("@wg.jit\ndef cube(x):\n    return x**3\nloss = lambda x: cube(x) + x\n")
+    names = {"wg": wg, "__name__": "__main__"}
+    exec(compile(script.read_text(), str(script), "exec"), names)
+    parcel = packed(names["loss"])
+    script.unlink()
+    linecache.checkcache(str(script))
+    assert wg.jit(wg.grad(unpacked(parcel)))(2.0) == 13
+
+
 def test_a_worker_is_lost_during_the_fit(client):
     loss, start, calls = logistic(), {"beta": np.zeros(3)}, iter(range(10**6))
+    lost = []
 
     @wg.uncompiled
     def lose_a_worker():
         if next(calls) == 3:
-            (holder,) = client.who_has(total.partitions)[total.partitions[0].key]
-            client.sync(client.cluster.scheduler.remove_worker, holder, stimulus_id="test")
+            lost.extend(client.who_has(total.partitions)[total.partitions[0].key])
+            client.sync(client.cluster.scheduler.remove_worker, lost[0], stimulus_id="test")
 
     def penalty(p):
         lose_a_worker()
@@ -76,4 +92,4 @@ def test_a_worker_is_lost_during_the_fit(client):
 
     total = PartitionedLoss(loss, np.split(X, 4), np.split(Y, 4), penalty=penalty)
     assert_same(wg.minimize(total, start), wg.minimize(loss, start, (X, Y)))
-    assert len(client.nthreads()) == 1
+    assert lost[0] not in client.nthreads()

@@ -1,5 +1,6 @@
 import math
 import pickle
+import threading
 
 import numpy as np
 import pytest
@@ -76,16 +77,22 @@ def test_the_generator_alone_decides_the_draws():
     assert not np.array_equal(first, run(rng, 1)) and not np.array_equal(first[0], first[1])
 
 
-def test_a_model_with_its_own_scratch_array_is_not_shared_between_threads():
-    scratch = np.zeros(200)
+def test_a_model_with_its_own_scratch_array_runs_on_one_thread():
+    scratch, threads = np.zeros(1), set()
+    note_thread = wg.uncompiled(lambda: threads.add(threading.current_thread()))
 
-    def density(x):
-        for i in range(len(scratch)):
-            scratch[i] = wg.value_of(x) + i
-        return -0.5 * x**2 + (np.mean(scratch) - 99.5 - wg.value_of(x))
+    def plain(x):
+        note_thread()
+        return -0.5 * x**2
 
-    runs = [wg.sample(density, 0.0, rng=0, threads=threads).draws for threads in (1, 4)]
-    assert_array_equal(*runs)
+    def scribbling(x):
+        scratch[0] += 1
+        return plain(x)
+
+    for density, several in [(plain, True), (scribbling, False)]:
+        threads.clear()
+        wg.sample(density, 0.0, rng=0, threads=4)
+        assert (len(threads - {threading.current_thread()}) > 1) == several
 
 
 def test_a_funnel_diverges():

@@ -97,7 +97,7 @@ class Chain:
         return max(self.done - self.settings.warmup, 0)
 
     def advance(self) -> int:
-        """Runs one batch and returns its length. How the run is cut up does not change the draws."""
+        """Runs one batch and returns its length. The draws do not depend on the lengths."""
         warmup = self.settings.warmup
         end = next(
             e for e in (*self.windows, warmup, warmup + self.settings.draws) if e > self.done

@@ -13,7 +13,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 # Eigenvalues below these shares of the largest are rounding error. A Jacobian resolves more,
 # since it is never squared.
-_FLAT_HESSIAN, _FLAT_JACOBIAN, _NEGATIVE = 1e-12, 1e-24, -1e-8
+_FLAT_HESSIAN, _FLAT_DIFFERENCES, _FLAT_JACOBIAN, _NEGATIVE = 1e-12, 1e-7, 1e-24, 1e-8
 _INVOLVED = 1e-5  # the least part that a parameter plays in a direction to be named for it
 
 
@@ -35,6 +35,7 @@ class Quadratic:
         self.point, self.diagonal = point, diagonal
         self.scale = np.sqrt(np.where(diagonal == 0, 1.0, np.abs(diagonal)))
         x, slope = point.x, point.gradient
+        self.size = float(np.linalg.norm(np.sqrt(np.abs(diagonal)) * x))
         reach = x - np.where(diagonal > 0, slope / self.scale**2, 0.0)
         resting = (slope == 0) & (diagonal < 0)  # on a maximum, which is no reason to stay
         below, above = (reach <= low) & (slope >= 0), (reach >= high) & (slope <= 0)
@@ -77,15 +78,14 @@ class Spectral(Quadratic):
     ) -> None:
         """`slopes` is the scaled gradient along each eigenvector."""
         largest = np.abs(values).max(initial=1.0)
-        negative, self.positive = values < _NEGATIVE * largest, values > flat * largest
+        negative, self.positive = values < -max(_NEGATIVE, flat) * largest, values > flat * largest
         level = ~negative & ~self.positive
         self.values = values
         self.directions = np.zeros((len(self.free), len(values)))
         self.directions[self.free] = vectors / self.scale[self.free, None]
         self.flat[self.free] = np.linalg.norm(vectors[:, level], axis=1) > _INVOLVED
         self.curving_down[self.free] = np.linalg.norm(vectors[:, negative], axis=1) > _INVOLVED
-        size = np.linalg.norm(self.scale * self.point.x * (self.diagonal != 0))
-        noise = 1e-7 * np.sqrt(abs(self.point.value)) + 1e-13 * size
+        noise = 1e-7 * np.sqrt(abs(self.point.value)) + 1e-13 * self.size
         slopes = np.where(level & (np.abs(slopes) <= noise), 0.0, slopes)
         self.step -= self.directions @ (slopes / np.maximum(np.abs(values), flat * largest))
         if negative.any():
@@ -101,11 +101,14 @@ class Spectral(Quadratic):
         return int(self.positive.sum())
 
 
-def from_hessian(point: Point, hessian: np.ndarray, low: np.ndarray, high: np.ndarray) -> Spectral:
+def from_hessian(
+    point: Point, hessian: np.ndarray, low: np.ndarray, high: np.ndarray, exact: bool = True
+) -> Spectral:
     fit = Spectral(point, np.diag(hessian), low, high)
     scaled = ((hessian + hessian.T) / 2 / fit.scale / fit.scale[:, None])[fit.free][:, fit.free]
     values, vectors = np.linalg.eigh(_checked(scaled))
-    fit.solve(values, vectors, (point.gradient / fit.scale)[fit.free] @ vectors, _FLAT_HESSIAN)
+    slopes = (point.gradient / fit.scale)[fit.free] @ vectors
+    fit.solve(values, vectors, slopes, _FLAT_HESSIAN if exact else _FLAT_DIFFERENCES)
     return fit
 
 

@@ -12,6 +12,7 @@ from withgrad.derivatives import gradient, gradient_of, hvp, jvp
 from withgrad.errors import CompileError
 from withgrad.fit.notices import UncompiledWarning, warn
 from withgrad.fit.parameters import Layout
+from withgrad.ir.effects import loop_writes
 from withgrad.runtime.compiled import Compiled, jit
 from withgrad.trees import leaves
 
@@ -63,12 +64,13 @@ def _vector(f: Bound, x: np.ndarray) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=128)
-def _compiled(kernel: Function, kind_of_model: Any) -> Function:
+def _compiled(kernel: Function, kind_of_model: Any) -> Any:
     """Fitting a model again reuses its code, but unrelated models do not share variants."""
     return jit(kernel)
 
 
-def _columns(product: Function, x: np.ndarray) -> np.ndarray:
+def columns(product: Function, x: np.ndarray) -> np.ndarray:
+    """The matrix whose product with `v` is `product(x, v)`."""
     return np.array([product(x, direction) for direction in np.eye(len(x))]).T
 
 
@@ -99,6 +101,15 @@ class Model:
                     self.note_refusal(str(error))
             return kernel(self.bound, *arrays)
 
+    def arrays_written(self, kernel: Function) -> int:
+        """How many arrays from outside the compiled kernel writes to, the user's included."""
+        return max(
+            sum(
+                buffer.attr.role == "argument" for buffer in loop_writes(variant.differentiated, {})
+            )
+            for variant in _compiled(kernel, self.kind).variants
+        )
+
     def note_refusal(self, reason: str) -> None:
         if reason and not (self.refusal or self.quiet):
             warn(f"running uncompiled, which is slower, because {reason}", UncompiledWarning)
@@ -111,13 +122,13 @@ class Model:
         return self.run(_hessian_times, x, v)
 
     def hessian(self, x: np.ndarray) -> np.ndarray:
-        return _columns(self.hessian_times, x)
+        return columns(self.hessian_times, x)
 
     def vector(self, x: np.ndarray) -> np.ndarray:
         return self.run(_vector, x)
 
     def jacobian(self, x: np.ndarray) -> np.ndarray:
-        return _columns(functools.partial(self.run, _jacobian_times), x)
+        return columns(functools.partial(self.run, _jacobian_times), x)
 
 
 def as_arguments(args: Any) -> tuple[Any, ...]:

@@ -34,8 +34,7 @@ def unsettled(objective: Objective, here: Quadratic, error: float = _GOOD_ENOUGH
     x, step = np.abs(here.point.x), np.abs(here.step)
     # An optimum at zero has no digits to settle. There the step must be small beside the start,
     # and too small for the loss to show.
-    start = np.abs(objective.parameters.values)
-    typical = np.maximum(x, np.where(start > 0, start, 1.0))
+    typical = np.maximum(x, objective.typical)
     visible = np.sqrt(abs(here.point.value)) + 1e-6 * np.linalg.norm(here.scale * typical)
     negligible = (step <= error * np.maximum(typical, 1.0)) & (step * here.scale <= error * visible)
     return ~((step <= error * x) | negligible) | (here.held & (step > 0))
@@ -48,7 +47,7 @@ def level_sided(objective: Objective, here: Quadratic, rise: float) -> np.ndarra
     """
     x, value = here.point.x, here.point.value
     level = np.zeros(len(x), bool)
-    if rise <= 1e6 * _ROUNDING * abs(value):
+    if rise <= 1e6 * _ROUNDING * abs(value) + (1e3 * _ROUNDING * here.size) ** 2:
         return level
     for i in np.flatnonzero(here.free & (here.diagonal > 0)):
         for side in (-1, 1):

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from withgrad.fit import curvature
+from withgrad.fit import blas, curvature
 from withgrad.fit.curvature import Point, Quadratic
-from withgrad.fit.model import DOMAIN_ERRORS, Model
+from withgrad.fit.model import DOMAIN_ERRORS, Model, columns
 from withgrad.fit.parameters import Parameters
 
 
@@ -26,6 +26,7 @@ class Objective(abc.ABC):
         self.model, self.parameters, self.budget, self.bar = model, parameters, budget, bar
         self.low, self.high = parameters.low, parameters.high
         self.best_x, self.best_value = parameters.values, np.inf
+        self.typical = np.where(parameters.values == 0, 1.0, np.abs(parameters.values))
         self.evaluations = 0
         self.notes: list[str] = []
 
@@ -84,7 +85,8 @@ class Loss(Objective):
 
         def evaluate(z: np.ndarray) -> tuple[float, np.ndarray]:
             nonlocal latest
-            latest = self.point(z * unit)
+            with unlimited():
+                latest = self.point(z * unit)
             self.record(latest.x, latest.value)
             if latest.is_finite:
                 return latest.value, latest.gradient * unit
@@ -101,21 +103,43 @@ class Loss(Objective):
         # Newton's method takes over, and is the better one where this would crawl.
         steps = 200 + 10 * len(x)
         options = {"ftol": 1e-11, "gtol": 0, "maxcor": 20, "maxls": 50, "maxiter": steps}
-        optimize.minimize(
-            evaluate,
-            x / unit,
-            method="L-BFGS-B",
-            jac=True,
-            bounds=optimize.Bounds(self.low / unit, self.high / unit),
-            callback=accept,
-            options={**options, "maxfun": self.budget},
-        )
+        with blas.limited(1) as unlimited:
+            optimize.minimize(
+                evaluate,
+                x / unit,
+                method="L-BFGS-B",
+                jac=True,
+                bounds=optimize.Bounds(self.low / unit, self.high / unit),
+                callback=accept,
+                options={**options, "maxfun": self.budget},
+            )
 
     def quadratic(self, x: np.ndarray) -> Quadratic:
         point = self.point(x)
-        if not self.dense:
-            return curvature.MatrixFree(point, self.model.hessian_times, self.low, self.high)
-        return curvature.from_hessian(point, self.model.hessian(x), self.low, self.high)
+        if not self.notes:
+            try:
+                if self.dense:
+                    return curvature.from_hessian(point, self.model.hessian(x), self.low, self.high)
+                return curvature.MatrixFree(point, self.model.hessian_times, self.low, self.high)
+            except TypeError as error:  # as from a custom gradient that is a black box
+                self.notes.append(f"The Hessian is from differences of gradients, since {error}.")
+        if self.dense:
+            hessian = columns(self.gradient_difference, x)
+            return curvature.from_hessian(point, hessian, self.low, self.high, exact=False)
+        return curvature.MatrixFree(point, self.gradient_difference, self.low, self.high)
+
+    def gradient_difference(self, x: np.ndarray, v: np.ndarray) -> np.ndarray:
+        """Close to the Hessian times `v`. One-sided where a bound is in the way."""
+        if not v.any():
+            return v
+        typical = np.maximum(np.abs(x), 1e-3 * self.typical)
+        h = 1e-5 / np.max(np.abs(v) / typical)
+        ends = [np.clip(x + side * h * v, self.low, self.high) for side in (1, -1)]
+        length = (ends[0] - ends[1]) @ v / (v @ v)
+        ahead, behind = (self.model.value_and_gradient(end) for end in ends)
+        if not np.isfinite(ahead[0] + behind[0]):
+            raise FloatingPointError("the loss is not finite beside the best point")
+        return (ahead[1] - behind[1]) / (length or 1.0)
 
 
 class SumOfSquares(Objective):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import pickle
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,11 @@ import numpy as np
 from withgrad.extras import import_extra
 from withgrad.fit.model import Function, Model, as_arguments
 from withgrad.fit.parameters import Layout, Parameters, Tree
+from withgrad.fit.shipping import packed, unpacked
+from withgrad.ops.overloaded import Overloaded
+from withgrad.trees import leaves
+
+_PATIENCE = 1.0  # seconds without an answer before looking for a lost worker
 
 
 class PartitionedLoss:
@@ -36,15 +41,52 @@ class PartitionedLoss:
         # recipe, and follows it again if the worker that holds the result is lost.
         together = import_extra("dask", "dask").delayed(_together, pure=False)
         self.partitions = self.client.compute([together(*pieces) for pieces in zip(*columns)])
+        self._homes: list[str] = []
 
     def __call__(self, p: Tree, *args: Any) -> float:
         return self.value_and_grad(p, *args)[0]
 
     def value_and_grad(self, p: Tree, *args: Any) -> tuple[float, Tree]:
+        if any(isinstance(leaf, Overloaded) for leaf in leaves((p, args))):
+            raise TypeError(
+                "a PartitionedLoss cannot be differentiated as part of another function: "
+                "pass it to wg.minimize as it is, with any other terms as its penalty"
+            )
         parameters = Parameters(p)
         model = PartitionedModel(self, parameters.layout, args)
         value, slopes = model.value_and_gradient(parameters.values)
         return value, parameters.layout.tree(slopes)
+
+    def on_partitions(self, task: Function, *arguments: Any) -> list[Any]:
+        """`task(partition, *arguments)` for each partition, run on the worker that holds it."""
+        while True:
+            homes = self._homes = self._homes or self._located()
+            # Pinned, or an idle worker would take over a task and fetch its data.
+            futures = [
+                self.client.submit(task, partition, *arguments, workers=[home], pure=False)
+                for partition, home in zip(self.partitions, homes)
+            ]
+            gather = functools.partial(self.client.gather, futures, asynchronous=True)
+            patience = _PATIENCE
+            while True:
+                with contextlib.suppress(TimeoutError):
+                    return list(self.client.sync(gather, callback_timeout=patience))
+                if not set(homes) <= set(self.client.nthreads()):
+                    break
+                patience *= 1.5
+            self.client.cancel(futures)
+            self._homes = []
+
+    def _located(self) -> list[str]:
+        while True:
+            import_extra("distributed", "dask").wait(self.partitions)
+            for partition in self.partitions:
+                if partition.status == "error":
+                    partition.result()  # raises what went wrong in making it
+            holders = self.client.who_has(self.partitions)
+            found = [holders.get(partition.key) for partition in self.partitions]
+            if all(found):  # otherwise a worker has only just gone
+                return [min(workers) for workers in found]
 
 
 def _together(*pieces: Any) -> tuple[Any, ...]:
@@ -69,14 +111,8 @@ def _pieces(column: Any) -> list[Any]:
     return list(column.to_delayed())
 
 
-@functools.lru_cache(maxsize=8)
-def _unpacked(recipe: bytes) -> Any:
-    """A worker must meet the same function object each time, or it would compile each time."""
-    return pickle.loads(recipe)
-
-
 def _on_worker(partition: Any, recipe: bytes, method: str, *vectors: Any) -> tuple[Any, str]:
-    loss, layout, args, refusal = _unpacked(recipe)
+    loss, layout, args, refusal = unpacked(recipe)
     model = Model(loss, layout, (*partition, *args), quiet=True)
     model.refusal = refusal
     try:
@@ -92,14 +128,11 @@ class PartitionedModel(Model):
         self.pack()
 
     def pack(self) -> None:
-        contents = (self.source.loss, self.bound.layout, self.args, self.refusal)
-        self.recipe = import_extra("cloudpickle", "dask").dumps(contents)
+        self.recipe = packed((self.source.loss, self.bound.layout, self.args, self.refusal))
 
     def terms(self, method: str, *vectors: np.ndarray) -> list[Any]:
         """Each partition's answer, always in the same order, so that their sum is repeatable."""
-        client, partitions = self.source.client, self.source.partitions
-        repeated = [[item] * len(partitions) for item in (self.recipe, method, *vectors)]
-        answers = client.gather(client.map(_on_worker, partitions, *repeated, pure=False))
+        answers = self.source.on_partitions(_on_worker, self.recipe, method, *vectors)
         for answer, refusal in answers:
             if refusal and not self.refusal:
                 self.note_refusal(refusal)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.fit import nuts
+from withgrad.fit import blas, nuts
 from withgrad.fit.chain import Chain, Settings
 from withgrad.fit.constraints import constraints_for
 from withgrad.fit.model import Function, Model
@@ -65,8 +65,14 @@ def sample(
     for chain in runs:
         chain.start_near(constraints.invert(parameters.values))
 
-    with progress_bar(progress, desc="sample", total=chains * (warmup + draws)) as bar:
-        _run(runs, 1 if model.refusal else threads or thread_count(), bar)
+    # Chains cannot run together in the interpreter, nor share a scratch array of the model's.
+    if model.refusal or model.arrays_written(nuts.advance) > len(nuts.State._fields) + 1:
+        threads = 1
+    with (
+        progress_bar(progress, desc="sample", total=chains * (warmup + draws)) as bar,
+        blas.limited(max(thread_count() // chains, 1)),
+    ):
+        _run(runs, threads or thread_count(), bar)
 
     kept = min(chain.kept for chain in runs)
     x, log_jacobian = constraints.apply(np.array([chain.positions[:kept] for chain in runs]))
