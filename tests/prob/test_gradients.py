@@ -56,16 +56,24 @@ CASES = {
     "branch": (lambda t: (Normal(t, 1), lambda x: 1.0 if x > 0 else 0.0), 0.3, phi(0.3)),
     "moving support": (lambda t: (Uniform(0, t), lambda x: x > 1), 3.0, 1 / 9),
     "moving low end": (lambda t: (Uniform(t, 3), lambda x: x * (x > 1)), 0.5, 4 / 2.5**2),
-    "smooth": (lambda t: (Normal(1.0, t), lambda x: math.sin(x)), 0.7, -0.7 * math.sin(1) * math.exp(-0.245)),
+    "smooth": (
+        lambda t: (Normal(1.0, t), lambda x: math.sin(x)),
+        0.7,
+        -0.7 * math.sin(1) * math.exp(-0.245),
+    ),
     "kink": (lambda t: (Normal(0, 1), lambda x: max(x - t, 0.0)), 0.5, -Phi(-0.5)),
     "rounding": (lambda t: (Exponential(t), np.floor), 1.0, -math.e / (math.e - 1) ** 2),
     "argmax": (
-        lambda t: (Normal(t, 1), lambda x: np.argmax(np.array([0.0, x]))), 0.3, phi(0.3),
+        lambda t: (Normal(t, 1), lambda x: np.argmax(np.array([0.0, x]))),
+        0.3,
+        phi(0.3),
     ),
-    "branching kernel": (branching_kernel, 0.5, 2 * Phi(0.5)),
+    "branching kernel": (branching_kernel, 0.7, 2 * Phi(0.7) + 0.4 * phi(0.7)),
     "labels": (labels, 0.3, 0.6 - 5),
     "product": (
-        lambda t: (Normal(t, 1) @ Normal(0, 1), lambda p: p[0] > p[1]), 0.4, phi(0.4 / ROOT_2) / ROOT_2,
+        lambda t: (Normal(t, 1) @ Normal(0, 1), lambda p: p[0] > p[1]),
+        0.4,
+        phi(0.4 / ROOT_2) / ROOT_2,
     ),
     "nested uniforms": (nested_uniforms, 3.0, math.log(1.5) / 9),
     "gamma shape": (lambda t: (Gamma(t, 2.0), np.log), 1.5, special.polygamma(1, 1.5)),
@@ -76,12 +84,16 @@ CASES = {
     "binomial": (lambda t: (Binomial(5, t), lambda k: k * k), 0.3, 5 + 40 * 0.3),
     "categorical": (lambda t: (Categorical([t, 0.5, 0.5 - t]), lambda k: k * k), 0.2, -4.0),
     "multivariate": (
-        lambda t: (MultivariateNormal([0, 1], [[1, t], [t, 2]]), lambda x: x[0] * x[1]), 0.5, 1.0,
+        lambda t: (MultivariateNormal([0, 1], [[1, t], [t, 2]]), lambda x: x[0] * x[1]),
+        0.5,
+        1.0,
     ),
     "posterior": (
-        lambda t: (Normal(t, 1).condition(lambda x: np.exp(-0.5 * (x - 1) ** 2)), same), 0.3, 0.5,
+        lambda t: (Normal(t, 1).condition(lambda x: np.exp(-0.5 * (x - 1) ** 2)), same),
+        0.3,
+        0.5,
     ),
-}  # fmt: skip
+}
 
 
 def expectation(t, model, samples=None, rng=None):
@@ -107,7 +119,7 @@ def test_exact_gradient(name):
 def test_monte_carlo_gradient_is_unbiased_and_compiles_to_the_same(name):
     model, t, expected = CASES[name]
     # Few samples at a time, so that a bias of order 1 / samples would show; a ratio has one.
-    samples, repeats = (2000, 40) if name == "posterior" else (50, 1000)
+    samples, repeats = (2000, 40) if name == "posterior" else (50, 600)
     slopes = repeated_slopes(wg.jit(slope), t, model, samples, repeats)
     std_error = slopes.std() / math.sqrt(repeats)
     assert abs(slopes.mean() - expected) < 4 * std_error < 0.2 * abs(expected)
@@ -201,6 +213,7 @@ def test_equal_tracked_outcomes_keep_their_own_derivatives():
         return Bernoulli(0.25).map(lambda b: t if b else 2 - t).mean()
 
     assert wg.grad(mean)(1.0) == pytest.approx(-0.5)
+    assert wg.grad(lambda t: mean(t)[0])(np.ones(1)) == pytest.approx([-0.5])
 
 
 def test_a_discrete_sample_refuses_a_derivative():

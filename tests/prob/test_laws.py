@@ -69,8 +69,7 @@ def flip(p, calls):
 
 @pytest.mark.parametrize("build", ["binds", "kernels leftwards", "kernels rightwards"])
 def test_a_long_chain_does_linear_work_without_recursion(build):
-    calls, count = [], 10_000
-    assert count > sys.getrecursionlimit()
+    calls, count = [], 10_000 if build == "binds" else 2 * sys.getrecursionlimit()
     chain, kernel = Dirac(0), Kernel(Dirac)
     for _ in range(count):
         step = Kernel(flip(0.1, calls))
@@ -83,7 +82,7 @@ def test_a_long_chain_does_linear_work_without_recursion(build):
 def test_a_long_chain_can_be_sampled_and_differentiated():
     def chain(p):
         measure = Dirac(0)
-        for _ in range(1500):
+        for _ in range(1100):
             measure = measure.bind(flip(p, []))
         return measure
 

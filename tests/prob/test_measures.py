@@ -35,7 +35,9 @@ CONTINUOUS = [
 SAMPLES = 20_000
 
 
-@pytest.mark.parametrize("measure, reference", DISCRETE + CONTINUOUS, ids=repr)
+@pytest.mark.parametrize(
+    "measure, reference", DISCRETE + CONTINUOUS, ids=lambda x: type(x).__name__
+)
 def test_density_and_moments(measure, reference):
     x = np.array([-2, 0.25, 0.5, 1, 2, 5, 390])
     log_density = getattr(reference, "logpmf", None) or reference.logpdf
@@ -48,12 +50,12 @@ def test_density_and_moments(measure, reference):
     assert measure.probability(lambda x: x <= 0.6) == pytest.approx(reference.cdf(0.6), abs=1e-9)
 
 
-@pytest.mark.parametrize("measure, reference", CONTINUOUS, ids=repr)
+@pytest.mark.parametrize("measure, reference", CONTINUOUS, ids=lambda x: type(x).__name__)
 def test_continuous_samples(measure, reference):
     assert stats.kstest(measure.sample(1, SAMPLES), reference.cdf).pvalue > 0.001
 
 
-@pytest.mark.parametrize("measure, reference", DISCRETE, ids=repr)
+@pytest.mark.parametrize("measure, reference", DISCRETE, ids=lambda x: type(x).__name__)
 def test_discrete_samples(measure, reference):
     draws = measure.sample(np.random.default_rng(1), SAMPLES)
     k = np.arange(draws.max() + 2)

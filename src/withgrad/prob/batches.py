@@ -62,7 +62,7 @@ class Batch(Path):
         def run(path: Path, given: Any) -> tuple[Any, ...]:
             measure = as_measure(kernel(given))
             # A discrete outcome may agree by luck, so the parameters are compared as well.
-            parameters = getattr(measure, "parameters", ())
+            parameters = getattr(measure, "parameters", (0.0,))
             return _report(path, measure), tuple([path.repeat(p) for p in parameters])
 
         found = columns.all_at_once(
@@ -87,16 +87,22 @@ class Batch(Path):
         reports, order = [], []
         for members in groups.values():
             rows = np.concatenate([by_measure[k] for k in members])
-            kind: type[Path] = Batch
-            measure = measures[members[0]]
-            if len(members) > 1:
-                spread = np.searchsorted(members, which[rows])
-                table = zip(*[measures[k].parameters for k in members])
-                kind, measure = Aligned, type(measure)(*[np.array(p)[spread] for p in table])
-            reports.append(_report(self._part(kind, rows), measure))
+            reports.append(self._group_report(rows, [measures[k] for k in members], which[rows]))
             order.append(rows)
         back = np.argsort(np.concatenate(order))
         return [columns.take(columns.joined(list(parts)), back) for parts in zip(*reports)]
+
+    def _group_report(self, rows: Any, measures: list[Any], which: Any) -> tuple[Column, ...]:
+        """Draws for some rows from one measure, or from several that differ only in parameters."""
+        if len(rows) == 1:
+            report = _report(self._part(Path, rows[0]), measures[0])
+            return tuple([columns.stack([part]) for part in report])
+        if len(measures) == 1:
+            return _report(self._part(Batch, rows), measures[0])
+        spread = np.unique(which, return_inverse=True)[1]
+        table = zip(*[measure.parameters for measure in measures])
+        stacked = type(measures[0])(*[np.array(column)[spread] for column in table])
+        return _report(self._part(Aligned, rows), stacked)
 
 
 def _report(path: Path, measure: Any) -> tuple[Any, ...]:

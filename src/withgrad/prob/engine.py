@@ -26,10 +26,13 @@ def followed(function: F) -> F:
     return cast(F, run)
 
 
-@followed
+def _real(x: Any) -> Any:
+    return np.asarray(x, np.float64)[()]
+
+
 def real(x: Any) -> Any:
     """A float64 number or array."""
-    return np.asarray(x, np.float64)[()]
+    return call(_real, x)
 
 
 def as_user(function: Callable[[Any], Any], x: Any) -> Any:

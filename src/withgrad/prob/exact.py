@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from withgrad.derivatives import value_of
+from withgrad.eager.tracked import Tracked
 from withgrad.errors import CompileError
 from withgrad.prob import columns, slopes
 from withgrad.prob.engine import compiling, first_order_only, real
@@ -38,6 +39,8 @@ class Step(NamedTuple):
 
 def key_of(outcome: Any) -> Hashable:
     """Equal for equal outcomes. Tracked ones may differ in their derivatives, so never are."""
+    if isinstance(outcome, Tracked):
+        return id, id(outcome)
     if isinstance(outcome, tuple | list):
         return type(outcome), *[key_of(part) for part in outcome]
     if isinstance(outcome, dict):
@@ -56,7 +59,7 @@ def merged(atoms: Atoms) -> Atoms:
         return atoms
     found: dict[Hashable, tuple[Any, Any]] = {}
     for outcome, weight in atoms:
-        if isinstance(weight, float) and weight == 0:  # a tracked zero still has a derivative
+        if not isinstance(weight, Tracked) and weight == 0:  # a tracked zero still has a derivative
             continue
         key = key_of(outcome)
         found[key] = (outcome, found[key][1] + weight) if key in found else (outcome, weight)

@@ -105,7 +105,8 @@ class _Biased(BaseException):
 
 def _harmless_places(probe: Callable[[Any], Any]) -> set[Any]:
     """The places where trial paths branch on a parameter, but never on a continuous draw."""
-    seen, random = set(), set()
+    seen: set[Any] = set()
+    random: set[Any] = set()
 
     def notice(operation: str, operands: tuple[Any, ...], result: Any) -> None:
         levels, place = open_levels(operands), running_operation(operation)[1]

@@ -29,9 +29,9 @@ def plot(measure: Any, ax: Any, samples: int, rng: Any, style: dict[str, Any]) -
     elif draws.ndim > 1:
         raise ValueError("only numbers and pairs can be plotted; use map to choose some")
     elif np.all(draws == np.rint(draws)):
-        outcomes, counts = np.unique(draws, return_counts=True)
-        masses = _density(measure, outcomes)
-        _bars(ax, outcomes, counts / samples if masses is None else masses, style)
+        seen, counts = np.unique(draws, return_counts=True)
+        known = _density(measure, seen)
+        _bars(ax, seen, counts / samples if known is None else known, style)
     else:
         _curve(ax, measure, draws, style)
     return ax
@@ -50,14 +50,13 @@ def _bars(ax: Any, outcomes: Any, masses: Any, style: dict[str, Any]) -> None:
         gap = np.min(np.diff(np.sort(places))) if len(places) > 1 else 1.0
         ax.bar(places, masses, **{"width": max(0.8 * gap, np.ptp(places) / 300), **style})
     else:
-        places = np.arange(len(outcomes))
-        ax.bar(places, masses, **style)
-        ax.set_xticks(places, [str(x) for x in outcomes], parse_math=False)
+        ax.bar(range(len(outcomes)), masses, **style)
+        ax.set_xticks(range(len(outcomes)), [str(x) for x in outcomes], parse_math=False)
     ax.set_ylabel("probability")
 
 
 def _curve(ax: Any, measure: Any, draws: Any, style: dict[str, Any]) -> None:
-    points = np.linspace(*np.quantile(draws, [0.001, 0.999]), 401)
+    points = np.linspace(np.quantile(draws, 0.001), np.quantile(draws, 0.999), 401)
     density = _density(measure, points)
     if density is None:
         edges = points[::5]

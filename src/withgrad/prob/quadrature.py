@@ -69,7 +69,8 @@ class _Quadrature:
             weighted, heights = _by_panel(values, z), _by_panel(sizes, z)
             if first:
                 self.ends = [heights[..., 0, 0], heights[..., -1, -1]]
-                self.is_constant, first = self.is_constant and np.all(plain == plain[0]), False
+                self.is_constant &= bool(np.all(plain == plain[0]))
+                first = False
             rule = 0.5 * width * _WEIGHTS
             scale = self.size + np.sum(heights @ rule, axis=-1)
             done = self._settled(value_of(weighted), heights, scale, starts, width)

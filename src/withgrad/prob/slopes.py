@@ -46,7 +46,7 @@ def along_some_direction(x: Any) -> Any:
         return np.zeros(x.shape)
     with jumps.watching(lambda *event: None, alone=True), gradient(np.zeros(x.shape)) as seed:
         total, rng = 0.0, np.random.default_rng(0)
-        for node, slope in zip(inputs, backward(x, seed, inputs)):
+        for slope in backward(x, seed, inputs):
             if slope is not None:
                 rates = rng.uniform(0.5, 1.5, np.shape(slope))
                 total = total + np.sum(slope * rates)

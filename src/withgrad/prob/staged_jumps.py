@@ -30,7 +30,8 @@ def _classify(operation: str) -> str | None:
 
 def _stage_trial(probe: Any) -> tuple[Block, Node, dict[Node, str]]:
     """The trial's code, its tag, and the nodes in it that are jumps or kinks."""
-    b, found = now.builder, {}
+    b = now.builder
+    found: dict[Node, str] = {}
     build, before = b.pure, vars(b).get("pure")
 
     def noting(op: str, args: tuple[Any, ...], kind: str, attr: Any = None) -> Node:
@@ -88,7 +89,7 @@ def _sources_of_derivatives() -> list[Node]:
 def _unless_it_jumps(run: Any, probe: Any) -> tuple[Any, bool]:
     block, tag, suspects = _stage_trial(probe)
     trial = list(walk(block))
-    influences = defaultdict(list)
+    influences: dict[Node, list[Node]] = defaultdict(list)
     for node in [*[n for scope in now.builder.scopes for n in walk(scope.block)], *trial]:
         targets, sources = _flows(node)
         for source in sources:
