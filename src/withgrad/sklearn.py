@@ -183,7 +183,13 @@ class NetworkRegressor(RegressorMixin, _NetworkEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         X, y = validate_data(
-            self, X, y, dtype=np.float64, multi_output=True, y_numeric=True, reset=not self._resumes()
+            self,
+            X,
+            y,
+            dtype=np.float64,
+            multi_output=True,
+            y_numeric=True,
+            reset=not self._resumes(),
         )
         Y = np.asarray(y, np.float64).reshape(len(y), -1)
         if not self._resumes():

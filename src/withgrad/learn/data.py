@@ -20,6 +20,10 @@ def whole_number(value: Any, name: str, least: int = 0) -> int:
     return number
 
 
+def own_copy(leaf: Any) -> Any:
+    return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+
+
 def on_wires(values: Any, width: int, name: str) -> Array:
     """One example as a vector, or rows of examples as columns."""
     values = np.asarray(values, dtype=np.float64)

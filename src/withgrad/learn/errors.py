@@ -107,7 +107,10 @@ class UserError(Error):
         return total
 
     def _slope(self, x: Any, y: Any) -> Any:
-        return wg.grad(self.e)(x, y)
+        try:
+            return wg.grad(self.e)(x, y)
+        except (ValueError, ArithmeticError):  # the search for y has left the error's domain
+            return np.float64(np.nan)
 
     def request(self, a: Array, g: Array) -> Array:
         inputs, slopes, targets = np.ravel(a), np.ravel(g), np.zeros(a.size)

@@ -50,11 +50,8 @@ def is_flat_somewhere(slope: Slope) -> bool:
     for direction in (1, -1):
         slopes: list[float] = []
         for power in range(-8, 24):
-            try:
-                with np.errstate(all="ignore"):
-                    slopes.append(float(slope(x, x + direction * 2.0**power)))
-            except (ValueError, ArithmeticError):  # outside the error's domain
-                break
+            with np.errstate(all="ignore"):
+                slopes.append(float(slope(x, x + direction * 2.0**power)))
             if not np.isfinite(slopes[-1]):
                 break
             if len(slopes) > 1 and slopes[-1] == slopes[-2]:

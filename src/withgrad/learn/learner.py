@@ -126,7 +126,8 @@ class Learner(Arrow):
         state: an earlier fit's `state`, to carry on with its optimiser.
         progress: whether to show a bar; by default, once a run has lasted a few seconds.
         compile: by default a part that cannot compile trains uncompiled, with a warning.
-            True raises the `CompileError` instead, and False does not try.
+            True raises the `CompileError` instead, and False does not try. By default, too, a
+            composite of dozens of unlike parts is compiled only if the run is long enough to gain.
         """
         if shuffle is None:
             shuffle = batch_size is not None and (rng is not None or params is None)

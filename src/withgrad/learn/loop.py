@@ -60,11 +60,12 @@ def advance(
     rng: np.random.Generator,
     by_rows: bool,
 ) -> Progress:
-    """Carries on to update number `until[0]`, writing each epoch's losses into `history`."""
+    """Carries on to update number `until[0]`, putting the losses of its epochs in `history`."""
     plan, per_epoch = job.plan, batches_per_epoch(job)
     params, state, best_params = progress.params, progress.state, progress.best_params
     done, status, best_epoch, gain_epoch = progress.counts
     so_far, best, ceiling = progress.levels
+    first_epoch = done // per_epoch
     while done < until[0] and status == RUNNING:
         epoch, number = done // per_epoch, done % per_epoch
         if job.shuffle and number == 0:
@@ -78,10 +79,11 @@ def advance(
         if not abs(loss) < ceiling:
             status = np.int64(DIVERGED)
         elif number == per_epoch - 1:
-            history[0, epoch] = watched = so_far
+            history[0, epoch - first_epoch] = watched = so_far
             so_far = np.float64(0)
             if job.validation is not None:
-                history[1, epoch] = watched = plan.loss(params, *job.validation, by_rows)
+                watched = plan.loss(params, *job.validation, by_rows)
+                history[1, epoch - first_epoch] = watched
             if watched < best - job.tolerance:
                 gain_epoch = epoch
             if watched < best:

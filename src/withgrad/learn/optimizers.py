@@ -17,6 +17,11 @@ class Optimizer:
     The learner sets `p` to `p - step * direction`. This base class is plain descent.
     """
 
+    @property
+    def is_elementwise(self) -> bool:
+        """Whether each number is treated alone, so that like entries can be stacked."""
+        return type(self) in (Descent, Momentum, Nesterov, AdaGrad, Adam, WeightDecay)
+
     def init(self, p: Tree) -> Tree:
         """The state before the first update."""
         return ()
@@ -47,6 +52,10 @@ class Descent(Optimizer):
 class Chain(Optimizer):
     first: Optimizer
     second: Optimizer
+
+    @property
+    def is_elementwise(self) -> bool:
+        return self.first.is_elementwise and self.second.is_elementwise
 
     def init(self, p: Tree) -> Tree:
         return self.first.init(p), self.second.init(p)

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from withgrad.learn.boxes import Box, by_column, vector_from
+from withgrad.learn.data import own_copy
 from withgrad.learn.errors import Error
 from withgrad.learn.optimizers import Optimizer
 from withgrad.learn.para import Para
@@ -64,8 +63,7 @@ class HandWrittenPart(Box):
 
     def update(self, p: Tree, a: Array, b: Array) -> Tree:
         # It gets copies, so that an update written in place leaves the caller's values alone.
-        own = tree_map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, p)
-        updated = self._update(own, a.copy(), b.copy())
+        updated = self._update(tree_map(own_copy, p), a.copy(), b.copy())
         if updated is None and p is not None:
             raise TypeError(f"{self.name}'s update returned None, not its new parameters")
         return updated

@@ -116,16 +116,17 @@ class Plan:
 
 
 def _with_adopted_error(steps: tuple[Step, ...]) -> tuple[Step, ...]:
-    """Lets add and copy take on the squared error around them, so that gradients pass through."""
-    errors = [step.box.error for step in steps if type(step.box) is GradientPart]
-    if not errors or not isinstance(errors[-1], Quadratic):
-        return steps
-    return tuple(
-        step._replace(box=BimonoidPart(step.box.para, errors[-1], 0.0, step.box.optimizer))
-        if isinstance(step.box, BimonoidPart)
-        else step
-        for step in steps
-    )
+    """Lets add and copy take on the squared error before them, so that gradients pass through."""
+    errors = (step.box.error for step in steps if type(step.box) is GradientPart)
+    error, adopted = next(errors, None), []
+    for step in steps:
+        box = step.box
+        if type(box) is GradientPart:
+            error = box.error
+        elif isinstance(box, BimonoidPart) and isinstance(error, Quadratic):
+            box = BimonoidPart(box.para, error, box.step, box.optimizer)
+        adopted.append(step._replace(box=box))
+    return tuple(adopted)
 
 
 def _opened(steps: tuple[Step, ...]) -> list[Step]:

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import functools
 import numbers
 import time
 import warnings
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from tqdm.auto import tqdm
 
-import withgrad as wg
-from withgrad.learn.data import one_hot, table, whole_number
+from withgrad.learn.compiling import Advancer
+from withgrad.learn.data import one_hot, own_copy, table, whole_number
 from withgrad.learn.errors import SoftmaxCrossEntropy
-from withgrad.learn.loop import DIVERGED, RUNNING, Job, Progress, advance, batches_per_epoch
+from withgrad.learn.loop import DIVERGED, RUNNING, Job, Progress, batches_per_epoch
 from withgrad.learn.plan import Plan
 from withgrad.learn.results import DivergenceError, Fit, State
+from withgrad.learn.stacking import Stacking
 from withgrad.learn.wiring import Params
 from withgrad.trees import leaf_names, leaves, tree_map
 
@@ -26,12 +25,7 @@ if TYPE_CHECKING:
 
 _SECONDS_PER_CALL = 0.1  # the most work that Ctrl-C loses, and the bar's refresh interval
 _SECONDS_BEFORE_BAR = 3.0
-
-
-@functools.lru_cache(maxsize=32)
-def _compiled_loop(signature: Any) -> Callable[..., Progress]:
-    """One per architecture: `jit` makes a size that it sees change a run-time value."""
-    return wg.jit(advance)
+_MOST_EPOCHS_PER_CALL = 4096
 
 
 def undefined_error(plan: Plan) -> str:
@@ -41,10 +35,6 @@ def undefined_error(plan: Plan) -> str:
 
 def _as_double(leaf: Any) -> Any:
     return np.float64(leaf) if np.ndim(leaf) == 0 else np.array(leaf, np.float64, order="C")
-
-
-def _own_copy(leaf: Any) -> Any:
-    return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
 
 
 def _not_finite(params: Params) -> list[str]:
@@ -64,7 +54,7 @@ class Run:
         self.learner, self.plan, self.rng = learner, learner.plan, rng
         self.plan.check()
         self.params = tuple(
-            tree_map(_as_double if descends else _own_copy, p)
+            tree_map(_as_double if descends else own_copy, p)
             for p, descends in zip(params, self.plan.descends)
         )
         if names := self._broken(self.params):
@@ -107,8 +97,9 @@ class Run:
         self.epochs = whole_number(epochs, "epochs")
         if batch_size is not None and whole_number(batch_size, "batch_size", 1) >= len(self.X):
             batch_size, shuffle = None, shuffle and self.plan.has_hand_written
+        self.stacking = stacking = Stacking(self.plan, self.params)
         self.job = Job(
-            self.plan,
+            stacking.plan,
             self.X,
             self.Y,
             self.validation,
@@ -119,53 +110,45 @@ class Run:
             float(self.state.updates),
         )
         self.per_epoch = batches_per_epoch(self.job)
-        self.order, self.history = np.arange(len(self.X)), np.zeros((2, self.epochs))
-        self.keeps_best = patience is not None and self.validation is not None
+        params, keeps_best = stacking.pack(self.params), patience and self.validation is not None
         self.progress = Progress(
-            self.params,
-            tuple(self.state.entries),
-            tree_map(_own_copy, self.params) if self.keeps_best else None,
+            params,
+            stacking.pack(tuple(self.state.entries)),
+            tree_map(own_copy, params) if keeps_best else None,
             np.array([0, RUNNING, -1, -1]),
             np.array([0, np.inf, np.inf]),
         )
-
-    def _advance(self, until: int, compile: bool | None) -> None:
-        arguments = self.job, self.progress, np.array([until]), self.order, self.history, self.rng
-        if self.loop is not None:
-            try:
-                self.progress = self.loop(*arguments, not self.plan.needs_batch)
-                return
-            except wg.CompileError as error:
-                if compile:
-                    raise
-                self.loop = None
-                notice = f"training uncompiled, which is slow (compile=False hides this): {error}"
-                warnings.warn(notice, RuntimeWarning, stacklevel=4)
-        with np.errstate(all="ignore"):  # what overflows is reported once, as divergence
-            self.progress = advance(*arguments, False)
+        self.history = [np.zeros((2, 0))]
 
     def train(self, show_progress: bool | None, compile: bool | None) -> Fit:
-        signature = self.plan.signature(), self.job.batch_size
-        self.loop = None if compile is False else _compiled_loop(signature)
-        total, stride = self.epochs * self.per_epoch, 1
-        delay = 0 if show_progress else _SECONDS_BEFORE_BAR
+        total, delay = self.epochs * self.per_epoch, 0 if show_progress else _SECONDS_BEFORE_BAR
         with tqdm(total=total, unit=" updates", delay=delay, disable=show_progress is False) as bar:
             try:
-                while (done := int(self.progress.counts[0])) < total and self._status() == RUNNING:
-                    start = time.perf_counter()
-                    self._advance(min(done + stride, total), compile)
-                    speedup = _SECONDS_PER_CALL / (time.perf_counter() - start + 1e-9)
-                    stride = max(1, int(stride * min(speedup, 32)))
-                    if epochs := self._epochs_done():
-                        bar.set_postfix_str(f"loss {self.history[0, epochs - 1]:.5g}", False)
-                    if done or show_progress:  # the first call is mostly compilation
-                        bar.update(int(self.progress.counts[0]) - bar.n)
+                self._drive(Advancer(self.job, total, compile), bar)
             except KeyboardInterrupt:
                 message = f"interrupted after {self._epochs_done()} epochs; the parameters are kept"
                 warnings.warn(message, RuntimeWarning, stacklevel=3)
                 return self._result("interrupt")
         self._check_convergent()
         return self._result("epochs" if self._status() == RUNNING else "patience")
+
+    def _drive(self, advance: Advancer, bar: tqdm) -> None:
+        """Advances in strides that each take a moment. Their length does not affect the result."""
+        order, recent = np.arange(len(self.X)), np.zeros((2, _MOST_EPOCHS_PER_CALL))
+        done, stride = 0, 1
+        while done < advance.total and self._status() == RUNNING:
+            start, until = time.perf_counter(), min(done + stride, advance.total)
+            progress = advance(self.progress, until, order, recent, self.rng)
+            speedup = min(_SECONDS_PER_CALL / (time.perf_counter() - start + 1e-9), 32)
+            stride = min(max(1, int(stride * speedup)), _MOST_EPOCHS_PER_CALL * self.per_epoch)
+            if done == 0:
+                bar.unpause()  # time spent compiling does not make a run long
+            done = int(progress.counts[0])
+            if epochs := done // self.per_epoch - self._epochs_done():
+                self.history.append(recent[:, :epochs].copy())
+                bar.set_postfix_str(f"loss {recent[0, epochs - 1]:.5g}", refresh=False)
+            self.progress = progress
+            bar.update(done - bar.n)
 
     def _status(self) -> int:
         return int(self.progress.counts[1])
@@ -174,9 +157,10 @@ class Run:
         return int(self.progress.counts[0]) // self.per_epoch
 
     def _check_convergent(self) -> None:
-        done, names = int(self.progress.counts[0]), self._broken(self.progress.params)
+        done = int(self.progress.counts[0])
         if self._status() == DIVERGED and done == 1:
             raise ValueError(undefined_error(self.plan))
+        names = self._broken(self.stacking.unpack(self.progress.params))
         if self._status() == DIVERGED or names:
             loss = self.progress.levels[0]
             cause = f"{names[0]} is not finite" if names else f"the loss reached {loss:.3g}"
@@ -186,15 +170,16 @@ class Run:
             )
 
     def _result(self, stopped: str) -> Fit:
-        progress, epochs = self.progress, self._epochs_done()
-        best_epoch = int(progress.counts[2])
+        progress, unpack = self.progress, self.stacking.unpack
+        updates, _, best_epoch, _ = progress.counts.tolist()
         best = progress.best_params if best_epoch >= 0 else None
+        losses, validation_losses = np.hstack(self.history)[:, : self._epochs_done()]
         return Fit(
             self.learner,
-            progress.params if best is None else best,
-            State(int(self.state.updates) + int(progress.counts[0]), progress.state),
-            self.history[0, :epochs].copy(),
-            None if self.validation is None else self.history[1, :epochs].copy(),
+            unpack(progress.params if best is None else best),
+            State(int(self.state.updates) + updates, unpack(progress.state)),
+            losses,
+            None if self.validation is None else validation_losses,
             best_epoch if best_epoch >= 0 else None,
             stopped,
             (len(self.X), 0 if self.validation is None else len(self.validation[0])),

@@ -26,7 +26,10 @@ def draw(arrow: Arrow) -> Any:
     stages = columns(arrow.dom, steps) or [[Placed(None, (), 0, 0, arrow.dom, arrow.dom)]]
     cuts = _cuts(stages)
     uses = collections.Counter(slot for step in steps for slot in step.slots)
-    sizes = [[_size(item, uses, cuts[k], cuts[k + 1]) for item in stage] for k, stage in enumerate(stages)]
+    sizes = [
+        [_size(item, uses, cuts[k], cuts[k + 1]) for item in stage]
+        for k, stage in enumerate(stages)
+    ]
     widths = [max((width for width, _ in column), default=0) for column in sizes]
     half = max(sum(height for _, height in column) for column in sizes) / 2
     length = sum(widths) + _LINK * (len(stages) + 1)
@@ -52,7 +55,11 @@ def draw(arrow: Arrow) -> Any:
 
 
 def _as_drawn(step: Step) -> Step:
-    return step.box.para.steps[0]._replace(offset=step.offset) if isinstance(step.box, BimonoidPart) else step
+    return (
+        step.box.para.steps[0]._replace(offset=step.offset)
+        if isinstance(step.box, BimonoidPart)
+        else step
+    )
 
 
 def _is_structural(item: Placed) -> bool:
