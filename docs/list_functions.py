@@ -1,0 +1,63 @@
+"""Writes functions.md from the tables: `python -m docs.list_functions`."""
+
+import importlib
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import scipy.stats
+
+from withgrad.ops import registry
+from withgrad.ops.elementwise import BY_FUNCTION
+
+PAGE = Path(__file__).with_name("functions.md")
+MODULES = ["numpy", "numpy.linalg", "numpy.lib.stride_tricks", "numpy.polynomial.polynomial", "math"]
+MODULES += ["scipy.special", "scipy.linalg"]
+INTRODUCTION = """\
+# Supported functions
+
+Each of these works on tracked values and in compiled code, with derivatives of every order where it
+has them. An option that is not supported raises. `python -m docs.list_functions` writes this page
+from withgrad's own tables. See also [the language](language.md).
+"""
+
+
+def is_supported(function):
+    return callable(function) and any(
+        function is known or (hasattr(function, "__func__") and function == known)
+        for known in (*registry.FUNCTIONS, *BY_FUNCTION)
+    )
+
+
+def supported_in(owner):
+    names = [name for name in dir(owner) if not name.startswith("_")]
+    return [name for name in names if is_supported(getattr(owner, name, None))]
+
+
+def methods_of(owner):
+    return sorted(name for cls, name in registry.METHODS if cls is owner and name[0] != "_")
+
+
+def listing(names):
+    return textwrap.fill(", ".join(f"`{name}`" for name in names), 100)
+
+
+def page():
+    modules = [importlib.import_module(name) for name in MODULES]
+    registry.load_library()
+    sections = {f"`{module.__name__}`": listing(supported_in(module)) for module in modules}
+    sections["Array methods and attributes"] = listing(sorted([*methods_of(np.ndarray), *registry.PROPERTIES]))
+    sections["Ufunc methods"] = listing(methods_of(np.ufunc))
+    sections["`numpy.random.Generator`"] = listing(methods_of(np.random.Generator))
+    families = {name: getattr(scipy.stats, name) for name in supported_in(scipy.stats)}
+    rows = {}
+    for name, family in families.items():
+        rows.setdefault(tuple(sorted({*supported_in(family), *methods_of(type(family))})), []).append(name)
+    sections["`scipy.stats`"] = "Also in frozen form, as in `norm(0, s).logpdf(x)`.\n\n" + "\n\n".join(
+        f"{listing(names)}:\n{listing(methods)}" for methods, names in rows.items()
+    )
+    return INTRODUCTION + "".join(f"\n## {title}\n\n{body}\n" for title, body in sections.items())
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())

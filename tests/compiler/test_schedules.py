@@ -1,0 +1,105 @@
+"""How loops are run, as `explain` reports it, and that each way gives NumPy's numbers."""
+
+import numpy as np
+import pytest
+
+import withgrad as wg
+
+RNG = np.random.default_rng(0)
+
+
+def check(f, *args):
+    """Compares compiled with uncompiled, and gives the report."""
+    g = wg.value_and_grad(f)
+    for found, expected in zip(*map(wg.trees.leaves, (wg.jit(g)(*args), g(*args)))):
+        np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-11)
+    return wg.explain(g, *args)
+
+
+def relax(u, steps):
+    u = u.copy()
+    for _ in range(steps):
+        u[1:-1] += 0.1 * np.sin(u[2:] - 2 * u[1:-1] + u[:-2])
+    return np.sum(u**2)
+
+
+def test_checkpointed_memory_grows_as_the_square_root():
+    u = np.zeros(10_000)
+    sizes = [wg.explain(wg.grad(relax), u, steps).largest_buffer for steps in (10**4, 10**6)]
+    assert sizes[1] <= 11 * sizes[0]
+    assert sizes[1] <= 2 * len(u) * 10**3
+
+
+def test_open_lengths_choose_checkpoints_at_run_time(monkeypatch):
+    monkeypatch.setenv("WITHGRAD_TAPE_BYTES", "40000")
+    compiled = wg.jit(wg.grad(relax))
+    for size, steps in ((150, 5), (160, 7), (170, 90), (140, 3)):
+        u = RNG.normal(size=size)
+        np.testing.assert_allclose(compiled(u, steps), wg.grad(relax)(u, steps), rtol=1e-9)
+    assert len(compiled.variants) == 2
+
+
+@pytest.mark.parametrize("size", [7, 11, 16, 18, 19, 35, 67])
+def test_stencils_of_every_remainder(size):
+    assert "SIMD" in str(check(relax, RNG.normal(size=size), 6))
+
+
+def test_a_recurrence_says_why_it_is_sequential():
+    def smooth(a, x):
+        level = np.zeros(len(x))
+        for t in range(2, len(x)):
+            level[t] = a * level[t - 1] - 0.1 * level[t - 2] + np.exp(a * x[t])
+        return np.sum(level**2)
+
+    report = str(check(smooth, 0.4, RNG.normal(size=150)))
+    assert "sequential, because an iteration uses what an earlier one wrote" in report
+    assert "for t in range(2, len(x)):" in report
+
+
+def test_rows_with_branches_and_inner_loops_run_in_lanes():
+    def total(a, x):
+        result = 0.0
+        for value in x:
+            root = a * value
+            while abs(root * root - a * value) > 1e-9:
+                root = 0.5 * (root + a * value / root)
+            result += np.log(root) if value > 1 else root**a
+        return result
+
+    report = check(total, 1.3, RNG.uniform(0.1, 3, 103))
+    assert all(s.how.startswith("SIMD") for s in report.steps if s.location.text.startswith("for"))
+
+
+@pytest.mark.parametrize(
+    ("shape", "how"),
+    [((9, 13, 7), "SIMD kernel"), ((5, 70, 131), "SIMD kernel"), ((150, 140, 130), "BLAS")],
+)
+@pytest.mark.parametrize("transposed", [False, True])
+def test_matrix_products(shape, how, transposed):
+    m, n, k = shape
+    pair = RNG.normal(size=(m, k)), RNG.normal(size=(n, k) if transposed else (k, n))
+    report = check(lambda p: np.sum(np.sin(p[0] @ (p[1].T if transposed else p[1]))), pair)
+    assert {step.how for step in report.steps if step.what == "matrix product"} == {how}
+
+
+@pytest.mark.parametrize("rows", [9, 16, 37])
+def test_a_wide_layer_in_a_row_loop_becomes_matrix_products(rows):
+    def loss(p, X):
+        return sum(np.sum(np.tanh(p[0] @ x) @ p[1]) ** 2 if x[0] > -1 else 0.0 for x in X)
+
+    p = RNG.normal(size=(21, 19)), RNG.normal(size=(21, 14))
+    assert "each batch of rows" in str(check(loss, p, RNG.normal(size=(rows, 19))))
+
+
+def test_masked_nan_rows_stay_out_of_a_products_gradient():
+    X = RNG.normal(size=(40, 30))
+    X[3] = np.nan
+    check(lambda W: np.nansum(np.tanh(X @ W)), RNG.normal(size=(30, 20)))
+    assert np.isfinite(wg.jit(wg.grad(lambda W: np.nansum(X @ W)))(np.ones((30, 20)))).all()
+
+
+def test_whole_powers_are_exact_in_lanes():
+    x, y = np.full(40, 3.0), np.arange(40) / 2
+    found = wg.jit(lambda x, y: x**y)(x, y)
+    np.testing.assert_array_equal(found[::2], 3.0 ** y[::2])
+    np.testing.assert_allclose(found, x**y, rtol=1e-14)
