@@ -1,6 +1,7 @@
 """Python's syntax, builtins and standard library, on values known only at run time."""
 
 import bisect
+import copy
 import enum
 import heapq
 import itertools as it
@@ -133,6 +134,36 @@ def uses_what_a_test_for_none_shows(x):
         last = value if value > 0 else last
         filled.append(0.0 if last is None else last)
     return filled, last
+
+
+@on(X)
+def sees_entries_changed_during_a_loop(x):
+    named, total = {"a": x[0], "b": x[1]}, 0
+    for value in named.values():
+        named["b"] = 5.0
+        total += value
+    return total
+
+
+@on(X)
+def sorts_by_name_and_by_value(x):
+    named = {"b": x[0], "a": x[1], "c": x[2]}
+    return sorted(named.items(), reverse=True), sorted(named, key=named.get)
+
+
+@on(X)
+def adds_an_array_to_a_list(x):
+    before = after = [1.0, 2.0]
+    after += x[:2]
+    return before, after
+
+
+@on(X)
+def copies_what_is_shared_once(x):
+    original = [Point(x, 1.0)]
+    near, far = copy.copy(original), copy.deepcopy([original, original])
+    x[0], far[0][0].x[1] = 7, 8
+    return near, far, Point(x[1], 1.0) == Point(x[8], 1.0)
 
 
 @on(X)

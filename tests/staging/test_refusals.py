@@ -114,3 +114,20 @@ def test_a_closure_over_what_a_branch_computed():
         return lambda v: k * v
 
     refused(lambda x: (scaler(x.sum()) if x[0] > 0 else scaler(x.max()))(x), X, because="after it")
+
+
+@pytest.mark.parametrize("change", [lambda items: items.append(1.0), list.pop])
+def test_a_list_that_changes_length_under_enumerate(change):
+    def f(items):
+        for _ in enumerate(items):
+            change(items)
+
+    refused(f, [1.0, 2.0], because="changes length")
+
+
+def test_trapping_floating_point_errors():
+    def f(x):
+        with np.errstate(divide="raise"):
+            return x / 0
+
+    refused(f, X, because="trap")

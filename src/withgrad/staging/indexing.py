@@ -173,6 +173,9 @@ class Selection:
         ]
         return [0] * len(found)
 
+    def check(self, index: Index) -> None:
+        self.locate(index)
+
     def locate(self, index: Index) -> Index:
         if not self.lookups:
             return self.view.locate(index)
@@ -233,6 +236,8 @@ def put(array: Array, parts: list[Any], value: Any, adds: bool = False) -> None:
         source = as_scalar(value)
         if source.dtype.kind == "f" and array.dtype.kind in "iu":
             require_convertible(source.node)
+    if selection.lookups and array.buffer.attr.role == "argument":
+        b.each(selection.extents, selection.check)  # NumPy writes nothing if any index is bad
     array.write()
 
     def visit(index: Index) -> None:

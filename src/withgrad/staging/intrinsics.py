@@ -25,6 +25,7 @@ from withgrad.staging import (
     arrays,
     attributes,
     callbacks,
+    copying,
     gradients,
     indexing,
     items,
@@ -39,7 +40,6 @@ from withgrad.staging import (
 from withgrad.staging.branches import distribute
 from withgrad.staging.context import NeedsKnownValue, Raised, now, require
 from withgrad.staging.frames import Bound, Closure
-from withgrad.staging.heap import state_of
 from withgrad.staging.host import (
     adopt,
     deferred,
@@ -234,21 +234,12 @@ def _hasattr(x: Any, name: str) -> Any:
     return distribute(lambda found: found is not UNBOUND, attributes.find_attribute(x, name))
 
 
-@_for(copy.copy)
-def _copy(x: Any, deep: bool = False) -> Any:
-    deep = deep or isinstance(x, prelude.Table | prelude.Members)
-    if special_method(x, "__copy__") and not deep:
-        return call(special_method(x, "__copy__"))
-    if deep and special_method(x, "__deepcopy__"):
-        return call(special_method(x, "__deepcopy__"), now.heap.born({}))
-    if type(x) is Array or type(x) is list:
-        return arrays.cast(x, x.dtype) if type(x) is Array else _list(x)
-    if id(x) in now.heap.births or isinstance(x, tuple):
-        return rebuilt(
-            type(x), {k: call(copy.deepcopy, v) if deep else v for k, v in state_of(x).items()}, x
-        )
-    objects.refuse_foreign(x)
-    return x
+@_for(np.errstate)
+def _errstate(**settings: Any) -> Any:
+    """Compiled code gives no floating-point warnings, so there are none to silence."""
+    if {"raise", "call"} & set(map(str, settings.values())):
+        raise CompileError("compiled code cannot trap floating-point errors", "use np.isfinite")
+    return contextlib.nullcontext()
 
 
 def _text(function: Any) -> Callable[..., Any]:
@@ -336,8 +327,8 @@ INTRINSICS |= {
     list.append: lists.append,
     list.pop: lists.pop,
     set.add: items.add_member,
-    # Compiled code gives no floating-point warnings, so there are none to silence.
-    np.errstate: lambda **settings: contextlib.nullcontext(),
+    copy.copy: copying.shallow,
+    copy.deepcopy: copying.deep,
     core.is_numeric: lambda x: issubclass(python_type(x), np.ndarray | np.generic),
     core.is_scalar: is_number,
     core.dtype_of: _dtype_of,

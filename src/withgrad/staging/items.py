@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 from collections import Counter, defaultdict
-from collections.abc import Sized
+from collections.abc import ItemsView, Sized, ValuesView
 from typing import Any
 
 import numpy as np
@@ -215,6 +215,8 @@ def iterable(x: Any) -> Any:
         )
     require_all_keys(x)
     found = natively(iter, x)
+    if isinstance(x, ItemsView | ValuesView):  # the loop may change entries that are yet to come
+        return iteration.Items(len(x), lambda i: _adopted(get_item(tuple(x), integer(i))), False)
     if isinstance(x, Sized):
         return tuple(map(_adopted, found))
     first = natively(tuple, itertools.islice(found, iteration.MOST_UNROLLED + 1))

@@ -35,13 +35,22 @@ _UNROLLED_NEST = 64
 class Items(OneShot):
     """A sequence's length, and its item at a position. `rolls` if the position may be unknown."""
 
-    def __init__(self, count: Value, get: Callable[[Value], Any], rolls: bool = True) -> None:
+    def __init__(
+        self, count: Value, get: Callable[[Value], Any], rolls: bool = True, sources: Any = ()
+    ) -> None:
         super().__init__()
         self.count, self.get, self.rolls = count, get, rolls
+        self.sources = sources  # the lists that it runs through, each with its length
         self.taken = Variable(0)  # by `next`
+
+    def require_steady(self) -> None:
+        for source, count in self.sources:
+            reason = "a list changes length during a loop over it"
+            require(now.builder.apply("equal", lists.length(source), count), CompileError, reason)
 
     def next(self, *default: Any) -> Any:
         self.require_unused()
+        self.require_steady()
         b, position = now.builder, as_index(self.taken.value)
 
         def take() -> Any:
@@ -62,7 +71,10 @@ class Items(OneShot):
         if start == 0:
             return self
         return Items(
-            count, lambda i: self.get(b.add(i, start)), self.rolls or type(count) is not int
+            count,
+            lambda i: self.get(b.add(i, start)),
+            self.rolls or type(count) is not int,
+            self.sources,
         )
 
 
@@ -88,12 +100,15 @@ def items_of(x: Any) -> Items:
     if type(x) is list and (
         lists.stored_of(x) or (len(x) > _LONGEST_UNROLLED_LIST and all(map(is_number, x)))
     ):
-        return Items(lists.length(x), lambda i: lists.get(x, integer(i)))
+        return Items(
+            lists.length(x), lambda i: lists.get(x, integer(i)), True, [(x, lists.length(x))]
+        )
     if type(x) is Generator:
         return items_of(collect(x))
     if isinstance(x, Dynamic):
         raise NeedsKnownValue("what this runs through depends on the data", "make a list of it")
-    return Items(len(x), lambda i: now.interpreter.get_item(x, integer(i)), False)
+    sources = [(x, len(x))] if type(x) is list else []
+    return Items(len(x), lambda i: now.interpreter.get_item(x, integer(i)), False, sources)
 
 
 def enumerated(iterable: Any, start: Any = 0) -> Any:
@@ -102,7 +117,10 @@ def enumerated(iterable: Any, start: Any = 0) -> Any:
         return now.interpreter.call(prelude.enumerate_lazily, (iterable, start), {})
     items, first = items_of(iterable), as_index(start)
     return Items(
-        items.count, lambda i: (integer(now.builder.add(i, first)), items.get(i)), items.rolls
+        items.count,
+        lambda i: (integer(now.builder.add(i, first)), items.get(i)),
+        items.rolls,
+        items.sources,
     )
 
 
@@ -129,13 +147,17 @@ def zipped(*iterables: Any, strict: bool = False) -> Any:
             )
         count = b.apply("minimum", count, column.count)
     rolls = type(count) is not int or all(column.rolls for column in columns)
-    return Items(count, lambda i: tuple([column.get(i) for column in columns]), rolls)
+    sources = [source for column in columns for source in column.sources]
+    return Items(count, lambda i: tuple([column.get(i) for column in columns]), rolls, sources)
 
 
 def backwards(sequence: Any) -> Items:
     items, b = items_of(sequence), now.builder
     return Items(
-        items.count, lambda i: items.get(b.subtract(b.subtract(items.count, 1), i)), items.rolls
+        items.count,
+        lambda i: items.get(b.subtract(b.subtract(items.count, 1), i)),
+        items.rolls,
+        items.sources,
     )
 
 
@@ -183,7 +205,13 @@ def for_each(iterable: Any, visit: Callable[[Any], Value], hints: Hints, unroll_
         if type(source) is Generator:
             return now.interpreter.run_generator(source, visit)
         items = items_of(source)
-        count, body = items.count, lambda i: visit(items.get(i))
+        count = items.count
+
+        def body(i: Value) -> Value:
+            if type(i) is int:
+                items.require_steady()
+            return visit(items.get(i))
+
         small = (
             type(count) is int
             and count <= unroll_up_to
@@ -193,9 +221,7 @@ def for_each(iterable: Any, visit: Callable[[Any], Value], hints: Hints, unroll_
             _unrolled(count if type(count) is int else 0, body)
         else:
             _rolled_if_possible(count, body, hints)
-        if type(source) is list:
-            reason = "a list changes length during a loop over it"
-            require(now.builder.apply("equal", lists.length(source), count), CompileError, reason)
+        items.require_steady()
 
     distribute(run, iterable)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import operator
 from collections.abc import Hashable
@@ -94,6 +95,13 @@ def _on_objects(name: str, operands: tuple[Any, ...]) -> Any:
             return negate(operate("eq", x, y))
         if isinstance(x, prelude.StandIn) or isinstance(y, prelude.StandIn):
             raise CompileError(f"compiled code cannot compare a {python_type(x).__name__}")
+        if (
+            dataclasses.is_dataclass(x)
+            and type(x) is type(y)
+            and type(x).__eq__ is not object.__eq__
+        ):
+            names = [field.name for field in dataclasses.fields(x) if field.compare]
+            return operate(name, *[tuple([getattr(v, n) for n in names]) for v in operands])
         if id(x) in now.heap.births and type(x).__eq__ is object.__eq__:
             now.heap.is_same(x, y)
     kinds = [python_type(operand) for operand in operands]
@@ -154,6 +162,12 @@ def update(name: str, x: Any, y: Any) -> Any:
         return x
     if special_method(x, f"__i{name}__"):
         return call(special_method(x, f"__i{name}__"), y)
+    if (
+        isinstance(x, list)
+        and name == "add"
+        and issubclass(python_type(y), np.ndarray | np.generic)
+    ):
+        return operate(name, x, y)  # NumPy's reflected operator comes first
     if type(x) is list and name == "add":
         call(prelude.extend, x, y)
         return x

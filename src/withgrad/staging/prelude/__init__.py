@@ -1,7 +1,7 @@
 """Python's own functions, written in the Python that compiles. Only the interpreter runs these."""
 
 from withgrad.staging.prelude.classes import Members, Table, table_of
-from withgrad.staging.prelude.functions import guarded_product, is_integer, member_with
+from withgrad.staging.prelude.functions import deep_copies, guarded_product, is_integer, member_with
 from withgrad.staging.prelude.iterators import enumerate_lazily, first, zip_lazily
 from withgrad.staging.prelude.sequences import (
     array_of_rows,
@@ -23,6 +23,7 @@ __all__ = [
     "array_of_rows",
     "compare_sequences",
     "contains",
+    "deep_copies",
     "enumerate_lazily",
     "extend",
     "first",

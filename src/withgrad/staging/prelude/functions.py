@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.ops import core, elementwise
+from withgrad.ops import elementwise
 from withgrad.staging.prelude.table import stands_in_for
 
 
@@ -34,17 +34,8 @@ def replace(instance: Any, /, **changes: Any) -> Any:
     return type(instance)(**{name: getattr(instance, name) for name in fields} | changes)
 
 
-@stands_in_for(copy.deepcopy)
-def deepcopy(x: Any) -> Any:
-    if isinstance(x, np.ndarray):
-        return x.copy()
-    if core.is_scalar(x):
-        return x
-    if type(x) is dict:
-        return {key: deepcopy(value) for key, value in x.items()}
-    if type(x) in (list, tuple):
-        return type(x)([deepcopy(item) for item in x])
-    return copy.copy(x, deep=True)  # type: ignore[call-arg]
+def deep_copies(items: list[Any]) -> list[Any]:
+    return [copy.deepcopy(item) for item in items]
 
 
 def is_integer(x: Any) -> bool:
@@ -72,7 +63,7 @@ def _plain(x: Any, record: Any) -> Any:
     if isinstance(x, list | tuple):
         parts = [_plain(part, record) for part in x]
         return type(x)(*parts) if hasattr(x, "_fields") else type(x)(parts)
-    return deepcopy(x)
+    return copy.deepcopy(x)
 
 
 @stands_in_for(dataclasses.asdict)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from withgrad.ops import core
 from withgrad.staging.prelude.table import stands_in_for
 
 
@@ -71,7 +72,16 @@ def sorted_(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> list
     items = list(iterable)
     if len(items) < 2:
         return items
-    keys = np.array(items if key is None else [key(item) for item in items])
+    ranks = items if key is None else [key(item) for item in items]
+    if isinstance(ranks[0], tuple) and core.known(ranks[0][0]):
+        names = [rank[0] for rank in ranks]
+        if core.known(names) and len(set(names)) == len(names):
+            ranks = names  # these decide, whatever follows them
+    if core.known(ranks):
+        sign = -1 if reverse else 1
+        pairs = sorted([(ranks[k], sign * k) for k in tuple(range(len(ranks)))], reverse=reverse)
+        return [items[sign * k] for _, k in pairs]
+    keys = np.array(ranks)
     if reverse:
         keys = keys[::-1]
     order = np.argsort(keys, kind="stable") if keys.ndim == 1 else _row_order(keys)
