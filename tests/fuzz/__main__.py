@@ -23,7 +23,7 @@ def fuzz(numbers, verdicts, most_shrunk):
             verdicts[number] = verdict
             if verdict.is_fault:
                 print(f"# program {number}: {verdict.kind}", flush=True)
-                if sum(other.kind == verdict.kind for other in list(verdicts.values())) <= most_shrunk:
+                if [v.kind for v in list(verdicts.values())].count(verdict.kind) <= most_shrunk:
                     case, verdict = shrink(program, verdict, judge)
                     detail = textwrap.indent(verdict.detail[:600], "# ")
                     print(f"{detail}\n{case.as_toml(f'program_{number}')}", flush=True)

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import linecache
+import os
 from typing import NamedTuple
 from unittest import mock
 
@@ -11,7 +12,7 @@ import numpy as np
 
 import withgrad as wg
 from withgrad.native.target import Target
-from withgrad.passes import schedule
+from withgrad.passes import chunks
 
 REALS = ("x", "y", "A", "w", "s")
 PARAMETERS = (*REALS, "z", "idx", "q", "cn", "cm")
@@ -30,6 +31,7 @@ class Case(NamedTuple):
     strided: bool = False
     lanes: int = 4  # the vector width to schedule for, whatever this processor has
     threads: bool = False  # share even small loops between threads
+    checkpoints: bool = False  # checkpoint even short recurrences
 
     def function(self):
         name, text = f"<fuzz {next(_file_numbers)}>", self.source
@@ -58,10 +60,13 @@ class Case(NamedTuple):
 
     @contextlib.contextmanager
     def machine(self):
-        work = 40 if self.threads else schedule._THREADED_WORK
-        with mock.patch.object(Target, "lanes", self.lanes):
-            with mock.patch.object(schedule, "_THREADED_WORK", work):
-                yield
+        work = 40 if self.threads else chunks._THREADED_WORK
+        with (
+            mock.patch.object(Target, "lanes", self.lanes),
+            mock.patch.object(chunks, "_THREADED_WORK", work),
+            mock.patch.dict(os.environ, {"WITHGRAD_TAPE_BYTES": "8"} if self.checkpoints else {}),
+        ):
+            yield
 
     def simpler(self):
         """Cases with one setting made plainer."""

@@ -74,13 +74,11 @@ def transformed(f, case):
     def later(*arguments):
         """The gradient is asked for in a branch, after the data it used has been overwritten."""
         arguments = [np.copy(a) if k in (0, 2, 6, 8) else a for k, a in enumerate(arguments)]
-        with wg.gradient(tuple([arguments[k] for k in chosen])) as reals:
-            value = loss(reals, arguments)
+        reals = tuple([arguments[k] for k in chosen])
+        value, pull_back = wg.vjp(lambda point: loss(point, arguments), reals)
         for k in (0, 2, 6, 8):
             arguments[k][...] = 0
-        if arguments[4] < 100:
-            return wg.value_of(value), wg.gradient_of(value, reals)
-        return wg.value_of(value), wg.value_of(reals)
+        return value, pull_back(1.0)[0] if arguments[4] < 100 else reals
 
     def descent(*arguments):
         reals = tuple([arguments[k] for k in chosen])

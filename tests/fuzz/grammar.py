@@ -9,6 +9,8 @@ C a condition B a mask of length n            D a vector of any length     Q an 
 f, v, w, m, k variables to rebind             t, r, a arrays to write into
 """
 
+import re
+
 
 def _rules(text):
     """Templates are separated by `;;`. Repeating one makes it likelier."""
@@ -20,8 +22,8 @@ def _pointwise(kind):
         (X + X) ;; (X - X) ;; (X * X) ;; (X * X) ;; (X * {F}) ;; (X + {F}) ;; (-X) ;; (X ** 2) ;;
         (X / (1.5 + X ** 2)) ;; np.tanh(X) ;; np.sin(X) ;; np.exp(np.cos(X)) ;; np.abs(X) ;;
         np.log1p(X ** 2) ;; np.sqrt(1.0 + X ** 2) ;; np.maximum(X, X) ;; np.minimum(X, 0.3) ;;
-        np.arctan(X) ;; (X if {C} else X)"""
-    return _rules(text.replace("X", f"{{{kind}}}"))
+        np.arctan(X) ;; (X if {C} else X) ;; np.where(X1 > 0.137, np.sqrt(X1), 0.3)[()]"""
+    return _rules(re.sub(r"X(\d?)", rf"{{{kind}\1}}", text))
 
 
 EXPRESSIONS = {
@@ -75,7 +77,9 @@ EXPRESSIONS = {
         idx[{I}] ;; idx[{I}] ;; ({K} % n) ;; ({I} - 1) ;; (({I} + 1) % n) ;; ({I} // 2) ;;
         (n - 1 - {I} % n) ;; min({I} + 1, n - 1) ;; np.argmax(x * {V}[0] + y)"""),
     "J": _rules("({K} % m) ;; ({J} - 1) ;; ({J} // 2) ;; ({I} % m) ;; (m - 1 - {J} % m)"),
-    "G": _rules("{G}[::-1] ;; ({G} // 2) ;; {G}[{G}] ;; np.argsort(x) ;; (np.arange(n) // 3)"),
+    "G": _rules("""
+        {G}[::-1] ;; ({G} // 2) ;; {G}[{G}] ;; np.argsort(x) ;; (np.arange(n) // 3) ;;
+        ({G} + 10**11 * (x > 2))"""),
     "S": _rules("""
         :{I} ;; {I}: ;; :{I} + 1 ;; {K}:{K} ;; {K}::2 ;; {I}::-1 ;; {K}:{K}:-2 ;; {I1}:{I1} + 3 ;;
         max({I1} - 2, 0):{I1} ;; :{J}"""),
@@ -165,6 +169,7 @@ STATEMENTS = _rules("""
     {t}[1:-1] = {V1}[:-2] * {F} + {V1}[2:] - {V1}[1:-1] ** 2 ;; {t}[3:] += {V1}[:-3] * {V1}[3:] ;;
     {a}[1:-1, 1:-1] = {M1}[2:, 1:-1] * {M1}[1:-1, 2:] + {M1}[1:-1, :-2] ;; {a} -= {M} @ {Q} ;;
     {a} += np.outer({V}, {W}) ;; np.multiply({V}, {V}, out={t}) ;; {t}.fill({F}) ;;
+    pull = wg.vjp(np.cos, {W})[1]\nfor _ in range(q):\n    r += pull({W})[0] ;; o[o > 0] = 1 ;;
     with wg.gradient({W}) as P:\n    e = np.sin(P * {F}).sum()\nr = r - wg.gradient_of(e, P)""")
 
 # `{new_I}` makes a variable of kind I for the block inside; `{loop}` is a block that may `break`.

@@ -190,7 +190,7 @@ def program_from(seed):
     results += [name for name in "xA" if re.search(rf"\n +{name}\b", str(body))]
     mode = rng.choice(MODES)
     # A second length of five or more becomes a run-time extent, which then serves from two up.
-    shortest = (0, 5, 2) if rng.random() < 0.1 else (0,)
+    shortest = (0, 5, 2) if rng.random() < 0.08 else (0,)
     settings = Case(
         source="",
         mode=mode,
@@ -202,5 +202,6 @@ def program_from(seed):
         strided=rng.random() < 0.08,
         lanes=rng.choice([4, 4, 4, 4, 2, 2, 8]),
         threads=rng.random() < 0.15,
+        checkpoints=rng.random() < 0.25,
     )
     return Program(body, starts, tuple(results), settings)

@@ -55,7 +55,7 @@ def runaway_tape(x):
 
 
 def long_tape(x):
-    for _ in range(10**11):
+    for _ in range(5 * 10**16):  # even its checkpoints do not fit
         x = x * x
     return x
 
