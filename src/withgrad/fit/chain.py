@@ -9,9 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from withgrad.fit import nuts
-from withgrad.fit.constraints import Constraints
+from withgrad.fit.constraints import constraints_for
 from withgrad.fit.metric import unit_metric
 from withgrad.fit.model import DOMAIN_ERRORS, Model
+from withgrad.fit.parameters import Parameters
 
 _BATCH_SECONDS = 0.1  # short enough for a progress bar and for Ctrl-C
 _UNKNOWN_DENSITY = -1e300
@@ -38,17 +39,16 @@ def window_ends(warmup: int) -> list[int]:
 
 class Chain:
     def __init__(
-        self, model: Model, constraints: Constraints, settings: Settings, rng: np.random.Generator
+        self, model: Model, parameters: Parameters, settings: Settings, rng: np.random.Generator
     ) -> None:
-        self.model, self.constraints, self.settings, self.rng = model, constraints, settings, rng
+        self.model, self.parameters, self.settings, self.rng = model, parameters, settings, rng
+        self.constraints = constraints_for(parameters.values, parameters.low, parameters.high)
         self.done, self.batch = 0, 10
         self.windows = window_ends(settings.warmup)
         self.window: list[np.ndarray] = []
         self.failure = ""  # the last thing that the model raised after warm-up
 
-    def start_near(self, start: np.ndarray) -> None:
-        """Starts at a random point about `start`, so that R-hat has something to compare."""
-        n = len(start)
+        n = len(parameters.values)
         rows = int(np.clip(2**17 // n, 1, 1000))
         self.metric = unit_metric(n)
         self.state = nuts.State(np.zeros(n), np.zeros(n), np.zeros(nuts.NUMBERS))
@@ -56,7 +56,10 @@ class Chain:
         self.positions = np.empty((self.settings.draws, n))
         self.statistics = np.empty((self.settings.draws, len(nuts.STATISTICS)))
 
-        density = self._move_to(start)
+    def start(self) -> None:
+        """Moves to a random point about the start, so that R-hat has something to compare."""
+        start = self.constraints.invert(self.parameters.values)
+        n, density = len(start), self._move_to(start)
         if density == _UNKNOWN_DENSITY:
             raise ValueError(
                 "the log density or its gradient is not finite at the start: "
@@ -96,6 +99,13 @@ class Chain:
     def kept(self) -> int:
         return max(self.done - self.settings.warmup, 0)
 
+    def results(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The first draws and their statistics, on the user's scale."""
+        x, log_jacobian = self.constraints.apply(self.positions[:count])
+        statistics = self.statistics[:count].copy()
+        statistics[:, nuts.LOG_DENSITY] -= log_jacobian
+        return np.clip(x, self.parameters.low, self.parameters.high), statistics
+
     def advance(self) -> int:
         """Runs one batch and returns its length. The draws do not depend on the lengths."""
         warmup = self.settings.warmup
@@ -134,6 +144,8 @@ class Chain:
             window = np.concatenate(self.window)
             self.window = []
             with np.errstate(all="ignore"):
+                self.state.numbers[nuts.LOG_DENSITY] += self.constraints.learn(window)
+                self.state.position[:], self.state.slopes[:] = window[-1].reshape(2, -1)
                 if self.metric.learn(window, self.settings.correlations):
                     self._restart_tuning()
         if self.done == self.settings.warmup:

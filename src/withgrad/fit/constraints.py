@@ -1,4 +1,9 @@
-"""A smooth map from all of space onto the inside of the bounds."""
+"""A smooth map from all of space onto the inside of the bounds, whose shape is learnt in warm-up.
+
+A bounded entry lies `gap = knee * softplus(u)` from its nearer bound, shrunk by `1 + gap / width`
+if it has two. With the knee far away these are the usual log and logit transforms. But those bend
+a posterior that reaches up to its bound; a knee below its bulk keeps it straight.
+"""
 
 from __future__ import annotations
 
@@ -6,46 +11,81 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+_FAR_KNEE = 1e100
+_KNEES_TRIED = np.array([0.125, 0.25, 0.5, 1.0, 2.0])  # as shares of the mean gap
+_CLEAR_GAIN = 0.9
+_ROWS_TO_JUDGE_BY = 150
+
 
 class Constraints(NamedTuple):
-    """Entries with one bound are `edge + side * exp(u)`; those with two follow a logistic curve."""
-
-    half_open: np.ndarray
+    bounded: np.ndarray
     edge: np.ndarray
     side: np.ndarray
-    closed: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
+    inverse_width: np.ndarray | None  # None if no entry has two bounds
+    knee: np.ndarray
 
     def apply(self, free: Any) -> tuple[Any, Any]:
-        """The bounded point, and the log of the map's Jacobian. Leading axes are kept."""
-        x, log_jacobian = free.copy(), 0.0
-        if len(self.half_open):
-            u = free[..., self.half_open]
-            x[..., self.half_open] = self.edge + self.side * np.exp(u)
-            log_jacobian = log_jacobian + np.sum(u, axis=-1)
-        if len(self.closed):
-            u = free[..., self.closed]
-            # Measured from the nearer end, which keeps small gaps exact and never overshoots.
-            distance = np.where(u > 0, u, -u)
-            odds = np.exp(-distance)
-            gap = (self.high - self.low) * odds / (1 + odds)
-            x[..., self.closed] = np.where(u > 0, self.high - gap, self.low + gap)
-            log_slope = np.log(self.high - self.low) - distance - 2 * np.log1p(odds)
-            log_jacobian = log_jacobian + np.sum(log_slope, axis=-1)
-        return x, log_jacobian
+        """The bounded point, and the log Jacobian up to a constant. Leading axes are kept."""
+        if not len(self.bounded):
+            return free, 0.0
+        x, u = free.copy(), free[..., self.bounded]
+        softplus = np.logaddexp(0.0, u)
+        gap, log_slope = self.knee * softplus, u - softplus
+        if self.inverse_width is not None:
+            share = gap * self.inverse_width
+            gap, log_slope = gap / (1 + share), log_slope - 2 * np.log1p(share)
+        x[..., self.bounded] = self.edge + self.side * gap
+        return x, np.sum(log_slope, axis=-1)
 
     def invert(self, x: np.ndarray) -> np.ndarray:
-        free = x.copy()
-        free[self.half_open] = np.log(self.side * (x[self.half_open] - self.edge))
-        free[self.closed] = np.log((x[self.closed] - self.low) / (self.high - x[self.closed]))
+        free, gap = x.copy(), self.side * (x[self.bounded] - self.edge)
+        if self.inverse_width is not None:
+            gap = gap / (1 - gap * self.inverse_width)
+        free[self.bounded], _ = _unbent(gap, 0.0, self.knee)
         return free
 
+    def learn(self, window: np.ndarray) -> float:
+        """Moves each knee to where its entry looks most normal, by the Fisher divergence.
 
-def constraints_for(low: np.ndarray, high: np.ndarray) -> Constraints:
-    has_low, has_high = np.isfinite(low), np.isfinite(high)
-    half_open, closed = np.flatnonzero(has_low != has_high), np.flatnonzero(has_low & has_high)
-    edge, side = np.where(has_low, low, high), np.where(has_low, 1.0, -1.0)
+        The rows, each a position and its slopes, are rewritten in the new coordinates. The result
+        is the change in the log density of the last.
+        """
+        if not len(self.bounded) or len(window) < _ROWS_TO_JUDGE_BY:
+            return 0.0
+        slope_columns = self.bounded + window.shape[1] // 2
+        u, slopes = window[:, self.bounded], window[:, slope_columns]
+        softplus = np.logaddexp(0.0, u)
+        gap, sigmoid = self.knee * softplus, -np.expm1(-softplus)
+        pull = (slopes - 1 + sigmoid) / (self.knee * sigmoid)  # the slope in the gap
+
+        tried = np.multiply.outer([1.0, *_KNEES_TRIED], gap.mean(axis=0))
+        tried[0] = _FAR_KNEE
+        thinned = slice(None, None, len(window) // _ROWS_TO_JUDGE_BY)
+        positions, forces = _unbent(gap[thinned], pull[thinned], tried[:, None])
+        misfit = positions.var(axis=1) * forces.var(axis=1)
+        misfit[0] *= _CLEAR_GAIN
+        knee = np.choose(misfit.argmin(axis=0), tried)
+        new_u, new_slopes = _unbent(gap, pull, knee)
+        if not np.isfinite(misfit.sum() + new_u.sum() + new_slopes.sum()):
+            return 0.0
+        self.knee[:], window[:, self.bounded], window[:, slope_columns] = knee, new_u, new_slopes
+        return float(np.sum(np.logaddexp(0.0, -u[-1]) - np.logaddexp(0.0, -new_u[-1])))
+
+
+def _unbent(gap: np.ndarray, pull: Any, knee: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The free coordinate for a gap, and the slope in it of the log density with its Jacobian."""
+    softplus = gap / knee
+    sigmoid = -np.expm1(-softplus)
+    return softplus + np.log(sigmoid), pull * knee * sigmoid + 1 - sigmoid
+
+
+def constraints_for(start: np.ndarray, low: np.ndarray, high: np.ndarray) -> Constraints:
+    bounded = np.flatnonzero(np.isfinite(low) | np.isfinite(high))
+    from_low, inverse_width = (start - low <= high - start)[bounded], 1 / (high - low)[bounded]
     return Constraints(
-        half_open, edge[half_open], side[half_open], closed, low[closed], high[closed]
+        bounded,
+        np.where(from_low, low[bounded], high[bounded]),
+        np.where(from_low, 1.0, -1.0),
+        inverse_width if inverse_width.any() else None,
+        np.full(len(bounded), _FAR_KNEE),
     )

@@ -47,9 +47,10 @@ def advance(
     A transition that the model cut short by raising is finished by calling again with DIVERGED set.
     """
     numbers, n = state.numbers, len(state.position)
+    subtrees = np.empty((3, DEEPEST + 1, n))
     for row in range(int(numbers[DONE]), int(numbers[WANTED])):
         if numbers[DIVERGED] == 0:
-            _transition(f, constraints, metric, state, rng)
+            _transition(f, constraints, metric, state, subtrees, rng)
         numbers[ACCEPTANCE] /= numbers[STEPS]
         records[row, :n], records[row, n : 2 * n] = state.position, state.slopes
         records[row, 2 * n :] = numbers[:TUNED]
@@ -84,7 +85,12 @@ def _log_density(
 
 
 def _transition(
-    f: Bound, constraints: Constraints, metric: Metric, state: State, rng: np.random.Generator
+    f: Bound,
+    constraints: Constraints,
+    metric: Metric,
+    state: State,
+    subtrees: np.ndarray,
+    rng: np.random.Generator,
 ) -> None:
     numbers, n = state.numbers, len(state.position)
     # The end of the trajectory that is growing, and the other one.
@@ -94,7 +100,7 @@ def _transition(
     far_position, far_force = position.copy(), force.copy()
     # Row k is a finished subtree of 2**k points that awaits its sibling: the sum of its momenta,
     # and the first and last of them. Row `depth` is the trajectory so far.
-    sums, firsts, lasts = np.empty((3, DEEPEST + 1, n))
+    sums, firsts, lasts = subtrees
     sums[0] = firsts[0] = lasts[0] = momentum
     total, first = np.empty(n), np.empty(n)
     candidate, candidate_slopes = np.empty(n), np.empty(n)

@@ -10,7 +10,6 @@ import numpy as np
 
 from withgrad.fit import blas, nuts
 from withgrad.fit.chain import Chain, Settings
-from withgrad.fit.constraints import constraints_for
 from withgrad.fit.model import Function, Model
 from withgrad.fit.notices import progress_bar, warn
 from withgrad.fit.parameters import Parameters, Tree
@@ -57,13 +56,12 @@ def sample(
     parameters.refuse(on_bound, "the start must be strictly inside the bounds at {}")
 
     model = Model(log_density, parameters.layout, args)
-    constraints = constraints_for(parameters.low, parameters.high)
     settings = Settings(draws, warmup, target_accept, max_depth, correlations)
     # Drawn rather than spawned, so that the generator's state alone decides the result.
     seeds = np.random.default_rng(rng).integers(2**63, size=(chains, 2))
-    runs = [Chain(model, constraints, settings, np.random.default_rng(seed)) for seed in seeds]
+    runs = [Chain(model, parameters, settings, np.random.default_rng(seed)) for seed in seeds]
     for chain in runs:
-        chain.start_near(constraints.invert(parameters.values))
+        chain.start()
 
     # Chains cannot run together in the interpreter, nor share a scratch array of the model's.
     if model.refusal or model.arrays_written(nuts.advance) > len(nuts.State._fields) + 1:
@@ -75,9 +73,7 @@ def sample(
         _run(runs, threads or thread_count(), bar)
 
     kept = min(chain.kept for chain in runs)
-    x, log_jacobian = constraints.apply(np.array([chain.positions[:kept] for chain in runs]))
-    statistics = np.array([chain.statistics[:kept] for chain in runs])
-    statistics[..., nuts.LOG_DENSITY] -= log_jacobian
+    x, statistics = map(np.array, zip(*[chain.results(kept) for chain in runs]))
     failure = max(chain.failure for chain in runs)
     posterior = Posterior(parameters, x, statistics, settings, failure)
     if posterior.problems:
