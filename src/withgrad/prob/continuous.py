@@ -10,7 +10,7 @@ from scipy import special
 
 from withgrad.library import multivariate
 from withgrad.library.stats_api import Distribution
-from withgrad.prob.engine import followed, real
+from withgrad.prob.engine import followed, real, require
 from withgrad.prob.exact import MAP, Inexact, Integral, Rest, Step
 from withgrad.prob.family import Family, finite, positive
 from withgrad.prob.measure import Measure
@@ -82,8 +82,7 @@ class LogNormal(Continuous):
 class Uniform(Continuous):
     def __init__(self, low: Any, high: Any) -> None:
         low, high = finite(low, "a Uniform's low"), finite(high, "a Uniform's high")
-        if not np.all(low < high):
-            raise ValueError("a Uniform's low must be less than its high")
+        require(low < high, "a Uniform's low must be less than its high")
         super().__init__(low, high)
 
     def _law(self) -> Distribution:

@@ -11,7 +11,7 @@ from scipy import special
 from withgrad.derivatives import value_of
 from withgrad.library.stats_api import Distribution
 from withgrad.ops.elementwise import stop, where
-from withgrad.prob.engine import followed, real
+from withgrad.prob.engine import followed, real, require
 from withgrad.prob.exact import Atoms, Inexact, Integral, Rest, require_few
 from withgrad.prob.family import Family
 from withgrad.prob.measure import Measure, draw_index, normalised, probability_at
@@ -20,8 +20,7 @@ from withgrad.prob.paths import Path
 
 def _probability(p: Any, name: str) -> Any:
     p = real(p)
-    if not np.all((p >= 0) & (p <= 1)):
-        raise ValueError(f"{name} must be a probability between 0 and 1")
+    require((p >= 0) & (p <= 1), f"{name} must be a probability between 0 and 1")
     return p
 
 
@@ -84,8 +83,10 @@ class Binomial(Counts):
 
     def __init__(self, n: Any, p: Any) -> None:
         n = real(n)
-        if not np.all((n >= 0) & (n < np.inf) & (n == np.floor(n))):
-            raise ValueError("a Binomial's n must be a whole number, not negative")
+        require(
+            (n >= 0) & (n < np.inf) & (n == np.floor(n)),
+            "a Binomial's n must be a whole number, not negative",
+        )
         super().__init__(n, _probability(p, "a Binomial's p"))
 
     def _masses(self) -> Any:
@@ -104,8 +105,7 @@ class Poisson(Counts):
 
     def __init__(self, rate: Any) -> None:
         rate = real(rate)
-        if not np.all((rate >= 0) & (rate < np.inf)):
-            raise ValueError("a Poisson's rate must be finite and not negative")
+        require((rate >= 0) & (rate < np.inf), "a Poisson's rate must be finite and not negative")
         super().__init__(rate)
 
     def _atoms(self) -> None:

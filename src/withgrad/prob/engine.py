@@ -9,8 +9,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from withgrad.eager.calls import call
+from withgrad.ops import core
 from withgrad.ops.elementwise import define
-from withgrad.staging.frames import Closure
 from withgrad.staging.intrinsics import INTRINSICS
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -27,12 +27,18 @@ def followed(function: F) -> F:
 
 
 def _real(x: Any) -> Any:
-    return np.asarray(x, np.float64)[()]
+    return np.float64(x) if core.is_scalar(x) else np.asarray(x, np.float64)[()]
 
 
 def real(x: Any) -> Any:
     """A float64 number or array."""
     return call(_real, x)
+
+
+def require(condition: Any, message: str) -> None:
+    """Raises `ValueError` unless a truth value, or every one in an array, is true."""
+    if not (condition if core.is_scalar(condition) else np.all(condition)):
+        raise ValueError(message)
 
 
 def as_user(function: Callable[[Any], Any], x: Any) -> Any:
@@ -44,20 +50,7 @@ def compiling() -> bool:
     return False
 
 
-def same_function(f: Any, g: Any) -> bool:
-    """Whether two functions are sure to act alike, so that one loop can run both."""
-    return f is g
-
-
-def _same_closure(f: Any, g: Any) -> bool:
-    if type(f) is not Closure or type(g) is not Closure:
-        return f is g
-    plain = not (f.defaults or f.keywords or g.defaults or g.keywords)
-    return f is g or (plain and f.outline is g.outline and f.parent is g.parent)
-
-
 INTRINSICS[compiling] = lambda: True
-INTRINSICS[same_function] = _same_closure
 
 
 def _refuse_second_derivative(ans: Any, x: Any) -> Any:

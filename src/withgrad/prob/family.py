@@ -10,21 +10,19 @@ import numpy as np
 
 from withgrad.derivatives import value_of
 from withgrad.library.stats_api import Distribution
-from withgrad.prob.engine import followed, real
+from withgrad.prob.engine import followed, real, require
 from withgrad.prob.measure import Measure
 
 
 def finite(x: Any, name: str) -> Any:
     x = real(x)
-    if not np.all(np.isfinite(x)):
-        raise ValueError(f"{name} must be finite")
+    require(abs(x) < np.inf, f"{name} must be finite")
     return x
 
 
 def positive(x: Any, name: str) -> Any:
     x = real(x)
-    if not np.all((x > 0) & (x < np.inf)):
-        raise ValueError(f"{name} must be positive and finite")
+    require((x > 0) & (x < np.inf), f"{name} must be positive and finite")
     return x
 
 
@@ -33,7 +31,10 @@ class Family(Measure):
 
     def __init__(self, *parameters: Any) -> None:
         self.parameters = parameters
-        self.shape: tuple[int, ...] = np.broadcast_shapes(*[np.shape(p) for p in parameters])
+        self.shape: tuple[int, ...] = parameters[0].shape
+        for p in parameters[1:]:
+            if p.ndim:
+                self.shape = np.broadcast_shapes(self.shape, p.shape)
 
     def _law(self) -> Distribution:
         raise NotImplementedError

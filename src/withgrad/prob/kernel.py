@@ -23,11 +23,11 @@ class Kernel:
     def __init__(self, function: Callable[[Any], Measure]) -> None:
         if not callable(function):
             raise TypeError("a kernel is a function from an outcome to a measure")
-        self.function = function
+        self._kernel_function = function
 
     @followed
     def __call__(self, x: Any) -> Measure:
-        return as_measure(self.function(x))  # type: ignore[no-any-return]
+        return as_measure(self._kernel_function(x))  # type: ignore[no-any-return]
 
     def __rshift__(self, other: Callable[[Any], Measure]) -> Kernel:
         """This kernel, then `other`."""
@@ -47,7 +47,7 @@ class Kernel:
         """This kernel, `times` times over."""
         if times < 0 or times != int(times):
             raise ValueError("a kernel can be repeated only a whole number of times, from zero up")
-        return Kernel(lambda x: Dirac(x)._then(BIND, self.function, int(times)))
+        return Kernel(lambda x: Dirac(x)._then(BIND, self._kernel_function, int(times)))
 
 
 class _Sequence:
@@ -60,7 +60,7 @@ class _Sequence:
         measure: Measure = Dirac(x)
         pending = [self.second, self.first]
         while pending:
-            function = pending.pop().function
+            function = pending.pop()._kernel_function
             if isinstance(function, _Sequence):
                 pending.append(function.second)
                 pending.append(function.first)

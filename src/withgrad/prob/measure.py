@@ -11,10 +11,11 @@ from withgrad.derivatives import value_of
 from withgrad.ops import core
 from withgrad.ops.elementwise import stop
 from withgrad.prob import exact, monte_carlo, plotting
-from withgrad.prob.engine import compiling, followed, real, same_function
+from withgrad.prob.engine import compiling, followed, real, require
 from withgrad.prob.exact import BIND, MAP, WEIGH, Atoms, Integral, Rest, Step
 from withgrad.prob.monte_carlo import Estimate
 from withgrad.prob.paths import Path, as_likelihood
+from withgrad.prob.staged_chains import in_runs, nth, same_function
 
 Function = Callable[[Any], Any]
 _SUM_TOLERANCE = 1e-6  # float32 probabilities must pass
@@ -61,7 +62,7 @@ class Measure:
 
     def bind(self, kernel: Function) -> Measure:
         """The measure of an outcome of `kernel(x)`."""
-        return self._then(BIND, kernel)
+        return self._then(BIND, getattr(kernel, "_kernel_function", kernel))
 
     def join(self) -> Measure:
         """For a measure whose outcomes are measures, the mixture of those."""
@@ -171,11 +172,9 @@ def normalised(probabilities: Any) -> Any:
     p = real(probabilities)
     if p.ndim == 0 or p.shape[-1] == 0:
         raise ValueError("a measure needs at least one outcome, and a probability for each")
-    if not np.all(p >= 0):
-        raise ValueError("probabilities must not be negative or NaN")
+    require(p >= 0, "probabilities must not be negative or NaN")
     total = np.sum(p, axis=-1, keepdims=True)
-    if not np.all(np.abs(total - 1.0) <= _SUM_TOLERANCE):
-        raise ValueError("probabilities must sum to 1")
+    require(np.abs(total - 1.0) <= _SUM_TOLERANCE, "probabilities must sum to 1")
     return p / total
 
 
@@ -273,9 +272,10 @@ class Chain(Measure):
     def _draw(self, path: Path) -> Any:
         root, steps = self._unrolled()
         x = root._draw(path)
-        for kind, function, times in steps:
-            for _ in range(times):
-                x = path.follow(function, x) if kind == BIND else path.apply(function, x)
+        for kind, function, times in in_runs(steps):
+            for k in range(times):
+                f = nth(function, k)
+                x = path.follow(f, x) if kind == BIND else path.apply(f, x)
         return x
 
     def _atoms(self) -> Atoms | None:

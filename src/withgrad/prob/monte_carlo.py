@@ -16,12 +16,13 @@ from withgrad.errors import CompileError
 from withgrad.library.draws import untracked
 from withgrad.ops import core
 from withgrad.ops.elementwise import graft, stop
-from withgrad.prob import columns, exact, staged_jumps  # noqa: F401
+from withgrad.prob import columns, exact
 from withgrad.prob.batches import Batch
 from withgrad.prob.engine import compiling, first_order_only, real
 from withgrad.prob.jumps import unless_it_jumps
 from withgrad.prob.paths import NOT_PINNED, Path, starting_states
-from withgrad.trees import tree_map
+from withgrad.prob.staged_paths import room_for
+from withgrad.trees import leaves, tree_map
 
 _TRIAL_PATHS = 64
 _FEWEST_EFFECTIVE = 10
@@ -56,22 +57,29 @@ def _run(measure: Any, states: Any, by_score: bool, pinned: Any, tag: Any = None
         path = Batch(states, by_score, pinned, tag)
         values = measure._draw(path)
         return Runs(values, path.log_weight, path.edge, path.uniforms, path.likelihood)
-    pins = np.broadcast_to(pinned, states.shape)
-    values, log_weights, edges, uniforms, likelihoods = [], [], [], [], []
-    for k in range(len(states)):
-        one = Path(states[k], by_score, pins[k], tag)
-        values.append(measure._draw(one))
-        log_weights.append(one.log_weight)
-        edges.append(one.edge)
-        uniforms.append(one.uniforms)
-        likelihoods.append(1.0 if one.likelihood is None else one.likelihood)
-    return Runs(
-        np.array(values),
-        np.array(log_weights),
-        np.array(edges),
-        np.array(uniforms),
-        np.array(likelihoods) if measure._is_weighted() else None,
+    count, pins = len(states), np.broadcast_to(pinned, states.shape)
+    outcomes = room_for(count, lambda: measure._draw(Path(states[0], by_score)))
+    runs = Runs(
+        outcomes,
+        np.empty(count),
+        np.empty(count),
+        np.empty(count, np.int64),
+        np.empty(count) if measure._is_weighted() else None,
     )
+    for k in range(count):
+        one = Path(states[k], by_score, pins[k])
+        row = (measure._draw(one), one.log_weight, one.edge, one.uniforms, one.likelihood)
+        for column, entry in zip(leaves(runs), leaves(row)):
+            column[k] = entry
+    return runs
+
+
+def _try_out(measure: Any, states: Any, by_score: bool, tag: Any) -> Any:
+    """Compiled code shows all of its branches with one path; uncompiled, it takes many."""
+    if compiling():
+        path = Path(states[0], by_score, NOT_PINNED, tag)
+        return measure._draw(path), path.likelihood
+    return _run(measure, states[:_TRIAL_PATHS], by_score, NOT_PINNED, tag)
 
 
 def _per_row(factors: Any, like: Any) -> Any:
@@ -134,7 +142,7 @@ def _require_enough(likelihood: Any) -> None:
 def _unless_biased(measure: Any, states: Any, by_score: bool) -> Estimate | None:
     found, kinked = unless_it_jumps(
         lambda: _estimate(measure, states, by_score),
-        lambda tag: _run(measure, states[:_TRIAL_PATHS], by_score, NOT_PINNED, tag),
+        lambda tag: _try_out(measure, states, by_score, tag),
     )
     return Estimate(first_order_only(found.value), found.std_error) if kinked else found
 

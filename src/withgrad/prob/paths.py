@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from withgrad.ops.elementwise import stop, where
-from withgrad.prob.engine import as_user, real
+from withgrad.prob.engine import as_user, real, require
 
 Shape = tuple[int, ...]
 
@@ -48,8 +48,7 @@ def as_measure(result: Any) -> Any:
 
 def as_likelihood(result: Any) -> Any:
     value = real(result)
-    if not np.all((value >= 0) & (value < np.inf)):
-        raise ValueError("a likelihood must be finite and not negative")
+    require((value >= 0) & (value < np.inf), "a likelihood must be finite and not negative")
     return value
 
 

@@ -1,20 +1,53 @@
-"""`unless_it_jumps` for compiled code: a trial path is staged, read for jumps, and thrown away."""
+"""Questions about a path in compiled code, answered by staging one and throwing it away."""
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
+from withgrad import trees
+from withgrad.errors import CompileError
 from withgrad.ir.nodes import BUFFER, FLOAT, FLOAT64, STATEMENTS, Block, Node, type_of, walk
 from withgrad.passes.reverse.activity import _flows
 from withgrad.prob import jumps
 from withgrad.prob.engine import as_user
-from withgrad.staging.context import Raised, now
+from withgrad.staging.context import now
+from withgrad.staging.host import adopt
 from withgrad.staging.intrinsics import INTRINSICS
 from withgrad.staging.objects import call
-from withgrad.staging.values import scalar
+from withgrad.staging.values import Array, as_scalar, is_number, scalar
+
+
+@contextmanager
+def _thrown_away() -> Iterator[Block]:
+    trial = now.builder.control("if", (False,))
+    with now.builder.inside(trial, trial.body), now.heap.region():
+        yield trial.body
+
+
+def _numbers_in(outcome: Any) -> list[Any]:
+    found = trees.leaves(outcome)
+    if not all(is_number(leaf) or type(leaf) is Array for leaf in found):
+        raise CompileError("in compiled code, outcomes must be numbers or arrays of one shape")
+    return found
+
+
+def room_for(count: int, draw: Callable[[], Any]) -> Any:
+    """Empty arrays for `count` outcomes like `draw()`'s, in the structure of one."""
+    raise NotImplementedError("only compiled code needs this")
+
+
+def _room_for(count: Any, draw: Any) -> Any:
+    with _thrown_away():
+        outcome = call(draw)
+        examples = [as_scalar(x) if is_number(x) else x for x in _numbers_in(outcome)]
+    room = [call(np.empty, (count, *getattr(x, "shape", ())), x.dtype) for x in examples]
+    return adopt(trees.unflatten(trees.flatten(outcome)[1], room))
 
 
 def _classify(operation: str) -> str | None:
@@ -43,19 +76,17 @@ def _stage_trial(probe: Any) -> tuple[Block, Node, dict[Node, str]]:
                 found[node] = verdict
         return node
 
-    trial = b.control("if", (False,))
     vars(b)["pure"] = noting
     try:
-        with b.inside(trial, trial.body), now.heap.region():
+        with _thrown_away() as block:
             tag = b.emit("parameter", (), FLOAT)
-            call(probe, scalar(tag, FLOAT64))
-    except Raised:
-        pass  # the real run raises it again
+            for leaf in _numbers_in(call(probe, scalar(tag, FLOAT64))):
+                b.emit("note", (as_scalar(leaf).node,) if is_number(leaf) else ())  # it is used
     finally:
         vars(b).pop("pure")
         if before is not None:
             vars(b)["pure"] = before
-    return trial.body, tag, found
+    return block, tag, found
 
 
 def _reachable(starts: Iterable[Node], edges: dict[Node, list[Node]]) -> set[Node]:
@@ -108,4 +139,5 @@ def _unless_it_jumps(run: Any, probe: Any) -> tuple[Any, bool]:
     return (None, False) if jumps.JUMP in kinds else (call(run), jumps.KINK in kinds)
 
 
+INTRINSICS[room_for] = _room_for
 INTRINSICS[jumps.unless_it_jumps] = _unless_it_jumps
