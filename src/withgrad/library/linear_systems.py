@@ -187,15 +187,22 @@ def _cofactors_vjp(needed: Any, g: Array, ans: Array, a: Array) -> tuple[Array]:
     return (_cofactor_slope(a, g),)
 
 
-@primitive(vjp=_cofactors_vjp, result=like)
-def _cofactors(a: Array) -> Array:
+@primitive(result=like, can_fail=False)
+def _singular_cofactors(a: Array) -> Array:
+    u, s, vh = _oriented_svd(a)
+    return (u * _products_of_others(s)[..., None, :]) @ vh
+
+
+def _cofactor_matrix(a: Array) -> Array:
     """The gradient of the determinant, which exists for singular matrices too."""
     factors = factors_of(a)
     value = det(a, *factors)
     if np.all(value != 0):
         return _spread(value) * _solve(a, identity_like(a), *factors, transposed=True)
-    u, s, vh = _oriented_svd(a)
-    return (u * _products_of_others(s)[..., None, :]) @ vh
+    return _singular_cofactors(a)
+
+
+_cofactors = Primitive(_cofactor_matrix, _cofactors_vjp, kernel=_cofactor_matrix)
 
 
 def _cofactor_slope_vjp(

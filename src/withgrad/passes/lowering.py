@@ -91,7 +91,8 @@ class Lowering(Simplifier):
 
     def on_gemm(self, node: Node, *args: Value) -> None:
         product, guarded = Product.of(args), self.guarded and node.attr is True
-        if product.has_vector and (guarded or node not in self.batched):
+        is_small = not product.needs_blas
+        if is_small if guarded else product.has_vector and node not in self.batched:
             write_as_loops(self.builder, product, guarded)
         elif guarded:
             self.builder.emit("call", args, attr=Callback(_guarded_product, 1, True, "matmul"))

@@ -91,7 +91,7 @@ def can_batch(loop: Node) -> bool:
 
 
 def write_as_loops(builder: Builder, product: Product, guarded: bool) -> None:
-    """A vector product, with the matrix's contiguous axis innermost."""
+    """For a vector product, the matrix's contiguous axis is innermost."""
     c, a, b, m, n, k = product
     matrix = product.split()[0]
 
@@ -100,7 +100,7 @@ def write_as_loops(builder: Builder, product: Product, guarded: bool) -> None:
         return (builder.add(x.offset, builder.add(*steps)),)
 
     axes = {id(c): "ij", id(a): "il", id(b): "lj"}[id(matrix)]
-    order = axes if matrix.across == 1 else axes[::-1]
+    order = (axes if matrix.across == 1 else axes[::-1]) if product.has_vector else "ilj"
     extents = {"i": m, "j": n, "l": k}
 
     def visit(index: Index) -> None:
