@@ -8,6 +8,7 @@ from tests.runtime.support import in_child, linux_only, memory_in_use
 
 pytestmark = linux_only
 HEADROOM = 2**29
+TOO_DEEP = (RecursionError, wg.CompileError)
 
 
 def nested(depth):
@@ -87,10 +88,10 @@ def growing_array(x):
 
 # Each call, with its error and part of the message.
 EXCESSES = {
-    "deep tree, eager": (lambda: wg.grad(innermost)(nested(10**5)), Exception, "deep|depth"),
-    "cyclic tree, eager": (lambda: wg.grad(innermost)(cyclic()), Exception, "deep|depth"),
-    "deep tree": (lambda: wg.jit(innermost)(nested(10**5)), Exception, "deep|depth"),
-    "cyclic tree": (lambda: wg.jit(innermost)(cyclic()), Exception, "deep|depth"),
+    "deep tree, eager": (lambda: wg.grad(innermost)(nested(10**5)), TOO_DEEP, "deep|depth"),
+    "cyclic tree, eager": (lambda: wg.grad(innermost)(cyclic()), TOO_DEEP, "deep|depth"),
+    "deep tree": (lambda: wg.jit(innermost)(nested(10**5)), TOO_DEEP, "deep|depth"),
+    "cyclic tree": (lambda: wg.jit(innermost)(cyclic()), TOO_DEEP, "deep|depth"),
     "deep recursion": (lambda: wg.jit(countdown)(1.0, 10**6), wg.CompileError, "200 deep"),
     "recursion on data": (lambda: wg.jit(halvings)(9.0), wg.CompileError, "200 deep"),
     "wide recursion": (lambda: wg.jit(doubling_calls)(1.0, 60), wg.CompileError, "statements"),

@@ -1,14 +1,16 @@
 """Callers' threads, and the threads that long loops are shared between."""
 
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import withgrad as wg
-from tests.runtime.support import WEIGHTS, array_loss, has_threaded_loop, row_loss, table
+from tests.runtime.support import PATIENCE, WEIGHTS, array_loss, has_threaded_loop, row_loss, table
 
 
 def together(function, items):
@@ -105,3 +107,16 @@ def test_a_bad_thread_count_is_named(monkeypatch, setting):
     monkeypatch.setenv("WITHGRAD_THREADS", setting)
     with pytest.raises(ValueError, match="WITHGRAD_THREADS"):
         wg.jit(row_loss)(WEIGHTS, table(300_000))
+
+
+def test_a_shared_loop_after_the_main_thread_ends(monkeypatch):
+    monkeypatch.setenv("WITHGRAD_THREADS", "2")
+    script = (
+        "import atexit, withgrad; from tests.runtime.support import *;"
+        "loss = withgrad.jit(row_loss); run = lambda: print(loss(WEIGHTS, table(300_000)));"
+        "run(); atexit.register(run)"
+    )
+    root = Path(__file__).parents[2]
+    output = subprocess.check_output([sys.executable, "-c", script], cwd=root, timeout=PATIENCE)
+    during, after = output.split()
+    assert during == after
