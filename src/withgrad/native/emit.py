@@ -17,6 +17,7 @@ from withgrad.native import support
 from withgrad.native.arithmetic import compute
 from withgrad.native.lane_sums import LaneSums
 from withgrad.native.memory import Memory
+from withgrad.native.prefetch import prefetch_rows
 from withgrad.native.products import Products
 from withgrad.native.stencils import Stencils
 from withgrad.native.writer import RARELY, SCALARS, Module, Val, Writer, constant
@@ -24,7 +25,7 @@ from withgrad.passes.costs import block_cost
 from withgrad.passes.products import OVERWRITES, Product
 
 _STACK_BUFFER_BYTES, _STACK_BYTES = 2**14, 2**17
-_UNROLLED_COUNT, _UNROLLED_NODES = 20, 200
+_UNROLLED_COUNT, _UNROLLED_NODES = 20, 300
 _CYCLES_BETWEEN_POLLS = 2 * 10**7
 _UNPOLLED_CYCLES = 10**6
 
@@ -42,6 +43,11 @@ class Statements:
         self.slot_count = self.stack_bytes = 0
         self.budget = self.w.stack("i64")
         self.w.do(f"store i64 {_CYCLES_BETWEEN_POLLS}, ptr {self.budget}")
+
+    @property
+    def registers(self) -> int:
+        """How many registers one value takes here."""
+        return -(-self.w.lanes // self.register_lanes)
 
     def value(self, operand: Value) -> Any:
         return self.values[operand] if type(operand) is Node else constant(operand)
@@ -236,7 +242,11 @@ class Statements:
             self.threaded(node, count)
         elif node.attr.lanes > 1 and count is not None:
             self.simd_loop(node, count)
-        elif count is not None and count.number is not None and _unrolls(node, count.number):
+        elif (
+            count is not None
+            and count.number is not None
+            and _unrolls(node, count.number, self.registers)
+        ):
             for i in reversed(range(count.number)) if node.attr.reverse else range(count.number):
                 self.values[node] = constant(i)
                 self.block(node.body)
@@ -310,6 +320,7 @@ class Statements:
             whole = constant(count.number - count.number % lanes)
         with w.counting(whole, lanes) as (first, _):
             self.poll_in(node, count)
+            prefetch_rows(w, node, first, self.value)
             run(first, lanes)
         with w.when(w.let(f"icmp sgt i64 {whole.text}, 0")):
             stencils.flush()
@@ -336,10 +347,10 @@ def _is_light(loop: Node) -> bool:
     )
 
 
-def _unrolls(loop: Node, count: int) -> bool:
+def _unrolls(loop: Node, count: int, registers: int) -> bool:
     return (
         count <= _UNROLLED_COUNT
-        and count * len(loop.body) <= _UNROLLED_NODES
+        and count * len(loop.body) * registers <= _UNROLLED_NODES
         and all(node.op in _UNROLLABLE for node in loop.body)
     )
 

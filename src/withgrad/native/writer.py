@@ -193,15 +193,11 @@ class Writer:
     def _select_without_branch(self, condition: Val, a: Val, b: Val) -> Val:
         """x86 branches on a scalar choice of floats, and data defeats its predictor."""
         lanes, self.lanes = self.lanes, 2
-
-        def in_first_lane(x: Val) -> Val:
-            text = self.let(f"insertelement <2 x {x.scalar}> poison, {self.typed(x)}, i32 0")
-            return Val(text, x.scalar, True)
-
         if condition.text in self.comparisons:  # repeated, so that it stays in a vector register
             instruction, *operands = self.comparisons[condition.text]
-            condition = self.binary(instruction, *map(in_first_lane, operands))
-        chosen = self.lane(self.select(self.spread(condition), *map(in_first_lane, (a, b))), 0)
+            condition = self.binary(instruction, *map(self.spread, operands))
+        both = self.select(*map(self.spread, (condition, a, b)))
+        chosen = self.lane(self.intrinsic("arithmetic.fence", both), 0)
         self.lanes = lanes
         return chosen
 

@@ -16,6 +16,10 @@ MISS = object()  # what a variant returns for a call that it was not compiled fo
 _MOST_VARIANTS = 64
 
 
+class NeedsCarry(Exception):
+    """A loop read a variable that an earlier iteration set, which its code was hoped not to."""
+
+
 class Compiled(Wrapper):
     """A function and its variants: native code for each kind of call that it has met."""
 
@@ -25,16 +29,24 @@ class Compiled(Wrapper):
         super().__init__(function)
         self.variants: list[Any] = []
         self.sizes: dict[str, set[int]] = {}
+        self.hopeful = True
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not (promoted.get() or observers.get()):
-            for variant in self.variants:
-                result = variant.call(args, kwargs)
-                if result is not MISS:
-                    return result
-            variant = self.compile(args, kwargs)
-            if variant is not None:
-                return variant.first_call(args, kwargs)
+            again = False
+            try:
+                for variant in self.variants:
+                    result = variant.call(args, kwargs)
+                    if result is not MISS:
+                        return result
+                variant = self.compile(args, kwargs)
+                if variant is not None:
+                    return variant.first_call(args, kwargs)
+            except NeedsCarry:  # nothing that the call has done so far can be seen
+                self.variants, self.hopeful = [], False
+                again = True
+            if again:
+                return self(*args, **kwargs)
         # Uncompiled differentiation is under way, and has to see each operation.
         return call(self.__wrapped__, *args, **kwargs)
 
@@ -43,7 +55,7 @@ class Compiled(Wrapper):
             return None
         from withgrad.runtime.variant import compile_variant  # LLVM is slow to import
 
-        variant = compile_variant(self.__wrapped__, args, kwargs, self.sizes)
+        variant = compile_variant(self.__wrapped__, args, kwargs, self.sizes, self.hopeful)
         if variant is not None:
             self.variants = [variant, *self.variants[: _MOST_VARIANTS - 1]]
         return variant

@@ -180,18 +180,22 @@ def _compiler() -> Iterator[None]:
 
 
 def compile_variant(
-    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], sizes: dict[str, set[int]]
+    function: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    sizes: dict[str, set[int]],
+    hopeful: bool = True,
 ) -> Variant | None:
     """Compiles a call. None if it involves values that uncompiled code is tracking."""
     with _compiler():
-        start, inputs = time.perf_counter(), Inputs(sizes, flexible=True)
+        start, inputs = time.perf_counter(), Inputs(sizes, True, hopeful)
         try:
             try:
                 variant = _compile(function, args, kwargs, inputs)
             except CompileError:
                 if not inputs.used_flexibility:
                     raise
-                variant = _compile(function, args, kwargs, Inputs(sizes, flexible=False))
+                variant = _compile(function, args, kwargs, Inputs(sizes, False, hopeful))
         except RunUncompiled:
             return None
         except CompileError as error:
