@@ -166,6 +166,22 @@ def copies_what_is_shared_once(x):
     return near, far, Point(x[1], 1.0) == Point(x[8], 1.0)
 
 
+@on(X, -X, -abs(X))
+def chooses_between_lists_of_unknown_length(x):
+    above = [v for v in x if v > 0]
+    chosen = above if x[0] > 0 else [2 * v for v in x if v < 0]
+    return len(chosen), sum(chosen), sorted(above)[:2], chosen
+
+
+@on(X)
+def filters_a_list_again_and_again(x):
+    kept = [(v, k) for k, v in enumerate(x)]
+    while len(kept) > 4:
+        middle = sum(v for v, _ in kept) / len(kept)
+        kept = [(v, k) for v, k in kept if v > middle]
+    return kept
+
+
 @on(X)
 def sums_the_values_of_a_dict(x):
     named = {"a": x[0], "b": x[1]}
@@ -263,3 +279,21 @@ def compares_objects_by_identity(x):
 @pytest.mark.parametrize("f, calls", PROGRAMS)
 def test_like_plain_python(f, calls):
     same(f, *calls)
+
+
+@pytest.mark.parametrize("prints", [False, True])
+def test_a_variable_that_only_some_iterations_set(prints):
+    def f(rows):
+        total = 0.0
+        for row in rows:
+            if prints:
+                print(total)
+            for value in row:
+                if value > 0:
+                    last = value
+            total += last
+        return total
+
+    every, later, none = np.abs(X.reshape(7, 3)), X.reshape(7, 3).copy(), -np.ones((7, 3))
+    later[3] = -1
+    same(f, every, later, none, every)

@@ -33,7 +33,9 @@ class Restage(Exception):
 class Plan:
     """Where the quick way of staging a function has turned out not to do."""
 
-    def __init__(self) -> None:
+    def __init__(self, hopeful: bool) -> None:
+        self.hopeful = hopeful  # a variable that an iteration may have set is taken to be set
+        self.has_hoped = False
         self.exact_numbers = False  # an int and a float that meet stay an int or a float
         self.tables: set[Any] = set()  # the expressions whose dicts or sets get keys at run time
         self.final = False  # only derivative rules are left to stage

@@ -6,14 +6,16 @@ import ast
 from typing import Any
 
 from withgrad.errors import CompileError, Location
+from withgrad.runtime.compiled import NeedsCarry
 from withgrad.staging import attributes, calls, items, iteration, objects, operators, prelude
 from withgrad.staging.branches import branch
 from withgrad.staging.context import NeedsKnownValue, now
 from withgrad.staging.frames import Closure, Frame, Generator
+from withgrad.staging.heap import Variable
 from withgrad.staging.host import adopt, natively
 from withgrad.staging.merging import may_be_unbound
 from withgrad.staging.syntax import as_generator, outline_of
-from withgrad.staging.values import boolean
+from withgrad.staging.values import UNBOUND, boolean
 
 OPERATORS: dict[type, str] = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Pow: "pow",
@@ -59,6 +61,8 @@ class Expressions:
     def on_Name(self, node: ast.Name) -> Any:
         variable = self.frame.variable(node.id)
         if may_be_unbound(variable.value):
+            if _may_hope_for(variable):
+                return objects.bound_value(variable.value, NeedsCarry, node.id)
             variable.read_unbound = True
             error = UnboundLocalError if node.id in self.frame.variables else NameError
             return objects.bound_value(variable.value, error, f"name '{node.id}' is not defined")
@@ -223,6 +227,16 @@ class Expressions:
 
 def _is_constructor(function: Any) -> bool:
     return isinstance(function, type) or getattr(function, "__name__", "") == "fromkeys"
+
+
+def _may_hope_for(variable: Variable) -> bool:
+    """Whether to take it that this iteration has set a variable, so that no loop carries it."""
+    plan, since = now.plan, now.heap.regions_since(variable)
+    hopes = plan.hopeful and not (plan.final or now.handlers or variable.read_unbound)
+    if hopes and variable.value is not UNBOUND and any(region.repeats for region in since):
+        plan.has_hoped = True
+        return True
+    return False
 
 
 def _compare(op: ast.cmpop, left: Any, right: Any) -> Any:

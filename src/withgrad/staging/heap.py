@@ -78,8 +78,8 @@ class Slot(NamedTuple):
 class Region:
     """A branch or loop body being staged, with the earlier state of all that it has changed."""
 
-    def __init__(self, start: int) -> None:
-        self.start = start
+    def __init__(self, start: int, repeats: bool) -> None:
+        self.start, self.repeats = start, repeats
         self.ruled_out: tuple[Any, Collection[int]] = (None, ())  # a tag, and values it lacks here
         self.saved: dict[int, dict[Any, Any]] = {}
 
@@ -211,9 +211,9 @@ class Heap:
         return self.time
 
     @contextmanager
-    def region(self) -> Iterator[Region]:
+    def region(self, repeats: bool = False) -> Iterator[Region]:
         """Undoes, at its end, every change made to older things."""
-        region = Region(self.tick())
+        region = Region(self.tick(), repeats)
         self.regions.append(region)
         try:
             yield region

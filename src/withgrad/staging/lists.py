@@ -15,7 +15,18 @@ from withgrad.ir.nodes import Node, Storage, Value, same
 from withgrad.staging import indexing
 from withgrad.staging.context import NeedsKnownValue, Raised, now
 from withgrad.staging.heap import Variable, state_of
-from withgrad.staging.merging import Block, Boundary, Kind, Number, Record, Same, carried, rebuilt
+from withgrad.staging.merging import (
+    Block,
+    Boundary,
+    Contents,
+    Kind,
+    Number,
+    Record,
+    Same,
+    Transfer,
+    carried,
+    rebuilt,
+)
 from withgrad.staging.values import (
     Array,
     Dynamic,
@@ -30,7 +41,7 @@ from withgrad.staging.values import (
 T = TypeVar("T")
 
 
-class Stored(Dynamic):
+class Stored(Contents):
     """The elements of a list, with one buffer for each number or array in an element."""
 
     def __init__(
@@ -51,6 +62,12 @@ class Stored(Dynamic):
     def column(self, position: int) -> Array:
         whole = Array(self.columns[position])
         return whole.view((self.count, *whole.extents[1:]), whole.steps)
+
+    def describe(self, owner: list[Any], boundary: Boundary) -> Kind:
+        if not all(boundary.sees(n) for column in self.columns for n in column.args):
+            return Same(owner)
+        blocks = [Block(c.attr.dtype, (None, *c.args[1:]), False) for c in self.columns]
+        return Rows(self.kind, blocks, [owner])
 
     def reserve(self, count: Value) -> None:
         for buffer in self.columns:
@@ -79,13 +96,68 @@ class Stored(Dynamic):
             if isinstance(kind, Number):
                 b.store(buffer, (row,), kind.node_of(leaf))
                 continue
-            _put_row(buffer, row, copy_of(leaf) if leaf.buffer is buffer else leaf.read())
+            _fill(buffer, (row,), copy_of(leaf) if leaf.buffer is buffer else leaf.read())
             b.emit("note", (buffer, leaf.buffer), attr="insert")
 
 
-def _put_row(buffer: Node, row: Value, source: Array) -> None:
+class Rows(Kind):
+    """Stored lists of like items where paths meet, which merge column by column into a new one."""
+
+    def __init__(self, item: Kind, blocks: list[Block], sources: list[Any]) -> None:
+        self.item, self.blocks, self.sources = item, blocks, sources
+
+    def _holds(self, item: Kind) -> bool:
+        try:
+            dtypes = [[leaf.dtype for leaf, _ in _leaves(kind)] for kind in (self.item, item)]
+            return _common(self.item, item, _here()) is self.item and dtypes[0] == dtypes[1]
+        except NeedsKnownValue:
+            return False
+
+    def admits(self, value: Any) -> bool:
+        stored = stored_of(value)
+        return stored is not None and self._holds(stored.kind)
+
+    def widened(self, other: Rows, boundary: Boundary) -> Kind | None:
+        if not self._holds(other.item):
+            return None
+        self.sources += other.sources
+        return self
+
+    def open(self) -> None:
+        for block in self.blocks:
+            block.open()
+
+    def send(self, value: Any, transfer: Transfer) -> None:
+        for position, block in enumerate(self.blocks):
+            block.send(value[0].column(position), transfer)
+
+    def receive(self) -> list[Any]:
+        b, arrays = now.builder, [block.receive() for block in self.blocks]
+        stored = _empty(self.item, arrays[0].extents[0])
+        for column, array in zip(stored.columns, arrays):
+            _fill(column, (), array)
+            b.emit("note", (column, array.buffer), attr="bind")
+        result: list[Any] = now.heap.born([stored])
+        for source in self.sources:
+            now.heap.may_be_same(source, result)
+        return result
+
+
+def _empty(kind: Kind, count: Value) -> Stored:
+    columns = [
+        now.builder.alloc(
+            (0, *getattr(leaf, "extents", ())), Storage(leaf.dtype, growable=True, role="list")
+        )
+        for leaf, _ in _leaves(kind)
+    ]
+    stored = Stored(kind, columns, count)
+    stored.reserve(count)
+    return stored
+
+
+def _fill(buffer: Node, place: tuple[Value, ...], source: Array) -> None:
     b = now.builder
-    b.each(source.extents, lambda i: b.store(buffer, (row, *i), source.element(i)), buffer)
+    b.each(source.extents, lambda i: b.store(buffer, (*place, *i), source.element(i)), buffer)
 
 
 def _row(buffer: Node, row: Value) -> Array:
@@ -164,23 +236,18 @@ def _store(items: list[Any], kind: Any) -> Stored:
     b, old, boundary = now.builder, stored_of(items), _here()
     for own in [old.kind] if old else [_kind_of(item, boundary) for item in items]:
         kind = own if kind is None else _common(kind, own, boundary)
-    shapes = [(leaf.dtype, getattr(leaf, "extents", ())) for leaf, _ in _leaves(kind)]
-    if kind is None or not all(boundary.sees(n) for _, extents in shapes for n in extents):
+    extents = [n for leaf, _ in _leaves(kind) for n in getattr(leaf, "extents", ())] if kind else []
+    if kind is None or not all(map(boundary.sees, extents)):
         raise _unlike()
     count = old.count if old else len(items)
-    columns = [
-        b.alloc((0, *extents), Storage(dtype, growable=True, role="list"))
-        for dtype, extents in shapes
-    ]
-    stored = Stored(kind, columns, count)
-    stored.reserve(count)
+    stored = _empty(kind, count)
     if old:
         b.each((count,), lambda index: stored.put(index[0], old.get(index[0])))
     elif len(items) > 8 and all(item is items[0] for item in items):
         b.each((count,), lambda index: stored.put(index[0], items[0]))
     elif len(items) > 8 and {type(item) for item in items} <= {float, int}:
         data = now.inputs.constant_array(np.array(items, kind.dtype))
-        b.each((count,), lambda index: b.store(columns[0], index, data.element(index)))
+        b.each((count,), lambda index: b.store(stored.columns[0], index, data.element(index)))
     else:
         for row, item in enumerate(items):
             stored.put(row, item)

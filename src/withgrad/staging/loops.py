@@ -111,7 +111,7 @@ class RolledLoop:
         try:
             for stored in presized:
                 stored.presized = True
-            with b.inside(node, node.body) as scope, heap.region() as region:
+            with b.inside(node, node.body) as scope, heap.region(repeats=True) as region:
                 exports = self.iterate(node, region)
         finally:
             heap.carry_cells = cells

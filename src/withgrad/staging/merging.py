@@ -78,9 +78,25 @@ class Kind:
     def receive(self) -> Any:
         raise NotImplementedError
 
+    def admits(self, value: Any) -> bool:
+        """Whether a value belongs to this option of a `Choice`."""
+        raise NotImplementedError
+
     def widened(self, other: Any, boundary: Boundary) -> Kind | None:
         """A kind that covers both: this one if it already does, None if they are unlike."""
         return None
+
+
+class Contents(Dynamic):
+    """The one entry of a list that stands for all of its items, and says how the list merges."""
+
+    def describe(self, owner: list[Any], boundary: Boundary) -> Kind:
+        raise NotImplementedError
+
+
+def _contents_of(value: Any) -> Contents | None:
+    is_held = type(value) is list and len(value) == 1 and isinstance(value[0], Contents)
+    return value[0] if is_held else None
 
 
 class Same(Kind):
@@ -91,6 +107,9 @@ class Same(Kind):
 
     def receive(self) -> Any:
         return self.value
+
+    def admits(self, value: Any) -> bool:
+        return identical(self.value, value)
 
 
 class Number(Kind):
@@ -107,6 +126,11 @@ class Number(Kind):
         mixed = self.mixed or other.mixed or self.dtype.kind != other.dtype.kind
         both = (np.result_type(*examples), min(self.flavour, other.flavour), mixed)
         return self if both == (self.dtype, self.flavour, self.mixed) else Number(*both)
+
+    def admits(self, value: Any) -> bool:
+        if not is_number(value):
+            return False
+        return not now.plan.exact_numbers or as_scalar(value).dtype.kind == self.dtype.kind
 
     def holding(self, node: Value) -> Any:
         return marked(scalar(node, self.dtype, self.flavour), self.mixed)
@@ -154,6 +178,9 @@ class Block(Kind):
     def send(self, value: Array, transfer: Transfer) -> None:
         transfer.arrays.append((self, value))
 
+    def admits(self, value: Any) -> bool:
+        return type(value) is Array and (value.dtype, value.ndim) == (self.dtype, len(self.extents))
+
     def _view(self, extents: tuple[Value, ...]) -> Array:
         array = Array(self.buffer, self.permuted)
         return dense_view(array, extents) if self.lengths else array
@@ -191,6 +218,10 @@ class Record(Kind):
         parts = {key: unify(part, other.parts[key], boundary) for key, part in self.parts.items()}
         self.sources += other.sources
         return self if parts == self.parts else Record(self.cls, parts, self.sources)
+
+    def admits(self, value: Any) -> bool:
+        alike = type(value) is self.cls and _is_record(value) and not _contents_of(value)
+        return alike and list(state_of(value)) == list(self.parts)
 
     def open(self) -> None:
         for part in self.parts.values():
@@ -239,7 +270,7 @@ class Choice(Kind):
                 with b.when(b.apply("equal", value.tag, position)):
                     send_all([(self, option)])
             return
-        position = next(k for k, option in enumerate(self.options) if _admits(option, value))
+        position = next(k for k, option in enumerate(self.options) if option.admits(value))
         b.store(self.tag, (), position)
         self.options[position].send(value, transfer)
 
@@ -248,22 +279,6 @@ class Choice(Kind):
         if type(tag) is int:
             return self.options[tag].receive()
         return Either(tag, [option.receive() for option in self.options])
-
-
-def _admits(kind: Kind, value: Any) -> bool:
-    if isinstance(kind, Same):
-        return identical(kind.value, value)
-    if isinstance(kind, Block):
-        return type(value) is Array and (value.dtype, value.ndim) == (kind.dtype, len(kind.extents))
-    if isinstance(kind, Record):
-        return (
-            type(value) is kind.cls
-            and _is_record(value)
-            and list(state_of(value)) == list(kind.parts)
-        )
-    if not is_number(value) or not isinstance(kind, Number):
-        return False
-    return not now.plan.exact_numbers or as_scalar(value).dtype.kind == kind.dtype.kind
 
 
 def _is_fixed_record(value: Any) -> bool:
@@ -309,6 +324,8 @@ def _opened_up(value: Any, boundary: Boundary) -> Kind:
         for option in value.options:
             kind = unify(kind, describe(option, boundary), boundary)
         return kind
+    if contents := _contents_of(value):
+        return contents.describe(value, boundary)
     if _is_record(value):
         parts = {key: describe(part, boundary) for key, part in state_of(value).items()}
         return Record(type(value), parts, [value])

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from withgrad.ir.builder import Builder
-from withgrad.ir.nodes import Block
+from withgrad.ir.effects import is_ordered, written_by
+from withgrad.ir.nodes import Block, Node, walk
 from withgrad.ops import registry
 from withgrad.staging.aliasing import check_aliases
 from withgrad.staging.callbacks import publish_changes, raise_at_run_time
@@ -24,7 +25,7 @@ class Staged(NamedTuple):
 def stage(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], inputs: Inputs) -> Staged:
     """`inputs` gains the checks and arguments. In them the call is `function`, `args`, `kwargs`."""
     registry.load_library()
-    now.plan = Plan()
+    now.plan = Plan(inputs.hopeful)
     while True:
         try:
             staged = _attempt(function, args, kwargs, inputs)
@@ -33,6 +34,10 @@ def stage(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], inputs: 
         else:
             now.plan.final = True
             return staged
+
+
+def _is_visible(node: Node) -> bool:
+    return is_ordered(node) or any(buffer.attr.role == "argument" for buffer in written_by(node))
 
 
 def _attempt(
@@ -58,5 +63,8 @@ def _attempt(
         raise_at_run_time(raised.exception)
     outputs = Outputs(result)
     program = now.builder.scopes[0].block
+    if now.plan.hopeful and now.plan.has_hoped and any(map(_is_visible, walk(program))):
+        now.plan.hopeful = False  # a failed hope could not be undone by calling again
+        raise Restage
     check_aliases(program)
     return Staged(program, outputs)
