@@ -54,6 +54,7 @@ def main():
     seen = np.hypot(*(1 - X).T) > 0.5  # hide one corner, to give it something to doubt
     X, y = X[seen], y[seen]
     start, bounds = {"weights": weights, "noise": 0.1}, {"noise": (0, None)}
+    # With so little noise the posterior is a thin, curved sheet: expect the sampler to warn of it.
     posterior = wg.sample(log_posterior, start, (X, y), bounds, draws, draws, 2, rng)
 
     # Hidden units can swap places, so the chains agree on predictions but not on single weights.

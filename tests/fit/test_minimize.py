@@ -171,6 +171,13 @@ def test_a_saddle_is_left_or_named():
     assert "indefinite in y" in fit.message and np.isnan(fit.covariance).all()
 
 
+def test_a_minimum_without_curvature_has_no_error():
+    fit = wg.minimize(lambda p: (p["a"] - 1) ** 4 + 0.5 * p["b"] ** 2, {"a": 3.0, "b": 1.0})
+    assert fit.params["a"] == pytest.approx(1) and "for a: the Hessian is singular" in fit.message
+    assert_allclose([fit.std_errors["a"], fit.std_errors["b"]], [np.nan, 1])
+    assert "curvature in c" in failed(lambda p: np.sqrt(p["c"]), {"c": 3.3}, (), (0, None)).message
+
+
 def test_no_minimum_is_not_success():
     assert "slope" in failed(lambda p: p["slope"], {"slope": 0.0}).message
     assert "rate" in failed(lambda p: np.exp(p["rate"]), {"rate": 0.0}).message

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import withgrad as wg
+from benchmarks.nuts import schools_density
 from withgrad.fit import FitWarning, UncompiledWarning
 
 
@@ -152,3 +153,19 @@ def test_ctrl_c_keeps_the_draws_so_far(capsys):
 def test_bad_input_is_named(options, text):
     with pytest.raises(ValueError, match=text):
         wg.sample(normal, np.ones(3), **{"args": np.eye(3), **options})
+
+
+def test_eight_schools_against_quadrature():
+    effect = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
+    error = np.array([15.0, 10, 16, 11, 9, 11, 10, 18])
+    tau = np.linspace(0.005, 100, 10_000)
+    marginal = [stats.multivariate_normal(cov=np.diag(error**2 + t**2) + 25) for t in tau[::10]]
+    log_likelihood = np.interp(tau, tau[::10], [normal.logpdf(effect) for normal in marginal])
+    cumulative = np.cumsum(np.exp(log_likelihood) * stats.cauchy.pdf(tau, scale=5))
+
+    start, bounds = {"mu": 0, "tau": 1, "z": np.zeros(8)}, {"tau": (0, None)}
+    found = wg.sample(
+        schools_density, start, (effect, error), bounds, 20_000, rng=0, target_accept=0.95
+    )
+    levels = np.interp(found.draws["tau"], tau, cumulative / cumulative[-1])
+    assert_allclose(np.quantile(levels, [0.05, 0.5, 0.95]), [0.05, 0.5, 0.95], atol=0.007)

@@ -135,6 +135,8 @@ class Chain:
             try:
                 self._call()
             except DOMAIN_ERRORS as error:
+                if numbers[nuts.DIVERGED]:  # it has made no step, so this is not the model's
+                    raise
                 numbers[nuts.DIVERGED] = 1
                 if self.done >= self.settings.warmup:
                     self.failure = f"{type(error).__name__}: {error}"

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 _FAR_KNEE = 1e100
-_KNEES_TRIED = np.array([0.125, 0.25, 0.5, 1.0, 2.0])  # as shares of the mean gap
-_CLEAR_GAIN = 0.9
+_KNEES_TRIED = np.array([0.125, 0.25, 0.5, 1.0])  # as shares of the mean gap
+_FAR_HANDICAP = 1.1  # in a near tie, straight is better: it keeps correlations linear
 _ROWS_TO_JUDGE_BY = 150
 
 
@@ -63,7 +63,7 @@ class Constraints(NamedTuple):
         thinned = slice(None, None, len(window) // _ROWS_TO_JUDGE_BY)
         positions, forces = _unbent(gap[thinned], pull[thinned], tried[:, None])
         misfit = positions.var(axis=1) * forces.var(axis=1)
-        misfit[0] *= _CLEAR_GAIN
+        misfit[0] *= _FAR_HANDICAP
         knee = np.choose(misfit.argmin(axis=0), tried)
         new_u, new_slopes = _unbent(gap, pull, knee)
         if not np.isfinite(misfit.sum() + new_u.sum() + new_slopes.sum()):

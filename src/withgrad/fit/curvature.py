@@ -17,6 +17,10 @@ _FLAT_HESSIAN, _FLAT_DIFFERENCES, _FLAT_JACOBIAN, _NEGATIVE = 1e-12, 1e-7, 1e-24
 _INVOLVED = 1e-5  # the least part that a parameter plays in a direction to be named for it
 
 
+class NotFinite(FloatingPointError):
+    """Its argument marks the parameters whose curvature is infinite or NaN."""
+
+
 @dataclass
 class Point:
     x: np.ndarray
@@ -106,7 +110,7 @@ def from_hessian(
 ) -> Spectral:
     fit = Spectral(point, np.diag(hessian), low, high)
     scaled = ((hessian + hessian.T) / 2 / fit.scale / fit.scale[:, None])[fit.free][:, fit.free]
-    values, vectors = np.linalg.eigh(_checked(scaled))
+    values, vectors = np.linalg.eigh(_checked(scaled, fit.free))
     slopes = (point.gradient / fit.scale)[fit.free] @ vectors
     fit.solve(values, vectors, slopes, _FLAT_HESSIAN if exact else _FLAT_DIFFERENCES)
     return fit
@@ -118,7 +122,7 @@ def from_jacobian(
     """The Gauss-Newton model of half the sum of squares."""
     point = Point(x, 0.5 * residuals @ residuals, residuals @ jacobian)
     fit = Spectral(point, np.sum(jacobian**2, axis=0), low, high)
-    scaled = _checked((jacobian / fit.scale)[:, fit.free])
+    scaled = _checked((jacobian / fit.scale)[:, fit.free], fit.free)
     missing = max(scaled.shape[1] - len(scaled), 0)  # rows of zeros bring out the null space
     left, singular, right = np.linalg.svd(np.pad(scaled, ((0, missing), (0, 0))), False)
     slopes = singular * (residuals @ left[: len(residuals)])
@@ -126,7 +130,9 @@ def from_jacobian(
     return fit
 
 
-def _checked(matrix: np.ndarray) -> np.ndarray:
-    if not np.isfinite(matrix).all():
-        raise FloatingPointError("the curvature is not finite")
+def _checked(matrix: np.ndarray, free: np.ndarray) -> np.ndarray:
+    broken = free.copy()
+    broken[free] = ~np.isfinite(matrix).all(axis=0)
+    if broken.any():
+        raise NotFinite(broken)
     return matrix

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from withgrad.fit import newton
-from withgrad.fit.curvature import Quadratic, Spectral
+from withgrad.fit.curvature import NotFinite, Quadratic, Spectral
 from withgrad.fit.model import DOMAIN_ERRORS, Function, Model
 from withgrad.fit.notices import listed, progress_bar, warn
 from withgrad.fit.objectives import Loss, Objective, OutOfEvaluations, SumOfSquares
@@ -86,6 +86,9 @@ def _fit(objective: Objective, estimate_variance: bool) -> Fit:
             fit = _judged(objective, newton.search(objective), estimate_variance)
         except OutOfEvaluations:
             fit = _cut_short(objective, f"it reached max_evaluations={objective.budget}")
+        except NotFinite as error:
+            names = listed(objective.parameters.names, error.args[0])
+            fit = _cut_short(objective, f"the curvature in {names} is not finite")
         except (KeyboardInterrupt, *DOMAIN_ERRORS) as error:
             if not objective.evaluations:
                 raise
@@ -122,7 +125,7 @@ def _judged(objective: Objective, here: Quadratic, estimate_variance: bool) -> F
     faults = {
         "the Hessian is indefinite in {}, so this is not a minimum": here.curving_down,
         "the loss still slopes in {} (it may have a kink, or no minimum)": moving & ~flat,
-        "{} unidentified: the loss is flat there, and other values fit as well": flat,
+        "{} unidentified: the loss does not curve there (it is flat, or has a kink)": flat,
     }
     found = [text.format(listed(names, where)) for text, where in faults.items() if where.any()]
     sentences = [f"Not converged: {'; '.join(found)}." if found else "Converged."]
@@ -131,6 +134,9 @@ def _judged(objective: Objective, here: Quadratic, estimate_variance: bool) -> F
             f"At a bound, with no standard error: {listed(names, on_bound)}. "
             "The other errors take that as fixed."
         )
+    fading = np.zeros(len(x), bool) if found else objective.fading(here)
+    if fading.any():
+        sentences.append(f"No standard error for {listed(names, fading)}: the Hessian is singular.")
     if freedom == 0:
         sentences.append("No standard errors: there are no more residuals than parameters.")
 
@@ -139,7 +145,7 @@ def _judged(objective: Objective, here: Quadratic, estimate_variance: bool) -> F
         sentences.append("The Hessian was not formed: for standard errors, pass std_errors=True.")
     else:
         no_minimum = here.curving_down.any() or (moving & ~flat).any()
-        unknown = (flat | on_bound | no_minimum) & ~fixed
+        unknown = (flat | fading | on_bound | no_minimum) & ~fixed
         covariance *= variance
         covariance[unknown, :] = covariance[:, unknown] = np.nan
     return Fit(

@@ -84,7 +84,7 @@ class Model:
             function = function.__wrapped__
         self.bound = Bound(function, layout, as_arguments(args))
         shapes = tuple(np.shape(leaf) for leaf in leaves(layout.template))
-        self.kind = (getattr(function, "__code__", type(function)), layout.offsets, shapes)
+        self.kind: Any = (getattr(function, "__code__", type(function)), layout.offsets, shapes)
         self.quiet = quiet
         self.refusal = ""  # why it runs uncompiled, if it does
         self.proven: set[Function] = set()

@@ -10,7 +10,7 @@ import numpy as np
 from withgrad.fit.curvature import Quadratic
 from withgrad.fit.objectives import Objective
 
-_ROUNDS, _STEPS, _HALVINGS = 4, 50, 50
+_ROUNDS, _STEPS, _HALVINGS = 12, 50, 50
 _AIMED_FOR, _GOOD_ENOUGH = 1e-10, 5e-7  # relative errors of the parameters
 _ROUNDING = 1e-13  # of a loss, relative to it
 

@@ -31,7 +31,7 @@ def warn(message: str, category: type[Warning] = FitWarning) -> None:
 
 def listed(names: Sequence[str], chosen: np.ndarray) -> str:
     """The names at which `chosen` is true, cut short if they are many."""
-    found = [names[i] for i in np.flatnonzero(chosen)]
+    found = [names[i] for i in np.flatnonzero(chosen).tolist()]
     more = f" and {len(found) - _MOST_NAMES} more" if len(found) > _MOST_NAMES else ""
     return ", ".join(found[:_MOST_NAMES]) + more
 

@@ -57,6 +57,10 @@ class Objective(abc.ABC):
     @abc.abstractmethod
     def quadratic(self, x: np.ndarray) -> Quadratic: ...
 
+    def fading(self, here: Quadratic) -> np.ndarray:
+        """Parameters whose curvature vanishes at the minimum itself, as that of x**4 does."""
+        return np.zeros(len(self.low), bool)
+
 
 class Loss(Objective):
     dense = True  # whether the whole Hessian is formed
@@ -128,6 +132,14 @@ class Loss(Objective):
             return curvature.from_hessian(point, hessian, self.low, self.high, exact=False)
         return curvature.MatrixFree(point, self.gradient_difference, self.low, self.high)
 
+    def fading(self, here: Quadratic) -> np.ndarray:
+        if self.notes or not self.dense:
+            return super().fading(here)
+        x, probe = here.point.x, here.free / here.scale
+        ahead = np.clip(x + here.step, self.low, self.high)
+        change = self.model.hessian_times(ahead, probe) - self.model.hessian_times(x, probe)
+        return here.free & (np.abs(change) > 0.1 * here.scale)
+
     def gradient_difference(self, x: np.ndarray, v: np.ndarray) -> np.ndarray:
         """Close to the Hessian times `v`. One-sided where a bound is in the way."""
         if not v.any():
@@ -173,6 +185,8 @@ class SumOfSquares(Objective):
 
     def approach(self, x: np.ndarray, scale: np.ndarray | None) -> None:
         loose = self.low < self.high
+        if not loose.any():
+            return
 
         def whole(z: np.ndarray) -> np.ndarray:
             point = x.copy()
@@ -184,11 +198,17 @@ class SumOfSquares(Objective):
             self.record(whole(z), _half_square(residuals))
             return residuals
 
+        def slopes(z: np.ndarray) -> np.ndarray:
+            jacobian = self.model.jacobian(whole(z))[:, loose]
+            if not jacobian.any():
+                raise ZeroDivisionError  # SciPy would divide by it until it ran out of steps
+            return jacobian
+
         with contextlib.suppress(*DOMAIN_ERRORS):  # SciPy gives up on an infinite Jacobian
             optimize.least_squares(
                 evaluate,
                 x[loose],
-                lambda z: self.model.jacobian(whole(z))[:, loose],
+                slopes,
                 (self.low[loose], self.high[loose]),
                 x_scale=1.0 if scale is None else "jac",
                 ftol=1e-12,

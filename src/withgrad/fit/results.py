@@ -25,15 +25,13 @@ class _Uncertain:
         self._layout, self._x = entries.layout, x
         self.names = entries.names
         self.degrees_of_freedom = degrees_of_freedom
-        # Where there is none, this takes no memory however many the parameters.
-        unknown = np.broadcast_to(np.nan, (len(x), len(x)))
         self._covariance = covariance
-        self._errors = np.sqrt(np.diag(unknown if covariance is None else covariance))
+        self._errors = np.sqrt(np.diag(self.covariance))
         self.std_errors = self._layout.tree(self._errors)
 
     @property
     def covariance(self) -> np.ndarray:
-        if self._covariance is None:
+        if self._covariance is None:  # this takes no memory, however many the parameters
             return np.broadcast_to(np.nan, (len(self._x), len(self._x)))
         return self._covariance
 
