@@ -172,10 +172,16 @@ def walk_of_binds(sd, steps, rng):
     return measure.expect(lambda x: max(x, 0.0), 1000, rng)
 
 
+def drifting(rate):
+    return lambda x: Normal(x + rate, 0.1)
+
+
 def walk_of_lambdas(sd, steps, rng):
     measure = Dirac(1.0)
     for t in range(12):
-        measure = measure.bind(lambda x, t=t: Normal(x, sd / (1 + t))).map(np.tanh)
+        measure = measure.bind(lambda x, t=t: Normal(np.tanh(x), sd / (1 + t)))
+    for t in range(60):
+        measure = measure.bind(Kernel(drifting(sd * t / 60)))
     return measure.mean(1000, rng)
 
 
@@ -201,6 +207,12 @@ def test_finite_sums_compile_and_quadrature_says_it_does_not():
         return coins.condition(lambda pair: pair[0] + pair[1] > 0).expect(lambda pair: pair[0])
 
     assert wg.jit(wg.grad(posterior_mean))(0.5) == pytest.approx(2 / 1.5**2)
+
+    def settled(p):
+        step = Kernel(lambda s: Finite({0: 1 - p, 1: p} if s == 0 else {0: 0.3, 1: 0.7}))
+        return (step**40)(0).mean()
+
+    assert wg.jit(wg.grad(settled))(0.2) == pytest.approx(1.2)
     with pytest.raises(wg.CompileError, match="samples"):
         wg.jit(lambda mu: Normal(mu, 1).expect(np.cos))(0.0)
 

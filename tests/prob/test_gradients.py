@@ -219,3 +219,30 @@ def test_equal_tracked_outcomes_keep_their_own_derivatives():
 def test_a_discrete_sample_refuses_a_derivative():
     with pytest.raises(TypeError, match="discrete"):
         wg.grad(lambda p: 1.0 * Bernoulli(p).sample(np.random.default_rng(0)))(0.5)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        round,
+        lambda x: round(x, 0),
+        lambda x: round(math.exp(x), 0),
+        lambda x: int(x + 10),
+        lambda x: x - x % 1,
+        lambda x: (x + 10).astype(int),
+        lambda x: math.copysign(1.0, x),
+        lambda x: max([0, 1], key=lambda k: k * x),
+        lambda x: np.searchsorted([0.0, 1.0], x),
+        lambda x: np.sum(np.digitize(x + np.arange(9.0), [0.0, 1.0])),
+        lambda x: stats.poisson.cdf(x, 1.0),
+        lambda x: stats.uniform.pdf(x),
+    ],
+)
+def test_every_kind_of_jump_is_noticed(f):
+    def mean(t, rng, how):
+        return Normal(t, 1).expect(f, 60, rng, gradient=how)
+
+    expected = wg.grad(mean)(0.3, 0, "score")
+    assert expected != 0
+    for function in (wg.grad(mean), wg.jit(wg.grad(mean))):
+        assert function(0.3, np.random.default_rng(0), "auto") == pytest.approx(expected)

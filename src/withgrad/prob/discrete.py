@@ -51,7 +51,7 @@ class Counts(Family):
 
     def _atoms(self) -> Atoms | None:
         if self.shape:
-            require_few(2 ** min(math.prod(self.shape), 64))
+            require_few(2 ** min(math.prod(self.shape), 60))
             return self._entry_by_entry()._atoms()
         return list(enumerate(self._masses()))
 

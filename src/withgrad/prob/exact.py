@@ -14,6 +14,7 @@ import numpy as np
 from withgrad.derivatives import value_of
 from withgrad.eager.tracked import Tracked
 from withgrad.errors import CompileError
+from withgrad.ops import core
 from withgrad.prob import columns, slopes
 from withgrad.prob.engine import compiling, first_order_only, real
 from withgrad.prob.paths import as_likelihood, as_measure
@@ -55,21 +56,31 @@ def key_of(outcome: Any) -> Hashable:
 
 
 def merged(atoms: Atoms) -> Atoms:
-    if compiling():
+    if not core.known([atom[0] for atom in atoms]):
         return atoms
     found: dict[Hashable, tuple[Any, Any]] = {}
     for outcome, weight in atoms:
-        if not isinstance(weight, Tracked) and weight == 0:  # a tracked zero still has a derivative
+        if compiling():
+            key = outcome
+        elif isinstance(weight, Tracked) or weight != 0:  # a tracked zero still has a derivative
+            key = key_of(outcome)
+        else:
             continue
-        key = key_of(outcome)
         found[key] = (outcome, found[key][1] + weight) if key in found else (outcome, weight)
-    require_few(len(found))
     return list(found.values())
 
 
 def require_few(count: int) -> None:
     if count > _MOST_ATOMS:
         raise Inexact("there are too many different outcomes to add up")
+
+
+def few_atoms(measure: Any) -> Atoms | None:
+    """The outcomes with their probabilities, unless there are too many to list."""
+    try:
+        return measure._atoms()  # type: ignore[no-any-return]
+    except (Inexact, RecursionError):
+        return None
 
 
 def advance(atoms: Atoms, step: Step) -> tuple[Atoms, Atoms]:
@@ -87,7 +98,9 @@ def advance(atoms: Atoms, step: Step) -> tuple[Atoms, Atoms]:
         else:
             reached.extend([(y, weight * p) for y, p in inner])
             require_few(len(reached) // 16)
-    return merged(reached), spread
+    reached = merged(reached)
+    require_few(len(reached))
+    return reached, spread
 
 
 class Integral(NamedTuple):
@@ -132,8 +145,7 @@ class Rest:
 
     def over(self, measure: Any) -> Integral:
         root, steps = measure._unrolled()
-        atoms, rest = root._atoms(), self.after(steps)
-        return root._integral(rest) if atoms is None else rest.over_atoms(merged(atoms))  # type: ignore[no-any-return]
+        return root._integral(self.after(steps))  # type: ignore[no-any-return]
 
     def over_atoms(self, atoms: Atoms) -> Integral:
         value: Any = 0.0

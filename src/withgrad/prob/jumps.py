@@ -20,13 +20,12 @@ from withgrad.prob.engine import as_user
 
 JUMP, KINK = "jump", "kink"
 QUOTIENTS = frozenset({"floor_divide", "remainder", "fmod"})
-STEPS = COMPARISONS | QUOTIENTS | {
-    *("floor", "ceil", "trunc", "rint", "sign", "signbit", "heaviside", "copysign", "index"),
-    *("logical_not", "logical_and", "logical_or", "logical_xor"),
-}  # fmt: skip
+ROUNDINGS = frozenset({"floor", "ceil", "trunc", "rint"})
+_SWITCHES = "sign signbit heaviside copysign index logical_not logical_and logical_or logical_xor"
+STEPS = COMPARISONS | QUOTIENTS | ROUNDINGS | frozenset(_SWITCHES.split())
 CORNERS = frozenset({"maximum", "minimum", "fmax", "fmin", "absolute", "fabs"})
 
-# The library compares and rounds in many functions that are smooth all the same. These are not.
+# The library compares in many functions that are smooth all the same. These are not.
 _JUMPING_FUNCTIONS = frozenset(
     "argmax argmin nanargmax nanargmin argsort lexsort argpartition searchsorted digitize "
     "histogram round fix floor ceil trunc divmod modf fmod remainder copysign isclose allclose "
@@ -53,7 +52,7 @@ def classify(operation: str, library_calls: Iterable[Call]) -> str | None:
             return JUMP
         if name == "pdf" and getattr(variables["self"], "name", "") in _DENSITIES_WITH_AN_EDGE:
             return JUMP
-    return None
+    return JUMP if operation in ROUNDINGS else None
 
 
 def running_operation(operation: str) -> tuple[str | None, Any]:
@@ -87,6 +86,8 @@ def watching(notice: Watcher, alone: bool = False) -> Iterator[None]:
     outer = None if alone else watcher.get()
 
     def watch(operation: str, operands: tuple[Any, ...], result: Any) -> None:
+        if operation == "cast" and result.dtype.kind != "f":
+            operation = "trunc"
         if (operation in STEPS or operation in CORNERS) and open_levels(operands):
             notice(operation, operands, result)
             if outer is not None:

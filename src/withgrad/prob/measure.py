@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -41,8 +42,8 @@ class Measure:
         return None
 
     def _integral(self, rest: Rest) -> Integral:
-        """Asked only of a measure with no `_atoms`."""
-        raise NotImplementedError
+        """A sum over `_atoms`. A measure that has none must do its own."""
+        return rest.over_atoms(exact.merged(self._atoms() or []))
 
     def _unrolled(self) -> tuple[Measure, list[Step]]:
         """A first measure, and the steps that lead from it to this one."""
@@ -79,7 +80,7 @@ class Measure:
     def condition(self, likelihood: Function, log: bool = False) -> Measure:
         """Bayes' rule. `likelihood(x)` is a weight or a truth value, or with `log` a logarithm."""
         _require_function(likelihood, "condition")
-        atoms = self._atoms()
+        atoms = exact.few_atoms(self)
         if log:
             likelihood = self._exponentiated(likelihood, atoms)
         if atoms is None:
@@ -246,6 +247,12 @@ class Empirical(Finite):
             raise ValueError("weights must be finite, not negative, and not all zero")
         self.probabilities = shares / np.sum(shares)
 
+    def _integral(self, rest: Rest) -> Integral:
+        if any([step.kind == BIND for step in rest.steps]) or not np.all(self.probabilities > 0):
+            return super()._integral(rest)
+        values, sizes = rest.at_each(self.outcomes)
+        return Integral((values.T @ self.probabilities).T, (sizes.T @ stop(self.probabilities)).T)
+
 
 class Chain(Measure):
     """A measure and one more step. Long chains are walked with loops, never by recursion."""
@@ -324,7 +331,8 @@ class Posterior(Measure):
     def __init__(self, prior: Measure, likelihood: Function) -> None:
         self.prior, self.likelihood = prior, likelihood
         if not compiling() and getattr(prior, "shape", None) == ():
-            self._evidence()  # cheap here, so an impossible event is reported at once
+            with contextlib.suppress(exact.Inexact):
+                self._evidence()  # cheap here, so an impossible event is reported at once
 
     def _evidence(self) -> Any:
         return _possible(self.prior.expect(lambda x: as_likelihood(self.likelihood(x))))

@@ -15,10 +15,7 @@ from withgrad.prob import columns, exact
 def plot(measure: Any, ax: Any, samples: int, rng: Any, style: dict[str, Any]) -> Any:
     if ax is None:
         ax = import_extra("matplotlib.pyplot", "plot").gca()
-    try:
-        atoms = measure._atoms()
-    except exact.Inexact:
-        atoms = None
+    atoms = exact.few_atoms(measure)
     if atoms is not None and not isinstance(atoms[0][0], np.ndarray):
         outcomes, masses = zip(*value_of(exact.merged(atoms)))
         _bars(ax, outcomes, masses, style)

@@ -50,43 +50,64 @@ def _room_for(count: Any, draw: Any) -> Any:
     return adopt(trees.unflatten(trees.flatten(outcome)[1], room))
 
 
-def _classify(operation: str) -> str | None:
-    calls = []
+def _library_calls() -> list[jumps.Call] | None:
+    """The calls between the user's code and what is being staged; None inside this package."""
+    calls: list[jumps.Call] = []
     for frame in reversed(now.interpreter.frames):
         if not frame.internal or frame.closure.real is as_user:
             break
         if frame.closure.real.__module__.startswith("withgrad.prob"):
             return None
         calls.append((frame.outline.name, {k: v.value for k, v in frame.variables.items()}))
-    return jumps.classify(operation, calls)
+    return calls
+
+
+def _verdict(node: Node) -> str | None:
+    """Whether a node that is being made is a jump or a kink."""
+    if node.op == "call" and node.attr.name == "round":
+        return jumps.JUMP
+    # A library function that has no derivative begins by stopping those of its operands.
+    stops = node.op == "stop" or (node.op == "copy" and node.attr == "stop")
+    name = "index" if stops else "trunc" if node.op == "convert" else node.op
+    if name not in jumps.STEPS and name not in jumps.CORNERS:
+        return None
+    if not stops and (type_of(node.args[0]) is not FLOAT or math.inf in node.args):
+        return None
+    calls = _library_calls()
+    return None if calls is None or (stops and not calls) else jumps.classify(name, calls)
 
 
 def _stage_trial(probe: Any) -> tuple[Block, Node, dict[Node, str]]:
     """The trial's code, its tag, and the nodes in it that are jumps or kinks."""
     b = now.builder
     found: dict[Node, str] = {}
-    build, before = b.pure, vars(b).get("pure")
 
-    def noting(op: str, args: tuple[Any, ...], kind: str, attr: Any = None) -> Node:
-        node = build(op, args, kind, attr)
-        name = "floor" if op == "convert" else op
-        if name in jumps.STEPS | jumps.CORNERS and type_of(args[0]) is FLOAT:
-            verdict = _classify(name)
-            if verdict is not None and math.inf not in args and found.get(node) != jumps.JUMP:
+    def noting(make: Callable[..., Node]) -> Callable[..., Node]:
+        def make_and_note(*args: Any, **options: Any) -> Node:
+            node = make(*args, **options)
+            verdict = _verdict(node)
+            if verdict is not None and found.get(node) != jumps.JUMP:
                 found[node] = verdict
-        return node
+            return node
 
-    vars(b)["pure"] = noting
+        return make_and_note
+
+    makers = {"pure": b.pure, "emit": b.emit}
+    vars(b).update({name: noting(make) for name, make in makers.items()})
     try:
         with _thrown_away() as block:
             tag = b.emit("parameter", (), FLOAT)
-            for leaf in _numbers_in(call(probe, scalar(tag, FLOAT64))):
-                b.emit("note", (as_scalar(leaf).node,) if is_number(leaf) else ())  # it is used
+            results = filter(is_number, _numbers_in(call(probe, scalar(tag, FLOAT64))))
+            b.emit("note", tuple([as_scalar(x).node for x in results]))  # so they count as used
     finally:
-        vars(b).pop("pure")
-        if before is not None:
-            vars(b)["pure"] = before
+        vars(b).update(makers)
     return block, tag, found
+
+
+def _inputs_of(node: Node) -> list[Any]:
+    """Its operands. Python's `round` stops its operand's derivative first, so look behind that."""
+    rounds = node.op in ("rint", "call")
+    return [a.args[0] if rounds and type(a) is Node and a.op == "stop" else a for a in node.args]
 
 
 def _reachable(starts: Iterable[Node], edges: dict[Node, list[Node]]) -> set[Node]:
@@ -134,7 +155,7 @@ def _unless_it_jumps(run: Any, probe: Any) -> tuple[Any, bool]:
     kinds = {
         kind
         for node, kind in suspects.items()
-        if node in used and not moving.isdisjoint(node.args) and not random.isdisjoint(node.args)
+        if node in used and all(not x.isdisjoint(_inputs_of(node)) for x in (moving, random))
     }
     return (None, False) if jumps.JUMP in kinds else (call(run), jumps.KINK in kinds)
 
