@@ -185,8 +185,7 @@ class Statements:
                     scalar = w.cast("zext", scalar, "i64") if scalar.scalar == "i1" else scalar
                     codes += "d" if scalar.scalar == "double" else "L"
                     passed.append(w.typed(scalar))
-            form = f"@wg.format.{codes}"
-            w.module.declare(f'{form} = private constant [{len(codes) + 1} x i8] c"{codes}\\00"')
+            form = w.module.string(f"wg.format.{codes}", codes)
             w.module.declare("declare ptr @PyObject_CallFunction(ptr, ptr, ...)")
             arguments = ", ".join(["ptr %run", f"ptr {form}", *passed])
             result = w.let(f"call ptr (ptr, ptr, ...) @PyObject_CallFunction({arguments})")

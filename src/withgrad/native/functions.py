@@ -15,6 +15,7 @@ from withgrad.passes.costs import block_cost
 
 ENTRY, RUN_CHUNKS, RELEASE = "wg.entry", "wg.run_chunks", "wg.release"
 _FASTCALL = "(ptr %self, ptr %args, i64 %count)"
+_NO_MEMORY = "compiled code has no room for an array, a list or a tape; does a loop fail to end?"
 _KEEPS_GIL_BELOW = 20_000  # cycles
 # The words at the start of a threaded loop's environment.
 NEXT_CHUNK, CANCELLED, _CHUNK_COUNT = 0, 1, 2
@@ -47,7 +48,10 @@ class _Function(Statements):
         w.start("succeeded")
         w.do("br label %exit\nout_of_memory:")
         with self.holding_gil():
-            w.call("ptr", "PyErr_NoMemory")
+            w.module.declare("@PyExc_MemoryError = external global ptr")
+            kind = w.let("load ptr, ptr @PyExc_MemoryError")
+            message = w.module.string("wg.no_memory", _NO_MEMORY)
+            w.call("void", "PyErr_SetString", f"ptr {kind}", f"ptr {message}")
         w.start("failed")
         w.start("exit")
         return w.let("phi i1 [true, %succeeded], [false, %failed]")

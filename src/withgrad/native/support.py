@@ -2,7 +2,14 @@
 
 from __future__ import annotations
 
+import os
+
 MAX_BUFFER_BYTES = 2**35
+# An endless tape has to be refused before the system, which allocates lazily, kills the process.
+_MAX_GROWN_BYTES = MAX_BUFFER_BYTES
+if hasattr(os, "sysconf"):
+    _physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    _MAX_GROWN_BYTES = min(MAX_BUFFER_BYTES, _physical // 4)
 SLOT_BYTES = 24  # the allocation, its aligned start, and its capacity
 
 # Returns a slot's memory, enlarged if need be and keeping `keep` bytes, or null.
@@ -17,7 +24,9 @@ define internal ptr @wg.grow(ptr %slot, i64 %bytes, i64 %keep) noinline nounwind
 done:
   ret ptr %start
 limit:
-  %excessive = icmp ugt i64 %bytes, {MAX_BUFFER_BYTES}
+  %fresh = icmp eq i64 %keep, 0
+  %most = select i1 %fresh, i64 {MAX_BUFFER_BYTES}, i64 {_MAX_GROWN_BYTES}
+  %excessive = icmp ugt i64 %bytes, %most
   br i1 %excessive, label %refuse, label %allocate
 refuse:
   ret ptr null

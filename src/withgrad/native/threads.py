@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -43,8 +44,9 @@ def run_chunks(work: Callable[[int], None], environment: int, chunks: int) -> No
             words[NEXT_CHUNK], errors[current.value] = chunks, error
 
     try:
-        for _ in range(min(thread_count(), chunks) - 1):
-            helpers.append(_pool(os.getpid()).submit(take_chunks))
+        with contextlib.suppress(RuntimeError):  # Python is exiting, so this thread does it all
+            for _ in range(min(thread_count(), chunks) - 1):
+                helpers.append(_pool(os.getpid()).submit(take_chunks))
         take_chunks()
         while wait([h for h in helpers if not h.cancel()], _SIGNAL_DELAY).not_done:
             pass

@@ -49,6 +49,10 @@ class Module:
     def text(self) -> str:
         return "\n".join([*self.parts.values(), METADATA])
 
+    def string(self, symbol: str, text: str) -> str:
+        self.declare(f'@{symbol} = private constant [{len(text) + 1} x i8] c"{text}\\00"')
+        return f"@{symbol}"
+
     def declare(self, line: str) -> None:
         self.parts.setdefault(line[line.index("@") :].partition("(")[0].partition(" ")[0], line)
 
