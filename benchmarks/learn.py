@@ -31,7 +31,7 @@ def descent(network, step):
 
 
 def compared(task, ours, rivals, bursts=3):
-    """A row for each rival. `ours` has not run yet, so its first call shows what compiling costs."""
+    """A row for each rival. `ours` has not run yet, so its first call includes compiling."""
     first, _ = timed(ours)
     our_time, *times = medians(ours, *rivals.values(), bursts=bursts)
     return [
@@ -90,7 +90,7 @@ def sparse_jax(patterns, params, X, Y, form):
 
 
 def sparse_torch(patterns, params, X, Y):
-    """CSR products with the gradient written out: autograd's own is several times slower."""
+    """CSR products both ways, with the backward pass written out so that nothing is dense."""
     import torch
 
     def csr(pattern, values):
@@ -155,7 +155,7 @@ def sparse():
 
 
 def estimators():
-    """Both run 200 epochs of Adam with the same layers, batches and step, on the same scaled data."""
+    """Both run 200 epochs of Adam with the same layers, batches, step and scaled data."""
     from sklearn import datasets, model_selection, neural_network, preprocessing
 
     from withgrad.sklearn import NetworkClassifier, NetworkRegressor

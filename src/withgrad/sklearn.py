@@ -120,10 +120,13 @@ class _NetworkEstimator(BaseEstimator):
     def _resumes(self) -> bool:
         return self.warm_start and hasattr(self, "coefs_")
 
-    def _scaling(self, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _scaling(
+        self, table: np.ndarray, least_of_range: float = 0.0
+    ) -> tuple[np.ndarray, np.ndarray]:
         if not self.standardize:
             return np.zeros(table.shape[1]), np.ones(table.shape[1])
         mean, spread = table.mean(axis=0), table.std(axis=0)
+        spread = np.maximum(spread, least_of_range * np.ptp(table, axis=0))
         return mean, np.where(spread > 1e-12 * np.abs(mean), spread, 1.0)
 
     def _params(self) -> tuple[dict[str, np.ndarray], ...]:
@@ -132,7 +135,8 @@ class _NetworkEstimator(BaseEstimator):
     def _fit(self, X: np.ndarray, Y: np.ndarray, strata: np.ndarray | None) -> Self:
         seed = check_random_state(self.random_state).randint(2**31)
         if not self._resumes():
-            self.x_mean_, self.x_scale_ = self._scaling(X)
+            # By its deviation alone, a feature that is rarely nonzero would drown out the others.
+            self.x_mean_, self.x_scale_ = self._scaling(X, least_of_range=0.25)
         X, validation = (X - self.x_mean_) / self.x_scale_, None
         if self.early_stopping:
             X, held_X, Y, held_Y = train_test_split(
@@ -175,7 +179,7 @@ class _NetworkEstimator(BaseEstimator):
 class NetworkRegressor(RegressorMixin, _NetworkEstimator):
     """A dense network trained on half the squared error, in place of `MLPRegressor`.
 
-    With `standardize`, the default, it scales each feature and target to mean 0 and variance 1.
+    With `standardize`, the default, it centres and scales each feature and target.
     `activation` may also be a function. Early stopping watches the validation loss.
     """
 
@@ -209,11 +213,12 @@ class NetworkRegressor(RegressorMixin, _NetworkEstimator):
 class NetworkClassifier(ClassifierMixin, _NetworkEstimator):
     """A dense network trained on softmax cross entropy, in place of `MLPClassifier`.
 
-    With `standardize`, the default, it scales each feature to mean 0 and variance 1.
+    With `standardize`, the default, it centres and scales each feature.
     `activation` may also be a function. Early stopping watches the validation loss.
     """
 
     _error = learn.softmax_cross_entropy
+    classes_: np.ndarray
 
     def fit(self, X: Any, y: Any) -> Self:
         X, y = validate_data(self, X, y, dtype=np.float64, reset=not self._resumes())

@@ -76,7 +76,7 @@ def test_cross_entropy_outside_its_domain():
     params = ({"weights": [[0.1]], "bias": [0.5]},)
     with pytest.raises(ValueError, match=r"outside \(0, 1\)"):
         learner.request(params, [2.0], [1.0])
-    with pytest.raises(ValueError, match="between 0 and 1"):
+    with pytest.raises(ValueError, match="between 0 and 1"), np.errstate(invalid="ignore"):
         learner.update(params, [20.0], [1.0])
 
 
@@ -126,6 +126,14 @@ def test_a_batch_is_one_update_from_the_summed_error():
     g = wg.grad(lambda p: sum(np.sum((para(p, x) - y) ** 2) for x, y in zip(X, Y)))(params)
     expected = wg.trees.tree_map(lambda p, slope: p - 0.1 * slope, params, g)
     assert_close(to_learner(para, squared_error, 0.1).update(params, X, Y), expected)
+
+
+def test_a_para_in_a_gradient_block():
+    para = to_para(Layer(2, 2), np.tanh) >> Para(lambda p, a: [math.exp(a[0]), a[1]], 2, 2)
+    params, X = para.init(0), [[1, 2], [3, 4]]
+    with wg.gradient(params) as P:
+        e = para(P, X).sum()
+    assert_close(wg.gradient_of(e, P), wg.grad(lambda p: para(p, X).sum())(params))
 
 
 def test_methods_work_inside_the_users_own_compiled_code():

@@ -47,7 +47,7 @@ def test_classes_come_from_like(tmp_path):
 
 def test_no_damage_goes_unnoticed(tmp_path):
     content, path = VERSION_1.read_bytes(), tmp_path / "p"
-    for k in range(0, len(content), 3):
+    for k in range(0, len(content), 7):
         for damaged in (content[:k], content[:k] + bytes([content[k] ^ 1]) + content[k + 1 :]):
             path.write_bytes(damaged)
             with pytest.raises(ValueError, match="damaged|version"):

@@ -42,10 +42,11 @@ class Advancer:
         self.seconds_left = 0.0
 
     def __call__(self, progress: Progress, until: int, *buffers: Any) -> Progress:
-        arguments, known = (self.job, progress, np.array([until]), *buffers), self.architecture
+        arguments: Any = (self.job, progress, np.array([until]), *buffers)
+        known = self.architecture
         if self.compile is not False and known.seconds_uncompiled + self.seconds_left >= self.cost:
             try:
-                progress = known.advance(*arguments, not self.job.plan.needs_batch)
+                progress = known.advance(*arguments, by_rows=not self.job.plan.needs_batch)
                 known.seconds_uncompiled = math.inf
                 return progress
             except wg.CompileError as error:
@@ -56,7 +57,7 @@ class Advancer:
                 warnings.warn(notice, RuntimeWarning, stacklevel=5)
         start, updates = time.perf_counter(), until - progress.counts[0]
         with np.errstate(all="ignore"):  # what overflows is reported once, as divergence
-            progress = advance(*arguments, False)
+            progress = advance(*arguments, by_rows=False)
         seconds = time.perf_counter() - start
         known.seconds_uncompiled += seconds
         self.seconds_left = seconds / updates * (self.total - until)

@@ -20,7 +20,8 @@ class Connections(Owner):
         self.count = n_in * n_out
         self.shape: tuple[int, ...] = (n_in, n_out)
         if connections is not None:
-            self.pattern = SparsePattern(*_pairs(connections, n_in, n_out).T, n_in, n_out)
+            sources, targets = _pairs(connections, n_in, n_out).T
+            self.pattern = SparsePattern(sources, targets, n_in, n_out)
             self.count = len(self.pattern.sources)
             self.shape = (self.count,)
 

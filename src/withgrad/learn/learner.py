@@ -17,11 +17,11 @@ from withgrad.learn.boxes import Box, Owner, name_of
 from withgrad.learn.data import on_wires, whole_number
 from withgrad.learn.errors import Error, as_error, half_squared_error
 from withgrad.learn.optimizers import Descent, Optimizer
-from withgrad.learn.para import Para
+from withgrad.learn.para import Para, evaluate
 from withgrad.learn.parts import BimonoidPart, GradientPart, HandWrittenPart, StepSize
 from withgrad.learn.plan import Plan
 from withgrad.learn.results import Fit
-from withgrad.learn.wiring import Array, Params, Tree, run
+from withgrad.learn.wiring import Array, Params, Tree
 
 
 class Learner(Arrow):
@@ -65,8 +65,7 @@ class Learner(Arrow):
 
     def implement(self, params: Params, a: Array) -> Array:
         """The output for one example, or for each row."""
-        out = run(self.plan.whole, self._checked(params), on_wires(a, self.dom, "the input"), None)
-        return out.T.copy()
+        return evaluate(self, self.plan.whole, params, a, None)
 
     def _example(self, a: Array, b: Array) -> tuple[Array, Array]:
         a, b = on_wires(a, self.dom, "the input"), on_wires(b, self.cod, "the target")

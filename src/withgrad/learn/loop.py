@@ -58,6 +58,7 @@ def advance(
     order: Array,
     history: Array,
     rng: np.random.Generator,
+    *,
     by_rows: bool,
 ) -> Progress:
     """Carries on to update number `until[0]`, putting the losses of its epochs in `history`."""

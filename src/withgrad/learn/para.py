@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+import withgrad as wg
 from withgrad.learn.arrow import Arrow
 from withgrad.learn.boxes import Function, Owner, name_of
 from withgrad.learn.data import on_wires, whole_number
@@ -51,8 +52,16 @@ class Para(Arrow):
 
     def __call__(self, params: Params, a: Array, rng: np.random.Generator | None = None) -> Array:
         """The output for one example, or for each row. Stochastic parts draw from `rng`."""
-        out = run(self.circuit, self._checked(params), on_wires(a, self.dom, "the input"), rng)
+        return evaluate(self, self.circuit, params, a, rng)
+
+
+def evaluate(arrow: Arrow, circuit: Circuit, params: Params, a: Array, rng: Any) -> Array:
+    def output() -> Array:
+        out = run(circuit, arrow._checked(params), on_wires(a, arrow.dom, "the input"), rng)
         return out.T.copy()
+
+    # Under `vjp` every form of NumPy code is followed, even from a bare `with gradient` block.
+    return wg.vjp(output)[0]
 
 
 def to_para(network: Network, activation: Callable[..., Any]) -> Para:

@@ -131,8 +131,10 @@ def convolution(
     """
     _require_function(kernel, "convolution")
     axes = len(np.atleast_1d(shape))
-    grid, size = _per_axis(shape, axes, "shape", 1), _per_axis(window, axes, "window", 1)
-    steps, margins = _per_axis(stride, axes, "stride", 1), _per_axis(padding, axes, "padding", 0)
+    grid = _per_axis(shape, axes, "shape", 1)
+    size = _per_axis(window, axes, "window", 1)
+    steps = _per_axis(stride, axes, "stride", 1)
+    margins = _per_axis(padding, axes, "padding", 0)
     channels, left_over = divmod(kernel.dom, int(np.prod(size)))
     if left_over or not channels:
         raise ValueError(f"{kernel!r} does not take a whole number of channels of a {size} window")

@@ -1,4 +1,8 @@
-"""Products with a sparse matrix, in time and memory that follow its number of entries."""
+"""Products with a sparse matrix, in time and memory that follow its number of entries.
+
+Each connection moves a whole row of the batch, so the time goes on fetching rows. Connections are
+therefore visited tile by tile, where a tile's rows fit in the processor's cache.
+"""
 
 from __future__ import annotations
 
@@ -8,60 +12,72 @@ import withgrad as wg
 from withgrad.learn.wiring import Array
 
 _LEAST_FOR_KERNELS = 512  # connections; below this, gathering costs less than compiling would
+_TILE = 512  # units read
+_BANDS = 8  # of the units written, each of which a thread can take
 
 
 class SparsePattern:
-    """Where the weights sit, with the connections grouped by target and by source."""
+    """Where the weights sit, and the order in which to visit them in each direction."""
 
     def __init__(self, sources: Array, targets: Array, n_in: int, n_out: int) -> None:
         self.sources, self.targets = np.ascontiguousarray(sources), np.ascontiguousarray(targets)
         self.n_out = n_out
-        self.by_target = _grouped(targets, sources, n_out)
-        self.by_source = _grouped(sources, targets, n_in)
+        self.forward = _tour(sources, targets, n_out)
+        self.backward = _tour(targets, sources, n_in)
+        self.sizes = n_out, *(int(np.diff(tour[0]).max()) for tour in (self.forward, self.backward))
 
     def product(self, weights: Array, a: Array) -> Array:
         if a.ndim == 2 and len(weights) >= _LEAST_FOR_KERNELS:
-            return _product(weights, a, *self.by_target, *self.by_source)
+            return _product(weights, a, *self.forward, *self.backward, sizes=self.sizes)
+        terms = a[self.sources] * (weights[:, None] if a.ndim == 2 else weights)
         out = np.zeros((self.n_out, *a.shape[1:]))
-        np.add.at(
-            out, self.targets, a[self.sources] * (weights[:, None] if a.ndim == 2 else weights)
-        )
+        np.add.at(out, self.targets, terms)
         return out
 
 
-def _grouped(keys: Array, others: Array, count: int) -> tuple[Array, Array, Array]:
-    """Where each key's connections start, their places among the weights, and their other ends."""
-    order = np.lexsort((others, keys))
-    starts = np.searchsorted(keys[order], np.arange(count + 1))
-    return starts, order, others[order]
+def _band_size(units: int) -> int:
+    return (units + _BANDS - 1) // _BANDS
+
+
+def _tour(read: Array, written: Array, units: int) -> tuple[Array, ...]:
+    """Where each band starts; and for each connection in turn, its weight and its two ends."""
+    bands = written // max(_band_size(units), 1)
+    order = np.lexsort((read, written, read // _TILE, bands))
+    starts = np.searchsorted(bands[order], np.arange(_BANDS + 1))
+    return starts, order, read[order].astype(np.uint32), written[order].astype(np.uint32)
 
 
 @wg.jit
-def _sums(weights: Array, a: Array, starts: Array, order: Array, ends: Array) -> Array:
-    out, sorted_weights = np.zeros((len(starts) - 1, a.shape[1])), weights[order]
-    for j in range(len(out)):
-        for k in range(starts[j], starts[j + 1]):
-            out[j] += sorted_weights[k] * a[ends[k]]
-    return out
+def _sums(weights: Array, a: Array, tour: tuple[Array, ...], units: int, longest: int) -> Array:
+    starts, order, read, written = tour
+    size, in_order = _band_size(units), weights[order]
+    out = np.zeros((_BANDS, size, a.shape[1]))
+    for band in range(_BANDS):
+        for offset in range(longest):  # a known length shows the compiler that threads will pay
+            k = starts[band] + offset
+            if k < starts[band + 1]:
+                out[band, written[k] - band * size] += in_order[k] * a[read[k]]
+    return out.reshape(_BANDS * size, a.shape[1])[:units]
 
 
 @wg.jit
-def _weight_slopes(g: Array, a: Array, starts: Array, order: Array, ends: Array) -> Array:
-    slopes = np.zeros(len(order))
-    for j in range(len(g)):
-        for k in range(starts[j], starts[j + 1]):
-            slopes[order[k]] = g[j] @ a[ends[k]]
+def _weight_slopes(g: Array, a: Array, tour: tuple[Array, ...]) -> Array:
+    _, order, read, written = tour
+    in_order, slopes = np.empty(len(order)), np.empty(len(order))
+    for k in range(len(order)):
+        in_order[k] = g[written[k]] @ a[read[k]]
+    slopes[order] = in_order
     return slopes
 
 
 def _cotangents(
-    g: Array, ans: Array, weights: Array, a: Array, *groups: Array
+    g: Array, ans: Array, weights: Array, a: Array, *tours: Array, sizes: tuple[int, ...]
 ) -> tuple[Array, ...]:
-    # Reversed as written, the loops would scatter; grouped by source, they gather again.
-    slopes = _weight_slopes(g, a, *groups[:3]), _sums(weights, g, *groups[3:])
-    return (*slopes, *[None] * len(groups))
+    slopes = _weight_slopes(g, a, tours[:4]), _sums(weights, g, tours[4:], len(a), sizes[2])
+    return (*slopes, *[None] * len(tours))
 
 
 @wg.custom_gradient(_cotangents)
-def _product(weights: Array, a: Array, *groups: Array) -> Array:
-    return _sums(weights, a, *groups[:3])
+def _product(weights: Array, a: Array, *tours: Array, sizes: tuple[int, ...]) -> Array:
+    """`sizes` has the number of outputs, and the longest band forward and backward."""
+    return _sums(weights, a, tours[:4], sizes[0], sizes[1])

@@ -8,7 +8,7 @@ import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from withgrad.learn.compiling import Advancer
 from withgrad.learn.data import one_hot, own_copy, table, whole_number

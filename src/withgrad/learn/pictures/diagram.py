@@ -37,7 +37,9 @@ def draw(arrow: Arrow) -> Any:
 
     x, arriving = _LINK, None
     for k, stage in enumerate(stages):
-        top, entering, leaving = -sum(height for _, height in sizes[k]) / 2, {}, {}
+        top = -sum(height for _, height in sizes[k]) / 2
+        entering: Heights = {}
+        leaving: Heights = {}
         for item, (width, height) in zip(stage, sizes[k]):
             middle, top = top + height / 2, top + height
             ins = _spread(_strings(cuts[k], item.before, item.dom), middle, height)

@@ -54,7 +54,8 @@ def draw(network: Network, params: Params | None) -> Any:
                 outputs = points(k + 1, [item.after + item.cod - 0.7, item.after - 0.3])
                 corners = np.concatenate([inputs, outputs])
                 axes.fill(*corners.T, color="#e3eef8")
-                figures.write(axes, *corners.mean(axis=0), box.name.replace(": ", "\n"), 7 * scale)
+                x, y = corners.mean(axis=0)
+                figures.write(axes, x, y, box.name.replace(": ", "\n"), 7 * scale)
             if isinstance(box, Sum):
                 units(k + 1, item.after, item.cod, "white")
             elif not (box is None or isinstance(box, Routing | Selection)):
