@@ -22,6 +22,7 @@ def _pointwise(kind):
         (X + X) ;; (X - X) ;; (X * X) ;; (X * X) ;; (X * {F}) ;; (X + {F}) ;; (-X) ;; (X ** 2) ;;
         (X / (1.5 + X ** 2)) ;; np.tanh(X) ;; np.sin(X) ;; np.exp(np.cos(X)) ;; np.abs(X) ;;
         np.log1p(X ** 2) ;; np.sqrt(1.0 + X ** 2) ;; np.maximum(X, X) ;; np.minimum(X, 0.3) ;;
+        ((1.5 + np.cos(X)) ** np.sin(X)) ;; np.logaddexp(X, X) ;; np.clip(X, -0.6, 0.9) ;;
         np.arctan(X) ;; (X if {C} else X) ;; np.where(X1 > 0.137, np.sqrt(X1), 0.3)[()]"""
     return _rules(re.sub(r"X(\d?)", rf"{{{kind}\1}}", text))
 
