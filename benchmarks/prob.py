@@ -37,7 +37,7 @@ def price(p, rng):
     return np.exp(-p["rate"]) * spot.expect(lambda s: max(s - STRIKE, 0.0), PATHS, rng)
 
 
-def jax_prices():
+def jax_gradients():
     """The ways to write it in JAX. The table shows each, and compares with the fastest."""
     jax = fair_jax()
     jnp = jax.numpy
@@ -57,10 +57,15 @@ def jax_prices():
         keys = jax.random.split(key, STEPS)
         return priced(p, keys, lambda k: jax.random.normal(k, (PATHS,)), lambda step: step)
 
+    def forward_mode(p, key):
+        slopes, value = jax.jacfwd(lambda p: (noise_by_step(p, key),) * 2, has_aux=True)(p)
+        return value, slopes
+
     return {
-        "JAX, noise drawn first": noise_first(lambda step: step),
-        "JAX, noise drawn first, checkpointed": noise_first(jax.checkpoint),
-        "JAX, noise drawn at each step": noise_by_step,
+        "JAX, noise drawn first": jax.value_and_grad(noise_first(lambda step: step)),
+        "JAX, noise drawn first, checkpointed": jax.value_and_grad(noise_first(jax.checkpoint)),
+        "JAX, noise drawn at each step": jax.value_and_grad(noise_by_step),
+        "JAX, the same in forward mode": forward_mode,
     }
 
 
@@ -68,8 +73,8 @@ def main():
     jax = fair_jax()
     compiled, rng = wg.jit(wg.value_and_grad(price)), np.random.default_rng(0)
     calls = {"withgrad, 50 binds": lambda: compiled(MODEL, rng)}
-    for name, function in jax_prices().items():
-        calls[name] = jax_call(jax.value_and_grad(function), MODEL, jax.random.key(0))
+    for name, function in jax_gradients().items():
+        calls[name] = jax_call(function, MODEL, jax.random.key(0))
     with empty_cache():
         firsts = [timed(call) for call in calls.values()]
     times = medians(*calls.values(), bursts=5)

@@ -70,6 +70,7 @@ def geometric():
         ((Kernel(lambda x: Normal(x, 1)) ** 3)(0.0), abs),
         (Bernoulli(np.full(40, 0.5)), np.sum),
         (geometric(), float),
+        (Normal(0, 1) @ Normal(0, 1), lambda p: abs(p[0] - 0.3) < 0.001),
     ],
 )
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

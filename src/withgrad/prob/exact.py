@@ -199,9 +199,12 @@ def expectation(measure: Any, f: Callable[[Any], Any]) -> Any:
     for fits_derivatives in (False, True):  # the second way is slower, and seldom needed
         findings = Findings(fits_derivatives)
         try:
-            value = Rest([Step(MAP, f)], findings).over(measure).value
+            value, size = Rest([Step(MAP, f)], findings).over(measure)
         except RecursionError:
             raise Inexact("the process calls itself too deeply to add up its outcomes") from None
         if fits_derivatives or findings.has_resolved_derivatives():
             break
+    # The nodes are far apart in two dimensions, so finding nothing at all needs a second opinion.
+    if findings.dimensions > 1 and not np.any(size) and measure.map(f)._is_ever_nonzero():
+        raise Inexact("the event is too narrow for quadrature in two dimensions")
     return first_order_only(value) if findings.rough else value

@@ -53,6 +53,12 @@ class Measure:
         """Whether paths through it come out with a likelihood."""
         return False
 
+    def _is_ever_nonzero(self) -> bool:
+        """Whether any of many trial outcomes is. False if the measure cannot be sampled."""
+        with contextlib.suppress(ValueError):
+            return bool(np.any(monte_carlo.trial_outcomes(self, 100_000)))
+        return False
+
     def _then(self, kind: str, function: Function, times: int = 1) -> Measure:
         _require_function(function, kind)
         return Chain(self, Step(kind, function, times))
@@ -92,7 +98,7 @@ class Measure:
     def _exponentiated(self, log_likelihood: Function, atoms: Atoms | None) -> Function:
         """The likelihood, scaled so that its largest values neither underflow nor overflow."""
         if atoms is None:
-            trials = monte_carlo.trial_outcomes(self.map(log_likelihood))
+            trials = monte_carlo.trial_outcomes(self.map(log_likelihood), 1024)
         else:
             trials = real([log_likelihood(x) for x, _ in atoms])
         peak = np.max(stop(trials))

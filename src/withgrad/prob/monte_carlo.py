@@ -222,6 +222,7 @@ def sample(measure: Any, rng: Any, size: Any) -> Any:
     return tree_map(lambda x: np.reshape(x, shape + x.shape[1:]), _as_arrays(column))
 
 
-def trial_outcomes(measure: Any) -> Any:
+def trial_outcomes(measure: Any, count: int) -> Any:
     """Some numbers that the measure may give, the same on every call."""
-    return _run(measure, starting_states(np.random.default_rng(0), 4096), False, NOT_PINNED).values
+    states = starting_states(np.random.default_rng(0), count)
+    return stop(_terms(_run(measure, states, False, NOT_PINNED)._replace(likelihood=None))[0])
