@@ -22,7 +22,10 @@ class Verdict(NamedTuple):
     kind: str
     detail: str = ""
 
-    HARMLESS = ("agreed", "agreed on an error", "CompileError", "eager TypeError", "unusable")
+    HARMLESS = (
+        *("agreed", "agreed on an error", "another error"),
+        *("CompileError", "eager TypeError", "unusable"),
+    )
 
     @property
     def is_fault(self):
@@ -164,6 +167,10 @@ class Comparison:
         if type(expected.error) is not type(found.error):
             if found.error is None:
                 raise Stop(f"{who} missed an error", f"call {call}: {_describe(expected.error)}")
+            errors = (expected.error, found.error)
+            if who == "compiled" and all(isinstance(error, PROGRAM_ERRORS) for error in errors):
+                # Of several iterations that would raise, compiled code may reach any one first.
+                raise Stop("another error", " for ".join(type(e).__name__ for e in errors[::-1]))
             raise Stop(
                 f"{who} raised {_describe(found.error).partition(':')[0]}",
                 f"call {call}: {_describe(found.error)}; expected {expected.error!r}",

@@ -96,7 +96,7 @@ EXCESSES = {
     "recursion on data": (lambda: wg.jit(halvings)(9.0), wg.CompileError, "200 deep"),
     "wide recursion": (lambda: wg.jit(doubling_calls)(1.0, 60), wg.CompileError, "statements"),
     "unrolling": (lambda: wg.jit(keyed_by_step)(1.0), wg.CompileError, "test_limits.py"),
-    "runaway tape": (lambda: wg.jit(wg.grad(runaway_tape))(0.5), MemoryError, ""),
+    "runaway tape": (lambda: wg.jit(wg.grad(runaway_tape))(0.5), MemoryError, "tape"),
     "long tape": (lambda: wg.jit(wg.grad(long_tape))(0.5), MemoryError, ""),
     "runaway list": (lambda: wg.jit(runaway_list)(0.0), MemoryError, ""),
     "large buffer": (lambda: wg.jit(running_total)(np.array([10**9])), MemoryError, ""),

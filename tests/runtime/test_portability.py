@@ -10,6 +10,7 @@ import pytest
 import withgrad as wg
 from examples import smnn
 from tests.programs.cases import CASES
+from tests.staging.test_programs import REFUSED
 from withgrad.native import functions, target
 from withgrad.passes import pipeline
 from withgrad.trees import leaves
@@ -24,7 +25,7 @@ def flat(tree):
 
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="runs x86-64 code")
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [name for name in CASES if name not in REFUSED])
 def test_cases_without_avx(name, monkeypatch):
     monkeypatch.setenv("WITHGRAD_CPU", "x86-64")
     assert target.host().lanes == 2
