@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import itertools
 import traceback
 import weakref
 from collections.abc import Callable
@@ -18,7 +17,6 @@ from withgrad.ir.nodes import BOOL, BUFFER, Block, Node, type_of
 from withgrad.native import cache, functions, layouts, symbols, target
 
 _METH_FASTCALL = 0x80
-_library_numbers = itertools.count()
 
 
 class _MethodDef(ctypes.Structure):
@@ -35,11 +33,6 @@ _new_function = ctypes.PYFUNCTYPE(
 )(("PyCFunction_NewEx", ctypes.pythonapi))
 
 
-@functools.cache
-def _linker() -> llvm.LLJIT:
-    return llvm.create_lljit_compiler(use_jit_link=True)
-
-
 class _Library:
     """Machine code in memory. It stays loaded for as long as any of its functions is alive."""
 
@@ -50,9 +43,11 @@ class _Library:
         for symbol in (functions.ENTRY, functions.RUN_CHUNKS, functions.RELEASE, layouts.MATCHES):
             builder.export_symbol(symbol)
         with target.LOCK:
-            self.addresses = builder.link(_linker(), f"withgrad{next(_library_numbers)}")
+            # A linker of its own, since a linker never lets go of what it has seen.
+            linker = llvm.create_lljit_compiler(use_jit_link=True)
+            self.addresses = builder.link(linker, "withgrad")
         self.definitions: list[_MethodDef] = []
-        weakref.finalize(self, _release, self.addresses).atexit = False
+        weakref.finalize(self, _release, self.addresses, linker).atexit = False
 
     def function(self, symbol: str) -> Callable[..., Any]:
         definition = _MethodDef(b"compiled", self.addresses[symbol], _METH_FASTCALL, None)
@@ -60,8 +55,10 @@ class _Library:
         return _new_function(ctypes.addressof(definition), self, None)  # type: ignore[no-any-return]
 
 
-def _release(addresses: Any) -> None:
+def _release(addresses: Any, linker: llvm.LLJIT) -> None:
     ctypes.PYFUNCTYPE(None)(addresses[functions.RELEASE])()
+    addresses.close()
+    linker.close()
 
 
 class _Site:

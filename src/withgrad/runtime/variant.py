@@ -168,12 +168,14 @@ class Variant:
 def _compiler() -> Iterator[None]:
     with _compiling:
         limit, collecting = sys.getrecursionlimit(), gc.isenabled()
+        outer = dict(vars(now))  # staging may run user code that itself compiles
         sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
         gc.disable()  # scanning the many new nodes would take a third of the time
         try:
             yield
         finally:
             vars(now).clear()
+            vars(now).update(outer)
             sys.setrecursionlimit(limit)
             if collecting:
                 gc.enable()
