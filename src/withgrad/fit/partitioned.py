@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
+import asyncio
+from concurrent.futures import wait
 from typing import Any
 
 import numpy as np
@@ -66,16 +66,19 @@ class PartitionedLoss:
                 self.client.submit(task, partition, *arguments, workers=[home], pure=False)
                 for partition, home in zip(self.partitions, homes)
             ]
-            gather = functools.partial(self.client.gather, futures, asynchronous=True)
-            patience = _PATIENCE
-            while True:
-                with contextlib.suppress(TimeoutError):
-                    return list(self.client.sync(gather, callback_timeout=patience))
+            # A pinned task would wait for ever for a lost worker, so keep looking up.
+            loop = self.client.loop.asyncio_loop
+            answers = asyncio.run_coroutine_threadsafe(self._gathered(futures), loop)
+            while not wait([answers], _PATIENCE).done:
                 if not set(homes) <= set(self.client.nthreads()):
                     break
-                patience *= 1.5
+            else:
+                return answers.result()
             self.client.cancel(futures)
             self._homes = []
+
+    async def _gathered(self, futures: list[Any]) -> list[Any]:
+        return list(await self.client.gather(futures, asynchronous=True))
 
     def _located(self) -> list[str]:
         while True:
