@@ -40,6 +40,8 @@ class Sample:
     order: int = 2  # the highest derivative to check
     float32: bool = True  # whether to check the result's dtype for float32 inputs too
     compiles: bool = True
+    # For samples so large that only their parts, sampled elsewhere, compile in a test's time.
+    compiled_order: int = 2
     rtol: float = 1e-10  # for values
     slope_tolerance: float = 2e-6
 
@@ -156,7 +158,7 @@ def _directions(inputs, count):
 def check(sample, compiled=False):
     """Checks value, dtype and aliasing against NumPy, and derivatives against differences."""
     f, inputs = _as_function_of_inputs(sample)
-    order = sample.order if inputs else 0
+    order = min(sample.order, sample.compiled_order if compiled else 2) if inputs else 0
     direction, *others = _directions(inputs, 3)
 
     def score(inputs):

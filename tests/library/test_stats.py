@@ -49,9 +49,8 @@ def every_method(name):
         )
 
     evaluate.__name__ = name
-    if FAMILIES[name].discrete:
-        return sample(evaluate, COUNTS, LEVELS, *SHAPES[name])
-    return sample(evaluate, POINTS, LEVELS, *SHAPES[name], 0.1, 1.3)
+    points, place = (COUNTS, ()) if FAMILIES[name].discrete else (POINTS, (0.1, 1.3))
+    return sample(evaluate, points, LEVELS, *SHAPES[name], *place).but(compiled_order=1)
 
 
 def frozen_elsewhere(name, x, *parameters):
