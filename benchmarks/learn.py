@@ -66,26 +66,29 @@ def sparse_jax(patterns, params, X, Y, form):
     jax = fair_jax()
     from jax.experimental import sparse
 
-    def product(pattern, weights, a):
-        if form == "BCSR":
-            matrix = sparse.BCSR((weights, pattern.indices, pattern.indptr), shape=pattern.shape)
-        else:
-            pairs = np.stack(pattern.nonzero(), axis=1)
-            matrix = sparse.BCOO(
-                (weights, pairs), shape=pattern.shape, indices_sorted=True, unique_indices=True
-            )
-        return matrix @ a
+    def train(params, X, Y, indices):  # as constants, the indices would take long to compile
+        def loss(params, a, b):
+            for own, p in zip(indices, params):
+                matrix = getattr(sparse, form)(
+                    (p["weights"], *own),
+                    shape=(WIDTH, WIDTH),
+                    indices_sorted=True,
+                    unique_indices=True,
+                )
+                a = jax.numpy.tanh(matrix @ a + p["bias"][:, None])
+            return ((a - b) ** 2).sum()
 
-    def loss(params, a, b):
-        for pattern, p in zip(patterns, params):
-            a = jax.numpy.tanh(product(pattern, p["weights"], a) + p["bias"][:, None])
-        return ((a - b) ** 2).sum()
+        def update(params, batch):
+            g = jax.grad(loss)(params, *batch)
+            return jax.tree.map(lambda p, slope: p - SPARSE_STEP * slope, params, g), None
 
-    def update(params, batch):
-        g = jax.grad(loss)(params, *batch)
-        return jax.tree.map(lambda p, slope: p - SPARSE_STEP * slope, params, g), None
+        return jax.lax.scan(update, params, (X, Y))[0]
 
-    call = jax_call(lambda params, X, Y: jax.lax.scan(update, params, (X, Y))[0], params, X, Y)
+    indices = [
+        (pattern.indices, pattern.indptr) if form == "BCSR" else (np.transpose(pattern.nonzero()),)
+        for pattern in patterns
+    ]
+    call = jax_call(train, params, X, Y, indices)
     return lambda: call()[0]["weights"]
 
 

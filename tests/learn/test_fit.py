@@ -77,6 +77,16 @@ def test_two_hundred_composed_learners_compile():
     assert len(fit.state.entries) == 200
 
 
+@pytest.mark.parametrize("optimizer", [learn.Descent(), learn.Clip(0.1)])
+def test_a_long_chain_of_the_users_own_parts(optimizer):
+    part = Para(lambda p, a: a + p * np.sin(a), 2, 2, lambda rng: rng.normal(0, 0.1))
+    chain = functools.reduce(operator.rshift, [part] * 30)
+    learner = to_learner(chain >> PARA, squared_error, 1e-3, optimizer)
+    params = learner.init(0)
+    fit = learner.fit(X[:3], Y[:3], 2, params=params)
+    assert_close((fit.params, fit.losses), by_updates(learner, params, X[:3], Y[:3], 2, 3))
+
+
 def test_a_numerical_request_compiles():
     learner = to_learner(to_para(Layer(2, 2), np.tanh), squared_error, 0.01) >> cosh_learner(
         Layer(2, 1)

@@ -132,13 +132,13 @@ def convolution(
     _require_function(kernel, "convolution")
     axes = len(np.atleast_1d(shape))
     grid = _per_axis(shape, axes, "shape", 1)
-    size = _per_axis(window, axes, "window", 1)
+    size: tuple[int, ...] = _per_axis(window, axes, "window", 1)
     steps = _per_axis(stride, axes, "stride", 1)
-    margins = _per_axis(padding, axes, "padding", 0)
+    margins: tuple[int, ...] = _per_axis(padding, axes, "padding", 0)
     channels, left_over = divmod(kernel.dom, int(np.prod(size)))
     if left_over or not channels:
         raise ValueError(f"{kernel!r} does not take a whole number of channels of a {size} window")
-    if any(w > n + 2 * margin for w, n, margin in zip(size, grid, margins)):
+    if np.any(np.array(size) > np.array(grid) + 2 * np.array(margins)):
         raise ValueError(f"a window of {size} does not fit in a grid of {grid}")
     dom = int(np.prod(grid)) * channels
     wires = np.arange(dom).reshape(*grid, channels)
