@@ -170,7 +170,7 @@ def walk_of_binds(sd, steps, rng):
     measure = Dirac(1.0)
     for _ in range(steps):
         measure = measure.bind(step)
-    return measure.expect(lambda x: max(x, 0.0), 1000, rng)
+    return measure.condition(lambda x: np.exp(-x * x)).expect(lambda x: max(x, 0.0), 1000, rng)
 
 
 def drifting(rate):

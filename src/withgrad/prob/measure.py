@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from withgrad.derivatives import value_of
+from withgrad.errors import CompileError
 from withgrad.ops import core
 from withgrad.ops.elementwise import stop
 from withgrad.prob import exact, monte_carlo, plotting
@@ -295,7 +296,15 @@ class Chain(Measure):
         root, steps = self._unrolled()
         atoms = root._atoms()
         for step in steps:
-            for _ in range(step.times):
+            if not core.known(step.times):
+                if atoms is None or exact.advance(atoms, step)[1]:
+                    return None
+                raise CompileError(
+                    "a sum over a chain of unknown length cannot be compiled",
+                    "pass samples= and rng=, or write Kernel(k) ** n with a constant n",
+                )
+            # Compiled, a tuple unrolls, which keeps the outcomes known so that they can merge.
+            for _ in (step,) * step.times:
                 if atoms is None:
                     return None
                 atoms, spread = exact.advance(atoms, step)
