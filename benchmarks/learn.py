@@ -145,7 +145,7 @@ def sparse():
     columns = [rows.reshape(BATCHES, BATCH, WIDTH).transpose(0, 2, 1).copy() for rows in (X, Y)]
     ours = partial(learner.fit, X, Y, 1, BATCH, params, progress=False)
     rivals = {
-        "PyTorch, CSR": sparse_torch(patterns, params, *columns),
+        "PyTorch, CSR, gradient by hand": sparse_torch(patterns, params, *columns),
         "JAX, BCOO": sparse_jax(patterns, params, *columns, "BCOO"),
         "JAX, BCSR": sparse_jax(patterns, params, *columns, "BCSR"),
     }

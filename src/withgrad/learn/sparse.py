@@ -61,19 +61,33 @@ def _sums(weights: Array, a: Array, tour: tuple[Array, ...], units: int, longest
 
 
 @wg.jit
-def _weight_slopes(g: Array, a: Array, tour: tuple[Array, ...]) -> Array:
-    _, order, read, written = tour
-    in_order, slopes = np.empty(len(order)), np.empty(len(order))
-    for k in range(len(order)):
-        in_order[k] = g[written[k]] @ a[read[k]]
-    slopes[order] = in_order
-    return slopes
+def _slopes(
+    weights: Array, a: Array, g: Array, tour: tuple[Array, ...], longest: int
+) -> tuple[Array, Array]:
+    """Both cotangents in one pass, as both need the same rows of `g`."""
+    starts, order, read, written = tour
+    size, in_order = _band_size(len(a)), weights[order]
+    of_a, by_band = np.zeros((_BANDS, size, a.shape[1])), np.empty((_BANDS, longest))
+    for band in range(_BANDS):
+        for offset in range(longest):
+            k = starts[band] + offset
+            if k < starts[band + 1]:
+                row, unit, weight, slope = g[read[k]], written[k], in_order[k], 0.0
+                for i in range(a.shape[1]):
+                    of_a[band, unit - band * size, i] += weight * row[i]
+                    slope += a[unit, i] * row[i]
+                by_band[band, offset] = slope
+    of_weights = np.empty(len(order))
+    for band in range(_BANDS):
+        for k in range(starts[band], starts[band + 1]):
+            of_weights[order[k]] = by_band[band, k - starts[band]]
+    return of_weights, of_a.reshape(_BANDS * size, a.shape[1])[: len(a)]
 
 
 def _cotangents(
     g: Array, ans: Array, weights: Array, a: Array, *tours: Array, sizes: tuple[int, ...]
 ) -> tuple[Array, ...]:
-    slopes = _weight_slopes(g, a, tours[:4]), _sums(weights, g, tours[4:], len(a), sizes[2])
+    slopes = _slopes(weights, a, g, tours[4:], sizes[2])
     return (*slopes, *[None] * len(tours))
 
 
