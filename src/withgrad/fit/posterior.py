@@ -65,11 +65,13 @@ class Posterior:
             )
         return problems
 
-    def _diagnostic(self, name: str, **options: str) -> np.ndarray:
+    def _diagnostic(self, name: str, **options: Any) -> np.ndarray:
         chains, kept, n = self._x.shape
         if kept < _FEWEST_DRAWS or (name == "rhat" and chains < 2):
             return np.full(n, np.nan)
         measure = getattr(_arviz(), name)
+        if options.get("method") == "tail":  # ArviZ 1 has no default for a plain array
+            options["prob"] = (0.05, 0.95)
         with np.errstate(all="ignore"):
             return np.array([float(measure(self._x[..., i], **options)) for i in range(n)])
 

@@ -318,7 +318,18 @@ def _floor_divide(b: Algebra, x: Value, y: Value) -> Value:
     return b.from_form((constant // y, {node: multiple // y for node, multiple in terms.items()}))
 
 
+def _extreme(b: Algebra, condition: Value, x: Value, y: Value) -> Value:
+    """Python's `min` and `max` are choices; as such, their bounds would be lost."""
+    if condition.op not in ("less", "greater") or type_of(condition.args[0]) is not INT:
+        return None
+    if condition.args not in ((x, y), (y, x)):
+        return None
+    smaller = (condition.op == "less") == (condition.args == (x, y))
+    return b.apply("minimum" if smaller else "maximum", x, y)
+
+
 _INTEGER_RULES: dict[str, Any] = {
+    "where": _extreme,
     "less": _ordered(1, False),
     "less_equal": _ordered(0, False),
     "greater": _ordered(1, True),
