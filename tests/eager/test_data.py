@@ -132,3 +132,14 @@ def test_pandas_data(f):
 def test_pandas_rules_that_arrays_lack_are_refused(f):
     with pytest.raises(TypeError, match="to_numpy"):
         wg.grad(f)(2.0)
+
+
+@pytest.mark.parametrize("x, slope", [(2.0, 6.0), (1.0, 0.0)])
+def test_a_dict_written_with_tracked_keys(x, slope):
+    def f(x):
+        written, built = {1.0: 5.0, x: 3.0}, {k * x: 1.0 for k in (1, 2)}
+        return sum(key * value for key, value in written.items()) + (x > 1) * sum(built)
+
+    assert wg.value_and_grad(f)(x) == (f(x), slope)
+    with pytest.raises(TypeError, match="value_of"):
+        wg.grad(lambda x: len({x}))(x)

@@ -17,6 +17,7 @@ import numpy as np
 
 from withgrad.eager.builtins import BUILTINS
 from withgrad.eager.graph import ACCUMULATE, STORE
+from withgrad.eager.mappings import mapping_of
 from withgrad.eager.operators import OPERATORS, own_method
 from withgrad.eager.promotion import current_items, deepcopy, with_promotion, write
 from withgrad.eager.rewrite import rewrite
@@ -344,6 +345,7 @@ _HOOKS = CellType(
         target=_target,
         update=_update,
         index=np.s_,
+        mapping=mapping_of,
         **OPERATORS | {"matmul": _matmul},
     )
 )

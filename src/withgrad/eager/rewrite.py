@@ -41,8 +41,8 @@ def _hook(name: str, *args: ast.expr) -> ast.Call:
 
 
 class _Rewriter(ast.NodeTransformer):
-    def __init__(self, has_classes: bool) -> None:
-        self.has_classes = has_classes  # whether an operator may lead to the user's own method
+    def __init__(self, is_users: bool) -> None:
+        self.is_users = is_users  # withgrad's own code has no operator methods or tracked keys
 
     def visit(self, node: ast.AST) -> Any:
         result = super().visit(node)
@@ -74,14 +74,28 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
         self.generic_visit(node)
-        if self.has_classes or type(node.op) is ast.MatMult:
+        if self.is_users or type(node.op) is ast.MatMult:
             return _hook(in_place_name(node.op)[1:], node.left, node.right)
         return node
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
         self.generic_visit(node)
         negates = type(node.op) is ast.USub and not isinstance(node.operand, ast.Constant)
-        return _hook("neg", node.operand) if negates and self.has_classes else node
+        return _hook("neg", node.operand) if negates and self.is_users else node
+
+    def visit_Dict(self, node: ast.Dict) -> ast.expr:
+        self.generic_visit(node)
+        keys = [key for key in node.keys if key is not None]
+        is_plain = len(keys) < len(node.keys) or all(type(key) is ast.Constant for key in keys)
+        if is_plain or not self.is_users:
+            return node
+        pairs: list[ast.expr] = [ast.Tuple([*pair], ast.Load()) for pair in zip(keys, node.values)]
+        return _hook("mapping", ast.List(pairs, ast.Load()))
+
+    def visit_DictComp(self, node: ast.DictComp) -> ast.expr:
+        self.generic_visit(node)
+        pairs = ast.ListComp(ast.Tuple([node.key, node.value], ast.Load()), node.generators)
+        return _hook("mapping", pairs) if self.is_users else node
 
     def visit_For(self, node: ast.For) -> ast.stmt:
         self.generic_visit(node)

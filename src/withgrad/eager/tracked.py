@@ -101,7 +101,11 @@ class Tracked(Overloaded):
     def __deepcopy__(self, memo: Any) -> Any:
         return self.__copy__()
 
-    __hash__ = None  # type: ignore[assignment]  # a cache keyed on the value would lose derivatives
+    def __hash__(self) -> int:
+        raise TypeError(
+            "a tracked value is unhashable, since a set, dict or cache keyed on it would lose its "
+            "derivative. Keep it in a list of pairs, or use wg.value_of for a constant key"
+        )
 
 
 class TrackedArray(Tracked):
