@@ -11,7 +11,13 @@ from withgrad.ops import registry
 from withgrad.ops.elementwise import BY_FUNCTION
 
 PAGE = Path(__file__).with_name("functions.md")
-MODULES = ["numpy", "numpy.linalg", "numpy.lib.stride_tricks", "numpy.polynomial.polynomial", "math"]
+MODULES = [
+    "numpy",
+    "numpy.linalg",
+    "numpy.lib.stride_tricks",
+    "numpy.polynomial.polynomial",
+    "math",
+]
 MODULES += ["scipy.special", "scipy.linalg"]
 INTRODUCTION = """\
 # Supported functions
@@ -46,15 +52,20 @@ def page():
     modules = [importlib.import_module(name) for name in MODULES]
     registry.load_library()
     sections = {f"`{module.__name__}`": listing(supported_in(module)) for module in modules}
-    sections["Array methods and attributes"] = listing(sorted([*methods_of(np.ndarray), *registry.PROPERTIES]))
+    sections["Array methods and attributes"] = listing(
+        sorted([*methods_of(np.ndarray), *registry.PROPERTIES])
+    )
     sections["Ufunc methods"] = listing(methods_of(np.ufunc))
     sections["`numpy.random.Generator`"] = listing(methods_of(np.random.Generator))
     families = {name: getattr(scipy.stats, name) for name in supported_in(scipy.stats)}
     rows = {}
     for name, family in families.items():
-        rows.setdefault(tuple(sorted({*supported_in(family), *methods_of(type(family))})), []).append(name)
-    sections["`scipy.stats`"] = "Also in frozen form, as in `norm(0, s).logpdf(x)`.\n\n" + "\n\n".join(
-        f"{listing(names)}:\n{listing(methods)}" for methods, names in rows.items()
+        rows.setdefault(
+            tuple(sorted({*supported_in(family), *methods_of(type(family))})), []
+        ).append(name)
+    sections["`scipy.stats`"] = (
+        "Also in frozen form, as in `norm(0, s).logpdf(x)`.\n\n"
+        + "\n\n".join(f"{listing(names)}:\n{listing(methods)}" for methods, names in rows.items())
     )
     return INTRODUCTION + "".join(f"\n## {title}\n\n{body}\n" for title, body in sections.items())
 

@@ -15,7 +15,9 @@ EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 OUTPUT = re.compile(r"^print\(.*\)  # -> (.*)$", re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if EXAMPLE.search(p.read_text())], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if EXAMPLE.search(p.read_text())], ids=lambda p: p.name
+)
 def test_examples_run(page, tmp_path, monkeypatch, capsys):
     matplotlib.use("agg")
     monkeypatch.chdir(tmp_path)
@@ -37,6 +39,9 @@ def test_links_resolve(page):
 
 def test_the_list_of_functions_names_only_what_is_supported():
     # What NumPy and SciPy export differs a little between their versions.
-    listed, current = (set(re.findall(r"`(\w+)`", text)) for text in (list_functions.PAGE.read_text(), list_functions.page()))
+    listed, current = (
+        set(re.findall(r"`(\w+)`", text))
+        for text in (list_functions.PAGE.read_text(), list_functions.page())
+    )
     assert current <= listed
     assert len(listed - current) <= 5

@@ -57,7 +57,9 @@ def row_loss(layers, X, y, activation):
 
 def network(widths, rows):
     rng = np.random.default_rng(0)
-    layers = [(rng.normal(0, 0.3, pair), rng.normal(size=pair[1])) for pair in zip(widths, widths[1:])]
+    layers = [
+        (rng.normal(0, 0.3, pair), rng.normal(size=pair[1])) for pair in zip(widths, widths[1:])
+    ]
     return layers, rng.normal(size=(rows, widths[0])), rng.normal(size=rows)
 
 
@@ -74,8 +76,8 @@ def test_rows_are_batched_in_constant_memory(widths, activation):
     few, many = (wg.explain(slope, *network(widths, n), activation) for n in (101, 1_000_000))
     assert few.largest_buffer == many.largest_buffer
     for report in (few, many):
-        (rows,) = {step.how for step in report.steps if step.location.text.startswith("for i in")}
-        assert rows.startswith("SIMD")
+        rows = [step.how for step in report.steps if step.what.startswith("loop")]
+        assert rows and all(how.startswith("SIMD") for how in rows)
     args = (*network(widths, 101), activation)
     for found, expected in zip(*map(wg.trees.leaves, (wg.jit(slope)(*args), slope(*args)))):
         np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-12)

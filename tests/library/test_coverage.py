@@ -34,5 +34,10 @@ def test_everything_has_a_sample(monkeypatch):
     for sample in samples:
         evaluate(sample)
     reached |= {id(elementwise.BY_FUNCTION.get(sample.function)) for sample in samples}
-    tables = (registry.FUNCTIONS, registry.METHODS, registry.PROPERTIES, elementwise.BY_NAME)
+    operations = {  # withgrad.prob adds markers of its own, and tests them
+        name: op
+        for name, op in elementwise.BY_NAME.items()
+        if not getattr(op.function, "__module__", "").startswith("withgrad.prob")
+    }
+    tables = (registry.FUNCTIONS, registry.METHODS, registry.PROPERTIES, operations)
     assert [key for table in tables for key in table if id(table[key]) not in reached] == []

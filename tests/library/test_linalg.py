@@ -48,9 +48,11 @@ SAMPLES = [
     sample(linalg.eigh, SQUARE),
     sample(linalg.eigh, square(3, 2), "U"),
     sample(linalg.eigvalsh, SQUARE),
-    sample(linalg.eig, definite(3)),
-    sample(linalg.eigvals, definite(2, 2)),
-    sample(linalg.svd, SQUARE),
+    # Recent NumPy gives even a real spectrum a complex dtype.
+    sample(lambda a: tuple([part.real for part in linalg.eig(a)]), definite(3)),
+    sample(lambda a: linalg.eigvals(a).real, definite(2, 2)),
+    # Squared, because LAPACK may flip a sign within a finite-difference step.
+    sample(lambda a: tuple([part**2 for part in linalg.svd(a)]), SQUARE),
     sample(linalg.svd, normal(3, 4)),
     sample(linalg.svd, TALL, full_matrices=False),
     sample(linalg.svd, normal(2, 2, 4), full_matrices=False),
@@ -98,7 +100,8 @@ SAMPLES = [
     sample(la.solve_triangular, triangular(3), normal(3), "T", unit_diagonal=True),
     sample(la.solve_triangular, triangular(20), normal(20), 1, True, True),
     sample(la.cholesky, definite(3)),
-    sample(la.cho_factor, definite(3), lower=True),
+    # SciPy leaves the other triangle unspecified.
+    sample(lambda a: np.tril(la.cho_factor(a, lower=True)[0]), definite(3)),
     sample(lambda a, b: la.cho_solve(la.cho_factor(a), b), definite(6), normal(6)),
     sample(la.lu_factor, square(5)),
     sample(lambda a, b: la.lu_solve(la.lu_factor(a), b), SQUARE, normal(3)),

@@ -25,11 +25,6 @@ from withgrad.ops.elementwise import chain, stop, where
 from withgrad.ops.primitive import primitive
 
 
-def _uses_threads(a: Array) -> bool:
-    """Whether to prefer SciPy's LAPACK, for the reason given in `lapack`."""
-    return a.ndim == 2 and a.size > 64**2 and bool(np.isfinite(a).all())
-
-
 def _over_gaps(m: Array, values: Array) -> Array:
     """`m[i, j] / (values[j] - values[i])`, and zero on the diagonal."""
     gaps = values[..., None, :] - values[..., None]
@@ -56,7 +51,7 @@ def _eigh_vjp(needed: Any, g: Any, ans: Any, a: Array, lower: bool, driver: str)
 @primitive(vjp=_eigh_vjp, result=_values_and_vectors)
 def eigh(a: Array, lower: bool, driver: str) -> tuple[Array, ...]:
     """LAPACK's drivers differ in the signs of the vectors; NumPy uses "evd"."""
-    if driver == "evd" and not _uses_threads(a):
+    if driver == "evd":
         return tuple(np.linalg.eigh(a, "L" if lower else "U"))
     return tuple(lapack.scipy_linalg().eigh(a, lower=lower, driver=driver, check_finite=False))
 
@@ -116,7 +111,7 @@ def _svd_result(a: Array, full: bool) -> tuple[Array, ...]:
 
 @primitive(vjp=_svd_vjp, result=_svd_result)
 def svd(a: Array, full: bool) -> tuple[Array, ...]:
-    return tuple((lapack.scipy_linalg() if _uses_threads(a) else np.linalg).svd(a, full))
+    return tuple(np.linalg.svd(a, full))
 
 
 def _qr_vjp(needed: Any, g: Any, ans: Any, a: Array, full: bool) -> tuple[Array]:
@@ -137,8 +132,6 @@ def _qr_result(a: Array, full: bool) -> tuple[Array, Array]:
 
 @primitive(vjp=_qr_vjp, result=_qr_result)
 def qr(a: Array, full: bool) -> tuple[Array, ...]:
-    if _uses_threads(a):
-        return tuple(lapack.scipy_linalg().qr(a, mode="full" if full else "economic"))
     return tuple(np.linalg.qr(a, "complete" if full else "reduced"))
 
 

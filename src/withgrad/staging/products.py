@@ -52,7 +52,7 @@ def matmul(a: Array, b: Array, product: str = "multiply") -> Any:
             matrices = [_with_axis(result, len(batch)), _with_axis(a, len(batch)), b]
         elif not columns:
             matrices = [_with_axis(result, result.ndim), a, _with_axis(b, b.ndim)]
-        _emit_gemm(*map(_laid_out, matrices), product == "chain")
+        _emit_gemm([_laid_out(x) for x in matrices], product == "chain")
         return result if dtype == FLOAT64 else cast(result, dtype)
 
     def term(index: Index) -> Value:
@@ -81,8 +81,8 @@ def _laid_out(x: Array) -> Array:
     return flat if x.dtype == FLOAT64 and (by_rows or by_columns) else cast(x, FLOAT64).flattened()
 
 
-def _emit_gemm(c: Array, a: Array, b: Array, guarded: bool) -> None:
-    builder, matrices = now.builder, (c, a, b)
+def _emit_gemm(matrices: list[Array], guarded: bool) -> None:
+    builder, (c, a, b) = now.builder, matrices
     sizes = (a.extents[-2], b.extents[-1], a.extents[-1])
     for size in (*sizes, *[step for x in matrices for (step,) in x.steps[-2:]]):
         too_long = "a matrix has over 2**31 rows or columns"
