@@ -46,5 +46,6 @@ def check_gradient(
             else:
                 place = name + (str(list(entry)) if entry else "")
                 raise AssertionError(
-                    f"the gradient at {place} is {claimed}, but finite differences give {estimates[0]}"
+                    f"the gradient at {place} is {claimed}, "
+                    f"but finite differences give {estimates[0]}"
                 )

@@ -34,6 +34,8 @@ from withgrad.staging.values import NUMPY, PYTHON, UNBOUND, Array, Rng, Scalar
 
 _CONTIGUOUS, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400  # NumPy's array flags
 _SHORTEST_FLEXIBLE_AXIS = 5
+# A short axis is more often a model's width than a length of data, and is far faster when known.
+_LONGEST_WIDTH, _WIDTHS_TRIED = 32, 3
 _LONGEST_MIRRORED_LIST = 64
 _BY_EQUALITY = (bool, str, bytes, complex, range, slice, frozenset, np.dtype, np.bool_, np.str_)
 _BY_IDENTITY = (
@@ -148,10 +150,10 @@ class Loader(Guards):
             self.guard(f"{path}.__globals__ is {self.constant(value.__globals__)}")
         return value  # its attributes are loaded as they are read
 
-    def _has_varied(self, path: str, value: int) -> bool:
+    def _has_varied(self, path: str, value: int, times: int = 1) -> bool:
         values = self.sizes.setdefault(self.names[path], set())
         values.add(value)
-        return self.flexible and len(values) > 1
+        return self.flexible and len(values) > times
 
     def _number(self, value: Any, path: str) -> Any:
         dtype, flavour = (value.dtype, NUMPY) if isinstance(value, np.number) else (FLOAT64, PYTHON)
@@ -190,7 +192,8 @@ class Loader(Guards):
         names = [f"{whole}[{axis}]" for axis in range(len(shape))]
         self.names.update({name: f"{self.names[whole]}[{axis}]" for axis, name in enumerate(names)})
         opened = [
-            self._has_varied(name, n) and n >= _SHORTEST_FLEXIBLE_AXIS
+            self._has_varied(name, n, _WIDTHS_TRIED if n <= _LONGEST_WIDTH else 1)
+            and n >= _SHORTEST_FLEXIBLE_AXIS
             for name, n in zip(names, shape)
         ]
         if not any(opened):
