@@ -173,8 +173,10 @@ def test_new_lengths_and_counts_do_not_recompile():
             x = np.cumsum(np.sin(x)) / len(x)
         return x[1:-1]
 
-    compiled = same(f, *[(np.ones(n), n // 2) for n in (7, 9, 30, 12, 101)])
+    compiled = same(f, *[(np.ones(n), n // 2) for n in (70, 90, 30, 12, 101)])
     assert len(compiled.variants) == 2
+    short = same(f, *[(np.ones(n), 6) for n in range(5, 30)])
+    assert len(short.variants) == 4
 
 
 @dataclass

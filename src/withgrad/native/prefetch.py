@@ -17,8 +17,9 @@ _LINE_BYTES = 64
 def prefetch_rows(w: Writer, loop: Node, first: Val, value: Callable[[Value], Any]) -> None:
     indices = {loop: first}
     for node in loop.body:
-        if node.op == "add" and loop in node.args and not any(a in loop.body for a in node.args):
-            indices[node] = w.add(*[indices.get(a) or value(a) for a in node.args])
+        if node.op == "add" and node.args.count(loop) == 1 and set(node.args).isdisjoint(loop.body):
+            start = node.args[node.args[0] is loop]
+            indices[node] = w.add(first, value(start))
     rows = {
         node.args[0]: indices[node.index[0]]
         for node in walk(loop.body)
