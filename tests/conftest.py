@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 
 import pytest
@@ -14,3 +15,9 @@ def checked_compiler():
     with tempfile.TemporaryDirectory() as folder:
         os.environ["WITHGRAD_CACHE_DIR"] = folder
         yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def working_ctrl_c():
+    """A process started in the background inherits an ignored SIGINT, and some tests send one."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -131,7 +131,7 @@ def _definition(code: CodeType, filename: str) -> Definition:
     for _ in range(2):
         text = "".join(linecache.getlines(filename))
         if not text:
-            raise NoSource("Python keeps no source for it, as in the REPL before 3.13 or in exec")
+            raise NoSource("Python keeps none in exec, %%time or the REPL before 3.13")
         try:
             file = _parse(filename, text)
         except SyntaxError:
