@@ -107,14 +107,7 @@ class Chain:
         return np.clip(x, self.parameters.low, self.parameters.high), statistics
 
     def advance(self) -> int:
-        """Runs for a moment, and returns the number of transitions made."""
-        first, until = self.done, time.perf_counter() + _BATCH_SECONDS / 2
-        while self.kept < self.settings.draws and time.perf_counter() < until:
-            self._batch()
-        return self.done - first
-
-    def _batch(self) -> None:
-        """The draws do not depend on the batches' lengths."""
+        """Runs one batch and returns its length. The draws do not depend on the lengths."""
         warmup = self.settings.warmup
         end = next(
             e for e in (*self.windows, warmup, warmup + self.settings.draws) if e > self.done
@@ -133,6 +126,7 @@ class Chain:
             self.window.append(rows[:, : 2 * n].copy())
         self.done += count
         self._adapt()
+        return count
 
     def _transitions(self, count: int) -> None:
         numbers = self.state.numbers
