@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 
 MAX_BUFFER_BYTES = 2**35
 # An endless tape has to be refused before the system, which allocates lazily, kills the process.
@@ -11,6 +12,10 @@ if hasattr(os, "sysconf"):
     _physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     _MAX_GROWN_BYTES = min(MAX_BUFFER_BYTES, _physical // 4)
 SLOT_BYTES = 24  # the allocation, its aligned start, and its capacity
+
+# Like NumPy, ask Linux for huge pages: scattered reads otherwise wait on address translation.
+_HUGE_PAGE = 2**21 if sys.platform == "linux" else 2**62
+_ADVICE = "%advised = call i32 @madvise(ptr %aligned, i64 %whole, i32 14)" * (_HUGE_PAGE < 2**62)
 
 # Returns a slot's memory, enlarged if need be and keeping `keep` bytes, or null.
 GROW = f"""
@@ -33,15 +38,23 @@ refuse:
 allocate:
   %ahead = add i64 %bytes, %keep
   %size = add i64 %ahead, 64
-  %padded = add i64 %size, 64
+  %huge = icmp uge i64 %size, {_HUGE_PAGE}
+  %mask = select i1 %huge, i64 {_HUGE_PAGE - 1}, i64 63
+  %padded = add i64 %size, %mask
   %new = call ptr @malloc(i64 %padded)
   %failed = icmp eq ptr %new, null
-  br i1 %failed, label %refuse, label %move
-move:
+  br i1 %failed, label %refuse, label %align
+align:
   %address = ptrtoint ptr %new to i64
   %negated = sub i64 0, %address
-  %gap = and i64 %negated, 63
+  %gap = and i64 %negated, %mask
   %aligned = getelementptr i8, ptr %new, i64 %gap
+  br i1 %huge, label %advise, label %move
+advise:
+  %whole = and i64 %size, {-_HUGE_PAGE}
+  {_ADVICE}
+  br label %move
+move:
   call void @llvm.memcpy.p0.p0.i64(ptr %aligned, ptr %start, i64 %keep, i1 false)
   %old = load ptr, ptr %slot
   call void @free(ptr %old)
@@ -70,6 +83,7 @@ done:
 GROW_NEEDS = (
     "declare ptr @malloc(i64)",
     "declare void @free(ptr)",
+    "declare i32 @madvise(ptr, i64, i32)",
     "declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)",
 )
 

@@ -12,7 +12,7 @@ from functools import partial
 from withgrad.ir import integers
 from withgrad.ir.builder import Builder, Index
 from withgrad.ir.nodes import Block, Loop, Node, Storage, Value, clone, walk
-from withgrad.passes.costs import block_cost, guess
+from withgrad.passes.costs import guess, step_cost
 from withgrad.passes.dependence import Footprint
 
 _THREADED_WORK = 1_000_000  # cycles; waking the threads costs about a sixth of this
@@ -26,7 +26,7 @@ def share_between_threads(block: Block, lanes: int, footprints: dict[Node, Footp
         node = block[position]
         footprint = footprints.get(node)
         if footprint is not None and footprint.obstacle is None and _can_thread(node, footprint):
-            step = (1 + block_cost(node.body, lanes)) / min(node.attr.lanes, lanes)
+            step = step_cost(node, lanes)
             may_be_large = step * integers.span(node.args[0])[1] >= _THREADED_WORK
             if may_be_large and (type(node.args[0]) is int or step >= _LIGHTEST_STEP):
                 block[position : position + 1] = _in_chunks(node, step, _reductions(footprint))

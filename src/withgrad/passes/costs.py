@@ -10,6 +10,8 @@ from withgrad.ir.nodes import ACCESSES, CHEAP, INT, STATEMENTS, Block, Node, Val
 GUESSED_COUNT = 200
 SIMD_FUNCTIONS = frozenset({"exp", "expm1", "log", "log1p", "tanh", "sin", "cos"})
 SUMS_IN_LANES = 2**14  # the largest array that gets a partial sum per lane
+_CACHED_ELEMENTS = 2**16
+_CACHE_MISS = 8  # on average, as several overlap
 _FREE = frozenset({"assume", "alloc", "parameter", "identity"})
 
 
@@ -41,6 +43,23 @@ def operation_cost(node: Node) -> float:
     return 1 if op in STATEMENTS and op != "draw" else 16 if op in SIMD_FUNCTIONS else 30
 
 
+def _is_uncached(buffer: Node) -> bool:
+    return math.prod(map(guess, buffer.args)) >= _CACHED_ELEMENTS
+
+
+def is_scattered(access: Node, axis: int) -> bool:
+    """Whether a load from a buffer too large for the cache takes this index from data."""
+    if access.op != "load" or not _is_uncached(access.args[0]):
+        return False
+    values = [access.index[axis]]
+    for _ in range(4):  # far enough to see through the rule for negative indices
+        nodes = [value for value in values if type(value) is Node and value.op != "loop"]
+        if any(node.op == "load" and node.index for node in nodes):
+            return True
+        values = [arg for node in nodes if node.op != "load" for arg in node.args]
+    return False
+
+
 def block_cost(block: Block, lanes: int) -> float:
     """The cost of a block as scheduled, with `lanes` to a register."""
     total = 0.0
@@ -51,6 +70,24 @@ def block_cost(block: Block, lanes: int) -> float:
             total += 2 + block_cost(node.body, lanes) + block_cost(node.orelse, lanes)
         else:
             total += operation_cost(node)
+    return total
+
+
+def step_cost(loop: Node, lanes: int) -> float:
+    """The cost of one iteration of a scheduled loop."""
+    work = (1 + block_cost(loop.body, lanes)) / min(loop.attr.lanes, lanes)
+    return work + _memory_cost(loop.body)
+
+
+def _memory_cost(block: Block) -> float:
+    """The wait for buffers too large for the cache, which lanes do not shorten."""
+    total = 0.0
+    for node in block:
+        if node.op in ACCESSES and _is_uncached(node.args[0]):
+            total += _CACHE_MISS if is_scattered(node, -1) else 1
+        elif node.body or node.orelse:
+            repeats = trips(node) if node.op == "loop" else 1
+            total += repeats * (_memory_cost(node.body) + _memory_cost(node.orelse))
     return total
 
 

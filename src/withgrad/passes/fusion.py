@@ -8,6 +8,7 @@ from withgrad.ir import integers
 from withgrad.ir.effects import Summary
 from withgrad.ir.nodes import ACCESSES, Block, Node, Value, same, walk
 from withgrad.passes.clearing import is_everything, note_filled
+from withgrad.passes.costs import is_scattered
 from withgrad.passes.dependence import Footprint, Statement, split_around
 
 _CANDIDATES = 6  # earlier loops to try, which keeps the pass linear
@@ -50,7 +51,7 @@ def _merge_into_earlier(
         if earlier not in footprints or not same(earlier.args[0], loop.args[0]):
             continue
         small = len(summary.defined) + len(its_summary.defined) <= _LARGEST_BODY
-        if small and footprint.can_fuse(footprints[earlier]):
+        if small and footprint.can_fuse(footprints[earlier]) and not _compete(done[position], new):
             split = split_around(its_summary, done[position + 1 :], summary)
             if split is not None and not (summary.checks and its_summary.visible):
                 _append_body(earlier, loop)
@@ -63,6 +64,18 @@ def _merge_into_earlier(
         if tries == 0 or summary.must_follow(its_summary):
             break
     return False
+
+
+def _compete(first: Statement, second: Statement) -> bool:
+    """Whether two unrelated loops would each push the other's scattered reads out of the cache."""
+
+    def scattered(loop: Node) -> set[Node]:
+        return {node.args[0] for node in walk(loop.body) if is_scattered(node, 0)}
+
+    if not first[1].writes.isdisjoint(second[1].reads):
+        return False
+    theirs = scattered(second[0])
+    return bool(theirs) and bool(ours := scattered(first[0])) and ours.isdisjoint(theirs)
 
 
 def _append_body(loop: Node, other: Node) -> None:

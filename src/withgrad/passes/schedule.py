@@ -12,6 +12,7 @@ from withgrad.passes.products import Product, can_batch
 from withgrad.passes.row_copies import copy_rows
 
 _ONE_STEP = 16  # a loop this short runs as a single vector
+_LIGHT_SUM = 4  # operations that differ between lanes
 
 
 def schedule(program: Block, lanes: int) -> Block:
@@ -57,6 +58,8 @@ def _width(loop: Node, lanes: int, simd: SimdCost) -> int:
     if type(loop.args[0]) is int and count <= _ONE_STEP and len(simd.inner) <= 150:
         # LLVM splits a vector of odd length into scalars wherever it crosses a branch.
         return count if ops.isdisjoint(("if", "loop")) else 1 << count.bit_length() - 1
+    if count >= 4 * lanes and _waits_on_light_sums(loop, simd):
+        return 8 * lanes if count % (8 * lanes) == 0 or count > 64 * lanes else 4 * lanes
     if (
         "leave" in ops
         or count < 4 * lanes
@@ -70,6 +73,21 @@ def _width(loop: Node, lanes: int, simd: SimdCost) -> int:
     if "loop" in ops:
         return 4 * lanes if simd.step > 300 and count >= 16 * lanes else 2 * lanes
     return 2 * lanes if simd.sums or ops & SIMD_FUNCTIONS or len(simd.inner) < 12 else lanes
+
+
+def _waits_on_light_sums(loop: Node, simd: SimdCost) -> bool:
+    """Whether most of the time goes on inner loops like a sparse row's, whose lanes share most."""
+    light = [
+        node
+        for node in loop.body
+        if node.op == "loop"
+        and node.args
+        and type(node.args[0]) is Node
+        and node.args[0] not in simd.varying
+        and all(not inner.body and operation_cost(inner) <= 1 for inner in node.body)
+        and sum(inner in simd.varying for inner in node.body) <= _LIGHT_SUM
+    ]
+    return len(simd.inner) <= 80 and simd.block(light) > simd.step / 2
 
 
 def _apply_lanes(
