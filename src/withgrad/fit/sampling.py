@@ -15,7 +15,7 @@ from withgrad.fit.notices import progress_bar, warn
 from withgrad.fit.parameters import Parameters, Tree
 from withgrad.fit.partitioned import PartitionedLoss
 from withgrad.fit.posterior import Posterior
-from withgrad.native.threads import thread_count
+from withgrad.processors import thread_count
 
 
 def sample(

@@ -13,12 +13,12 @@ from withgrad.native.memory import Memory
 from withgrad.native.writer import RARELY, Module, Val, Writer
 from withgrad.passes.costs import block_cost
 
-ENTRY, RUN_CHUNKS, RELEASE = "wg.entry", "wg.run_chunks", "wg.release"
+ENTRY, RELEASE = "wg.entry", "wg.release"
 _FASTCALL = "(ptr %self, ptr %args, i64 %count)"
 _NO_MEMORY = "compiled code has no room for an array, a list or a tape; does a loop fail to end?"
 _KEEPS_GIL_BELOW = 20_000  # cycles
 # The words at the start of a threaded loop's environment.
-NEXT_CHUNK, CANCELLED, _CHUNK_COUNT = 0, 1, 2
+NEXT_CHUNK, CANCELLED, CHUNK_COUNT = 0, 1, 2
 
 
 def call_sites(program: Block) -> list[Node]:
@@ -89,7 +89,7 @@ class _Function(Statements):
             w.leave_if(w.let(f"xor i1 {fine}, true"), "failed", RARELY)
         with w.when(w.let(f"xor i1 {alone}, true")):
             addresses = [w.cast("ptrtoint", Val(p, "ptr"), "i64") for p in (symbol, environment)]
-            self.call_back(node, [*addresses, count])
+            self.call_back(node, addresses)
 
 
 class _Worker(_Function):
@@ -112,7 +112,7 @@ class _Worker(_Function):
 
     def write(self, loop: Node) -> str:
         w, symbol = self.w, f"@wg.worker{self.sites[loop]}"
-        setup, count = w.placeholder(), self.word("i64", _CHUNK_COUNT)
+        setup, count = w.placeholder(), self.word("i64", CHUNK_COUNT)
         with w.counting(None) as (_, after):
             self.leave_if_cancelled()
             chunk = w.let(f"atomicrmw add ptr {self.address(NEXT_CHUNK)}, i64 1 monotonic")
@@ -197,20 +197,6 @@ class _Entry(_Function):
             w.do(f"{name} = freeze i64 {w.call('i64', 'PyLong_AsLongLong', argument)}")
 
 
-def _write_run_chunks(module: Module) -> None:
-    """`run_chunks(run, worker, environment, current)`: runs a worker without the GIL."""
-    w = Writer(module)
-    run, *addresses = (_python_argument(w, position) for position in range(4))
-    worker, environment, current = (
-        w.call("ptr", "PyLong_AsVoidPtr", f"ptr {a}") for a in addresses
-    )
-    thread = w.call("ptr", "PyEval_SaveThread")
-    succeeded = w.let(f"call i1 {worker}(ptr {environment}, ptr {run}, ptr {current})")
-    w.call("void", "PyEval_RestoreThread", f"ptr {thread}")
-    _return_none(w, succeeded)
-    w.define(RUN_CHUNKS, f"ptr @{RUN_CHUNKS}{_FASTCALL}")
-
-
 def write_module(program: Block, register_lanes: int) -> str:
     module = Module()
     module.parts["@wg.grow"] = support.GROW
@@ -218,6 +204,5 @@ def write_module(program: Block, register_lanes: int) -> str:
         module.declare(line)
     sites = {node: position for position, node in enumerate(call_sites(program))}
     _Entry(module, sites, register_lanes).write(program)
-    _write_run_chunks(module)
     layouts.write_matches(module)
     return module.text()

@@ -2,63 +2,15 @@
 
 from __future__ import annotations
 
-import ctypes
-import functools
 import traceback
-import weakref
-from collections.abc import Callable
 from typing import Any
 
-import llvmlite
-import llvmlite.binding as llvm
 import numpy as np
 
 from withgrad.ir.nodes import BOOL, BUFFER, Block, Node, type_of
-from withgrad.native import cache, functions, layouts, symbols, target
-
-_METH_FASTCALL = 0x80
-
-
-class _MethodDef(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("function", ctypes.c_void_p),
-        ("flags", ctypes.c_int),
-        ("doc", ctypes.c_char_p),
-    )
-
-
-_new_function = ctypes.PYFUNCTYPE(
-    ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
-)(("PyCFunction_NewEx", ctypes.pythonapi))
-
-
-class _Library:
-    """Machine code in memory. It stays loaded for as long as any of its functions is alive."""
-
-    def __init__(self, code: bytes, imports: list[str]) -> None:
-        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-        for symbol in imports:
-            builder.import_symbol(symbol, symbols.address_of(symbol))
-        for symbol in (functions.ENTRY, functions.RUN_CHUNKS, functions.RELEASE, layouts.MATCHES):
-            builder.export_symbol(symbol)
-        with target.LOCK:
-            # A linker of its own, since a linker never lets go of what it has seen.
-            linker = llvm.create_lljit_compiler(use_jit_link=True)
-            self.addresses = builder.link(linker, "withgrad")
-        self.definitions: list[_MethodDef] = []
-        weakref.finalize(self, _release, self.addresses, linker).atexit = False
-
-    def function(self, symbol: str) -> Callable[..., Any]:
-        definition = _MethodDef(b"compiled", self.addresses[symbol], _METH_FASTCALL, None)
-        self.definitions.append(definition)
-        return _new_function(ctypes.addressof(definition), self, None)  # type: ignore[no-any-return]
-
-
-def _release(addresses: Any, linker: llvm.LLJIT) -> None:
-    ctypes.PYFUNCTYPE(None)(addresses[functions.RELEASE])()
-    addresses.close()
-    linker.close()
+from withgrad.native import functions, layouts, target
+from withgrad.native.library import Library
+from withgrad.native.threads import run_chunks
 
 
 class _Site:
@@ -87,27 +39,16 @@ class Program:
 
     def __init__(self, program: Block, machine: target.Target) -> None:
         text = functions.write_module(program, machine.lanes)
-        key = cache.key_of(text, machine, llvmlite.__version__)
-        code = cache.read(key)
-        self.from_cache = code is not None
-        if code is None:
-            code = target.machine_code(text, machine)
-            cache.write(key, code)
-        library = _Library(code, symbols.symbols_in(text))
+        library = Library(text, machine, [functions.ENTRY, layouts.MATCHES], functions.RELEASE)
+        self.from_cache = library.from_cache
         self.entry = library.function(functions.ENTRY)
-        self.run_chunks = library.function(functions.RUN_CHUNKS)
         self.matches = library.function(layouts.MATCHES)
         self.sites = [_Site(node) for node in functions.call_sites(program)]
 
     def serve(self, run: Any, number: int, words: tuple[Any, ...]) -> None:
         site = self.sites[number]
         if site.op == "loop":
-            from withgrad.native.threads import run_chunks
-
-            worker, environment, chunks = words
-            run_chunks(
-                functools.partial(self.run_chunks, run, worker, environment), environment, chunks
-            )
+            run_chunks(words[0], words[1], run)
             return
         try:
             if site.op == "check":

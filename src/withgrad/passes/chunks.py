@@ -15,7 +15,7 @@ from withgrad.ir.nodes import Block, Loop, Node, Storage, Value, clone, walk
 from withgrad.passes.costs import guess, step_cost
 from withgrad.passes.dependence import Footprint
 
-_THREADED_WORK = 1_000_000  # cycles; waking the threads costs about a sixth of this
+_THREADED_WORK = 400_000  # cycles; a sleeping thread takes nearly half as long to wake
 _LIGHTEST_STEP = 8  # cycles; a lighter loop of unknown length is not worth compiling for threads
 _MOST_CHUNKS = 64
 _CYCLES_PER_PARTIAL_SUM = 200  # of work, to pay for clearing and adding up one element
