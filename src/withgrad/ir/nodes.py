@@ -102,6 +102,7 @@ class Storage:
     growable: bool = False  # its first extent is set by `reserve`
     position: int | None = None
     role: str = "temporary"  # for `explain`
+    home: int | None = None  # buffers with the same number take turns in the same memory
 
 
 @dataclass(frozen=True)

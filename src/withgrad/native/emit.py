@@ -40,7 +40,8 @@ class Statements:
         self.values: dict[Node, Any] = {}
         self.sums: LaneSums | None = None
         self.stencils: Stencils | None = None
-        self.slot_count = self.stack_bytes = 0
+        self.slots: dict[object, int] = {}
+        self.stack_bytes = 0
         self.budget = self.w.stack("i64")
         self.w.do(f"store i64 {_CYCLES_BETWEEN_POLLS}, ptr {self.budget}")
 
@@ -62,9 +63,9 @@ class Statements:
 
     # Memory
 
-    def slot(self) -> str:
-        self.slot_count += 1
-        offset = support.SLOT_BYTES * (self.slot_count - 1)
+    def slot(self, home: int | None = None) -> str:
+        number = self.slots.setdefault(object() if home is None else home, len(self.slots))
+        offset = support.SLOT_BYTES * number
         return self.w.let(f"getelementptr i8, ptr %slots, i64 {offset}")
 
     def grow(self, slot: str, size: str, keep: str = "0") -> str:
@@ -101,10 +102,10 @@ class Statements:
         size = self.bytes_of(memory, memory.shape)
         if storage.position is not None:
             memory.pointer = f"%argument{storage.position}"
-        elif size.number is not None:
+        elif size.number is not None and storage.home is None:
             memory.pointer = self.allocate(size.number)
         else:
-            memory.pointer = self.grow(self.slot(), size.text)
+            memory.pointer = self.grow(self.slot(storage.home), size.text)
         if storage.zeroed:
             w.clear(memory.pointer, size.text)
         return memory

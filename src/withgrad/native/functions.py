@@ -121,9 +121,9 @@ class _Worker(_Function):
             self.values[loop] = Val(chunk, "i64")
             self.block(loop.body)
         succeeded = self.finish()
-        w.do(f"call void @wg.free(ptr %slots, i64 {self.slot_count})")
+        w.do(f"call void @wg.free(ptr %slots, i64 {len(self.slots)})")
         w.do(f"ret i1 {succeeded}")
-        size = support.SLOT_BYTES * self.slot_count
+        size = support.SLOT_BYTES * len(self.slots)
         w.allocas.append(f"%slots = alloca [{size} x i8], align 8")
         with w.at(setup):
             w.clear("%slots", str(size))
@@ -157,7 +157,7 @@ class _Entry(_Function):
             w.do(f"store ptr null, ptr @wg.spare\nstore ptr {spare}, ptr {cell}")
             with w.when(w.let(f"icmp eq ptr {spare}, null")):
                 fresh = w.call(
-                    "ptr", "calloc", f"i64 {self.slot_count + 1}", f"i64 {support.SLOT_BYTES}"
+                    "ptr", "calloc", f"i64 {len(self.slots) + 1}", f"i64 {support.SLOT_BYTES}"
                 )
                 w.do(f"store ptr {fresh}, ptr {cell}")
             w.do(f"%slots = load ptr, ptr {cell}")
@@ -171,7 +171,7 @@ class _Entry(_Function):
         w.module.declare("@wg.spare = internal global ptr null")
         spare = w.let("load ptr, ptr @wg.spare")
         with w.when(w.let(f"icmp ne ptr {spare}, null")):
-            w.do(f"call void @wg.free(ptr {spare}, i64 {self.slot_count})")
+            w.do(f"call void @wg.free(ptr {spare}, i64 {len(self.slots)})")
             w.call("void", "free", f"ptr {spare}")
 
     def unpack(self, node: Node) -> None:

@@ -15,9 +15,10 @@ SLOT_BYTES = 24  # the allocation, its aligned start, and its capacity
 
 # Like NumPy, ask Linux for huge pages: scattered reads otherwise wait on address translation.
 _HUGE_PAGE = 2**21 if sys.platform == "linux" else 2**62
-_ADVICE = "%advised = call i32 @madvise(ptr %aligned, i64 %whole, i32 14)" * (_HUGE_PAGE < 2**62)
+_ADVICE = "%advised = call i32 @madvise(ptr %page, i64 %whole, i32 14)" * (_HUGE_PAGE < 2**62)
 
-# Returns a slot's memory, enlarged if need be and keeping `keep` bytes, or null.
+# Returns a slot's memory, enlarged if need be and keeping `keep` bytes, or null. Each slot
+# starts at its own offset into a huge page, or all would compete for the same places in the cache.
 GROW = f"""
 define internal ptr @wg.grow(ptr %slot, i64 %bytes, i64 %keep) noinline nounwind {{
   %start.at = getelementptr ptr, ptr %slot, i64 1
@@ -40,7 +41,12 @@ allocate:
   %size = add i64 %ahead, 64
   %huge = icmp uge i64 %size, {_HUGE_PAGE}
   %mask = select i1 %huge, i64 {_HUGE_PAGE - 1}, i64 63
-  %padded = add i64 %size, %mask
+  %slot.number = ptrtoint ptr %slot to i64
+  %scrambled = mul i64 %slot.number, 216
+  %colours = and i64 %mask, 65472
+  %colour = and i64 %scrambled, %colours
+  %padding = add i64 %mask, %colour
+  %padded = add i64 %size, %padding
   %new = call ptr @malloc(i64 %padded)
   %failed = icmp eq ptr %new, null
   br i1 %failed, label %refuse, label %align
@@ -48,7 +54,8 @@ align:
   %address = ptrtoint ptr %new to i64
   %negated = sub i64 0, %address
   %gap = and i64 %negated, %mask
-  %aligned = getelementptr i8, ptr %new, i64 %gap
+  %page = getelementptr i8, ptr %new, i64 %gap
+  %aligned = getelementptr i8, ptr %page, i64 %colour
   br i1 %huge, label %advise, label %move
 advise:
   %whole = and i64 %size, {-_HUGE_PAGE}

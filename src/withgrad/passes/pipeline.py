@@ -12,6 +12,7 @@ from withgrad.passes.fission import split_recurrences
 from withgrad.passes.fusion import fuse
 from withgrad.passes.lowering import Lowering
 from withgrad.passes.recurrences import carry_in_registers
+from withgrad.passes.reuse import reuse_memory
 from withgrad.passes.reverse.regions import expand_innermost
 from withgrad.passes.schedule import schedule
 from withgrad.passes.simplify import simplify
@@ -48,4 +49,6 @@ def lower(program: Block, guarded: bool, lanes: int) -> Block:
     skip_clearing(program)
     split_recurrences(program)
     program = _after("split", remove_dead_code(program))
-    return _after("schedule", schedule(program, lanes))
+    program = _after("schedule", schedule(program, lanes))
+    reuse_memory(program)
+    return _after("reuse", program)
