@@ -5,6 +5,7 @@ cores: NumPyro's chains run in parallel, as one compiled program.
 """
 
 import argparse
+import functools
 import math
 import os
 import time
@@ -104,14 +105,20 @@ def smallest_ess(draws):
     return min(float(arviz.ess(entries[..., i])) for i in range(entries.shape[2]))
 
 
-def measure(sampler):
-    """Mean ESS, seconds of the first run with its compilation, and of the median later run."""
-    runs, seconds = [], []
-    while len(runs) < 10 and sum(seconds[1:]) < 3:
-        time.sleep(0.1)  # lets the last run's worker threads stop spinning
-        runs.append(timing.timed(lambda: sampler(len(runs))))
-        seconds.append(runs[-1][0])
-    return np.mean([smallest_ess(draws) for _, draws in runs]), seconds[0], np.median(seconds[1:])
+def measure(*samplers):
+    """For each: mean ESS, seconds of the first run with its compilation, and of the median later.
+
+    They take turns, so a change in machine load hits all alike.
+    """
+    runs = [[] for _ in samplers]
+    while len(runs[0]) < 21 and max(sum(t for t, _ in own[1:]) for own in runs) < 10:
+        for sampler, own in zip(samplers, runs):
+            time.sleep(0.1)  # lets the last run's worker threads stop spinning
+            own.append(timing.timed(functools.partial(sampler, len(own))))
+    return [
+        (np.mean(list(map(smallest_ess, draws))), seconds[0], np.median(seconds[1:]))
+        for seconds, draws in (zip(*own) for own in runs)
+    ]
 
 
 def main():
@@ -127,8 +134,9 @@ def main():
     for name in [options.model] if options.model else MODELS:
         (ours, theirs), *problem = MODELS[name]()
         with timing.empty_cache():
-            found = measure(withgrad_sampler(ours, *problem))
-        rival = measure(numpyro_sampler(theirs, *problem))
+            found, rival = measure(
+                withgrad_sampler(ours, *problem), numpyro_sampler(theirs, *problem)
+            )
         for label, k in [("with compiling", 1), ("compiled", 2)]:
             rates = [result[0] / result[k] for result in (found, rival)]
             cells = [f"{r[0]:.0f} in {timing.duration(r[k])}" for r in (found, rival)]

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -120,3 +121,18 @@ def test_a_shared_loop_after_the_main_thread_ends(monkeypatch):
     output = subprocess.check_output([sys.executable, "-c", script], cwd=root, timeout=PATIENCE)
     during, after = output.split()
     assert during == after
+
+
+def test_many_loops_in_a_row_with_helpers_asleep_or_watching(monkeypatch):
+    def smooth(x, rounds):
+        for _ in range(rounds):
+            x = np.tanh(x[::-1] + x.mean())
+        return x
+
+    monkeypatch.setenv("WITHGRAD_THREADS", "3")
+    compiled, x = wg.jit(smooth), np.linspace(-1, 2, 150_000)
+    expected = smooth(x, 20)
+    for pause in (0, 0, 0.0002, 0.01, 0):
+        time.sleep(pause)
+        np.testing.assert_allclose(compiled(x, 20), expected, rtol=1e-12)
+    assert has_threaded_loop(compiled)

@@ -299,6 +299,28 @@ def test_aliased_arguments_behave_or_are_refused():
     np.testing.assert_allclose(compiled(x[::2], x[1::2]), (X[::2] + 1) * X[1::2])
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "overlap"),
+    [
+        (np.s_[:3], np.s_[3:6], False),
+        (np.s_[:3], np.s_[2:5], True),
+        (np.s_[5:2:-1], np.s_[1:4], True),
+        (np.s_[5:2:-1], np.s_[2::-1], False),
+        (np.s_[:3], np.s_[4:1:-1], True),
+    ],
+)
+def test_overlap_is_judged_to_the_element(first, second, overlap):
+    @wg.jit
+    def add(a, b):
+        a += b
+
+    x, expected = np.arange(8.0), np.arange(8.0)
+    with pytest.raises(wg.CompileError) if overlap else contextlib.nullcontext():
+        add(x[first], x[second])
+        expected[first] += expected[second]
+    np.testing.assert_array_equal(x, expected)
+
+
 def test_a_read_only_argument_is_not_written():
     with pytest.raises(ValueError, match="read-only"):
         wg.jit(writes_to_an_argument)(np.broadcast_to(X, X.shape))

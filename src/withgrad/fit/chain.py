@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import time
 from dataclasses import dataclass
 
@@ -16,6 +17,7 @@ from withgrad.fit.parameters import Parameters
 
 _BATCH_SECONDS = 0.1  # short enough for a progress bar and for Ctrl-C
 _UNKNOWN_DENSITY = -1e300
+_SHORT_TRAJECTORY = 12  # steps
 
 
 @dataclass(frozen=True)
@@ -43,13 +45,14 @@ class Chain:
     ) -> None:
         self.model, self.parameters, self.settings, self.rng = model, parameters, settings, rng
         self.constraints = constraints_for(parameters.values, parameters.low, parameters.high)
-        self.done, self.batch = 0, 10
+        self.done, self.batch, self.seconds_each = 0, 10, 0.0
         self.windows = window_ends(settings.warmup)
         self.window: list[np.ndarray] = []
+        self.window_steps = 0.0
         self.failure = ""  # the last thing that the model raised after warm-up
 
         n = len(parameters.values)
-        rows = int(np.clip(2**17 // n, 1, 1000))
+        rows = min(max(2**17 // n, 1), 1000)
         self.metric = unit_metric(n)
         self.state = nuts.State(np.zeros(n), np.zeros(n), np.zeros(nuts.NUMBERS))
         self.records = np.zeros((rows, 2 * n + len(nuts.STATISTICS)))
@@ -90,8 +93,8 @@ class Chain:
     def _restart_tuning(self) -> None:
         numbers = self.state.numbers
         step = len(self.state.position) ** -0.25  # about right for a standard normal
-        numbers[[nuts.TUNED, nuts.SHORTFALL]] = 0.0
-        numbers[[nuts.LOG_AVERAGE, nuts.LOG_CENTRE]] = np.log(step), np.log(2 * step)
+        numbers[nuts.TUNED] = numbers[nuts.SHORTFALL] = 0.0
+        numbers[nuts.LOG_AVERAGE], numbers[nuts.LOG_CENTRE] = math.log(step), math.log(2 * step)
         numbers[nuts.STEP_SIZE] = step
         numbers[nuts.TARGET] = self.settings.target_accept if self.settings.warmup else 0.0
 
@@ -106,31 +109,33 @@ class Chain:
         statistics[:, nuts.LOG_DENSITY] -= log_jacobian
         return np.clip(x, self.parameters.low, self.parameters.high), statistics
 
-    def advance(self) -> int:
-        """Runs one batch and returns its length. The draws do not depend on the lengths."""
+    def next_batch(self) -> int:
         warmup = self.settings.warmup
         end = next(
             e for e in (*self.windows, warmup, warmup + self.settings.draws) if e > self.done
         )
-        count = min(self.batch, end - self.done, len(self.records))
-        began = time.perf_counter()
+        return min(self.batch, end - self.done, len(self.records))
+
+    def advance(self) -> None:
+        """Runs one batch. The draws do not depend on the batches' lengths."""
+        warmup, count, began = self.settings.warmup, self.next_batch(), time.perf_counter()
         self._transitions(count)
-        rate = count / (time.perf_counter() - began + 1e-9)
-        self.batch = int(np.clip(rate * _BATCH_SECONDS, 1, 16 * self.batch))
+        self.seconds_each = (time.perf_counter() - began + 1e-9) / count
+        self.batch = min(max(int(_BATCH_SECONDS / self.seconds_each), 1), 16 * self.batch)
 
         n, rows = len(self.state.position), self.records[:count]
         if self.done >= warmup:
             self.positions[self.kept : self.kept + count] = rows[:, :n]
             self.statistics[self.kept : self.kept + count] = rows[:, 2 * n :]
-        elif self.windows and end <= self.windows[-1]:
+        elif self.windows and self.done < self.windows[-1]:
             self.window.append(rows[:, : 2 * n].copy())
+            self.window_steps += rows[:, 2 * n + nuts.STEPS].sum()
         self.done += count
         self._adapt()
-        return count
 
     def _transitions(self, count: int) -> None:
         numbers = self.state.numbers
-        numbers[[nuts.DONE, nuts.WANTED]] = 0, count
+        numbers[nuts.DONE], numbers[nuts.WANTED] = 0, count
         while numbers[nuts.DONE] < count:
             try:
                 self._call()
@@ -144,11 +149,18 @@ class Chain:
     def _adapt(self) -> None:
         if self.done in self.windows:
             window = np.concatenate(self.window)
-            self.window = []
+            # While trajectories are short, finer work than scaling can wait for the last window.
+            thorough = (
+                self.done == self.windows[-1]
+                or self.window_steps > _SHORT_TRAJECTORY * len(window)
+                or self.metric.rank[0] > 0
+            )
+            self.window, self.window_steps = [], 0.0
             with np.errstate(all="ignore"):
-                self.state.numbers[nuts.LOG_DENSITY] += self.constraints.learn(window)
-                self.state.position[:], self.state.slopes[:] = window[-1].reshape(2, -1)
-                if self.metric.learn(window, self.settings.correlations):
+                if thorough:
+                    self.state.numbers[nuts.LOG_DENSITY] += self.constraints.learn(window)
+                    self.state.position[:], self.state.slopes[:] = window[-1].reshape(2, -1)
+                if self.metric.learn(window, thorough and self.settings.correlations):
                     self._restart_tuning()
         if self.done == self.settings.warmup:
             numbers = self.state.numbers

@@ -12,7 +12,6 @@ from withgrad.derivatives import gradient, gradient_of, hvp, jvp
 from withgrad.errors import CompileError
 from withgrad.fit.notices import UncompiledWarning, warn
 from withgrad.fit.parameters import Layout
-from withgrad.ir.effects import loop_writes
 from withgrad.runtime.compiled import Compiled, jit
 from withgrad.trees import leaves
 
@@ -103,12 +102,7 @@ class Model:
 
     def arrays_written(self, kernel: Function) -> int:
         """How many arrays from outside the compiled kernel writes to, the user's included."""
-        return max(
-            sum(
-                buffer.attr.role == "argument" for buffer in loop_writes(variant.differentiated, {})
-            )
-            for variant in _compiled(kernel, self.kind).variants
-        )
+        return max(len(variant.written) for variant in _compiled(kernel, self.kind).variants)
 
     def note_refusal(self, reason: str) -> None:
         if reason and not (self.refusal or self.quiet):

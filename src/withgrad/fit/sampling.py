@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import operator
-from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+import threading
+from collections import deque
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,9 @@ from withgrad.fit.parameters import Parameters, Tree
 from withgrad.fit.partitioned import PartitionedLoss
 from withgrad.fit.posterior import Posterior
 from withgrad.processors import thread_count
+
+_SECONDS_PER_REPORT = 0.1
+_SECONDS_WORTH_SHARING = 0.0015
 
 
 def sample(
@@ -88,16 +93,33 @@ def _check_count(name: str, count: int, least: int) -> None:
 
 def _run(chains: list[Chain], threads: int, bar: Any) -> None:
     """Chains take turns on the threads, so all are about as far along if Ctrl-C stops them."""
-    pool = ThreadPoolExecutor(min(threads, len(chains)), "withgrad-chain")
+    waiting, stop, worth_sharing = deque(chains), threading.Event(), threading.Event()
+
+    def take_turns(first: bool) -> None:
+        if not first:  # on short batches, threads would only wait for one another's GIL
+            worth_sharing.wait(_SECONDS_PER_REPORT)
+        while not stop.is_set():
+            try:
+                chain = waiting.popleft()
+            except IndexError:
+                break
+            if chain.next_batch() * chain.seconds_each > _SECONDS_WORTH_SHARING:
+                worth_sharing.set()
+            chain.advance()
+            if chain.kept < chain.settings.draws:
+                waiting.append(chain)
+        worth_sharing.set()
+
+    pool = ThreadPoolExecutor(threads, "withgrad-chain")
     try:
-        running = {pool.submit(chain.advance): chain for chain in chains}
+        running = {pool.submit(take_turns, k == 0) for k in range(min(threads, len(chains)))}
         while running:
-            for batch in wait(running, return_when=FIRST_COMPLETED).done:
-                chain = running.pop(batch)
-                bar.update(batch.result())
-                if chain.kept < chain.settings.draws:
-                    running[pool.submit(chain.advance)] = chain
+            finished, running = wait(running, _SECONDS_PER_REPORT, FIRST_EXCEPTION)
+            bar.update(sum(chain.done for chain in chains) - bar.n)
+            for thread in finished:
+                thread.result()
     except KeyboardInterrupt:
         pass
     finally:
-        pool.shutdown(cancel_futures=True)
+        stop.set()
+        pool.shutdown()

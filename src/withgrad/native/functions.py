@@ -197,7 +197,7 @@ class _Entry(_Function):
             w.do(f"{name} = freeze i64 {w.call('i64', 'PyLong_AsLongLong', argument)}")
 
 
-def write_module(program: Block, register_lanes: int) -> str:
+def write_module(program: Block, register_lanes: int, writes_arguments: bool = False) -> str:
     module = Module()
     module.parts["@wg.grow"] = support.GROW
     for line in support.GROW_NEEDS:
@@ -205,4 +205,6 @@ def write_module(program: Block, register_lanes: int) -> str:
     sites = {node: position for position, node in enumerate(call_sites(program))}
     _Entry(module, sites, register_lanes).write(program)
     layouts.write_matches(module)
+    if writes_arguments:
+        layouts.write_may_overlap(module)
     return module.text()

@@ -37,9 +37,12 @@ class _Site:
 class Program:
     """Call it as `entry(run, *arguments)`, where `run(site, *words)` leads to `serve`."""
 
-    def __init__(self, program: Block, machine: target.Target) -> None:
-        text = functions.write_module(program, machine.lanes)
-        library = Library(text, machine, [functions.ENTRY, layouts.MATCHES], functions.RELEASE)
+    def __init__(self, program: Block, machine: target.Target, writes_arguments: bool) -> None:
+        text = functions.write_module(program, machine.lanes, writes_arguments)
+        exports = [functions.ENTRY, layouts.MATCHES, *[layouts.MAY_OVERLAP] * writes_arguments]
+        library = Library(text, machine, exports, functions.RELEASE)
+        if writes_arguments:
+            self.may_overlap = library.function(layouts.MAY_OVERLAP)
         self.from_cache = library.from_cache
         self.entry = library.function(functions.ENTRY)
         self.matches = library.function(layouts.MATCHES)

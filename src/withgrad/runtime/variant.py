@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import itertools
 import os
 import sys
 import threading
@@ -15,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from withgrad.errors import CompileError, Location, user_location
-from withgrad.ir.effects import loop_writes
+from withgrad.ir.effects import loop_writes, read_by, written_by
 from withgrad.ir.nodes import Block, walk
 from withgrad.native import target
 from withgrad.native.program import Program
@@ -65,8 +64,8 @@ def _address(generator: Any) -> int:
     return int(generator.bit_generator.ctypes.bit_generator.value)
 
 
-def _refuse_overlap(written: np.ndarray, other: np.ndarray) -> None:
-    if np.shares_memory(written, other):
+def _refuse_overlap(written: int, *arrays: np.ndarray) -> None:
+    if any(np.shares_memory(arrays[k], other) for k in range(written) for other in arrays[k + 1 :]):
         raise CompileError(
             "the function writes to an array that shares memory with another of its inputs",
             "pass a copy of one of them",
@@ -74,15 +73,27 @@ def _refuse_overlap(written: np.ndarray, other: np.ndarray) -> None:
         )
 
 
+def _remembered(program: Block) -> set[int | None]:
+    """The arguments whose old contents matter. A second attempt just stores the others again."""
+    return {
+        buffer.attr.position
+        for node in walk(program)
+        if node.op != "store"
+        for buffer in (*read_by(node), *written_by(node))
+    }
+
+
 class Variant:
     def __init__(
         self, function: Any, differentiated: Block, inputs: Inputs, outputs: Outputs
     ) -> None:
         self.differentiated = differentiated
+        positions = {buffer.attr.position for buffer in loop_writes(differentiated, {})}
+        self.written = [a.path for a in inputs.arrays if a.buffer.attr.position in positions]
         self.namespace = inputs.constants
         self.namespace.update(
             MISS=MISS, NeedsGuards=NeedsGuards, Run=Run, function=function,
-            again=self.again, refuse_overlap=_refuse_overlap, may_share=np.may_share_memory,
+            again=self.again, refuse_overlap=_refuse_overlap,
         )  # fmt: skip
         self.build(guarded=False)
         source = "\n    ".join(["def call(args, kwargs):", *self.wrapper_lines(inputs, outputs)])
@@ -94,12 +105,11 @@ class Variant:
         machine = target.host()
         self.guarded = guarded
         self.scheduled = pipeline.lower(self.differentiated, guarded, machine.lanes)
-        self.program = Program(self.scheduled, machine)
+        self.program = Program(self.scheduled, machine, bool(self.written))
         self.namespace.update(program=self.program, quiet=Run(self.program))
 
     def wrapper_lines(self, inputs: Inputs, outputs: Outputs) -> Iterator[str]:
-        positions = {buffer.attr.position for buffer in loop_writes(self.differentiated, {})}
-        written = [array for array in inputs.arrays if array.buffer.attr.position in positions]
+        written = [array for array in inputs.arrays if array.path in self.written]
         ops = {node.op for node in walk(self.differentiated)}
         yield "try:"
         yield from ("    " + line for line in inputs.checks)
@@ -110,10 +120,10 @@ class Variant:
         yield "except Exception: return MISS"
         expected = inputs.constant(b"".join(inputs.layouts.values()))
         yield f"if not program.matches({expected}, {', '.join(inputs.layouts)}): return MISS"
-        for array, other in itertools.product(written, inputs.arrays):
-            if other is not array:
-                pair = f"{array.path}, {other.path}"
-                yield f"if may_share({pair}): refuse_overlap({pair})"
+        if written:
+            others = [array.path for array in inputs.arrays if array.path not in self.written]
+            arrays = ", ".join([str(len(written)), *self.written, *others])
+            yield f"if program.may_overlap({arrays}): refuse_overlap({arrays})"
         yield from outputs.before
         generators = f"[{', '.join(inputs.generators)}]"
         has_state = "call" in ops or inputs.generators
@@ -123,7 +133,12 @@ class Variant:
             else "run = quiet"
         )
         arguments = ", ".join(inputs.arguments)
-        saves = [f"({array.passed}, {array.passed}.copy())" for array in written]
+        remembered = _remembered(self.differentiated)
+        saves = [
+            f"({a.passed}, {a.passed}.copy())"
+            for a in written
+            if a.buffer.attr.position in remembered
+        ]
         saves += [f"({path}, {path}.bit_generator.state)" for path in inputs.generators]
         yield f"saved = [{', '.join(saves)}]" if "vet" in ops else "saved = None"
         yield f"try: run.program.entry(run, {arguments})"

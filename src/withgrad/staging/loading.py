@@ -32,7 +32,6 @@ from withgrad.staging.lists import Stored
 from withgrad.staging.merging import Number, rebuilt
 from withgrad.staging.values import NUMPY, PYTHON, UNBOUND, Array, Rng, Scalar
 
-_CONTIGUOUS, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400  # NumPy's array flags
 _SHORTEST_FLEXIBLE_AXIS = 5
 # A short axis is more often a model's width than a length of data, and is far faster when known.
 _LONGEST_WIDTH, _WIDTHS_TRIED = 32, 3
@@ -210,7 +209,7 @@ class Loader(Guards):
         return tuple(extents)
 
     def _array(self, value: np.ndarray, path: str) -> Any:
-        dtype, relevant = value.dtype.newbyteorder("="), _CONTIGUOUS | _ALIGNED | _WRITEABLE
+        dtype, relevant = value.dtype.newbyteorder("="), layouts.RELEVANT_FLAGS
         first_check = len(self.checks)
         self.guard(f"{path}.dtype == {self.constant(value.dtype)}")
         if dtype.name in ("float16", "uint64") or dtype.itemsize > 8:
