@@ -1,5 +1,7 @@
 """Past a limit there is a clear error, and the process carries on. Memory is capped meanwhile."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -142,3 +144,18 @@ def test_past_a_limit(errors, name):
 def test_well_within_the_limits():
     assert wg.jit(wg.grad(innermost))(nested(50)) == wg.trees.tree_map(lambda _: 2.0, nested(50))
     assert wg.jit(wg.grad(countdown))(1.0, 150) == 0.5**150
+
+
+def on_a_machine_of_200_megabytes():
+    real = os.sysconf
+    pages = 200_000_000 // real("SC_PAGE_SIZE")
+    os.sysconf = lambda name: pages if name == "SC_PHYS_PAGES" else real(name)
+    wg.jit(running_total)(np.array([3]))
+    before = memory_in_use("VmHWM")
+    with pytest.raises(MemoryError, match="tape"):
+        wg.jit(wg.grad(runaway_tape))(0.5)
+    return memory_in_use("VmHWM") - before
+
+
+def test_an_endless_tape_stops_well_short_of_the_machines_memory():
+    assert 20_000_000 < in_child(on_a_machine_of_200_megabytes) < 180_000_000

@@ -46,18 +46,25 @@ def _machine(target: Target) -> llvm.TargetMachine:
     )
 
 
+@functools.cache
+def _passes() -> llvm.ModulePassManager:
+    """The IR is already vectorised and fused, so a few cheap passes suffice."""
+    passes = llvm.create_new_module_pass_manager()  # kept, because llvmlite never frees one
+    passes.add_always_inliner_pass()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    return passes
+
+
 def machine_code(text: str, target: Target) -> bytes:
-    """An object file. The IR is already vectorised and fused, so a few cheap passes suffice."""
+    """An object file."""
     with LOCK:
         machine = _machine(target)
         with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
             module.verify()  # LLVM aborts the process on malformed code
             module.triple, module.data_layout = target.triple, str(machine.target_data)
+            # A builder cannot be used twice: llvmlite leaves it pointing into the last run's stack.
             with llvm.create_pipeline_tuning_options(speed_level=1) as options:
                 with llvm.create_pass_builder(machine, options) as builder:
-                    with llvm.create_new_module_pass_manager() as passes:
-                        passes.add_always_inliner_pass()
-                        passes.add_sroa_pass()
-                        passes.add_simplify_cfg_pass()
-                        passes.run(module, builder)
+                    _passes().run(module, builder)
             return machine.emit_object(module)  # type: ignore[no-any-return]
