@@ -9,8 +9,8 @@ import numpy as np
 
 from withgrad.ir.algebra import FUSIBLE
 from withgrad.ir.nodes import BOOL, FLOAT, INT, Node
-from withgrad.native import vector_math
-from withgrad.native.writer import SCALARS, Val, Writer, constant
+from withgrad.native import kernels
+from withgrad.native.writer import RARELY, SCALARS, Val, Writer, constant
 
 # A sum may always absorb a product, but only products marked fusible allow it: the user's own
 # arithmetic rounds exactly as NumPy's does.
@@ -132,28 +132,27 @@ def _on_floats(w: Writer, node: Node, args: list[Val]) -> Val | None:
         return w.intrinsic(_INTRINSICS[op], *args)
     if op == "power" and any(arg.varies for arg in args):
         return _power(w, node, *args)
-    return _kernel(w, op, x) if op in vector_math.KERNELS else None
-
-
-def _kernel(w: Writer, name: str, x: Val) -> Val:
-    lanes = w.lanes if x.vector else 1
-    symbol = f"@wg.{name}.{lanes}"
-    if symbol not in w.module.parts:
-        w.module.parts[symbol], declarations = vector_math.define(name, lanes)
-        for line in sorted(declarations):
-            w.module.declare(line)
-    return Val(w.let(f"call {w.type(x)} {symbol}({w.typed(x)})"), "double", x.vector)
+    if op in kernels.KERNELS:
+        return _mended(w, node, args, kernels.call(w, op, *args), kernels.holds(w, op, *args))
+    return None
 
 
 def _power(w: Writer, node: Node, x: Val, y: Val) -> Val:
     """exp(y log x) in lanes with a fractional exponent; whole powers, which can be exact, are."""
     fractional = w.binary("fcmp olt", w.intrinsic("floor", y), y)
     smooth = w.spread(w.binary("and", fractional, w.binary("fcmp ogt", x, constant(-math.inf))))
-    quick = w.spread(_kernel(w, "exp", w.binary("fmul", y, _kernel(w, "log", x))))
-    result = w.stack(w.type(quick))
+    quick = kernels.call(w, "exp", w.binary("fmul", y, kernels.call(w, "log", x)))
+    return _mended(w, node, [x, y], w.spread(quick), smooth)
+
+
+def _mended(w: Writer, node: Node, args: list[Val], quick: Val, holds: Val | None) -> Val:
+    """A quick result, with the ufunc's own in the lanes where that does not hold."""
+    if holds is None:
+        return quick
+    result, fails = w.stack(w.type(quick)), w.binary("xor", holds, constant(True))
     w.do(f"store {w.typed(quick)}, ptr {result}, align 8")
-    with w.when(w.any(w.masked(w.binary("xor", smooth, constant(True))))):
-        mixed = w.select(smooth, quick, _through_ufunc(w, node, [x, y]))
+    with w.when(w.any(w.masked(fails) if fails.vector else fails), RARELY):
+        mixed = w.select(holds, quick, _through_ufunc(w, node, args))
         w.do(f"store {w.typed(mixed)}, ptr {result}, align 8")
     return quick._replace(text=w.let(f"load {w.type(quick)}, ptr {result}, align 8"))
 

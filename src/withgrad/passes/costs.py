@@ -8,7 +8,10 @@ from withgrad.ir import integers
 from withgrad.ir.nodes import ACCESSES, CHEAP, INT, STATEMENTS, Block, Node, Value, walk
 
 GUESSED_COUNT = 200
-SIMD_FUNCTIONS = frozenset({"exp", "expm1", "log", "log1p", "tanh", "sin", "cos"})
+SIMD_FUNCTIONS = frozenset(
+    "exp expm1 log log1p tanh sin cos tan arctan arctan2 arcsin arccos sinh cosh arcsinh arctanh "
+    "erf erfc erfcx ndtr log_ndtr logit gammaln psi".split()
+)
 SUMS_IN_LANES = 2**14  # the largest array that gets a partial sum per lane
 _CACHED_ELEMENTS = 2**16
 _CACHE_MISS = 8  # on average, as several overlap
