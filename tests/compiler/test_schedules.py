@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import withgrad as wg
+from withgrad.ir.nodes import walk
 
 RNG = np.random.default_rng(0)
 
@@ -72,7 +73,13 @@ def test_rows_with_branches_and_inner_loops_run_in_lanes():
 
 @pytest.mark.parametrize(
     ("shape", "how"),
-    [((9, 13, 7), "SIMD kernel"), ((5, 70, 131), "SIMD kernel"), ((150, 140, 130), "BLAS")],
+    [
+        ((9, 13, 7), "SIMD kernel"),
+        ((5, 70, 131), "SIMD kernel"),
+        ((150, 140, 130), "SIMD kernel"),
+        ((6025, 9, 41), "SIMD kernel"),
+        ((190, 200, 210), "BLAS"),
+    ],
 )
 @pytest.mark.parametrize("transposed", [False, True])
 def test_matrix_products(shape, how, transposed):
@@ -80,6 +87,61 @@ def test_matrix_products(shape, how, transposed):
     pair = RNG.normal(size=(m, k)), RNG.normal(size=(n, k) if transposed else (k, n))
     report = check(lambda p: np.sum(np.sin(p[0] @ (p[1].T if transposed else p[1]))), pair)
     assert {step.how for step in report.steps if step.what == "matrix product"} == {how}
+
+
+@pytest.mark.parametrize("threads", ["1", "3"])
+def test_a_tall_product_and_the_loops_around_it_share_threads(monkeypatch, threads):
+    monkeypatch.setenv("WITHGRAD_THREADS", threads)
+    X = RNG.normal(size=(20_001, 24))
+    report = check(lambda W: np.sum(np.tanh(X @ W)) + np.sum(X[1:] @ W), RNG.normal(size=(24, 7)))
+    assert "BLAS" not in str(report) and "on threads" in str(report)
+
+
+def test_tall_products_of_open_length():
+    slope = wg.grad(lambda p, X: np.sum(np.sin(np.tanh(X @ p[0].T) @ p[1])))
+    compiled, p = wg.jit(slope), (RNG.normal(size=(33, 21)), RNG.normal(size=(33, 6)))
+    for rows in (100, 101, 5, 12, 13, 372, 9000):
+        X = RNG.normal(size=(rows, 21))
+        for found, expected in zip(compiled(p, X), slope(p, X)):
+            np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-11)
+    assert len(compiled.variants) == 2
+
+
+def roughness(u):
+    down, across = u[2:] - u[:-2], u[:, 1:] - u[:, :-1]
+    return np.sum(np.sqrt(1 + down**2)) + np.sum(np.sqrt(1 + across.ravel()[::-1] ** 2))
+
+
+def curvature(u):
+    return np.sum(np.log1p((u[3:] - 2 * u[1:-2] + u[:-3]) ** 2))
+
+
+@pytest.mark.parametrize(
+    ("f", "shapes"),
+    [(roughness, [(403, 500), (5, 90_000), (300, 700)]), (curvature, [150_001, 9, 200_000])],
+)
+def test_the_reverse_of_a_large_stencil_needs_no_copies_for_threads(monkeypatch, f, shapes):
+    monkeypatch.setenv("WITHGRAD_THREADS", "3")
+    compiled = wg.jit(wg.grad(f))
+    for shape in shapes:  # the later ones are open lengths
+        u = RNG.normal(size=shape)
+        np.testing.assert_allclose(compiled(u), wg.grad(f)(u), rtol=1e-9, atol=1e-12)
+    report = wg.explain(wg.grad(f), u)
+    assert "on threads" in str(report)
+    assert all(b.size < 100 for b in report.buffers if b.role == "partial sums")
+
+
+def test_a_long_chain_of_large_arrays_reuses_their_memory():
+    def chain(x):
+        x = np.cumsum(np.cumsum(np.cumsum(x)[::-1] / 1e4)[::-1] / 1e4)[::-1] / 1e4
+        x = np.cumsum(np.cumsum(np.cumsum(x)[::-1] / 1e4)[::-1] / 1e4)[::-1] / 1e4
+        return x @ x
+
+    compiled, x = wg.jit(chain), RNG.normal(size=10_000)
+    np.testing.assert_allclose(compiled(x), chain(x))
+    homes = [node.attr.home for node in walk(compiled.variants[0].scheduled) if node.op == "alloc"]
+    homes = [home for home in homes if home is not None]
+    assert len(homes) >= 6 and len(set(homes)) <= 3
 
 
 @pytest.mark.parametrize("rows", [9, 16, 37])

@@ -60,10 +60,10 @@ class Case(NamedTuple):
 
     @contextlib.contextmanager
     def machine(self):
-        work = 40 if self.threads else chunks._THREADED_WORK
+        work = 40 if self.threads else chunks.THREADED_WORK
         with (
             mock.patch.object(Target, "lanes", self.lanes),
-            mock.patch.object(chunks, "_THREADED_WORK", work),
+            mock.patch.object(chunks, "THREADED_WORK", work),
             mock.patch.dict(os.environ, {"WITHGRAD_TAPE_BYTES": "8"} if self.checkpoints else {}),
         ):
             yield

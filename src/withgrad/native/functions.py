@@ -83,7 +83,7 @@ class _Function(Statements):
         for position, word in enumerate(words):
             address = w.let(f"getelementptr i64, ptr {environment}, i64 {position}")
             w.do(f"store {word}, ptr {address}")
-        alone = w.let(f"icmp eq i64 {count.text}, 1")
+        alone = w.let(f"icmp sle i64 {count.text}, 1")
         with w.when(alone):
             fine = w.let(f"call i1 {symbol}(ptr {environment}, ptr %run, ptr {w.stack('i64')})")
             w.leave_if(w.let(f"xor i1 {fine}, true"), "failed", RARELY)

@@ -1,24 +1,30 @@
 """Shares large independent loops between threads.
 
 A loop is cut into chunks by its length alone, and the chunks' sums are added up in order, so the
-result does not depend on how many threads there are.
+result does not depend on how many threads there are. Where iterations add only to their
+neighbours' elements, as in the reverse of a stencil, the even chunks run and then the odd ones.
 """
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from withgrad.ir import integers
 from withgrad.ir.builder import Builder, Index
 from withgrad.ir.nodes import Block, Loop, Node, Storage, Value, clone, walk
 from withgrad.passes.costs import guess, step_cost
-from withgrad.passes.dependence import Footprint
+from withgrad.passes.dependence import Footprint, neighbourhood
 
-_THREADED_WORK = 400_000  # cycles; a sleeping thread takes nearly half as long to wake
+THREADED_WORK = 400_000  # cycles; a sleeping thread takes nearly half as long to wake
 _LIGHTEST_STEP = 8  # cycles; a lighter loop of unknown length is not worth compiling for threads
 _MOST_CHUNKS = 64
-_CYCLES_PER_PARTIAL_SUM = 200  # of work, to pay for clearing and adding up one element
+# Cycles of work to pay for one element of a partial sum: in each chunk, and to use threads at all.
+_WORK_PER_SUM, _LEAST_WORK_PER_SUM = 200, 20
+_WIDEST_NEIGHBOURHOOD = 64
 
 
 def share_between_threads(block: Block, lanes: int, footprints: dict[Node, Footprint]) -> None:
@@ -27,10 +33,12 @@ def share_between_threads(block: Block, lanes: int, footprints: dict[Node, Footp
         footprint = footprints.get(node)
         if footprint is not None and footprint.obstacle is None and _can_thread(node, footprint):
             step = step_cost(node, lanes)
-            may_be_large = step * integers.span(node.args[0])[1] >= _THREADED_WORK
+            may_be_large = step * integers.span(node.args[0])[1] >= THREADED_WORK
             if may_be_large and (type(node.args[0]) is int or step >= _LIGHTEST_STEP):
-                block[position : position + 1] = _in_chunks(node, step, _reductions(footprint))
-                continue
+                chunks = _Chunks(node, footprint, step)
+                if chunks.count != 1:
+                    block[position : position + 1] = chunks.build(lanes)
+                    continue
         if node.op == "if" or (node.op == "loop" and node.attr.lanes == 1):
             share_between_threads(node.body, lanes, footprints)
             share_between_threads(node.orelse, lanes, footprints)
@@ -50,43 +58,79 @@ def _reductions(footprint: Footprint) -> dict[Node, str]:
     return {buffer: min(use.kinds) for buffer, use in uses if use.is_reduction and not use.slices}
 
 
-def _chunk_count(b: Builder, count: Value, step: float, reductions: dict[Node, str]) -> Value:
-    sums = sum(math.prod(map(guess, buffer.args)) for buffer in reductions)
-    shortest = math.ceil(max(_THREADED_WORK / 4, _CYCLES_PER_PARTIAL_SUM * sums) / step)
-    several = b.apply("maximum", b.apply("floor_divide", count, shortest), 2)
-    is_small = b.apply("less", count, math.ceil(_THREADED_WORK / step))
-    return b.apply("where", is_small, 1, b.apply("minimum", several, _MOST_CHUNKS))
+class _Chunks:
+    def __init__(self, loop: Node, footprint: Footprint, step: float) -> None:
+        self.loop, self.b = loop, Builder(hoists=False)
+        self.b.location, self.trips = loop.location, self.b.trips(loop)
+        self.sums, self.gap = _reductions(footprint), 0
+        if not any(node.op == "check" for node in walk(loop.body)):  # errors must come in order
+            for buffer in list(self.sums):
+                reach = neighbourhood(loop, buffer)
+                if reach is not None and reach <= _WIDEST_NEIGHBOURHOOD:
+                    self.gap = max(self.gap, reach)
+                    del self.sums[buffer]
+        self.count = self._count(step)
 
+    def _count(self, step: float) -> Value:
+        b, rounds = self.b, 2 if self.gap else 1
+        work = b.multiply(self.trips, math.ceil(step))
+        sums = functools.reduce(b.add, [b.product(buffer.args) for buffer in self.sums], 0)
+        each = b.apply("maximum", b.multiply(sums, _WORK_PER_SUM), THREADED_WORK // 4)
+        count = b.apply("maximum", b.apply("floor_divide", work, each), 2 * rounds)
+        if self.gap:
+            count = b.apply("minimum", count, b.apply("floor_divide", self.trips, self.gap))
+        count = b.apply("maximum", b.apply("minimum", count, _MOST_CHUNKS), 1)
+        least = b.add(b.multiply(sums, _LEAST_WORK_PER_SUM), THREADED_WORK * rounds)
+        return b.apply("where", b.apply("less", work, least), 1, count)
 
-def _in_chunks(loop: Node, step: float, reductions: dict[Node, str]) -> Block:
-    b = Builder(hoists=False)
-    b.location, count = loop.location, b.trips(loop)
-    chunks, lanes = _chunk_count(b, count, step, reductions), loop.attr.lanes
-    size = b.multiply(b.ceiling(count, b.multiply(chunks, lanes)), lanes)
+    def build(self, lanes: int) -> Block:
+        b, self.lanes = self.b, lanes
+        width = self.loop.attr.lanes
+        self.size = b.multiply(b.ceiling(self.trips, b.multiply(self.count, width)), width)
+        self.partials = {
+            total: b.alloc(
+                (self.count, *total.args), Storage(total.attr.dtype, role="partial sums")
+            )
+            for total in self.sums
+        }
+        if self.gap:
+            with b.loop(2) as parity:
+                half = b.ceiling(b.subtract(self.count, parity), 2)
+                with b.loop(half, Loop(threaded=True)) as number:
+                    self._run(b.add(b.multiply(number, 2), parity))
+        else:
+            with b.loop(self.count, Loop(threaded=True)) as chunk:
+                self._run(chunk)
+        with b.loop(self.count) as chunk:
+            for total in self.sums:
+                self._each(total, partial(self._add_up, total, chunk))
+        return b.scopes[0].block
 
-    def copy(source: Node, target: Node, row: Index, index: Index) -> None:
-        b.store(target, (*row, *index), b.load(source, index))
-
-    def add_up(total: Node, chunk: Node, index: Index) -> None:
-        b.accumulate(total, index, b.load(partials[total], (chunk, *index)), reductions[total])
-
-    partials = {
-        total: b.alloc((chunks, *total.args), Storage(total.attr.dtype, role="partial sums"))
-        for total in reductions
-    }
-    with b.loop(chunks, Loop(threaded=True)) as chunk:
-        own = {}
-        for total, op in reductions.items():
+    def _run(self, chunk: Value) -> None:
+        b, own = self.b, {}
+        for total, op in self.sums.items():
             own[total] = b.alloc(total.args, Storage(total.attr.dtype, zeroed=op == "add"))
             if op != "add":
-                b.each(total.args, partial(copy, total, own[total], ()))
-        start = b.multiply(chunk, size)
-        with b.loop(b.apply("minimum", b.subtract(count, start), size), loop.attr) as offset:
+                self._each(total, partial(self._copy, total, own[total], ()))
+        start = b.multiply(chunk, self.size)
+        length = b.apply("minimum", b.subtract(self.trips, start), self.size)
+        with b.loop(length, self.loop.attr) as offset:
             index = b.add(start, offset)
-            offset.body += clone(loop.body, {**own, loop: index})
-        for total in reductions:
-            b.each(total.args, partial(copy, own[total], partials[total], (chunk,)))
-    with b.loop(chunks) as chunk:
-        for total in reductions:
-            b.each(total.args, partial(add_up, total, chunk))
-    return b.scopes[0].block
+            offset.body += clone(self.loop.body, {**own, self.loop: index})
+        for total in self.sums:
+            self._each(total, partial(self._copy, own[total], self.partials[total], (chunk,)))
+
+    def _each(self, buffer: Node, visit: Callable[[Index], None]) -> None:
+        """Visits every element, in SIMD lanes along a last axis that is long enough."""
+        block = self.b.scopes[-1].block
+        self.b.each(buffer.args, visit)
+        if buffer.args and guess(buffer.args[-1]) >= 4 * self.lanes:
+            innermost = [node for node in walk(block[-1:]) if node.op == "loop"][-1]
+            innermost.attr = replace(innermost.attr, lanes=self.lanes)
+
+    def _copy(self, source: Node, target: Node, row: Index, index: Index) -> None:
+        self.b.store(target, (*row, *index), self.b.load(source, index))
+
+    def _add_up(self, total: Node, chunk: Node, index: Index) -> None:
+        part = self.b.load(self.partials[total], (chunk, *index))
+        self.b.accumulate(total, index, part, self.sums[total])

@@ -7,7 +7,7 @@ from typing import Any
 
 from withgrad.ir import integers
 from withgrad.ir.effects import Summary, is_ordered, read_by, written_by
-from withgrad.ir.nodes import ACCESSES, STATEMENTS, Node, walk
+from withgrad.ir.nodes import ACCESSES, STATEMENTS, Node, Value, is_constant, walk
 
 
 class Use:
@@ -35,9 +35,9 @@ class Use:
         return self.kinds == {"load"} or self.is_reduction or bool(self.slices)
 
 
-def _slices(access: Node, loop: Node, inner: set[Node]) -> set[Hashable]:
-    found: set[Hashable] = set()
-    index = access.index
+def _reaches(index: tuple[Value, ...], loop: Node, inner: set[Node]) -> dict[Any, integers.Span]:
+    """For each way in which an index moves with a loop: how far it strays to either side."""
+    found = {}
     for axis, position in enumerate(index):
         constant, terms = integers.form(position)
         step = terms.get(loop)
@@ -51,9 +51,38 @@ def _slices(access: Node, loop: Node, inner: set[Node]) -> set[Hashable]:
                 low, high = low + min(reach), high + max(reach)
             elif node is not loop:
                 outer.append((node, multiple))
-        if low // abs(step) == high // abs(step):
-            found.add((len(index), axis, step, low // abs(step), frozenset(outer)))
+        found[step, len(index), axis, frozenset(outer)] = low, high
     return found
+
+
+def _slices(index: tuple[Value, ...], loop: Node, inner: set[Node], more: int = 0) -> set[Hashable]:
+    """`more` counts the elements after the indexed one that are also touched."""
+    return {
+        (*way, low // abs(way[0]))
+        for way, (low, high) in _reaches(index, loop, inner).items()
+        if low // abs(way[0]) == (high + more) // abs(way[0])
+    }
+
+
+def _product_slices(product: Node, loop: Node, inner: set[Node]) -> set[Hashable]:
+    m, n, _, offset, down, across = product.args[3:9]
+    if not is_constant((m, n, down, across)) or min(down, across) < 0:
+        return set()
+    return _slices((offset,), loop, inner, (m - 1) * down + (n - 1) * across)
+
+
+def neighbourhood(loop: Node, buffer: Node) -> int | None:
+    """A distance at which two iterations are sure to touch different parts of a buffer."""
+    inner = set(walk(loop.body))
+    uses = [node for node in inner if buffer in node.args]
+    if any(node.op not in ACCESSES for node in uses):
+        return None
+    reaches = [_reaches(node.index, loop, inner) for node in uses]
+    distances = []
+    for way in set(reaches[0]).intersection(*reaches):
+        lows, highs = zip(*[reach[way] for reach in reaches])
+        distances.append((max(highs) - min(lows)) // abs(way[0]) + 1)
+    return min(distances, default=None)
 
 
 class Footprint:
@@ -69,18 +98,19 @@ class Footprint:
             if op in ACCESSES:
                 if node.args[0] not in inner:
                     kind = node.attr if op == "accumulate" else op
-                    self.note(node.args[0], Use({kind}, _slices(node, loop, inner)))
+                    self.note(node.args[0], Use({kind}, _slices(node.index, loop, inner)))
             elif op in STATEMENTS:
                 checks = checks or op == "check"
                 if is_ordered(node):
                     self.obstacle = "it draws random numbers" if op == "draw" else "it prints"
                 for kind, buffers in (("load", read_by(node)), ("store", written_by(node))):
                     for buffer in buffers:
-                        if buffer not in inner:
-                            self.note(
-                                buffer,
-                                Use({"add" if op == "gemm" and kind == "store" else kind}, set()),
-                            )
+                        if buffer in inner:
+                            continue
+                        if op == "gemm" and kind == "store":
+                            self.note(buffer, Use({"add"}, _product_slices(node, loop, inner)))
+                        else:
+                            self.note(buffer, Use({kind}, set()))
         if not loop.args or (loop.body and loop.body[-1].op == "leave"):
             self.obstacle = "when it ends depends on what it computes"
         for buffer, use in self.uses.items():

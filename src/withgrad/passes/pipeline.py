@@ -16,6 +16,7 @@ from withgrad.passes.reuse import reuse_memory
 from withgrad.passes.reverse.regions import expand_innermost
 from withgrad.passes.schedule import schedule
 from withgrad.passes.simplify import simplify
+from withgrad.passes.tall_products import split_tall_products
 
 # Called with each pass's name and result; the tests verify the IR here.
 observers: list[Callable[[str, Block], None]] = []
@@ -48,6 +49,7 @@ def lower(program: Block, guarded: bool, lanes: int) -> Block:
     program = _after("fuse", Lowering(fuse(program), guarded).run())
     skip_clearing(program)
     split_recurrences(program)
+    split_tall_products(program)
     program = _after("split", remove_dead_code(program))
     program = _after("schedule", schedule(program, lanes))
     reuse_memory(program)

@@ -44,6 +44,11 @@ class Product(NamedTuple):
         return cls(c, a, b, *args[3:6])
 
     @property
+    def args(self) -> Index:
+        matrices = (self.c, self.a, self.b)
+        return (*[x.buffer for x in matrices], *self[3:], *[n for x in matrices for n in x[1:]])
+
+    @property
     def transposed(self) -> Product:
         return Product(
             self.c.transposed, self.b.transposed, self.a.transposed, self.n, self.m, self.k
@@ -54,10 +59,14 @@ class Product(NamedTuple):
         return 1 in (self.m, self.n, self.k)
 
     @property
+    def is_known(self) -> bool:
+        """Whether its sides and strides are fixed."""
+        return is_constant((*self[3:], *self.c[2:], *self.a[2:], *self.b[2:]))
+
+    @property
     def needs_blas(self) -> bool:
-        sides = (self.m, self.n, self.k)
-        known = is_constant((*sides, *self.c[2:], *self.a[2:], *self.b[2:]))
-        return not self.has_vector and not (known and self.m * self.n * self.k <= _KERNEL_WORK)
+        is_small = self.is_known and self.m * self.n * self.k <= _KERNEL_WORK
+        return not self.has_vector and not is_small
 
     def split(self) -> tuple[Matrix, list[Matrix]]:
         """For a vector product: its one true matrix, and its two vectors."""
