@@ -95,3 +95,15 @@ def test_a_dropped_function_takes_its_code_and_captured_arrays_with_it():
     del data, compiled
     gc.collect()
     assert [reference() for reference in watched] == [None, None]
+
+
+def test_a_dropped_function_frees_its_buffers_without_waiting_for_the_collector():
+    gc.disable()
+    try:
+        compiled = wg.jit(running_total)
+        compiled(np.ones(10), 2)
+        program = weakref.ref(compiled.variants[0].program)
+        del compiled
+        assert program() is None
+    finally:
+        gc.enable()

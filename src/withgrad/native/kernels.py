@@ -49,6 +49,7 @@ KERNELS = {
     "logit": Kernel(special_math.logit, (1e-300, 1.0)),
     "gammaln": Kernel(special_math.gammaln, (1e-300, 1e300)),
     "psi": Kernel(special_math.psi, (1e-300, math.inf)),
+    "trigamma": Kernel(special_math.trigamma, (1e-150, math.inf)),
 }
 
 

@@ -15,6 +15,7 @@ from withgrad.native.vector_math import exp, log, log1p
 #   gammaln(x) = (x - 1/2) log(x) - x + log(2 pi) / 2 + STIRLING(1 / x^2) / x        x >= 4
 #   psi(x) = (x - ROOT) PSI((x - 1.25) / (x + 3.25)) / x                             0 < x <= 4
 #   psi(x) = log(x) - 1 / 2x - PSI_TAIL(1 / x^2) / x^2                               x >= 4
+#   trigamma(x) = 1 / x + 1 / 2x^2 + TRIGAMMA_TAIL(1 / x^2) / x^3                    x >= 4
 _ERFCX = (
     1.2329951186255526, -0.1396211168405625, 0.015379652102610162,
     0.0680970542546862, -0.10103906603585294, 0.09373283499865172,
@@ -59,6 +60,12 @@ _PSI_TAIL = (
     0.08333333333333295, -0.008333333332362195, 0.003968253547733588,
     -0.004166595597256864, 0.007569628806402783, -0.020787300608348224,
     0.07392821575261915, -0.25668496075487657, 0.5365319953712206,
+)  # fmt: skip
+_TRIGAMMA_TAIL = (
+    0.16666666666666602, -0.033333333331273224, 0.023809522705444276,
+    -0.033333100716046025, 0.07573225216387833, -0.25148975323529116,
+    1.10065494211391, -5.306347699957071, 21.252523060581012,
+    -46.03858136940875,
 )  # fmt: skip
 _PSI_ROOT = (1.4616321449683622, 9.549995429965697e-17)  # as a sum
 _ASYMPTOTIC = 4.0
@@ -124,6 +131,18 @@ def gammaln(x: Lanes) -> Lanes:
     near = fma(from_one * from_two, polynomial(t, _GAMMALN), where(below_one, -logarithm, 0.0))
     correction = fma(t, polynomial(t * t, _STIRLING), (math.log(2 * math.pi) - 1) / 2)
     return where(large, fma(x - 0.5, logarithm - 1.0, correction), near)
+
+
+def trigamma(x: Lanes) -> Lanes:
+    """The slope of psi, by stepping up to where its asymptotic form holds."""
+    one = x.body.operand(1.0)
+    inverse = one / (x + _ASYMPTOTIC)
+    z = inverse * inverse
+    total = fma(fma(polynomial(z, _TRIGAMMA_TAIL), inverse, 0.5), z, inverse)
+    for step in reversed(range(int(_ASYMPTOTIC))):
+        shifted = x + float(step)
+        total = total + one / (shifted * shifted)
+    return total
 
 
 def psi(x: Lanes) -> Lanes:

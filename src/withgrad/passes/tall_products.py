@@ -13,6 +13,7 @@ from withgrad.ir.nodes import FLOAT64, Block, Node, Storage, Value, blocks, walk
 from withgrad.passes.products import OVERWRITES, Matrix, Product, write_as_loops
 
 _CACHED_ELEMENTS = 2**15  # the most in the operand that every block uses
+_ELEMENTS_FOR_OPEN_LENGTH = 2**12  # fewer, as the last rows then go one at a time
 _BLOCK_WORK = 2**18  # multiply-adds
 _KERNEL_ROWS = 12  # a multiple of every height that the kernel may choose
 _LEAST_DEPTH = 48
@@ -44,8 +45,9 @@ def _cuts_rows(p: Product) -> bool:
 
 
 def _is_tall(p: Product) -> bool:
-    block = p._replace(m=2) if _cuts_rows(p) else p._replace(k=2)
-    return block.is_known and p.c.across == 1 and 0 < _work(block) <= 2 * _CACHED_ELEMENTS
+    line = p._replace(m=1) if _cuts_rows(p) else p._replace(k=1)
+    most = _CACHED_ELEMENTS if p.is_known else _ELEMENTS_FOR_OPEN_LENGTH
+    return line.is_known and p.c.across == 1 and 0 < _work(line) <= most
 
 
 def _work(p: Product) -> int:

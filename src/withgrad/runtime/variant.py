@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -90,15 +91,15 @@ class Variant:
         self.differentiated = differentiated
         positions = {buffer.attr.position for buffer in loop_writes(differentiated, {})}
         self.written = [a.path for a in inputs.arrays if a.buffer.attr.position in positions]
-        self.namespace = inputs.constants
-        self.namespace.update(
-            MISS=MISS, NeedsGuards=NeedsGuards, Run=Run, function=function,
-            again=self.again, refuse_overlap=_refuse_overlap,
+        source = "\n    ".join(["def call(args, kwargs):", *self.wrapper_lines(inputs, outputs)])
+        # No cycle leads back here, so a dropped function gives up its native buffers at once.
+        self.namespace = dict(
+            inputs.constants, MISS=MISS, NeedsGuards=NeedsGuards, Run=Run, function=function,
+            variant=weakref.proxy(self), refuse_overlap=_refuse_overlap,
         )  # fmt: skip
         self.build(guarded=False)
-        source = "\n    ".join(["def call(args, kwargs):", *self.wrapper_lines(inputs, outputs)])
         exec(compile(source, f"{__file__} (generated)", "exec"), self.namespace)
-        self.call = self.namespace["call"]
+        self.call = self.namespace.pop("call")
         self.seconds = 0.0
 
     def build(self, guarded: bool) -> None:
@@ -142,7 +143,7 @@ class Variant:
         saves += [f"({path}, {path}.bit_generator.state)" for path in inputs.generators]
         yield f"saved = [{', '.join(saves)}]" if "vet" in ops else "saved = None"
         yield f"try: run.program.entry(run, {arguments})"
-        yield f"except NeedsGuards: run = again(run, saved, {arguments})"
+        yield f"except NeedsGuards: run = variant.again(run, saved, {arguments})"
         yield "finally:"
         yield from [f"    {a.path}[...] = {a.passed}" for a in written if a.passed != a.path] or [
             "    pass"
