@@ -111,6 +111,7 @@ SAMPLES = [
     sample(lambda a: [x**2 for x in la.eigh(a)], square(4)),  # its signs jump
     sample(la.eigh, SQUARE, definite(3)),
     sample(la.eigvalsh, square(4), lower=False, subset_by_index=[1, 2]),
+    sample(la.eigh, definite(4), subset_by_index=[2, 3]),
     sample(la.svd, TALL, False),
     sample(la.svdvals, WIDE),
     sample(la.qr, WIDE),
@@ -120,6 +121,21 @@ SAMPLES = [
     sample(la.norm, TALL),
     sample(la.expm, SQUARE),
     sample(la.expm, normal(2, 2, 2)),
+    sample(la.logm, definite(3)).but(float32=False),
+    sample(la.pinvh, definite(3)).but(compiled_order=0),
+    sample(la.lstsq, TALL, normal(5)).but(compiled_order=0),
+    sample(la.solve_toeplitz, (np.array([4.0, 1, 2]), normal(3)), normal(3)).but(compiled_order=0),
+    *[
+        sample(
+            lambda a, b, q, r, solver=solver: solver(a, b, q @ q.T, r * r),
+            *(normal(2, 2), normal(2, 1), square(2), 1.5),
+        ).but(float32=False, compiled_order=1)
+        for solver in (la.solve_discrete_are, la.solve_continuous_are)
+    ],
+    sample(linalg.outer, normal(2), normal(3)),
+    sample(linalg.cross, SQUARE, normal(3)),
+    sample(lambda a: (linalg.trace(a, offset=1), linalg.diagonal(a)), normal(2, 3, 3)),
+    sample(la.hankel, normal(3), normal(4)),
     sample(la.sqrtm, definite(3)),
     sample(la.solve_sylvester, definite(2), definite(4), WIDE),
     sample(la.solve_continuous_lyapunov, definite(3), SQUARE),
@@ -208,6 +224,47 @@ def test_what_has_no_real_derivative_is_refused(mode):
         mode(wg.grad(lambda a: np.sum(linalg.eigvals(a))))(np.array([[0.0, 1.0], [-1.0, 0.0]]))
     with pytest.raises(TypeError, match="not unique"):
         mode(wg.grad(lambda a: np.sum(linalg.svd(a).U)))(TALL)
+
+
+def log_by_eigh(a):
+    w, v = linalg.eigh(a)
+    return ((v * np.log(w)) @ v.T)[0, 1]
+
+
+def log_by_svd(a):
+    u, s, vh = linalg.svd(a)
+    return ((u * np.log(s)) @ vh)[0, 1]
+
+
+@MODES
+@pytest.mark.parametrize("f", [log_by_eigh, log_by_svd])
+def test_vectors_of_repeated_values_are_refused(mode, f):
+    turn = linalg.qr(SQUARE).Q
+    slope = mode(wg.grad(f))
+    for a in (np.eye(3), np.diag([1.0, 1.0, 2.0]), turn @ np.diag([3.0, 3.0, 2.0]) @ turn.T):
+        with pytest.raises(TypeError, match="values repeat"):
+            slope(a)
+    with pytest.raises(TypeError, match="values repeat"):
+        mode(lambda a: wg.jvp(f, (a,), (SQUARE,)))(np.eye(3))
+
+
+@MODES
+def test_what_repeated_values_leave_differentiable(mode):
+    def of_values(a):
+        w, v = linalg.eigh(a)
+        return np.sum(np.log(w)) + np.sum(linalg.svd(a).S) + np.sum(wg.no_gradient(v)), v
+
+    def leading(a):
+        return la.eigh(a, subset_by_index=[2, 2])[1][1, 0] * 1.0
+
+    np.testing.assert_allclose(mode(wg.grad(of_values, has_aux=True))(np.eye(3))[0], 2 * np.eye(3))
+    forward = mode(lambda a: wg.jvp(lambda x: of_values(x)[0], (a,), (SQUARE,))[1])
+    assert forward(np.eye(3)) == pytest.approx(2 * np.trace(SQUARE))
+    assert abs(mode(wg.grad(leading))(np.diag([1.0, 1.0, 3.0]))[2, 1]) == pytest.approx(0.5)
+    logarithm = mode(wg.grad(lambda a: la.logm(a)[0, 1]))
+    np.testing.assert_allclose(logarithm(np.eye(2)), [[0, 1], [0, 0]], atol=1e-14)
+    with pytest.raises(TypeError, match="values repeat"):
+        mode(wg.hvp(lambda a: np.sum(np.log(linalg.eigvalsh(a)) ** 2)))(np.eye(3), SQUARE)
 
 
 def test_large_decompositions_keep_numpys_signs():

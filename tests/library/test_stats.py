@@ -6,8 +6,7 @@ from scipy import stats
 
 import withgrad as wg
 from tests.library.check import checks_of, constant, sample
-from withgrad.library.families import FAMILIES
-from withgrad.library.stats_api import Distribution
+from withgrad.library.stats_api import FAMILIES, Distribution, methods_of
 
 SHAPES = {
     **{name: (2.6,) * len(family.shapes) for name, family in FAMILIES.items()},
@@ -18,34 +17,37 @@ SHAPES = {
     "binom": (5, 0.3),
     "nbinom": (2.6, 0.4),
     "geom": (0.3,),
+    "betabinom": (5, 2.6, 1.4),
+    "genpareto": (0.2,),
+    "genextreme": (0.2,),
+    "gompertz": (0.3,),
 }
 POINTS, COUNTS, LEVELS = (
     np.array([-0.7, 0.5, 1.2, 2.9]),
     np.arange(-1, 7),
     np.array([0.05, 0.45, 0.8]),
 )
-MOMENTS = ("median", "mean", "var", "std")
 
 
-def methods_of(name):
-    densities = ("logpmf", "pmf") if FAMILIES[name].discrete else ("logpdf", "pdf")
-    return (*densities, "cdf", "sf", "logcdf", "logsf")
+def methods_taking(name, *arguments):
+    return [m for m, argument in methods_of(FAMILIES[name]).items() if argument in arguments]
+
+
+def by_argument(name):
+    """The methods that take a point, those that take a probability, and the rest."""
+    return [methods_taking(name, *kind) for kind in [("x", "k"), ("q", "confidence"), (None,)]]
 
 
 def every_method(name):
     """One sample per family, which keeps compile time down."""
-    family, at_points = getattr(stats, name), methods_of(name)
+    family, (at_points, at_levels, summaries) = getattr(stats, name), by_argument(name)
 
     def evaluate(x, q, *parameters):
         return (
             [getattr(family, method)(x, *parameters) for method in at_points],
-            [
-                family.ppf(q, *parameters),
-                family.isf(q, *parameters),
-                family.interval(q, *parameters),
-            ],
-            [getattr(family, method)(*parameters) for method in MOMENTS],
-            family(*parameters).cdf(x),
+            [getattr(family, method)(q, *parameters) for method in at_levels],
+            [getattr(family, method)(*parameters) for method in summaries],
+            getattr(family(*parameters), at_points[-1])(x),
         )
 
     evaluate.__name__ = name
@@ -54,16 +56,20 @@ def every_method(name):
 
 
 def frozen_elsewhere(name, x, *parameters):
-    frozen, at_points = getattr(stats, name)(*parameters), methods_of(name)
+    frozen, (at_points, at_levels, summaries) = getattr(stats, name)(*parameters), by_argument(name)
 
     def evaluate(x, q):
         return (
             [getattr(frozen, method)(x) for method in at_points],
-            [frozen.ppf(q), frozen.isf(q), frozen.interval(q)],
-            [getattr(frozen, method)() for method in MOMENTS],
+            [getattr(frozen, method)(q) for method in at_levels],
+            [getattr(frozen, method)() for method in summaries],
         )
 
     return sample(evaluate, x, LEVELS)
+
+
+def both_densities(original, name, *args):
+    return sample(lambda *x: [getattr(original, m)(*x) for m in (name, "log" + name)], *args)
 
 
 rng = np.random.default_rng(0)
@@ -93,6 +99,43 @@ SAMPLES = [
     *[sample(summary, ALPHA) for summary in (dirichlet.entropy, dirichlet.mean, dirichlet.var)],
     sample(lambda a: dirichlet(a).entropy(), ALPHA),
     sample(lambda x: (DIRICHLET.logpdf(x), DIRICHLET.pdf(x)), np.array([0.25, 0.5])),
+    frozen_elsewhere("bernoulli", COUNTS, 0.3).but(compiled_order=0),
+    sample(stats.genextreme.logpdf, POINTS, 0.0),
+    sample(stats.genpareto.logsf, POINTS, 0.0),
+    *[
+        both_densities(*given).but(compiled_order=0)
+        for given in [
+            (stats.multivariate_t, "pdf", ROWS, MEAN, COV, 3.5),
+            (stats.wishart, "pdf", constant(COV), 4.5, ALPHA),
+            (stats.invwishart, "pdf", COV, 4.5, constant(COV @ COV)),
+            (
+                stats.multinomial,
+                "pmf",
+                np.array([[1, 2, 0], [1, 1, 2]]),
+                3,
+                constant([0.2, 0.3, 0.5]),
+            ),
+        ]
+    ],
+    *[
+        summary.but(compiled_order=0)
+        for summary in [
+            sample(stats.entropy, ROWS**2, base=2, axis=1),
+            sample(stats.entropy, ALPHA, LEVELS),
+            sample(stats.gmean, ROWS**2),
+            sample(stats.hmean, ALPHA, weights=LEVELS),
+            sample(stats.trim_mean, ROWS, constant(0.3)),
+            sample(stats.sem, ROWS, axis=None),
+            sample(stats.iqr, ROWS, 0),
+            sample(stats.median_abs_deviation, ROWS, 1, scale="normal"),
+            sample(stats.zscore, ROWS, 1, 1),
+            sample(stats.skew, ROWS, bias=False),
+            sample(stats.kurtosis, ROWS, None, False, False),
+            sample(lambda x, y: tuple(stats.pearsonr(x, y)), POINTS, ROWS[:, 0]),
+            sample(lambda x: stats.rankdata(np.round(x)), ROWS),
+            sample(stats.boxcox, ALPHA, 0.3),
+        ]
+    ],
 ]
 
 test_eager, test_compiled = checks_of(SAMPLES)
@@ -105,9 +148,10 @@ def test_edges_and_invalid_parameters_match_scipy(name):
     shapes = [np.array([value, -1, np.nan, value]) for value in SHAPES[name]]
     keywords = {} if FAMILIES[name].discrete else {"scale": np.array([1, 1, 1, -1])}
     ours, theirs = Distribution(name, shapes, keywords), getattr(stats, name)(*shapes, **keywords)
-    calls = [(m, x[1:] if "p" in m else x) for m in methods_of(name)] + [("ppf", q), ("isf", q)]
+    calls = [(m, x[1:] if "p" in m else x) for m in methods_taking(name, "x", "k")]
+    calls += [(m, q) for m in methods_taking(name, "q")]
     with np.errstate(all="ignore"):
-        for method, *args in calls + [(m,) for m in MOMENTS]:
+        for method, *args in calls + [(m,) for m in methods_taking(name, None)]:
             found, expected = getattr(ours, method)(*args), getattr(theirs, method)(*args)
             if method == "logcdf":  # SciPy forgets invalid parameters above a discrete support
                 expected = np.where(np.isnan(theirs.cdf(*args)), np.nan, expected)
@@ -120,3 +164,8 @@ def test_points_outside_the_support_leave_the_gradient_alone():
         return np.sum(np.where(x > 0, stats.lognorm.logpdf(x, s), 0.0))
 
     assert wg.grad(loss)(0.7, POINTS) == pytest.approx(wg.grad(loss)(0.7, POINTS[1:]))
+
+
+def test_a_distribution_is_not_taken_for_another_of_its_class():
+    with pytest.raises(TypeError, match="vonmises_line"):
+        wg.grad(lambda kappa: stats.vonmises_line.logpdf(4.0, kappa))(1.0)

@@ -111,7 +111,7 @@ def _through_wrapper(function: Any) -> Any:
         return functools.partial(_construct, function) if ordinary else function
     if kind is np.vectorize:  # the function inside may hold tracked values that no argument shows
         return MethodType(callee(registry.METHODS[kind, "__call__"]), function)
-    if kind is np.poly1d:
+    if (kind, "__call__") in registry.METHODS and kind is not np.ufunc:
         return _if_tracked(function, MethodType(registry.METHODS[kind, "__call__"], function))
     if callable(function) and type(kind.__call__) is FunctionType:
         return MethodType(callee(kind.__call__), function)

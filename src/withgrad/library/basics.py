@@ -29,6 +29,11 @@ def as_floats(a: Any, dtype: Any = None) -> Array:
     return a if a.dtype.kind == "f" else asarray(a, float)
 
 
+def as_inexact(a: Any) -> Array:
+    """Like `as_floats`, but a number becomes an array of no dimensions."""
+    return as_floats(np.asarray(a))
+
+
 def as_indices(a: Any) -> Array:
     """An array of positions. An empty list has no dtype of its own to say so."""
     return asarray(a, np.intp if isinstance(a, list | tuple) and len(a) == 0 else None)

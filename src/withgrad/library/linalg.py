@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.linalg._linalg import EighResult, EigResult, QRResult, SlogdetResult, SVDResult
 
-from withgrad.library import linear_systems, spectral
-from withgrad.library.basics import as_axes, keep_dims
+from withgrad.library import linear_systems, products, spectral
+from withgrad.library.basics import as_axes, as_inexact, keep_dims
 from withgrad.library.matrices import as_floats, as_matrices, as_square, flip, mirror
 from withgrad.ops import core
 from withgrad.ops.core import Array
@@ -160,6 +160,37 @@ def multi_dot(arrays: Any) -> Array:
     return multi_dot(arrays[:-1]) @ arrays[-1]
 
 
+# The array API's spellings of functions that NumPy also has at its top level
+
+implements(np.linalg.matmul)(products.matmul)
+implements(np.linalg.tensordot)(products.tensordot)
+implements(np.linalg.vecdot)(products.vecdot)
+
+
+@implements(np.linalg.outer)
+def outer(x1: Any, x2: Any) -> Array:
+    if np.ndim(x1) != 1 or np.ndim(x2) != 1:
+        raise ValueError("Input arrays must be one-dimensional")
+    return np.outer(x1, x2)
+
+
+@implements(np.linalg.cross)
+def cross(x1: Any, x2: Any, *, axis: int = -1) -> Array:
+    if np.shape(x1)[axis] != 3 or np.shape(x2)[axis] != 3:
+        raise ValueError("Both input arrays must be (arrays of) 3-dimensional vectors")
+    return np.cross(x1, x2, axis=axis)
+
+
+@implements(np.linalg.diagonal)
+def diagonal(x: Any, *, offset: Any = 0) -> Array:
+    return np.diagonal(x, offset, -2, -1)
+
+
+@implements(np.linalg.trace)
+def trace(x: Any, *, offset: Any = 0, dtype: Any = None) -> Array:
+    return np.trace(x, offset, -2, -1, dtype)
+
+
 # Norms
 
 
@@ -192,14 +223,9 @@ def _matrix_norm(x: Array, order: Any) -> Array:
     return np.max(sums, axis=-1) if order > 0 else np.min(sums, axis=-1)
 
 
-def _inexact(x: Any) -> Array:
-    x = np.asarray(x)
-    return x if x.dtype.kind == "f" else as_floats(x)
-
-
 @implements(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
-    x = _inexact(x)
+    x = as_inexact(x)
     axes = as_axes(axis, x.ndim)
     if len(axes) == 1 or (axis is None and ord is None):
         return vector_norm(x, axis=axes, keepdims=keepdims, ord=ord)
@@ -211,7 +237,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
 
 @implements(np.linalg.vector_norm)
 def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
-    x = _inexact(x)
+    x = as_inexact(x)
     axes = as_axes(axis, x.ndim)
     return keep_dims(_vector_norm(x, ord, axes), x, axes, keepdims)
 

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import functools
-import importlib
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from withgrad.library.pointwise import special_function
 from withgrad.ops import elementwise
-from withgrad.ops.registry import implements, load_library
+from withgrad.ops.registry import implements
 
 
 def _require(defined: Any) -> None:
@@ -25,14 +24,6 @@ def _in_range(result: Any, *arguments: Any) -> float:
     return float(result)
 
 
-@functools.cache
-def _special(name: str) -> Any:
-    """One of SciPy's special functions, which are slow to import and so wait until needed."""
-    module = importlib.import_module("scipy.special")
-    load_library()
-    return getattr(module, name)
-
-
 def _unary(ufunc: Any, outside: Any = None, overflows: bool = False) -> Callable[[Any], float]:
     """A function of one float. A name means SciPy's function; `outside` finds domain errors."""
 
@@ -40,7 +31,7 @@ def _unary(ufunc: Any, outside: Any = None, overflows: bool = False) -> Callable
         x = float(x)
         if outside is not None:
             _require(not outside(x))
-        result = (_special(ufunc) if isinstance(ufunc, str) else ufunc)(x)
+        result = (special_function(ufunc) if isinstance(ufunc, str) else ufunc)(x)
         return _in_range(result, x) if overflows else float(result)
 
     return function

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.linalg as la
 
 from withgrad.library import matrix_loops
-from withgrad.library.linear_systems import solve_triangular
+from withgrad.library.linear_systems import solve, solve_triangular
 from withgrad.library.matrices import flip, like, times
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import chain, stop, where
@@ -19,20 +19,33 @@ def _like_last(*operands: Array, **options: Any) -> Array:
     return np.empty(operands[-1].shape, np.result_type(*[x.dtype for x in operands]))
 
 
-def _expm_vjp(needed: Any, g: Array, ans: Array, a: Array) -> tuple[Array]:
-    """The corner of the exponential of a block triangle, scaled so that `g` does not dominate."""
+def _pulled_back(function: Primitive, g: Array, a: Array) -> tuple[Array]:
+    """The corner of the same function of a block triangle, scaled so that `g` does not dominate."""
     n = a.shape[-1]
     size = np.max(abs(stop(g)), axis=(-2, -1), keepdims=True)
     size = where(size > 0, size, 1.0)
     blocks = np.zeros((*a.shape[:-2], 2 * n, 2 * n), a.dtype)
     blocks[..., :n, :n] = blocks[..., n:, n:] = flip(a)
     blocks[..., :n, n:] = g / size
-    return (expm(blocks)[..., :n, n:] * size,)
+    return (function(blocks)[..., :n, n:] * size,)
 
 
-@primitive(vjp=_expm_vjp, result=like)
+def _real(result: Array, what: str) -> Array:
+    if np.iscomplexobj(result):
+        raise TypeError(f"this matrix has a complex {what}, and withgrad works on real numbers")
+    return result
+
+
+@primitive(vjp=lambda needed, g, ans, a: _pulled_back(expm, g, a), result=like)
 def expm(a: Array) -> Array:
     return la.expm(a)
+
+
+@primitive(
+    vjp=lambda needed, g, ans, a: _pulled_back(logm, g, a), result=lambda a: np.empty(a.shape)
+)
+def logm(a: Array) -> Array:
+    return _real(la.logm(a), "logarithm").astype(np.float64, copy=False)
 
 
 def _sqrtm_vjp(needed: Any, g: Array, root: Array, a: Array) -> tuple[Array]:
@@ -41,10 +54,7 @@ def _sqrtm_vjp(needed: Any, g: Array, root: Array, a: Array) -> tuple[Array]:
 
 @primitive(vjp=_sqrtm_vjp, result=like)
 def sqrtm(a: Array) -> Array:
-    root = la.sqrtm(a)
-    if np.iscomplexobj(root):
-        raise TypeError("this matrix has a complex square root, and withgrad works on real numbers")
-    return root.astype(a.dtype, copy=False)
+    return _real(la.sqrtm(a), "square root").astype(a.dtype, copy=False)
 
 
 def _sylvester_vjp(
@@ -71,6 +81,23 @@ def _discrete_lyapunov_vjp(
 def discrete_lyapunov(a: Array, q: Array) -> Array:
     """`x = a @ x @ a.T + q`."""
     return la.solve_discrete_lyapunov(a, q)
+
+
+def _riccati_vjp(
+    needed: Any, g: Array, x: Array, a: Array, b: Array, q: Array, r: Array, discrete: bool
+) -> tuple[Array, ...]:
+    """The gain is optimal, so `x` moves as the cost of the closed loop with that gain held."""
+    g = 0.5 * (g + g.T)
+    gain = solve(r + b.T @ x @ b, b.T @ x @ a) if discrete else solve(r, b.T @ x)
+    closed = a - b @ gain
+    to_q = discrete_lyapunov(closed, g) if discrete else sylvester(closed, closed.T, -g)
+    to_a = 2.0 * (times(x, closed, to_q) if discrete else times(x, to_q))
+    return to_a, -times(to_a, gain.T), to_q, times(gain, to_q, gain.T)
+
+
+@primitive(vjp=_riccati_vjp, result=lambda a, b, q, r, discrete: like(a))
+def riccati(a: Array, b: Array, q: Array, r: Array, discrete: bool) -> Array:
+    return (la.solve_discrete_are if discrete else la.solve_continuous_are)(a, b, q, r)
 
 
 # LU factors that the user holds

@@ -1,7 +1,8 @@
-"""Stand-ins for the multivariate normal and Dirichlet distributions of `scipy.stats`."""
+"""Stand-ins for the multivariate distributions of `scipy.stats`."""
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -22,6 +23,11 @@ _NEGLIGIBLE = 1e6 * np.finfo(np.float64).eps  # SciPy's cutoff, relative to the 
 
 def _squeezed(x: Array) -> Array:
     return np.squeeze(x)[()]
+
+
+def _log_det(factor: Array) -> Array:
+    """The log determinant of a matrix, from its Cholesky factor."""
+    return 2.0 * np.sum(np.log(diagonal(factor)))
 
 
 @implements(stats.multivariate_normal)
@@ -49,7 +55,8 @@ class MultivariateNormal:
             raise ValueError("The input matrix must be symmetric positive semidefinite.")
         return np.sum(values > zero), np.sum(np.log(where(values > zero, values, 1.0))), zero
 
-    def logpdf(self, x: Any) -> Array:
+    def spread_and_distance(self, x: Any) -> tuple[Array, Array]:
+        """The log determinant of 2 pi times the covariance, and each squared distance."""
         x, n = np.asarray(x, np.float64), len(self.mean)
         if x.ndim == 1 and core.known(n) and n == 1:
             x = x[:, None]
@@ -65,9 +72,13 @@ class MultivariateNormal:
             distance = where(off_support, np.inf, np.sum(columns * weighted, axis=0))
         else:
             factor = linear_systems.cholesky(self.cov)
-            rank, log_det = n, 2.0 * np.sum(np.log(diagonal(factor)))
+            rank, log_det = n, _log_det(factor)
             distance = np.sum(linear_systems.solve_triangular(factor, columns, True) ** 2, axis=0)
-        return _squeezed((-0.5 * (rank * LOG_2PI + log_det + distance)).reshape(offsets.shape[:-1]))
+        return rank * LOG_2PI + log_det, _squeezed(distance.reshape(offsets.shape[:-1]))
+
+    def logpdf(self, x: Any) -> Array:
+        spread, distance = self.spread_and_distance(x)
+        return -0.5 * (spread + distance)
 
     def pdf(self, x: Any) -> Array:
         return np.exp(self.logpdf(x))
@@ -119,6 +130,47 @@ class Dirichlet:
         return self.mean() * (1 - self.mean()) / (np.sum(self.alpha) + 1)
 
 
+def _student_logpdf(x: Any, loc: Any = None, shape: Any = 1, df: Any = 1) -> Array:
+    normal = MultivariateNormal(loc, shape)
+    if not 0 < df < np.inf:
+        raise ValueError("withgrad's multivariate_t needs a finite 'df' greater than zero")
+    n = len(normal.mean)
+    spread, distance = normal.spread_and_distance(x)
+    constant = sp.gammaln(0.5 * (df + n)) - sp.gammaln(0.5 * df) - 0.5 * n * np.log(0.5 * df)
+    return constant - 0.5 * spread - 0.5 * (df + n) * np.log1p(distance / df)
+
+
+def _wishart_logpdf(x: Any, df: Any, scale: Any, inverse: bool) -> Array:
+    scale = MultivariateNormal(np.zeros(len(np.atleast_1d(scale))), scale).cov
+    x, n = np.asarray(x, np.float64), len(scale)
+    if x.shape != scale.shape:
+        raise ValueError("withgrad takes one matrix here, of the shape of the scale")
+    if df <= n - 1:
+        raise ValueError("Degrees of freedom must be greater than the dimension minus 1")
+    of_x, of_scale = linear_systems.cholesky(x), linear_systems.cholesky(scale)
+    below, above = (of_x, of_scale) if inverse else (of_scale, of_x)
+    trace = np.sum(linear_systems.solve_triangular(below, above, True) ** 2)
+    log_ratio = _log_det(above) - _log_det(below) - n * math.log(2)
+    return 0.5 * (df * log_ratio - (n + 1) * _log_det(of_x) - trace) - sp.multigammaln(0.5 * df, n)
+
+
+def _multinomial_logpmf(x: Any, n: Any, p: Any) -> Array:
+    x, n, p = np.asarray(x), np.asarray(n), np.asarray(p, np.float64)
+    if x.shape[-1] != p.shape[-1] or np.any(x != np.floor(x)):
+        raise ValueError("x must hold a whole number for each probability")
+    # SciPy's versions differ in what they make of other probabilities.
+    if np.any(abs(np.sum(p, axis=-1) - 1.0) > 1e-6) or np.any(p < 0) or np.any(n < 0):
+        raise ValueError("n cannot be negative, and p must hold probabilities that sum to 1")
+    value = sp.gammaln(n + 1.0) + np.sum(sp.xlogy(x, p) - sp.gammaln(x + 1.0), axis=-1)
+    return where(np.any(x < 0, axis=-1) | (np.sum(x, axis=-1) != n), -np.inf, value)
+
+
+def _register_log_density(original: Any, name: str, formula: Any) -> None:
+    """A distribution of which only the density is supported, and not in frozen form."""
+    method("log" + name, type(original))(lambda _, *args, **keywords: formula(*args, **keywords))
+    method(name, type(original))(lambda _, *args, **keywords: np.exp(formula(*args, **keywords)))
+
+
 def _register_density(name: str) -> None:
     @method(name, type(stats.multivariate_normal))
     def normal(original: Any, x: Any, *args: Any, **keywords: Any) -> Array:
@@ -150,3 +202,7 @@ for _name in ("logpdf", "pdf"):
     _register_density(_name)
 for _name in ("entropy", "mean", "var"):
     _register_dirichlet_summary(_name)
+_register_log_density(stats.multivariate_t, "pdf", _student_logpdf)
+_register_log_density(stats.wishart, "pdf", functools.partial(_wishart_logpdf, inverse=False))
+_register_log_density(stats.invwishart, "pdf", functools.partial(_wishart_logpdf, inverse=True))
+_register_log_density(stats.multinomial, "pmf", _multinomial_logpmf)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import importlib
 import math
 from typing import Any
 
@@ -10,7 +12,20 @@ import numpy as np
 from withgrad.library.basics import as_floats, as_operand, asarray, into
 from withgrad.ops import elementwise
 from withgrad.ops.core import Array
-from withgrad.ops.registry import implements, method
+from withgrad.ops.registry import implements, load_library, method
+
+
+@functools.cache
+def special_function(name: str) -> Any:
+    """One of SciPy's special functions, which are slow to import and so wait until needed."""
+    module = importlib.import_module("scipy.special")
+    load_library()
+    return getattr(module, name)
+
+
+@implements(np.i0)
+def i0(x: Any) -> Array:
+    return special_function("i0")(as_floats(x))
 
 
 @implements(np.clip)

@@ -89,6 +89,48 @@ def polysub(a1: Any, a2: Any) -> Array:
     return polyadd(a1, -asarray(a2))
 
 
+@implements(np.polymul)
+def polymul(a1: Any, a2: Any) -> Array:
+    factors = [np.atleast_1d(a) for a in (a1, a2)]
+    if factors[0][0] == 0 or factors[1][0] == 0:
+        raise ValueError("np.polymul drops leading zeros, and their derivatives: use np.convolve")
+    return convolve(*factors)
+
+
+def _series(next_term: Any) -> Any:
+    """Evaluates a series in polynomials with `p[k + 1] = next_term(k, x * p[k], p[k - 1])`."""
+
+    def evaluate(x: Any, c: Any) -> Array:
+        c = asarray(c) + 0.0
+        if c.ndim != 1:
+            raise TypeError("withgrad evaluates one polynomial at a time")
+        x = asarray(x, np.result_type(c, as_operand(x)))
+        previous, current, total = np.zeros_like(x)[()], np.ones_like(x)[()], c[0] + 0 * x
+        for k in range(len(c) - 1):
+            previous, current = current, next_term(k, x * current, previous)
+            total = total + c[k + 1] * current
+        return total
+
+    return evaluate
+
+
+for _original, _step in {
+    np.polynomial.chebyshev.chebval: lambda k, raised, lower: min(k + 1, 2) * raised - lower,
+    np.polynomial.hermite.hermval: lambda k, raised, lower: 2 * (raised - k * lower),
+    np.polynomial.hermite_e.hermeval: lambda k, raised, lower: raised - k * lower,
+    np.polynomial.legendre.legval: lambda k, raised, lower: raised + k / (k + 1) * (raised - lower),
+}.items():
+    implements(_original)(_series(_step))
+
+
+@method("__call__", np.polynomial.Polynomial)
+def call_series(polynomial: Any, x: Any) -> Array:
+    (low, high), (start, end) = polynomial.domain, polynomial.window
+    stretch = (end - start) / (high - low)
+    mapped = (start - low * stretch) + asarray(x) * stretch
+    return polyval_lowest_first(mapped, polynomial.coef)
+
+
 @implements(np.trim_zeros)
 def trim_zeros(filt: Any, trim: str = "fb") -> Array:
     filt = asarray(filt)
@@ -123,3 +165,8 @@ def polyfit(x: Any, y: Any, deg: Any, *, w: Any = None) -> Array:
     scale = np.sqrt(np.sum(design * design, 0))
     cutoff = len(design) * np.finfo(float).eps
     return (np.linalg.lstsq(design / scale, y, cutoff)[0].T / scale).T
+
+
+@implements(np.polynomial.polynomial.polyfit)
+def polyfit_lowest_first(x: Any, y: Any, deg: Any, *, w: Any = None) -> Array:
+    return polyfit(x, y, deg, w=w)[::-1].copy()

@@ -52,14 +52,14 @@ def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
 
 @implements(np.any)
 @method("any")
-def any_(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return count_nonzero(a, axis, keepdims=keepdims) > 0
+def any_(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = None) -> Array:
+    return sum_(asarray(a) != 0, axis, keepdims=keepdims, where=where) > 0
 
 
 @implements(np.all)
 @method("all")
-def all_(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return sum_(asarray(a) == 0, axis, keepdims=keepdims) == 0
+def all_(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = None) -> Array:
+    return sum_(asarray(a) == 0, axis, keepdims=keepdims, where=where) == 0
 
 
 @implements(np.trace)
@@ -173,22 +173,26 @@ def var(
     a: Any,
     axis: Any = None,
     dtype: Any = None,
-    *,
+    out: Any = None,
     ddof: Any = 0,
     keepdims: bool = False,
+    *,
     where: Any = None,
+    correction: Any = None,
 ) -> Array:
-    a = as_floats(a, dtype)
+    a, ddof = as_floats(a, dtype), ddof if correction is None else correction
     deviations = a - mean(a, axis, keepdims=axis is not None, where=where)
     squares = sum_(np.square(deviations), axis, keepdims=keepdims, where=where)
     freedom = _count(a, axis, keepdims, where) - ddof
-    return squares / (max(freedom, 0) if where is None else np.maximum(freedom, 0))
+    return into(out, squares / (max(freedom, 0) if where is None else np.maximum(freedom, 0)))
 
 
 @implements(np.std)
 @method("std")
-def std(a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Array:
-    return np.sqrt(var(a, axis, dtype, **options))
+def std(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **options: Any
+) -> Array:
+    return into(out, np.sqrt(var(a, axis, dtype, None, *args, **options)))
 
 
 @implements(np.average)
@@ -269,13 +273,13 @@ def _without_nan(a: Any, replacement: Any) -> Array:
 
 
 @implements(np.nansum)
-def nansum(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
-    return sum_(_without_nan(a, 0), axis, dtype, keepdims=keepdims)
+def nansum(a: Any, *args: Any, **options: Any) -> Array:
+    return sum_(_without_nan(a, 0), *args, **options)
 
 
 @implements(np.nanprod)
-def nanprod(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
-    return np.prod(_without_nan(a, 1), axis, dtype, keepdims=keepdims)
+def nanprod(a: Any, *args: Any, **options: Any) -> Array:
+    return np.prod(_without_nan(a, 1), *args, **options)
 
 
 @implements(np.nancumsum)

@@ -102,11 +102,20 @@ def _product(rows: Array) -> Array:
 @implements(np.prod)
 @method("prod")
 def prod(
-    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = None
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = None,
 ) -> Array:
     a = widened(a if where is None else np.where(where, a, True), dtype)
     axes = as_axes(axis, a.ndim)
-    return keep_dims(_product(merged_last(a, axes)), a, axes, keepdims)
+    product = _product(merged_last(a, axes))
+    if initial is not None:
+        product = product * asarray(initial, product.dtype)
+    return keep_dims(product, a, axes, keepdims)
 
 
 @implements(np.cumsum)

@@ -11,7 +11,8 @@ from withgrad.library import linalg, linear_systems, matrix_equations, spectral
 from withgrad.library.matrices import as_floats, as_matrices, diagonal, flip, mirror
 from withgrad.ops import core
 from withgrad.ops.core import Array
-from withgrad.ops.elementwise import where
+from withgrad.ops.elementwise import graft, where
+from withgrad.ops.primitive import primitive
 from withgrad.ops.registry import implements
 
 
@@ -135,6 +136,18 @@ def det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Array:
     return linalg.det(np.asarray(_square(a, check_finite), np.float64))
 
 
+def _subset(a: Array, first: Any, last: Any) -> slice:
+    if not 0 <= first <= last < a.shape[-1]:
+        raise ValueError("Requested eigenvalue indices are not valid")
+    return slice(first, last + 1)
+
+
+@primitive(result=lambda a, ends, lower, driver: np.empty((len(a), ends[1] - ends[0] + 1), a.dtype))
+def _some_vectors(a: Array, ends: Array, lower: bool, driver: str | None) -> Array:
+    """LAPACK gives a subset of the eigenvectors other signs than it gives the whole."""
+    return la.eigh(a, lower=lower, subset_by_index=list(ends), driver=driver)[1]
+
+
 @implements(la.eigh)
 def eigh(
     a: Any,
@@ -147,22 +160,21 @@ def eigh(
     check_finite: bool = True,
 ) -> Any:
     a = _square(a, check_finite)
-    if subset_by_index is not None and not eigvals_only:
-        raise ValueError("withgrad's eigh gives all the vectors: slice them instead")
+    wanted = None if subset_by_index is None else _subset(a, *subset_by_index)
+    if b is not None and subset_by_index is not None and not eigvals_only:
+        raise ValueError("with two matrices, withgrad's eigh gives all the vectors: slice them")
     if b is None:
-        values, vectors = spectral.eigh(a, lower=lower, driver=driver or "evr")
+        values, vectors = spectral.eigh(a, lower, driver or "evr", wanted)
+        if wanted is not None and not eigvals_only:
+            signed = _some_vectors(
+                _one_square(a), np.array(subset_by_index), lower=lower, driver=driver
+            )
+            vectors = graft(signed, vectors * np.sign(np.sum(vectors * signed, axis=0)))
     else:
         factor = linear_systems.cholesky(mirror(_square(b, check_finite), lower))
         reduced = linear_systems.between_inverses(factor, mirror(a, lower))
-        values, vectors = spectral.eigh(
-            reduced, lower=lower, driver=(driver or "gvd").replace("g", "e")
-        )
+        values, vectors = spectral.eigh(reduced, lower, (driver or "gvd").replace("g", "e"), wanted)
         vectors = linear_systems.solve_triangular(factor, vectors, True, True)
-    if subset_by_index is not None:
-        first, last = subset_by_index
-        if not 0 <= first <= last < a.shape[-1]:
-            raise ValueError("Requested eigenvalue indices are not valid")
-        return values[..., first : last + 1]
     return values if eigvals_only else (values, vectors)
 
 
@@ -221,6 +233,23 @@ def pinv(
     return (value, rank) if return_rank else value
 
 
+@implements(la.pinvh)
+def pinvh(a: Any, atol: Any = None, rtol: Any = None, lower: bool = True, **options: Any) -> Any:
+    return pinv(mirror(_square(a, False), lower), atol=atol, rtol=rtol, **options)
+
+
+@implements(la.lstsq)
+def lstsq(a: Any, b: Any, cond: Any = None, *, check_finite: bool = True) -> tuple[Array, ...]:
+    a, b = _finite(a, check_finite), _finite(b, check_finite)
+    cutoff = np.finfo(np.result_type(a, b)).eps if cond is None else cond
+    x, residuals, rank, singular_values = linalg.lstsq(a, b, cutoff)
+    if b.ndim == 1 and len(a) > a.shape[1]:
+        if rank < a.shape[1]:
+            raise ValueError("this matrix lacks full rank, for which withgrad needs numpy's lstsq")
+        residuals = residuals[0]
+    return x, residuals, int(rank), singular_values
+
+
 @implements(la.norm)
 def norm(
     a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
@@ -231,6 +260,11 @@ def norm(
 @implements(la.expm)
 def expm(A: Any) -> Array:
     return matrix_equations.expm(linalg.as_square(A))
+
+
+@implements(la.logm)
+def logm(A: Any) -> Array:
+    return matrix_equations.logm(_one_square(A))
 
 
 @implements(la.sqrtm)
@@ -253,6 +287,15 @@ def solve_discrete_lyapunov(a: Any, q: Any, method: str | None = None) -> Array:
     if method not in (None, "direct", "bilinear"):
         raise ValueError(f"Unknown solver {method}")
     return matrix_equations.discrete_lyapunov(_one_square(a), _one_square(q))
+
+
+def _riccati(a: Any, b: Any, q: Any, r: Any, discrete: bool) -> Array:
+    matrices = [np.atleast_2d(np.asarray(m, np.float64)) for m in (a, b, q, r)]
+    return matrix_equations.riccati(*matrices, discrete=discrete)
+
+
+implements(la.solve_discrete_are)(lambda a, b, q, r: _riccati(a, b, q, r, True))
+implements(la.solve_continuous_are)(lambda a, b, q, r: _riccati(a, b, q, r, False))
 
 
 @implements(la.solve_banded)
@@ -300,6 +343,19 @@ def toeplitz(c: Any, r: Any = None) -> Array:
     column, row = _vector(c), _vector(c if r is None else r)
     entries = np.concatenate([row[:0:-1], column])
     return entries[np.arange(len(column))[:, None] - np.arange(len(row)) + (len(row) - 1)]
+
+
+@implements(la.solve_toeplitz)
+def solve_toeplitz(c_or_cr: Any, b: Any, check_finite: bool = True) -> Array:
+    matrix = toeplitz(*c_or_cr) if isinstance(c_or_cr, tuple) else toeplitz(c_or_cr)
+    return solve(np.asarray(matrix, np.float64), b, check_finite=check_finite)
+
+
+@implements(la.hankel)
+def hankel(c: Any, r: Any = None) -> Array:
+    column = _vector(c)
+    row = np.zeros_like(column) if r is None else _vector(r)
+    return np.concatenate([column, row[1:]])[np.arange(len(column))[:, None] + np.arange(len(row))]
 
 
 @implements(la.circulant)

@@ -8,17 +8,12 @@ from typing import Any
 import numpy as np
 from scipy import special as sp
 
-from withgrad.library.basics import as_axes
+from withgrad.library.basics import as_axes, as_inexact
 from withgrad.library.special_ufuncs import hurwitz_zeta
 from withgrad.ops import core
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import stop, where
 from withgrad.ops.registry import implements
-
-
-def _inexact(x: Any) -> Array:
-    x = np.asarray(x)
-    return x if x.dtype.kind == "f" else x.astype(np.float64)
 
 
 def _peak(x: Array, axes: tuple[int, ...]) -> Array:
@@ -34,7 +29,7 @@ def _finite(x: Array) -> Array:
 def logsumexp(
     a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
 ) -> Any:
-    a = np.atleast_1d(_inexact(a))
+    a = np.atleast_1d(as_inexact(a))
     if b is not None:
         a, b = np.broadcast_arrays(a, b if core.is_scalar(b) else np.asarray(b))
     axes = as_axes(axis, a.ndim)
@@ -51,7 +46,7 @@ def logsumexp(
 
 @implements(sp.softmax)
 def softmax(x: Any, axis: Any = None) -> Array:
-    x = _inexact(x)
+    x = as_inexact(x)
     axes = as_axes(axis, x.ndim)
     terms = np.exp(x - _peak(x, axes))
     return terms * (1.0 / np.sum(terms, axis=axes, keepdims=True))
@@ -59,7 +54,7 @@ def softmax(x: Any, axis: Any = None) -> Array:
 
 @implements(sp.log_softmax)
 def log_softmax(x: Any, axis: Any = None) -> Array:
-    x = _inexact(x)
+    x = as_inexact(x)
     axes = as_axes(axis, x.ndim)
     shifted = x - _finite(_peak(x, axes))
     return shifted - np.log(np.sum(np.exp(shifted), axis=axes, keepdims=True))
@@ -86,7 +81,7 @@ def polygamma(n: Any, x: Any) -> Array:
 
 @implements(sp.multigammaln)
 def multigammaln(a: Any, d: Any) -> Array:
-    a = _inexact(a)
+    a = as_inexact(a)
     if not core.is_scalar(d) or d != int(d):
         raise ValueError("d should be a positive integer (dimension)")
     if np.any(a <= 0.5 * (d - 1)):

@@ -90,6 +90,13 @@ def _near_zero(x: Array, coefficients: list[float], elsewhere: Array) -> Array:
     return where(abs(x) < 0.05, series, elsewhere)
 
 
+def log1p_over(x: Array, c: Array) -> Array:
+    """`log1p(c * x) / c`, which tends to `x` as `c` vanishes."""
+    u = c * x
+    series = _near_zero(u, [(-1) ** k / (k + 1) for k in range(12)], 0.0)
+    return where(abs(u) < 0.05, x * series, np.log1p(u) / where(c == 0, 1.0, c))
+
+
 def _boxcox_in_power(logarithm: Array, power: Array) -> Array:
     u = power * logarithm
     general = logarithm * logarithm * _exprel_slope(sp.exprel(u), u)
@@ -303,3 +310,22 @@ define(
 
 define(sp.exp1, lambda ans, x: -np.exp(-x) / x)
 define(sp.expi, lambda ans, x: np.exp(x) / x)
+define(sp.expn, undefined, lambda ans, n, x: -where(n > 0, sp.expn(abs(n - 1), x), ans + ans / x))
+
+# Hypergeometric functions, differentiable in their argument only, and their special cases
+
+
+define(sp.hyp0f1, undefined, lambda ans, b, x: sp.hyp0f1(b + 1.0, x) / b)
+define(sp.hyp1f1, undefined, undefined, lambda ans, a, b, x: a / b * sp.hyp1f1(a + 1.0, b + 1.0, x))
+define(
+    sp.hyp2f1,
+    *[undefined] * 3,
+    lambda ans, a, b, c, x: a * b / c * sp.hyp2f1(a + 1.0, b + 1.0, c + 1.0, x),
+)
+define(sp.ellipk, lambda ans, m: np.pi / 8 * sp.hyp2f1(1.5, 1.5, 2.0, m))
+define(sp.ellipe, lambda ans, m: -np.pi / 8 * sp.hyp2f1(0.5, 1.5, 2.0, m))
+define(
+    sp.owens_t,
+    lambda ans, h, a: np.exp(-0.5 * h * h) * sp.erf(a * h / ROOT_2) * (-0.5 / ROOT_2PI),
+    lambda ans, h, a: np.exp(-0.5 * h * h * (1.0 + a * a)) / (2 * np.pi * (1.0 + a * a)),
+)

@@ -1,6 +1,7 @@
 """Eigenvalue, singular value and QR decompositions, and the pseudo-inverse.
 
-Vectors that share a repeated value have no derivative: what depends on them gets NaN.
+Vectors that share a repeated value have no derivative, and asking for one raises. A function of the
+values alone has a first derivative even there.
 """
 
 from __future__ import annotations
@@ -24,11 +25,43 @@ from withgrad.ops.core import Array
 from withgrad.ops.elementwise import chain, stop, where
 from withgrad.ops.primitive import primitive
 
+_REPEATED = (
+    "eigenvectors and singular vectors have no derivative where their values repeat, as at the "
+    "identity matrix. For a function of the matrix use scipy.linalg.expm, logm, sqrtm or a solve; "
+    "for some of the vectors, scipy.linalg.eigh with subset_by_index; or start from distinct values"
+)
+
+
+def _refuse_ties(needed: Any, g: Array, ans: Array, vectors: Array, tied: Array) -> tuple[Any, Any]:
+    if np.any(tied):
+        raise TypeError(_REPEATED)
+    return g, None
+
+
+@primitive(vjp=_refuse_ties, kernel=lambda vectors, tied: vectors.copy())
+def _unless_tied(vectors: Array, tied: Array) -> Array:
+    """The vectors, which raise if a derivative passes through them and any of `tied` holds.
+
+    Their cotangent cannot tell: that of `(V * log(w)) @ V.T` is zero at the identity, as it would
+    be if they were unused, while the slope that it stands for is not.
+    """
+    return vectors.copy()
+
+
+def _tied(values: Array) -> Array:
+    return np.sum(values[..., None, :] == values[..., None], axis=-1) > 1
+
 
 def _over_gaps(m: Array, values: Array) -> Array:
     """`m[i, j] / (values[j] - values[i])`, and zero on the diagonal."""
     gaps = values[..., None, :] - values[..., None]
-    repeated = abs(gaps) <= 16 * np.finfo(values.dtype).eps * abs(values[..., None])
+    sizes, eps = abs(stop(values))[..., None], np.finfo(values.dtype).eps
+    noise = 16 * eps * np.max(sizes, axis=-2, keepdims=True, initial=0.0)
+    # Rounding splits a repeated value, and dividing by such a gap leaves too few digits.
+    repeated = abs(gaps) <= noise + eps ** (2 / 3) * sizes
+    m = where(on_diagonal(m.shape[-1]), 0.0, m)
+    if np.any(repeated & (abs(m) > 0)):
+        raise TypeError(_REPEATED)
     return where(on_diagonal(m.shape[-1]), 0.0, chain(m, 1.0 / where(repeated, np.nan, gaps)))
 
 
@@ -41,7 +74,7 @@ def _values_and_vectors(a: Array, **options: Any) -> tuple[Array, Array]:
 
 
 def _eigh_vjp(needed: Any, g: Any, ans: Any, a: Array, lower: bool, driver: str) -> tuple[Array]:
-    values, vectors = ans
+    values, vectors = ans[0], _unless_tied(ans[1], _tied(ans[0]))
     middle = _with_diagonal(_over_gaps(times(flip(vectors), g[1]), values), g[0])
     whole = times(vectors, middle, flip(vectors))
     folded = halve_diagonal(whole + flip(whole))
@@ -49,26 +82,40 @@ def _eigh_vjp(needed: Any, g: Any, ans: Any, a: Array, lower: bool, driver: str)
 
 
 @primitive(vjp=_eigh_vjp, result=_values_and_vectors)
-def eigh(a: Array, lower: bool, driver: str) -> tuple[Array, ...]:
+def _eigh(a: Array, lower: bool, driver: str) -> tuple[Array, ...]:
     """LAPACK's drivers differ in the signs of the vectors; NumPy uses "evd"."""
     if driver == "evd":
         return tuple(np.linalg.eigh(a, "L" if lower else "U"))
     return tuple(lapack.scipy_linalg().eigh(a, lower=lower, driver=driver, check_finite=False))
 
 
+def eigh(a: Array, lower: bool, driver: str, wanted: Any = None) -> tuple[Array, Array]:
+    """The eigenvalues and vectors, or a slice of them."""
+    values, vectors = _eigh(a, lower=lower, driver=driver)
+    tied = _tied(values)
+    if wanted is not None:
+        values, vectors, tied = values[..., wanted], vectors[..., wanted], tied[..., wanted]
+    return values, _unless_tied(vectors, tied)
+
+
 def _eig_vjp(needed: Any, g: Any, ans: Any, a: Array) -> tuple[Array]:
-    values, vectors = ans
+    values, vectors = ans[0], _unless_tied(ans[1], _tied(ans[0]))
     across = g[1] - vectors * np.sum(vectors * g[1], axis=-2, keepdims=True)  # lengths stay 1
     middle = _with_diagonal(_over_gaps(times(flip(vectors), across), values), g[0])
     return (solve(flip(vectors), times(middle, flip(vectors))),)
 
 
 @primitive(vjp=_eig_vjp, result=_values_and_vectors)
-def eig(a: Array) -> tuple[Array, Array]:
+def _eig(a: Array) -> tuple[Array, Array]:
     values, vectors = np.linalg.eig(a)
     if values.imag.any():
         raise TypeError("this matrix has complex eigenvalues, and withgrad works on real numbers")
     return values.real, vectors.real
+
+
+def eig(a: Array) -> tuple[Array, Array]:
+    values, vectors = _eig(a)
+    return values, _unless_tied(vectors, _tied(values))
 
 
 def _without_complement(basis: Array, g: Array, k: Any) -> Array:
@@ -84,8 +131,15 @@ def _without_complement(basis: Array, g: Array, k: Any) -> Array:
     return g[..., :k] - times(spare, flip(to_spare), basis[..., :k]) + arbitrary
 
 
+def _with_unique_vectors(u: Array, s: Array, vh: Array) -> tuple[Array, Array, Array]:
+    # Beyond the square, a matrix has further singular values that are all zero.
+    tied = _tied(s) | ((s == 0) & (u.shape[-2] != vh.shape[-1]))
+    return _unless_tied(u, tied), s, _unless_tied(vh, tied)
+
+
 def _svd_vjp(needed: Any, g: Any, ans: Any, a: Array, full: bool) -> tuple[Array]:
-    u, s, v, to_u, to_v = ans[0], ans[1], flip(ans[2]), g[0], flip(g[2])
+    u, s, vh = _with_unique_vectors(*ans)
+    v, to_u, to_v = flip(vh), g[0], flip(g[2])
     k = s.shape[-1]
     if full:
         to_u, to_v = _without_complement(u, to_u, k), _without_complement(v, to_v, k)
@@ -110,8 +164,12 @@ def _svd_result(a: Array, full: bool) -> tuple[Array, ...]:
 
 
 @primitive(vjp=_svd_vjp, result=_svd_result)
-def svd(a: Array, full: bool) -> tuple[Array, ...]:
+def _svd(a: Array, full: bool) -> tuple[Array, ...]:
     return tuple(np.linalg.svd(a, full))
+
+
+def svd(a: Array, full: bool) -> tuple[Array, Array, Array]:
+    return _with_unique_vectors(*_svd(a, full=full))
 
 
 def _qr_vjp(needed: Any, g: Any, ans: Any, a: Array, full: bool) -> tuple[Array]:
@@ -150,13 +208,18 @@ def _constant_rank_inverse(a: Array, value: Array) -> Array:
     return value.copy()
 
 
+def _inverted(u: Array, s: Array, vh: Array, kept: Array) -> Array:
+    return (flip(vh) * where(kept, 1.0 / where(kept, s, 1.0), 0.0)[..., None, :]) @ flip(u)
+
+
 def pseudo_inverse(a: Array, relative: Array, absolute: Array = 0.0) -> tuple[Array, Array, Array]:
     """The pseudo-inverse, the rank and the singular values. Those up to the cutoff count as 0."""
-    u, s, vh = svd(a, full=False)
+    u, s, vh = _svd(a, full=False)
     largest = s[..., :1]
     kept = s > absolute + np.asarray(relative)[..., None] * largest
-    value = (flip(vh) * where(kept, 1.0 / where(kept, s, 1.0), 0.0)[..., None, :]) @ flip(u)
     rounding = 16 * max(a.shape[-2:]) * np.finfo(a.dtype).eps * largest
     if np.all(kept | (s <= rounding)):
-        value = _constant_rank_inverse(a, stop(value))
+        value = _constant_rank_inverse(a, _inverted(stop(u), stop(s), stop(vh), kept))
+    else:  # factorised afresh, so that only this path differentiates the vectors
+        value = _inverted(*_svd(a, full=False), kept)
     return value, np.sum(kept, axis=-1), s

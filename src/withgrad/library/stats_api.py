@@ -12,12 +12,16 @@ import numpy as np
 from scipy import stats
 from scipy.stats._distn_infrastructure import rv_continuous_frozen, rv_discrete_frozen
 
-from withgrad.library import multivariate  # noqa: F401
-from withgrad.library.families import FAMILIES
+from withgrad.library import descriptive, multivariate  # noqa: F401
+from withgrad.library.continuous_families import CONTINUOUS
+from withgrad.library.discrete_families import DISCRETE
+from withgrad.library.family import Family
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import where
 from withgrad.ops.primitive import primitive
 from withgrad.ops.registry import implements, method
+
+FAMILIES = CONTINUOUS | DISCRETE
 
 
 def _bind(
@@ -62,6 +66,12 @@ class Distribution:
         self.loc, self.scale = _doubles(given.get("loc", 0.0)), where(valid, scale, np.nan)
         self.shapes = [where(valid, x, np.nan) for x in shapes]
         self.low, self.high = family.support(*self.shapes)
+
+    def _formula(self, name: str) -> Any:
+        formula = getattr(self.family, name)
+        if formula is None:
+            raise TypeError(f"withgrad does not support the {name} of scipy.stats.{self.name}")
+        return formula
 
     def _standard(self, x: Any) -> Array:
         return (_doubles(x) - self.loc) / self.scale
@@ -108,22 +118,22 @@ class Distribution:
         return self._tail(formula or (lambda *given: np.log(tail(*given))), x, at_low, at_high)
 
     def cdf(self, x: Any) -> Array:
-        return self._tail(self.family.cdf, x, 0.0, 1.0)
+        return self._tail(self._formula("cdf"), x, 0.0, 1.0)
 
     def sf(self, x: Any) -> Array:
-        return self._tail(self.family.sf, x, 1.0, 0.0)
+        return self._tail(self._formula("sf"), x, 1.0, 0.0)
 
     def logcdf(self, x: Any) -> Array:
-        return self._log_tail(self.family.logcdf, self.family.cdf, x, -np.inf, 0.0)
+        return self._log_tail(self.family.logcdf, self._formula("cdf"), x, -np.inf, 0.0)
 
     def logsf(self, x: Any) -> Array:
-        return self._log_tail(self.family.logsf, self.family.sf, x, 0.0, -np.inf)
+        return self._log_tail(self.family.logsf, self._formula("sf"), x, 0.0, -np.inf)
 
     def _quantile(self, side: str, q: Any) -> Array:
         q = _doubles(q)
         if self.family.discrete:
             return _discrete_quantile(q, *self.shapes, name=self.name, side=side) + self.loc
-        z = getattr(self.family, side)(where((q > 0) & (q < 1), q, np.nan), *self.shapes)
+        z = self._formula(side)(where((q > 0) & (q < 1), q, np.nan), *self.shapes)
         z = where(q == (0 if side == "ppf" else 1), -np.inf if self.low is None else self.low, z)
         z = where(q == (1 if side == "ppf" else 0), np.inf if self.high is None else self.high, z)
         return self.loc + self.scale * z
@@ -144,22 +154,34 @@ class Distribution:
         return self.ppf(0.5)
 
     def mean(self) -> Array:
-        return self.loc + self.scale * self.family.mean(*self.shapes)
+        return self.loc + self.scale * self._formula("mean")(*self.shapes)
 
     def var(self) -> Array:
-        return self.scale * self.scale * self.family.var(*self.shapes) + 0.0 * self.loc
+        return self.scale * self.scale * self._formula("var")(*self.shapes) + 0.0 * self.loc
 
     def std(self) -> Array:
         return np.sqrt(self.var())
 
+    def entropy(self) -> Array:
+        return self._formula("entropy")(*self.shapes) + np.log(self.scale) + 0.0 * self.loc
 
-def _unfrozen(family: str, name: str, argument: str | None) -> Any:
+
+def _family_of(original: Any) -> str:
+    """Both its class and its name identify a distribution: `vonmises_line` shares its class."""
+    family = _FAMILY_OF.get(type(original))
+    if family is None or original.name != family:
+        raise TypeError(f"withgrad does not support the distribution {original.name}")
+    return family
+
+
+def _unfrozen(name: str, argument: str | None) -> Any:
     def evaluate(original: Any, *args: Any, **keywords: Any) -> Array:
         if argument in keywords:
             args = (keywords[argument], *args)
             keywords = {key: keywords[key] for key in keywords if key != argument}
         count = 0 if argument is None else 1
-        return getattr(Distribution(family, args[count:], keywords), name)(*args[:count])
+        distribution = Distribution(_family_of(original), args[count:], keywords)
+        return getattr(distribution, name)(*args[:count])
 
     return evaluate
 
@@ -168,29 +190,37 @@ def _frozen(name: str) -> Any:
     """A method of a distribution that SciPy froze before withgrad saw it."""
 
     def evaluate(frozen: Any, *args: Any, **keywords: Any) -> Array:
-        family = _FAMILY_OF.get(type(frozen.dist))
-        if family is None:
-            raise TypeError(f"withgrad does not support the distribution {frozen.dist.name}")
-        return getattr(Distribution(family, frozen.args, frozen.kwds), name)(
-            *args, *keywords.values()
-        )
+        distribution = Distribution(_family_of(frozen.dist), frozen.args, frozen.kwds)
+        return getattr(distribution, name)(*args, *keywords.values())
 
     return evaluate
 
 
-def _register(family: str) -> None:
-    original, discrete = getattr(stats, family), FAMILIES[family].discrete
-    implements(original)(lambda *args, **keywords: Distribution(family, args, keywords))
-    densities = ("logpmf", "pmf") if discrete else ("logpdf", "pdf")
-    arguments = {
-        **dict.fromkeys((*densities, "cdf", "sf", "logcdf", "logsf"), "k" if discrete else "x"),
-        **dict.fromkeys(("ppf", "isf"), "q"),
-        "interval": "confidence",
-        **dict.fromkeys(("median", "mean", "var", "std")),
+def methods_of(family: Family) -> dict[str, str | None]:
+    """The supported methods, each with the name of its argument."""
+    point = "k" if family.discrete else "x"
+    methods: dict[str, str | None] = dict.fromkeys(
+        ("logpmf", "pmf") if family.discrete else ("logpdf", "pdf"), point
+    )
+    if family.cdf:
+        methods |= dict.fromkeys(("cdf", "sf", "logcdf", "logsf"), point)
+    if family.ppf or family.discrete:
+        methods |= {"ppf": "q", "isf": "q", "interval": "confidence", "median": None}
+    summaries = {
+        "mean": family.mean,
+        "var": family.var,
+        "std": family.var,
+        "entropy": family.entropy,
     }
-    frozen = rv_discrete_frozen if discrete else rv_continuous_frozen
-    for name, argument in arguments.items():
-        method(name, type(original))(_unfrozen(family, name, argument))
+    return methods | {name: None for name, formula in summaries.items() if formula}
+
+
+def _register(family: str) -> None:
+    original = getattr(stats, family)
+    implements(original)(lambda *args, **keywords: Distribution(family, args, keywords))
+    frozen = rv_discrete_frozen if FAMILIES[family].discrete else rv_continuous_frozen
+    for name, argument in methods_of(FAMILIES[family]).items():
+        method(name, type(original))(_unfrozen(name, argument))
         method(name, frozen)(_frozen(name))
 
 

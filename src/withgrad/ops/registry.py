@@ -25,6 +25,11 @@ _unloaded = {
     "scipy.special": "withgrad.library.special_api",
     "scipy.linalg": "withgrad.library.scipy_linalg_api",
     "scipy.stats": "withgrad.library.stats_api",
+    "scipy.integrate": "withgrad.library.integrate_api",
+    "scipy.interpolate": "withgrad.library.interpolate_api",
+    "scipy.ndimage": "withgrad.library.ndimage_api",
+    "scipy.signal": "withgrad.library.signal_api",
+    "scipy.spatial.distance": "withgrad.library.distance_api",
 }
 _loading = threading.RLock()
 

@@ -1,42 +1,19 @@
-"""The standard form of each `scipy.stats` distribution: location 0, scale 1, valid parameters.
-
-Every formula takes its argument and then the shape parameters. `stats_api` handles the rest.
-"""
+"""The continuous distributions of `scipy.stats`."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import special as sp
 
-from withgrad.library.special_ufuncs import ROOT_2, ROOT_2PI, student_log_density
+from withgrad.library.family import Family, Formula, positive, unit_interval
+from withgrad.library.special_ufuncs import ROOT_2, ROOT_2PI, log1p_over, student_log_density
 from withgrad.ops.core import Array
-from withgrad.ops.elementwise import where
+from withgrad.ops.elementwise import chain, where
 
-Formula = Callable[..., Array]
 LOG_ROOT_2PI, LOG_2, LOG_PI = math.log(ROOT_2PI), math.log(2), math.log(math.pi)
-
-
-@dataclass(frozen=True)
-class Family:
-    log_density: Formula
-    cdf: Formula
-    sf: Formula
-    mean: Formula
-    var: Formula
-    ppf: Formula | None = None  # SciPy's own search serves the discrete families
-    isf: Formula | None = None
-    logcdf: Formula | None = None  # given where the logarithm of the tail would underflow
-    logsf: Formula | None = None
-    shapes: tuple[str, ...] = ()
-    valid: Formula | None = None  # by default, every shape must be positive
-    support: Formula = lambda *shapes: (None, None)  # None for an infinite end
-    open_below: bool = False  # whether the lower end itself lies outside
-    discrete: bool = False
 
 
 def _symmetric(cdf: Formula, ppf: Formula, logcdf: Formula | None = None) -> dict[str, Any]:
@@ -60,14 +37,6 @@ def _by_hazard(hazard: Formula, inverse: Formula) -> dict[str, Any]:
         "ppf": lambda q, *shapes: inverse(-np.log1p(-q), *shapes),
         "isf": lambda q, *shapes: inverse(-np.log(q), *shapes),
     }
-
-
-def _positive(*shapes: Array) -> tuple[float, None]:
-    return 0.0, None
-
-
-def _unit_interval(*shapes: Array) -> tuple[float, float]:
-    return 0.0, 1.0
 
 
 def _if_finite(exists: Array, numerator: Array, denominator: Array) -> Array:
@@ -122,16 +91,47 @@ def _truncnorm_moment(a: Array, b: Array, power: int) -> Array:
     return low - high
 
 
-def _is_probability(p: Array) -> Array:
-    return (p >= 0) & (p <= 1)
+def _gamma_entropy(a: Array) -> Array:
+    return a + sp.gammaln(a) + (1.0 - a) * sp.psi(a)
 
 
-FAMILIES = {
+def _beta_entropy(a: Array, b: Array) -> Array:
+    total = sp.psi(a + b)
+    return sp.betaln(a, b) - (a - 1.0) * (sp.psi(a) - total) - (b - 1.0) * (sp.psi(b) - total)
+
+
+def _invgauss_tail(z: Array, mu: Array, side: float) -> Array:
+    """The logarithm of the lower tail for side 1, and of the upper for -1."""
+    root = np.sqrt(z)
+    main = sp.log_ndtr(side * (z / mu - 1.0) / root)
+    reflected = 2.0 / mu + sp.log_ndtr(-(z / mu + 1.0) / root)
+    return main + np.log1p(side * np.exp(reflected - main))
+
+
+def _any_real(shape: Array) -> Array:
+    return np.isfinite(shape)
+
+
+def _reciprocal_if(condition: Array, c: Array, otherwise: float) -> Array:
+    return where(condition, 1.0 / where(condition, c, 1.0), otherwise)
+
+
+def _extreme_hazard(z: Array, c: Array) -> Array:
+    """`-log(cdf)` of the generalised extreme value distribution."""
+    return np.exp(-log1p_over(z, -c))
+
+
+def _extreme_quantile(hazard: Array, c: Array) -> Array:
+    return -sp.boxcox(hazard, c)
+
+
+CONTINUOUS = {
     "norm": Family(
         _log_normal,
         **_symmetric(sp.ndtr, sp.ndtri, sp.log_ndtr),
         mean=lambda: 0.0,
         var=lambda: 1.0,
+        entropy=lambda: 0.5 + LOG_ROOT_2PI,
     ),
     "lognorm": Family(
         _lognorm_density,
@@ -143,8 +143,9 @@ FAMILIES = {
         isf=lambda q, s: np.exp(-s * sp.ndtri(q)),
         mean=lambda s: np.exp(0.5 * s * s),
         var=lambda s: np.exp(s * s) * np.expm1(s * s),
+        entropy=lambda s: 0.5 + LOG_ROOT_2PI + np.log(s),
         shapes=("s",),
-        support=_positive,
+        support=positive,
         open_below=True,
     ),
     "uniform": Family(
@@ -155,14 +156,16 @@ FAMILIES = {
         isf=lambda q: 1.0 - q,
         mean=lambda: 0.5,
         var=lambda: 1 / 12,
-        support=_unit_interval,
+        entropy=lambda: 0.0,
+        support=unit_interval,
     ),
     "expon": Family(
         lambda z: -z,
         **_by_hazard(lambda z: z, lambda h: h),
         mean=lambda: 1.0,
         var=lambda: 1.0,
-        support=_positive,
+        entropy=lambda: 1.0,
+        support=positive,
     ),
     "gamma": Family(
         lambda z, a: sp.xlogy(a - 1.0, z) - z - sp.gammaln(a),
@@ -172,8 +175,9 @@ FAMILIES = {
         isf=lambda q, a: sp.gammainccinv(a, q),
         mean=lambda a: a,
         var=lambda a: a,
+        entropy=_gamma_entropy,
         shapes=("a",),
-        support=_positive,
+        support=positive,
     ),
     "invgamma": Family(
         lambda z, a: -(a + 1.0) * np.log(z) - 1.0 / z - sp.gammaln(a),
@@ -184,7 +188,7 @@ FAMILIES = {
         mean=lambda a: _if_finite(a > 1, 1.0, a - 1.0),
         var=lambda a: _if_finite(a > 2, 1.0, (a - 1.0) ** 2 * (a - 2.0)),
         shapes=("a",),
-        support=_positive,
+        support=positive,
         open_below=True,
     ),
     "chi2": Family(
@@ -198,7 +202,7 @@ FAMILIES = {
         mean=lambda df: df,
         var=lambda df: 2.0 * df,
         shapes=("df",),
-        support=_positive,
+        support=positive,
     ),
     "beta": Family(
         lambda z, a, b: sp.xlogy(a - 1.0, z) + sp.xlog1py(b - 1.0, -z) - sp.betaln(a, b),
@@ -208,8 +212,9 @@ FAMILIES = {
         isf=lambda q, a, b: sp.betainccinv(a, b, q),
         mean=lambda a, b: a / (a + b),
         var=lambda a, b: a * b / ((a + b) ** 2 * (a + b + 1.0)),
+        entropy=_beta_entropy,
         shapes=("a", "b"),
-        support=_unit_interval,
+        support=unit_interval,
     ),
     "t": Family(
         student_log_density,
@@ -232,6 +237,7 @@ FAMILIES = {
         ),
         mean=lambda: 0.0,
         var=lambda: 2.0,
+        entropy=lambda: 1.0 + LOG_2,
     ),
     "logistic": Family(
         lambda z: sp.log_expit(z) + sp.log_expit(-z),
@@ -247,7 +253,7 @@ FAMILIES = {
         isf=lambda q: ROOT_2 * sp.erfcinv(q),
         mean=lambda: 2 / ROOT_2PI,
         var=lambda: 1 - 2 / np.pi,
-        support=_positive,
+        support=positive,
     ),
     "halfcauchy": Family(
         lambda z: _log_cauchy(z) + LOG_2,
@@ -257,7 +263,7 @@ FAMILIES = {
         isf=lambda q: 1.0 / np.tan(np.pi / 2 * q),
         mean=lambda: np.inf,
         var=lambda: np.inf,
-        support=_positive,
+        support=positive,
     ),
     "weibull_min": Family(
         lambda z, c: np.log(c) + sp.xlogy(c - 1.0, z) - z**c,
@@ -265,7 +271,7 @@ FAMILIES = {
         mean=lambda c: sp.gamma(1.0 + 1.0 / c),
         var=lambda c: sp.gamma(1.0 + 2.0 / c) - sp.gamma(1.0 + 1.0 / c) ** 2,
         shapes=("c",),
-        support=_positive,
+        support=positive,
     ),
     "gumbel_r": Family(
         lambda z: -z - np.exp(-z),
@@ -299,71 +305,74 @@ FAMILIES = {
         valid=lambda a, b: a < b,
         support=lambda a, b: (a, b),
     ),
-    "bernoulli": Family(
-        lambda k, p: np.log(where(k == 1, p, 1.0 - p)) + 0.0 * k,
-        cdf=lambda k, p: 1.0 - p + 0.0 * k,
-        sf=lambda k, p: p + 0.0 * k,
-        mean=lambda p: p,
-        var=lambda p: p * (1.0 - p),
-        shapes=("p",),
-        valid=_is_probability,
-        support=_unit_interval,
-        discrete=True,
+    "rayleigh": Family(
+        lambda z: np.log(z) - 0.5 * z * z,
+        **_by_hazard(lambda z: 0.5 * z * z, lambda h: np.sqrt(2.0 * h)),
+        mean=lambda: math.sqrt(math.pi / 2),
+        var=lambda: 2 - math.pi / 2,
+        support=positive,
+        open_below=True,
     ),
-    "binom": Family(
-        lambda k, n, p: (
-            sp.gammaln(n + 1.0)
-            - (sp.gammaln(k + 1.0) + sp.gammaln(n - k + 1.0))
-            + sp.xlogy(k, p)
-            + sp.xlog1py(n - k, -p)
-        ),
-        cdf=lambda k, n, p: sp.betaincc(k + 1.0, n - k, p),
-        sf=lambda k, n, p: sp.betainc(k + 1.0, n - k, p),
-        mean=lambda n, p: n * p,
-        var=lambda n, p: n * p * (1.0 - p),
-        shapes=("n", "p"),
-        valid=lambda n, p: (n >= 0) & (n == np.floor(n)) & _is_probability(p),
-        support=lambda n, p: (0.0, n),
-        discrete=True,
+    "gompertz": Family(
+        lambda z, c: np.log(c) + z - c * np.expm1(z),
+        **_by_hazard(lambda z, c: c * np.expm1(z), lambda h, c: np.log1p(h / c)),
+        shapes=("c",),
+        support=positive,
     ),
-    "poisson": Family(
-        lambda k, mu: sp.xlogy(k, mu) - sp.gammaln(k + 1.0) - mu,
-        cdf=lambda k, mu: sp.gammaincc(k + 1.0, mu),
-        sf=lambda k, mu: sp.gammainc(k + 1.0, mu),
+    "fisk": Family(
+        lambda z, c: np.log(c) + sp.xlogy(c - 1.0, z) - 2.0 * np.log1p(z**c),
+        **_by_hazard(lambda z, c: np.log1p(z**c), lambda h, c: np.expm1(h) ** (1.0 / c)),
+        shapes=("c",),
+        support=positive,
+    ),
+    "invgauss": Family(
+        lambda z, mu: -LOG_ROOT_2PI - 1.5 * np.log(z) - (z / mu - 1.0) ** 2 / (2.0 * z),
+        cdf=lambda z, mu: np.exp(_invgauss_tail(z, mu, 1.0)),
+        sf=lambda z, mu: np.exp(_invgauss_tail(z, mu, -1.0)),
+        logcdf=lambda z, mu: _invgauss_tail(z, mu, 1.0),
+        logsf=lambda z, mu: _invgauss_tail(z, mu, -1.0),
         mean=lambda mu: mu,
-        var=lambda mu: mu,
+        var=lambda mu: mu**3,
         shapes=("mu",),
-        valid=lambda mu: mu >= 0,
-        support=_positive,
-        discrete=True,
+        support=positive,
+        open_below=True,
     ),
-    "nbinom": Family(
-        lambda k, n, p: (
-            sp.gammaln(n + k)
-            - sp.gammaln(k + 1.0)
-            - sp.gammaln(n)
-            + n * np.log(p)
-            + sp.xlog1py(k, -p)
-        ),
-        cdf=lambda k, n, p: sp.betainc(n, k + 1.0, p),
-        sf=lambda k, n, p: sp.betaincc(n, k + 1.0, p),
-        mean=lambda n, p: n * (1.0 - p) / p,
-        var=lambda n, p: n * (1.0 - p) / (p * p),
-        shapes=("n", "p"),
-        valid=lambda n, p: (n > 0) & (p > 0) & (p <= 1),
-        support=_positive,
-        discrete=True,
+    "genpareto": Family(
+        lambda z, c: -(1.0 + c) * log1p_over(where((c == -1) & (z == 1), 0.0, z), c),
+        **_by_hazard(log1p_over, lambda h, c: h * sp.exprel(c * h)),
+        mean=lambda c: _if_finite(c < 1, 1.0, 1.0 - c),
+        shapes=("c",),
+        valid=_any_real,
+        support=lambda c: (0.0, _reciprocal_if(c < 0, -c, np.inf)),
     ),
-    "geom": Family(
-        lambda k, p: sp.xlog1py(k - 1.0, -p) + np.log(p),
-        cdf=lambda k, p: -np.expm1(k * np.log1p(-p)),
-        sf=lambda k, p: np.exp(k * np.log1p(-p)),
-        logsf=lambda k, p: k * np.log1p(-p),
-        mean=lambda p: 1.0 / p,
-        var=lambda p: (1.0 - p) / (p * p),
-        shapes=("p",),
-        valid=lambda p: (p > 0) & (p <= 1),
-        support=lambda p: (1.0, None),
-        discrete=True,
+    "genextreme": Family(
+        lambda z, c: chain(c - 1.0, log1p_over(z, -c)) - _extreme_hazard(z, c),
+        cdf=lambda z, c: np.exp(-_extreme_hazard(z, c)),
+        sf=lambda z, c: -np.expm1(-_extreme_hazard(z, c)),
+        logcdf=lambda z, c: -_extreme_hazard(z, c),
+        ppf=lambda q, c: _extreme_quantile(-np.log(q), c),
+        isf=lambda q, c: _extreme_quantile(-np.log1p(-q), c),
+        shapes=("c",),
+        valid=_any_real,
+        support=lambda c: (_reciprocal_if(c < 0, c, -np.inf), _reciprocal_if(c > 0, c, np.inf)),
+        open_below=True,
+    ),
+    "skewnorm": Family(
+        lambda z, a: LOG_2 + _log_normal(z) + sp.log_ndtr(a * z),
+        mean=lambda a: 2 / ROOT_2PI * a / np.hypot(1.0, a),
+        var=lambda a: 1.0 - 2 / np.pi * a * a / (1.0 + a * a),
+        shapes=("a",),
+        valid=_any_real,
+    ),
+    "exponnorm": Family(
+        lambda z, K: (0.5 / K - z) / K + sp.log_ndtr(z - 1.0 / K) - np.log(K),
+        mean=lambda K: K,
+        var=lambda K: 1.0 + K * K,
+        shapes=("K",),
+    ),
+    "vonmises": Family(
+        lambda z, kappa: kappa * sp.cosm1(z) - np.log(2 * np.pi * sp.i0e(kappa)),
+        shapes=("kappa",),
+        valid=lambda kappa: kappa >= 0,
     ),
 }

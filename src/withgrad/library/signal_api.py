@@ -1,0 +1,169 @@
+"""Stand-ins for the convolutions and filters of `scipy.signal`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import signal
+
+from withgrad.library.basics import as_floats, asarray
+from withgrad.library.stencils import slide
+from withgrad.ops.core import Array
+from withgrad.ops.elementwise import chain
+from withgrad.ops.primitive import primitive
+from withgrad.ops.registry import implements
+
+_PAD_MODES = {"fill": "constant", "wrap": "wrap", "symm": "symmetric"}
+
+
+def _correlate(
+    a: Any, weights: Any, mode: str, leans: int = 0, boundary: str = "fill", fillvalue: Any = 0
+) -> Array:
+    """In mode "same", an even window reaches further back, unless it `leans` forward by 1."""
+    a, weights = asarray(a), asarray(weights)
+    if a.ndim != weights.ndim or a.size == 0 or weights.size == 0:
+        raise ValueError("the inputs must have the same number of dimensions, and not be empty")
+    if mode not in ("full", "same", "valid") or boundary not in _PAD_MODES:
+        raise ValueError("the modes are full, same and valid; the boundaries fill, wrap and symm")
+    if mode == "valid":
+        if all([n >= width for n, width in zip(a.shape, weights.shape)]):
+            return slide(a, weights)
+        if any([n > width for n, width in zip(a.shape, weights.shape)]):
+            raise ValueError("for 'valid' mode, one input must be the larger in every dimension")
+        return np.flip(slide(weights, a)).copy()
+    margins = [
+        (n - 1, n - 1) if mode == "full" else ((n - leans) // 2, (n - 1 + leans) // 2)
+        for n in weights.shape
+    ]
+    a = asarray(a, np.promote_types(a.dtype, weights.dtype))
+    filling = {"constant_values": fillvalue} if boundary == "fill" else {}
+    return slide(np.pad(a, margins, _PAD_MODES[boundary], **filling), weights)
+
+
+@implements(signal.correlate)
+def correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Array:
+    return _correlate(in1, in2, mode)
+
+
+@implements(signal.convolve)
+def convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Array:
+    return _correlate(in1, np.flip(in2), mode)
+
+
+@implements(signal.fftconvolve, signal.oaconvolve)
+def fftconvolve(in1: Any, in2: Any, mode: str = "full") -> Array:
+    return convolve(as_floats(in1), as_floats(in2), mode)
+
+
+@implements(signal.correlate2d)
+def correlate2d(
+    in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0
+) -> Array:
+    return _correlate(_plane(in1), in2, mode, 1, boundary, fillvalue)
+
+
+@implements(signal.convolve2d)
+def convolve2d(
+    in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0
+) -> Array:
+    return _correlate(_plane(in1), np.flip(in2), mode, 0, boundary, fillvalue)
+
+
+def _plane(a: Any) -> Array:
+    if np.ndim(a) != 2:
+        raise ValueError("the inputs must both be 2-D arrays")
+    return a
+
+
+# Recursive filters, along the first axis
+
+
+def _feedback_vjp(needed: Any, g: Array, y: Array, a: Array, x: Array) -> tuple[Any, Array]:
+    to_x = _feedback(a, g[::-1])[::-1]
+    if not needed[0]:
+        return None, to_x
+    lags = [-np.sum(chain(to_x[k:], y[: max(len(y) - k, 0)])) for k in range(len(a))]
+    return np.array(lags), to_x
+
+
+def _feedback_loop(a: Array, x: Array) -> Array:
+    y = np.empty(x.shape, x.dtype)
+    for t in range(len(x)):
+        total = x[t] * 1.0
+        for k in range(1, min(len(a), t + 1)):
+            total = total - a[k] * y[t - k]
+        y[t] = total / a[0]
+    return y
+
+
+@primitive(vjp=_feedback_vjp, inline=_feedback_loop)
+def _feedback(a: Array, x: Array) -> Array:
+    """The `y` whose convolution with `a` starts with `x`."""
+    return signal.lfilter(np.ones(1, a.dtype), a, x, axis=0)
+
+
+def _add_convolution(totals: Array, coefficients: Array, x: Array) -> None:
+    for k in range(len(coefficients)):
+        totals[k : k + len(x)] += coefficients[k] * x
+
+
+@implements(signal.lfilter)
+def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
+    b, a, x = np.atleast_1d(b), np.atleast_1d(a), np.moveaxis(asarray(x), axis, 0)
+    if b.ndim != 1 or a.ndim != 1 or a[0] == 0:
+        raise ValueError("a filter's coefficients must be 1-D, and a[0] cannot be zero")
+    dtype = np.result_type(b, a, x, 1.0, 0.0 if zi is None else asarray(zi))
+    b, a = asarray(b / a[0], dtype), asarray(a / a[0], dtype)
+    length, order = len(x), max(len(a), len(b)) - 1
+    drive = np.zeros((length + order, *x.shape[1:]), dtype)
+    if zi is not None:
+        state = np.moveaxis(asarray(zi), axis, 0)
+        if state.ndim != x.ndim or len(state) != order:
+            raise ValueError("zi must be shaped like x, with the filter's order along the axis")
+        drive[:order] = state
+    _add_convolution(drive, b, x)
+    y = _feedback(a, drive[:length])
+    if zi is None:
+        return np.moveaxis(y, 0, axis)
+    _add_convolution(drive, -a, y)  # what is left beyond the end is the final state
+    return np.moveaxis(y, 0, axis), np.moveaxis(drive[length:], 0, axis)
+
+
+def _from_rest(b: Array, a: Array, x: Array) -> Array:
+    """The response to `x` of a filter that has long been fed `x[0]`."""
+    return lfilter(b, a, x - x[0], 0) + x[0] * (np.sum(b) / np.sum(a))
+
+
+@implements(signal.filtfilt)
+def filtfilt(b: Any, a: Any, x: Any, axis: int = -1, *, padlen: Any = None) -> Array:
+    b, a, x = np.atleast_1d(b), np.atleast_1d(a), np.moveaxis(asarray(x), axis, 0)
+    edge = 3 * max(len(a), len(b)) if padlen is None else padlen
+    if len(x) <= edge:
+        raise ValueError("The length of the input vector x must be greater than padlen")
+    turned = [2 * x[0] - x[1 : edge + 1][::-1], x, 2 * x[-1] - x[::-1][1 : edge + 1]]
+    y = _from_rest(b, a, _from_rest(b, a, np.concatenate(turned))[::-1])[::-1]
+    return np.moveaxis(y[edge : edge + len(x)], 0, axis)
+
+
+@implements(signal.sosfilt)
+def sosfilt(sos: Any, x: Any, axis: int = -1) -> Array:
+    sos = np.atleast_2d(sos)
+    if sos.ndim != 2 or sos.shape[1] != 6 or np.any(sos[:, 3] != 1):
+        raise ValueError("sos must have shape (n_sections, 6), with ones in sos[:, 3]")
+    y = asarray(x, np.result_type(sos, asarray(x), 1.0))
+    for section in sos:
+        y = lfilter(section[:3], section[3:], y, axis)
+    return y
+
+
+@implements(signal.detrend)
+def detrend(data: Any, axis: int = -1, type: str = "linear") -> Array:
+    if type not in ("linear", "l", "constant", "c"):
+        raise ValueError("Trend type must be 'linear' or 'constant'.")
+    rows = np.moveaxis(as_floats(data), axis, -1)
+    rows, n = rows - np.mean(rows, -1, keepdims=True), rows.shape[-1]
+    if type in ("linear", "l") and n > 1:
+        ramp = asarray(np.arange(n) - (n - 1) / 2, rows.dtype)
+        rows = rows - np.sum(rows * ramp, -1, keepdims=True) * (ramp / (ramp @ ramp))
+    return np.moveaxis(rows, -1, axis)
