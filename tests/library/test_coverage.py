@@ -4,7 +4,7 @@ import importlib
 from pathlib import Path
 
 from tests.library.check import evaluate
-from withgrad.eager import calls, tracked
+from withgrad.eager import calls, protocols
 from withgrad.ops import elementwise, registry
 
 
@@ -30,7 +30,7 @@ def test_everything_has_a_sample(monkeypatch):
     registry.load_library()
     watch(calls, "callee")
     watch(elementwise.Elementwise, "__call__")
-    watch(tracked, "apply_elementwise")
+    watch(protocols, "apply_elementwise")
     for sample in samples:
         evaluate(sample)
     reached |= {id(elementwise.BY_FUNCTION.get(sample.function)) for sample in samples}

@@ -255,12 +255,13 @@ def test_what_repeated_values_leave_differentiable(mode):
         return np.sum(np.log(w)) + np.sum(linalg.svd(a).S) + np.sum(wg.no_gradient(v)), v
 
     def leading(a):
-        return la.eigh(a, subset_by_index=[2, 2])[1][1, 0] * 1.0
+        w, v = la.eigh(a, subset_by_index=[2, 2])
+        return w[0] * v[1, 0]
 
     np.testing.assert_allclose(mode(wg.grad(of_values, has_aux=True))(np.eye(3))[0], 2 * np.eye(3))
     forward = mode(lambda a: wg.jvp(lambda x: of_values(x)[0], (a,), (SQUARE,))[1])
     assert forward(np.eye(3)) == pytest.approx(2 * np.trace(SQUARE))
-    assert abs(mode(wg.grad(leading))(np.diag([1.0, 1.0, 3.0]))[2, 1]) == pytest.approx(0.5)
+    assert abs(mode(wg.grad(leading))(np.diag([1.0, 1.0, 3.0]))[2, 1]) == pytest.approx(1.5)
     logarithm = mode(wg.grad(lambda a: la.logm(a)[0, 1]))
     np.testing.assert_allclose(logarithm(np.eye(2)), [[0, 1], [0, 0]], atol=1e-14)
     with pytest.raises(TypeError, match="values repeat"):

@@ -4,6 +4,7 @@ import statistics
 
 import numpy as np
 import pytest
+from numpy import polynomial as series
 
 from tests.library.check import check_raises, checks_of, constant, sample
 
@@ -17,6 +18,7 @@ WITH_ZEROS = np.array([1.5, 0.0, -2.0, 0.0, 0.7])
 EXTREMES = np.array([1.0, np.nan, np.inf, -np.inf, -0.4])
 INTS, TABLE = np.array([3, 0, 2, 3, 1]), np.array([[1, 0, 2, 2], [0, 0, 1, 3], [2, 1, 0, 1]])
 CUBIC = np.poly1d([0.5, 0.0, -1.0, 2.0])
+FITTED = series.Polynomial([0.5, -1.0, 2.0], domain=[0, 4])
 VECTORIZED = np.vectorize(lambda x, y: x * y if x > 0 else y)
 MASK, EMPTY = A > 0, np.zeros(0)
 
@@ -212,7 +214,10 @@ REDUCTIONS = [
     *each([np.sum, np.prod, np.any, np.all, np.cumsum, np.cumprod], EMPTY),
     *each([np.sum, np.mean, np.max, np.prod, np.median], 0.5),
     *each([np.max, np.argmax, np.argmin, np.median], GAPS, 0),
-    *each([np.sum, np.mean, np.var, np.prod], A, where=MASK),
+    *each([np.sum, np.mean, np.var, np.prod, np.any, np.all], A, where=MASK),
+    sample(np.std, A, 0, None, None, 1, True),
+    sample(np.var, A, correction=1),
+    sample(np.nanprod, GAPS, initial=2.0),
     *each([np.sum, np.max, np.min], A, 1, where=MASK, initial=0.3),
     *each([*_SKIPPING_NAN, np.nancumsum, np.nancumprod], GAPS, 1),
     *each(_SKIPPING_NAN, GAPS, keepdims=True),
@@ -312,6 +317,11 @@ POLYNOMIALS = [
     *each([statistics.variance, statistics.pvariance], [0.3, -1.2, 2.5]),
     *each([statistics.stdev, statistics.pstdev], [0.3, -1.2, 2.5]),
     sample(np.polyfit, U, V, 2, w=POSITIVE).but(float32=False),
+    sample(series.polynomial.polyfit, U, V, 1).but(float32=False, compiled_order=0),
+    sample(np.polymul, U, TRIPLE),
+    *each([series.chebyshev.chebval, series.legendre.legval], A, U),
+    *each([series.hermite.hermval, series.hermite_e.hermeval], 0.3, U),
+    sample(lambda x: FITTED(x), U),
 ]
 
 POINTWISE = [

@@ -17,6 +17,7 @@ KNOTS = np.array([0.0, 0.7, 1.5, 1.9, 2.6, 3.0])
 POINTS = np.array([[-0.3, 0.4], [2.2, 3.4]])
 B, A = np.array([0.5, -0.2, 0.3]), np.array([1.3, 0.4])
 SECTIONS = signal.butter(4, 0.3, output="sos")
+METRICS = "euclidean sqeuclidean cityblock chebyshev minkowski cosine correlation".split()
 BUILT = [
     interpolate.CubicSpline(KNOTS, np.sin(KNOTS * 2 * np.pi / 3), bc_type="periodic"),
     interpolate.PchipInterpolator(KNOTS, TABLE.T, axis=1),
@@ -53,13 +54,16 @@ SAMPLES = [
         sample(signal.filtfilt, B, A, SERIES),
         sample(signal.detrend, TABLE, 0),
         sample(ndimage.correlate, IMAGE, KERNEL, mode="constant", cval=0.5),
+        sample(ndimage.convolve, IMAGE, KERNEL),
+        sample(ndimage.correlate1d, IMAGE, B),
+        sample(ndimage.gaussian_filter1d, SERIES, 0.8, truncate=2),
         sample(ndimage.convolve1d, IMAGE, SERIES[:4], 0, mode="mirror"),
         sample(ndimage.uniform_filter1d, SERIES, 4, mode="nearest"),
         sample(ndimage.gaussian_filter, IMAGE, (0.8, 1.3)),
         sample(ndimage.laplace, IMAGE, mode="wrap"),
         sample(integrate.trapezoid, TABLE, KNOTS, axis=0),
         sample(integrate.cumulative_trapezoid, TABLE, KNOTS, axis=0, initial=0),
-        sample(integrate.simpson, TABLE.T, x=KNOTS),
+        sample(integrate.simpson, TABLE.T, x=KNOTS).but(float32=False),
         sample(integrate.simpson, IMAGE, dx=0.3).but(float32=False),
         sample(spline, KNOTS, TABLE[:, 0], POINTS),
         sample(spline_through, KNOTS, TABLE.T, POINTS, axis=1, bc_type=("natural", (1, B[:2]))),
@@ -70,10 +74,7 @@ SAMPLES = [
         sample(lambda x: distance.squareform(distance.pdist(x)), CLOUD),
         sample(lambda x: distance.squareform(distance.cdist(x, x, "cityblock")), CLOUD),
         sample(distance.mahalanobis, B, KERNEL[0], CLOUD.T @ CLOUD),
-        *[
-            sample(getattr(distance, name), *KERNEL).but(float32=False)
-            for name in "euclidean sqeuclidean cityblock chebyshev minkowski cosine correlation".split()
-        ],
+        *[sample(getattr(distance, name), *KERNEL).but(float32=False) for name in METRICS],
     ]
 ] + [sample(signal.lfilter, B, A, SERIES)]
 

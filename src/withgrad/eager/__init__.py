@@ -1,5 +1,5 @@
 """Uncompiled differentiation: tracked values record a graph, and a backward pass sweeps it."""
 
-from withgrad.eager import calls, protocols, series
+from withgrad.eager import hooks, protocols
 
-__all__ = ["calls", "protocols", "series"]
+__all__ = ["hooks", "protocols"]  # importing them completes tracked values and rewritten code

@@ -22,11 +22,11 @@ from withgrad.eager.graph import (
     observers,
     plain,
 )
+from withgrad.eager.recording import parts_of
 from withgrad.eager.tracked import (
     Tracked,
     TrackedArray,
     operand_of,
-    parts_of,
     private_copy,
     wrap,
 )
@@ -37,10 +37,11 @@ from withgrad.ops.elementwise import Elementwise, minus_one, one, pull_back
 def _ancestors(output: Node, levels: frozenset[Level]) -> set[Node]:
     """The nodes between the output and the inputs of `levels`."""
     found, pending = {output}, [output]
+    usual = None if levels.isdisjoint(output.levels) else output.levels
     while pending:
         for operand in pending.pop().operands:
             if type(operand) is Node and operand not in found:
-                if not levels.isdisjoint(operand.levels):
+                if operand.levels is usual or not levels.isdisjoint(operand.levels):
                     found.add(operand)
                     pending.append(operand)
     return found
@@ -128,7 +129,8 @@ class Sweep:
                 continue
             if seen is None:
                 seen, dtype = [self.see(node)], node.value.dtype
-                for x in map(self.see, node.operands):
+                for source in node.operands:
+                    x = self.see(source)
                     seen.append(x if getattr(x, "dtype", None) is dtype else _in_dtype(x, dtype))
             slope = partial(*seen)
             if type(slope) is type(g) is np.float64 or type(slope) is type(g) is np.ndarray:

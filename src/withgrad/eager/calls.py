@@ -1,4 +1,4 @@
-"""The hooks that rewritten code calls, and `call`, which runs a function rewritten."""
+"""What rewritten code calls in place of each function, and `call`, which starts it off."""
 
 from __future__ import annotations
 
@@ -7,33 +7,32 @@ import functools
 import itertools
 import math
 import operator
-import os
 import sys
 from collections.abc import Callable
-from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
 from withgrad.eager.builtins import BUILTINS
-from withgrad.eager.graph import ACCUMULATE, STORE
-from withgrad.eager.mappings import mapping_of
-from withgrad.eager.operators import OPERATORS, own_method
-from withgrad.eager.promotion import current_items, deepcopy, with_promotion, write
+from withgrad.eager.graph import ACCUMULATE
+from withgrad.eager.operators import OPERATORS
+from withgrad.eager.promotion import deepcopy, with_promotion, write
 from withgrad.eager.rewrite import rewrite
-from withgrad.eager.tracked import Tracked, TrackedArray, holds_tracked, lift, promoted
-from withgrad.errors import PACKAGE_FOLDER, is_internal
+from withgrad.eager.tracked import (
+    Tracked,
+    from_sequence,
+    holds_tracked,
+    lift,
+    promoted,
+)
+from withgrad.errors import is_internal
 from withgrad.ops import core, registry
 from withgrad.ops.elementwise import BY_FUNCTION, Elementwise
-from withgrad.ops.primitive import Primitive, primitive
+from withgrad.ops.primitive import Primitive
 from withgrad.source import is_opaque
 from withgrad.trees import flatten, unflatten
 
-# The engine itself handles tracked values knowingly, and must see them as they are.
-_ENGINE = tuple(
-    PACKAGE_FOLDER + part
-    for part in ("eager" + os.sep, "ops" + os.sep, "runtime" + os.sep, "trees.py")
-)
 _modules_seen = 0
 
 
@@ -71,9 +70,8 @@ def callee(function: Any) -> Any:
     if kind is Elementwise or isinstance(function, Primitive):
         return function
     if kind is FunctionType and not is_opaque(function):
-        file = function.__code__.co_filename
-        result = function if file.startswith(_ENGINE) else rewrite(function, _HOOKS)
-        is_fixed = is_internal(file) and "<" not in function.__code__.co_qualname
+        code, result = function.__code__, rewrite(function)
+        is_fixed = is_internal(code.co_filename) and "<" not in code.co_qualname
         return _remembered(function, result) if is_fixed else result
     if kind is MethodType and type(function.__func__) is FunctionType:
         if not is_opaque(function.__func__):
@@ -83,7 +81,7 @@ def callee(function: Any) -> Any:
         return _remembered(function, _with_tracked_lists(function))
     stand_in = _stand_in(function)
     if stand_in is not None:
-        dispatch = _if_tracked(function, stand_in)
+        dispatch = if_tracked(function, stand_in)
         is_bound = kind is MethodType or type(stand_in) is MethodType  # made anew at each use
         return dispatch if is_bound else _remembered(function, dispatch)
     return _through_wrapper(function)
@@ -102,7 +100,7 @@ def _through_wrapper(function: Any) -> Any:
     if kind is MethodType:
         owner = type(function.__self__)
         if (hasattr(owner, "tocsr") or hasattr(owner, "iloc")) and function.__name__ == "dot":
-            return functools.partial(_matmul, function.__self__)
+            return functools.partial(OPERATORS["matmul"], function.__self__)
         return MethodType(callee(function.__func__), function.__self__)
     if kind is functools.partial:
         return functools.partial(callee(function.func), *function.args, **function.keywords)
@@ -112,7 +110,7 @@ def _through_wrapper(function: Any) -> Any:
     if kind is np.vectorize:  # the function inside may hold tracked values that no argument shows
         return MethodType(callee(registry.METHODS[kind, "__call__"]), function)
     if (kind, "__call__") in registry.METHODS and kind is not np.ufunc:
-        return _if_tracked(function, MethodType(registry.METHODS[kind, "__call__"], function))
+        return if_tracked(function, MethodType(registry.METHODS[kind, "__call__"], function))
     if callable(function) and type(kind.__call__) is FunctionType:
         return MethodType(callee(kind.__call__), function)
     return function
@@ -138,7 +136,7 @@ def _needs_stand_in(*arguments: Any) -> bool:
     return False
 
 
-def _if_tracked(function: Any, stand_in: Any) -> Callable[..., Any]:
+def if_tracked(function: Any, stand_in: Any) -> Callable[..., Any]:
     owner = getattr(stand_in, "__self__", None)
 
     def dispatch(*args: Any, **kwargs: Any) -> Any:
@@ -150,7 +148,7 @@ def _if_tracked(function: Any, stand_in: Any) -> Callable[..., Any]:
 
 
 def _with_tracked_lists(ufunc: np.ufunc) -> Callable[..., Any]:
-    with_keywords = _if_tracked(ufunc, MethodType(registry.METHODS[np.ufunc, "__call__"], ufunc))
+    with_keywords = if_tracked(ufunc, MethodType(registry.METHODS[np.ufunc, "__call__"], ufunc))
     count = ufunc.nin
 
     def dispatch(*args: Any, **kwargs: Any) -> Any:
@@ -158,24 +156,10 @@ def _with_tracked_lists(ufunc: np.ufunc) -> Callable[..., Any]:
             return with_keywords(*args, **kwargs)
         for x in args:
             if isinstance(x, (list, tuple)):
-                return ufunc(*[_from_sequence(x) if holds_tracked([x]) else x for x in args])
+                return ufunc(*[from_sequence(x) if holds_tracked([x]) else x for x in args])
         return ufunc(*args)
 
     return dispatch
-
-
-def _from_sequence(items: Any) -> Any:
-    items = lift(items)
-    if isinstance(items, Tracked):
-        return items
-    if not holds_tracked(items):
-        return np.array(items)
-    return _stack(*[_from_sequence(item) for item in items])
-
-
-@primitive(vjp=lambda needed, g, ans, *items: tuple([g[k] for k in range(len(items))]))
-def _stack(*items: Any) -> Any:
-    return np.array(items)
 
 
 def _taking_function(function: Any, position: int | None, keyword: str) -> Callable[..., Any]:
@@ -193,7 +177,7 @@ def _fromiter(items: Any, *args: Any, **kwargs: Any) -> Any:
     count = kwargs.get("count", args[1] if len(args) > 1 else -1)
     drawn = list(itertools.islice(items, None if count < 0 else count))
     load_library()
-    return _if_tracked(np.fromiter, registry.FUNCTIONS[np.fromiter])(drawn, *args, **kwargs)
+    return if_tracked(np.fromiter, registry.FUNCTIONS[np.fromiter])(drawn, *args, **kwargs)
 
 
 def _always_stand_in(function: Any) -> Callable[..., Any]:
@@ -208,7 +192,7 @@ def _always_stand_in(function: Any) -> Callable[..., Any]:
 
 def _fsum(items: Any, /) -> Any:
     load_library()
-    return _if_tracked(math.fsum, registry.FUNCTIONS[math.fsum])(list(items))
+    return if_tracked(math.fsum, registry.FUNCTIONS[math.fsum])(list(items))
 
 
 # By `id`, since not every callable can be hashed. Each entry keeps its function alive.
@@ -236,116 +220,7 @@ for _function, _replacement in {
     copy.deepcopy: deepcopy,
     math.fsum: _fsum,
     np.fromiter: _fromiter,
-    core.from_sequence: _from_sequence,
+    core.from_sequence: from_sequence,
     core.add_at: lambda target, index, values: write(target, ACCUMULATE, index, values),
 }.items():
     _remembered(_function, _replacement)
-
-
-# Attributes, subscripts and augmented assignment
-
-
-def _attribute(owner: Any, name: str) -> Any:
-    kind = type(owner)
-    if kind is not ModuleType and not isinstance(owner, Tracked):
-        descriptor = getattr(kind, name, None)
-        if type(descriptor) is property and descriptor.fget is not None:
-            return lift(callee(descriptor.fget)(owner))
-        if type(descriptor) is functools.cached_property and name not in vars(owner):
-            vars(owner)[name] = callee(descriptor.func)(owner)
-    return lift(getattr(owner, name))
-
-
-class _Subscripts:
-    """Stands in for an object in one `x[index]` or `x[index] = value`."""
-
-    __slots__ = ("owner",)
-
-    def __init__(self, owner: Any) -> None:
-        self.owner = owner
-
-    def __getitem__(self, index: Any) -> Any:
-        owner = self.owner
-        stand_in = registry.METHODS.get((type(owner), "__getitem__"))
-        if stand_in is not None:
-            return _if_tracked(owner.__getitem__, MethodType(stand_in, owner))(index)
-        return callee(type(owner).__getitem__)(owner, index)
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        owner = self.owner
-        if type(owner) is np.ndarray:
-            write(owner, STORE, index, value)
-        elif type(owner) is np.flatiter:
-            load_library()
-            if holds_tracked(value):
-                _Subscripts(registry.PROPERTIES["flat"](owner.base))[index] = value
-            else:
-                owner[index] = value
-        else:
-            callee(type(owner).__setitem__)(owner, index, value)
-
-    def __delitem__(self, index: Any) -> None:
-        del self.owner[index]
-
-
-_COMMON_CONTAINERS = frozenset([np.ndarray, TrackedArray, dict, list, tuple])
-
-
-def _indexable(x: Any) -> Any:
-    kind = type(x)
-    if kind in _COMMON_CONTAINERS:
-        return x
-    if kind is Tracked:  # it has no __getitem__, or NumPy would take it for a sequence
-        return core.reshape(x, shape=())
-    load_library()
-    return _Subscripts(x) if type(getattr(kind, "__getitem__", None)) is FunctionType else x
-
-
-def _target(x: Any) -> Any:
-    kind = type(x)
-    if kind is np.ndarray or kind is np.flatiter:
-        return _Subscripts(x)
-    if kind in _COMMON_CONTAINERS:
-        return x
-    return _Subscripts(x) if type(getattr(kind, "__setitem__", None)) is FunctionType else x
-
-
-_sparse_product: Primitive = Primitive(
-    lambda x, matrix: matrix @ x,
-    vjp=lambda needed, g, ans, x, matrix: (_sparse_product(g, matrix=matrix.T),),
-)
-
-
-def _matmul(a: Any, b: Any) -> Any:
-    """`a @ b`. DataFrames and sparse matrices would convert `b` without asking it first."""
-    if type(a) not in _COMMON_CONTAINERS and isinstance(b, Tracked):
-        if hasattr(type(a), "tocsr"):
-            return _sparse_product(b, matrix=a.copy())
-        if hasattr(type(a), "iloc"):
-            return b.__array_ufunc__(np.matmul, "__call__", a, b)
-    return OPERATORS["matmul"](a, b)
-
-
-def _update(name: str, current: Any, value: Any) -> Any:
-    if own_method(current, name):
-        return own_method(current, name)(current, value)
-    if not hasattr(current, f"__{name}__"):
-        return OPERATORS[name[1:]](lift(current), value)
-    result = getattr(operator, name)(lift(current), value)
-    return current if type(current) is np.ndarray else result
-
-
-_HOOKS = CellType(
-    SimpleNamespace(
-        lift=lift,
-        callee=callee,
-        attribute=_attribute,
-        indexable=_indexable,
-        iterable=current_items,
-        target=_target,
-        update=_update,
-        index=np.s_,
-        mapping=mapping_of,
-        **OPERATORS | {"matmul": _matmul},
-    )
-)

@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from withgrad import eager
+from withgrad.eager.recording import apply_matmul
+from withgrad.eager.rewrite import rewrite
 from withgrad.eager.tracked import Tracked, TrackedArray
 from withgrad.ops.overloaded import BINARY_OPERATORS, UNARY_OPERATORS
+from withgrad.ops.primitive import Primitive
 from withgrad.source import is_opaque
 
 _NUMERIC = frozenset([Tracked, TrackedArray, np.ndarray, float, int, bool, np.float64, np.int64])
@@ -21,7 +23,7 @@ def own_method(x: Any, name: str) -> Any:
     """An operator's method, rewritten, if the user's class defines it."""
     method = None if type(x) in _NUMERIC else getattr(type(x), f"__{name}__", None)
     if type(method) is FunctionType and not is_opaque(method):
-        return eager.calls.callee(method)
+        return rewrite(method)
     return None
 
 
@@ -65,7 +67,25 @@ def _unary(name: str) -> Callable[[Any], Any]:
     return lambda x: (own_method(x, name) or function)(x)
 
 
+_general_matmul = _binary("matmul")
+_sparse_product: Primitive = Primitive(
+    lambda x, matrix: matrix @ x,
+    vjp=lambda needed, g, ans, x, matrix: (_sparse_product(g, matrix=matrix.T),),
+)
+
+
+def _matmul(a: Any, b: Any) -> Any:
+    """`a @ b`. DataFrames and sparse matrices would convert `b` without asking it first."""
+    if type(a) not in _NUMERIC and isinstance(b, Tracked):
+        if hasattr(type(a), "tocsr"):
+            return _sparse_product(b, matrix=a.copy())
+        if hasattr(type(a), "iloc"):
+            return apply_matmul(a, b)
+    return _general_matmul(a, b)
+
+
 OPERATORS: dict[str, Callable[..., Any]] = {
     **{name: _binary(name) for name in BINARY_OPERATORS},
     **{name: _unary(name) for name in UNARY_OPERATORS},
+    "matmul": _matmul,
 }

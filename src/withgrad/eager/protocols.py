@@ -1,20 +1,109 @@
-"""NumPy's hooks on tracked values, answered from the library. These work without rewriting."""
+"""Python's operators and NumPy's hooks on tracked values. These work without rewriting."""
 
 from __future__ import annotations
 
 import functools
+import math
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from withgrad.eager.calls import call, load_library
-from withgrad.eager.tracked import WOULD_DROP, Tracked, promoted
+from withgrad.eager.graph import STORE, watcher
+from withgrad.eager.recording import (
+    COMMON_OPERANDS,
+    apply_elementwise,
+    apply_matmul,
+    apply_primitive,
+)
+from withgrad.eager.tracked import WOULD_DROP, Tracked, TrackedArray, promoted
 from withgrad.ops import registry
 from withgrad.ops.elementwise import BY_FUNCTION
+from withgrad.ops.overloaded import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
 from withgrad.trees import leaves, tree_map
 
+# Operators. Python's own compute the values, so a weak scalar behaves exactly as a float does.
 
-def ufunc_call(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: Any) -> Any:
+
+def _binary(name: str, ufunc: np.ufunc, reflected: bool) -> Callable[[Any, Any], Any]:
+    op, function = BY_FUNCTION.get(ufunc), getattr(operator, f"__{name}__")
+
+    def method(self: Tracked, other: Any) -> Any:
+        if type(other) not in COMMON_OPERANDS:
+            if isinstance(other, str) or not (np.isscalar(other) or hasattr(other, "__len__")):
+                return NotImplemented
+            if getattr(other, "__array_ufunc__", True) is None:
+                return NotImplemented
+        operands = (other, self) if reflected else (self, other)
+        return apply_matmul(*operands) if op is None else apply_elementwise(op, function, operands)
+
+    return method
+
+
+def _unary(name: str, ufunc: np.ufunc) -> Callable[[Any], Any]:
+    op, function = BY_FUNCTION[ufunc], getattr(operator, name)
+    return lambda self: apply_elementwise(op, function, (self,))
+
+
+_SQUARE = BY_FUNCTION[np.square]
+_general_power = _binary("pow", np.power, False)
+
+
+def _power(self: Tracked, exponent: Any) -> Any:
+    if type(exponent) is int and exponent == 2:
+        return apply_elementwise(_SQUARE, lambda x: x**2, (self,))
+    return _general_power(self, exponent)
+
+
+def _in_place(name: str) -> Callable[..., Any]:
+    function = getattr(operator, f"__{name}__")
+
+    def update(self: TrackedArray, other: Any) -> TrackedArray:
+        result = function(self, other)
+        if result.shape != self.shape:
+            raise ValueError(
+                f"non-broadcastable output operand with shape {self.shape} "
+                f"doesn't match the broadcast shape {result.shape}"
+            )
+        self.write(STORE, ..., result)
+        return self
+
+    return update
+
+
+def _on_value(function: Callable[..., Any]) -> Callable[..., Any]:
+    def method(self: Tracked, *args: Any) -> Any:
+        value = function(self.contents() if isinstance(self, TrackedArray) else self.example, *args)
+        if not isinstance(value, str) and (watch := watcher.get()):
+            watch("floor", (self,), value)
+        return value
+
+    return method
+
+
+for _name, _ufunc in (BINARY_OPERATORS | COMPARISONS).items():
+    setattr(Tracked, f"__{_name}__", _binary(_name, _ufunc, False))
+for _name, _ufunc in BINARY_OPERATORS.items():
+    setattr(Tracked, f"__r{_name}__", _binary(_name, _ufunc, True))
+    setattr(TrackedArray, f"__i{_name}__", _in_place(_name))
+for _name, _ufunc in UNARY_OPERATORS.items():
+    setattr(Tracked, f"__{_name}__", _unary(_name, _ufunc))
+for _constant in (bool, int, round, str, repr, format, math.floor, math.ceil, math.trunc):
+    setattr(Tracked, f"__{_constant.__name__}__", _on_value(_constant))
+Tracked.__pow__ = _power  # type: ignore[operator]
+
+
+# NumPy's functions and an array's attributes are answered from the library.
+
+
+def _array_ufunc(self: Tracked, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    if method == "__call__" and not kwargs:
+        if ufunc in BY_FUNCTION:
+            return apply_elementwise(BY_FUNCTION[ufunc], ufunc, inputs)
+        if ufunc is np.matmul:
+            return apply_matmul(*inputs)
     load_library()
     function = ufunc if method == "__call__" else getattr(ufunc, method)
     targets = inputs[:1] if method == "at" else kwargs.get("out", ())
@@ -25,10 +114,10 @@ def ufunc_call(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: An
         function = ufunc.__call__
     elif "out" in kwargs:
         (kwargs["out"],) = targets
-    return function_call(function, inputs, kwargs)
+    return _function_call(function, inputs, kwargs)
 
 
-def function_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _function_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     load_library()
     stand_in = registry.substitute(function)
     if stand_in is not None:
@@ -65,6 +154,13 @@ def _attribute(name: str, x: Tracked) -> Any:
     return getattr(x.escape("array"), name)
 
 
+for _name, _hook in {
+    "__array_ufunc__": _array_ufunc,
+    "__array_function__": lambda self, f, types, args, kwargs: _function_call(f, args, kwargs),
+    "_elementwise": lambda self, op, operands: apply_elementwise(op, op.function, operands),
+    "_primitive": lambda self, op, operands, options: apply_primitive(op, operands, options),
+}.items():
+    setattr(Tracked, _name, _hook)
 # Properties, because a `__getattr__` would slow down every other attribute of a tracked value.
 for _name in {*dir(np.ndarray), *dir(float)} - set(dir(Tracked)):
     if not _name.startswith("_"):

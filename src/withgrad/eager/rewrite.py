@@ -8,12 +8,20 @@ from __future__ import annotations
 
 import ast
 import copy
-from types import CellType, CodeType, FunctionType
+import os
+from types import CellType, CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
-from withgrad.errors import is_internal
+from withgrad.errors import PACKAGE_FOLDER, is_internal
 from withgrad.source import HOOKS, NoSource, definition_of
 
+HOOK_TABLE = SimpleNamespace()  # filled by `hooks.py`, since hooks rewrite functions in turn
+_HOOK_CELL = CellType(HOOK_TABLE)
+# The engine itself handles tracked values knowingly, and must see them as they are.
+_ENGINE = tuple(
+    PACKAGE_FOLDER + part
+    for part in ("eager" + os.sep, "ops" + os.sep, "runtime" + os.sep, "trees.py")
+)
 _OPERATOR_NAMES = {
     ast.Add: "iadd",
     ast.Sub: "isub",
@@ -173,16 +181,17 @@ def _code_for(function: FunctionType) -> CodeType | None:
     return entry[1]
 
 
-def rewrite(function: FunctionType, hooks: CellType) -> FunctionType:
-    """The rewritten function, or the same one if it already is or has no source."""
+def rewrite(function: FunctionType) -> FunctionType:
+    """The rewritten function, or the same one if it already is, need not be or has no source."""
     names = function.__code__.co_freevars
-    code = None if HOOKS in names else _code_for(function)
+    is_exempt = HOOKS in names or function.__code__.co_filename.startswith(_ENGINE)
+    code = None if is_exempt else _code_for(function)
     if code is None:
         return function
-    closure: tuple[CellType, ...] = (hooks,) * len(code.co_freevars)
+    closure: tuple[CellType, ...] = (_HOOK_CELL,) * len(code.co_freevars)
     if names:
         cells = dict(zip(names, function.__closure__ or ()))
-        closure = tuple([cells.get(name, hooks) for name in code.co_freevars])
+        closure = tuple([cells.get(name, _HOOK_CELL) for name in code.co_freevars])
     result = FunctionType(code, function.__globals__, None, function.__defaults__, closure)
     result.__kwdefaults__ = function.__kwdefaults__
     return result

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import interpolate
 
-from withgrad.library.basics import as_axis, asarray
+from withgrad.library.basics import as_axis, as_floats, as_operand, asarray
 from withgrad.library.matrix_equations import solve_banded
 from withgrad.ops import core
 from withgrad.ops.core import Array
@@ -45,7 +45,7 @@ def _within(x: Array, low: Array, high: Array, extrapolate: Any) -> Array:
 
 def _table(x: Any, y: Any, axis: int) -> tuple[Array, Array, int]:
     """The points, the values in one row for each, and the axis that those rows were along."""
-    x, y = asarray(x, np.float64), asarray(y, np.float64)
+    x, y = as_floats(x), as_floats(y)
     axis = as_axis(axis, y.ndim)
     if x.ndim != 1 or len(x) < 2 or len(x) != y.shape[axis]:
         raise ValueError(
@@ -129,7 +129,7 @@ def _smooth_slopes(steps: Array, chords: Array, ends: Any) -> Array:
 def cubic_spline(
     x: Any, y: Any, axis: int = 0, bc_type: Any = "not-a-knot", extrapolate: Any = None
 ) -> PiecewisePolynomial:
-    x, y, axis = _table(x, y, axis)
+    x, y, axis = _table(asarray(x, np.float64), asarray(y, np.float64), axis)
     if not np.all(np.diff(x) > 0):
         raise ValueError("`x` must be strictly increasing sequence.")
     steps = _spread(np.diff(x), y.ndim - 1)
@@ -206,7 +206,7 @@ class Interp1d:
         self.bounds_error = not self.extrapolates if bounds_error is None else bounds_error
 
     def __call__(self, x: Any) -> Array:
-        x, extra = asarray(x, np.float64), self.y.ndim - 1
+        x, extra = as_floats(x), self.y.ndim - 1
         below, above = _spread(x < self.x[0], extra), _spread(x > self.x[-1], extra)
         if self.bounds_error and np.any(below | above):
             raise ValueError("A value in x_new is outside the interpolation range.")
@@ -219,7 +219,7 @@ class Interp1d:
         if not self.extrapolates:
             fill = self.fill_value
             low, high = fill if isinstance(fill, tuple) and len(fill) == 2 else (fill, fill)
-            value = where(below, asarray(low), where(above, asarray(high), value))
+            value = where(below, as_operand(low), where(above, as_operand(high), value))
         return _placed(value, x, self.axis)
 
 

@@ -23,7 +23,7 @@ from withgrad.library.matrices import (
 )
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import chain, stop, where
-from withgrad.ops.primitive import primitive
+from withgrad.ops.primitive import Primitive, primitive
 
 _REPEATED = (
     "eigenvectors and singular vectors have no derivative where their values repeat, as at the "
@@ -32,20 +32,38 @@ _REPEATED = (
 )
 
 
-def _refuse_ties(needed: Any, g: Array, ans: Array, vectors: Array, tied: Array) -> tuple[Any, Any]:
-    if np.any(tied):
+def _refuse_ties(needed: Any, uses: Array, ans: Array, values: Array, tied: Array) -> Any:
+    if np.all(uses != 0) and np.any(tied):
         raise TypeError(_REPEATED)
-    return g, None
+    return None, None
 
 
-@primitive(vjp=_refuse_ties, kernel=lambda vectors, tied: vectors.copy())
-def _unless_tied(vectors: Array, tied: Array) -> Array:
-    """The vectors, which raise if a derivative passes through them and any of `tied` holds.
+def _two_tallies(values: Array, tied: Array) -> Array:
+    return np.zeros(2)
 
-    Their cotangent cannot tell: that of `(V * log(w)) @ V.T` is zero at the identity, as it would
-    be if they were unused, while the slope that it stands for is not.
+
+_tallies = Primitive(_two_tallies, _refuse_ties, kernel=_two_tallies)
+
+
+@primitive(vjp=lambda needed, g, ans, x, tally: (g, np.ones(tally.shape)), kernel=lambda x, tally: x.copy())
+def _counted(x: Array, tally: Array) -> Array:
+    """`x`. A backward pass that comes through it adds 1 to the cotangent of `tally`."""
+    return x.copy()
+
+
+def _guarded(tied: Array, values: Array, *vectors: Array) -> tuple[Array, ...]:
+    """The values and vectors, which raise at a tie if a derivative passes through both.
+
+    The vectors' cotangent alone cannot tell. That of `(V * log(w)) @ V.T` is zero at the identity,
+    as if they were unused, while the slope that it stands for is not.
     """
-    return vectors.copy()
+    tallies = _tallies(values, tied)
+    return _counted(values, tallies[0]), *[_counted(v, tallies[1]) for v in vectors]
+
+
+def _unless_tied(tied: Array, values: Array, vectors: Array) -> Array:
+    """The vectors in a derivative rule, whose cotangent stands for a use of the values."""
+    return _counted(vectors, _tallies(values, tied))
 
 
 def _tied(values: Array) -> Array:
@@ -55,10 +73,8 @@ def _tied(values: Array) -> Array:
 def _over_gaps(m: Array, values: Array) -> Array:
     """`m[i, j] / (values[j] - values[i])`, and zero on the diagonal."""
     gaps = values[..., None, :] - values[..., None]
-    sizes, eps = abs(stop(values))[..., None], np.finfo(values.dtype).eps
-    noise = 16 * eps * np.max(sizes, axis=-2, keepdims=True, initial=0.0)
-    # Rounding splits a repeated value, and dividing by such a gap leaves too few digits.
-    repeated = abs(gaps) <= noise + eps ** (2 / 3) * sizes
+    largest = np.max(abs(stop(values)), axis=-1, keepdims=True, initial=0.0)[..., None]
+    repeated = abs(gaps) <= 32 * np.finfo(values.dtype).eps * largest  # as rounding splits a tie
     m = where(on_diagonal(m.shape[-1]), 0.0, m)
     if np.any(repeated & (abs(m) > 0)):
         raise TypeError(_REPEATED)
@@ -74,7 +90,7 @@ def _values_and_vectors(a: Array, **options: Any) -> tuple[Array, Array]:
 
 
 def _eigh_vjp(needed: Any, g: Any, ans: Any, a: Array, lower: bool, driver: str) -> tuple[Array]:
-    values, vectors = ans[0], _unless_tied(ans[1], _tied(ans[0]))
+    values, vectors = ans[0], _unless_tied(_tied(ans[0]), *ans)
     middle = _with_diagonal(_over_gaps(times(flip(vectors), g[1]), values), g[0])
     whole = times(vectors, middle, flip(vectors))
     folded = halve_diagonal(whole + flip(whole))
@@ -89,17 +105,17 @@ def _eigh(a: Array, lower: bool, driver: str) -> tuple[Array, ...]:
     return tuple(lapack.scipy_linalg().eigh(a, lower=lower, driver=driver, check_finite=False))
 
 
-def eigh(a: Array, lower: bool, driver: str, wanted: Any = None) -> tuple[Array, Array]:
+def eigh(a: Array, lower: bool, driver: str, wanted: Any = None) -> tuple[Array, ...]:
     """The eigenvalues and vectors, or a slice of them."""
     values, vectors = _eigh(a, lower=lower, driver=driver)
     tied = _tied(values)
     if wanted is not None:
         values, vectors, tied = values[..., wanted], vectors[..., wanted], tied[..., wanted]
-    return values, _unless_tied(vectors, tied)
+    return _guarded(tied, values, vectors)
 
 
 def _eig_vjp(needed: Any, g: Any, ans: Any, a: Array) -> tuple[Array]:
-    values, vectors = ans[0], _unless_tied(ans[1], _tied(ans[0]))
+    values, vectors = ans[0], _unless_tied(_tied(ans[0]), *ans)
     across = g[1] - vectors * np.sum(vectors * g[1], axis=-2, keepdims=True)  # lengths stay 1
     middle = _with_diagonal(_over_gaps(times(flip(vectors), across), values), g[0])
     return (solve(flip(vectors), times(middle, flip(vectors))),)
@@ -113,9 +129,9 @@ def _eig(a: Array) -> tuple[Array, Array]:
     return values.real, vectors.real
 
 
-def eig(a: Array) -> tuple[Array, Array]:
+def eig(a: Array) -> tuple[Array, ...]:
     values, vectors = _eig(a)
-    return values, _unless_tied(vectors, _tied(values))
+    return _guarded(_tied(values), values, vectors)
 
 
 def _without_complement(basis: Array, g: Array, k: Any) -> Array:
@@ -131,15 +147,14 @@ def _without_complement(basis: Array, g: Array, k: Any) -> Array:
     return g[..., :k] - times(spare, flip(to_spare), basis[..., :k]) + arbitrary
 
 
-def _with_unique_vectors(u: Array, s: Array, vh: Array) -> tuple[Array, Array, Array]:
+def _tied_singular(a: Array, s: Array) -> Array:
     # Beyond the square, a matrix has further singular values that are all zero.
-    tied = _tied(s) | ((s == 0) & (u.shape[-2] != vh.shape[-1]))
-    return _unless_tied(u, tied), s, _unless_tied(vh, tied)
+    return _tied(s) | ((s == 0) & (a.shape[-2] != a.shape[-1]))
 
 
 def _svd_vjp(needed: Any, g: Any, ans: Any, a: Array, full: bool) -> tuple[Array]:
-    u, s, vh = _with_unique_vectors(*ans)
-    v, to_u, to_v = flip(vh), g[0], flip(g[2])
+    s, to_u, to_v = ans[1], g[0], flip(g[2])
+    u, v = [_unless_tied(_tied_singular(a, s), s, x) for x in (ans[0], flip(ans[2]))]
     k = s.shape[-1]
     if full:
         to_u, to_v = _without_complement(u, to_u, k), _without_complement(v, to_v, k)
@@ -169,7 +184,9 @@ def _svd(a: Array, full: bool) -> tuple[Array, ...]:
 
 
 def svd(a: Array, full: bool) -> tuple[Array, Array, Array]:
-    return _with_unique_vectors(*_svd(a, full=full))
+    u, s, vh = _svd(a, full=full)
+    s, u, vh = _guarded(_tied_singular(a, s), s, u, vh)
+    return u, s, vh
 
 
 def _qr_vjp(needed: Any, g: Any, ans: Any, a: Array, full: bool) -> tuple[Array]:

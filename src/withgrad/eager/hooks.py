@@ -1,0 +1,107 @@
+"""What rewritten code calls for attributes, subscripts and augmented assignment."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from withgrad.eager.calls import callee, if_tracked, load_library
+from withgrad.eager.graph import STORE
+from withgrad.eager.mappings import mapping_of
+from withgrad.eager.operators import OPERATORS, own_method
+from withgrad.eager.promotion import current_items, write
+from withgrad.eager.rewrite import HOOK_TABLE
+from withgrad.eager.tracked import Tracked, TrackedArray, holds_tracked, lift
+from withgrad.ops import core, registry
+
+
+def _attribute(owner: Any, name: str) -> Any:
+    kind = type(owner)
+    if kind is not ModuleType and not isinstance(owner, Tracked):
+        descriptor = getattr(kind, name, None)
+        if type(descriptor) is property and descriptor.fget is not None:
+            return lift(callee(descriptor.fget)(owner))
+        if type(descriptor) is functools.cached_property and name not in vars(owner):
+            vars(owner)[name] = callee(descriptor.func)(owner)
+    return lift(getattr(owner, name))
+
+
+class _Subscripts:
+    """Stands in for an object in one `x[index]` or `x[index] = value`."""
+
+    __slots__ = ("owner",)
+
+    def __init__(self, owner: Any) -> None:
+        self.owner = owner
+
+    def __getitem__(self, index: Any) -> Any:
+        owner = self.owner
+        stand_in = registry.METHODS.get((type(owner), "__getitem__"))
+        if stand_in is not None:
+            return if_tracked(owner.__getitem__, MethodType(stand_in, owner))(index)
+        return callee(type(owner).__getitem__)(owner, index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        owner = self.owner
+        if type(owner) is np.ndarray:
+            write(owner, STORE, index, value)
+        elif type(owner) is np.flatiter:
+            load_library()
+            if holds_tracked(value):
+                _Subscripts(registry.PROPERTIES["flat"](owner.base))[index] = value
+            else:
+                owner[index] = value
+        else:
+            callee(type(owner).__setitem__)(owner, index, value)
+
+    def __delitem__(self, index: Any) -> None:
+        del self.owner[index]
+
+
+_COMMON_CONTAINERS = frozenset([np.ndarray, TrackedArray, dict, list, tuple])
+
+
+def _indexable(x: Any) -> Any:
+    kind = type(x)
+    if kind in _COMMON_CONTAINERS:
+        return x
+    if kind is Tracked:  # it has no __getitem__, or NumPy would take it for a sequence
+        return core.reshape(x, shape=())
+    load_library()
+    return _Subscripts(x) if type(getattr(kind, "__getitem__", None)) is FunctionType else x
+
+
+def _target(x: Any) -> Any:
+    kind = type(x)
+    if kind is np.ndarray or kind is np.flatiter:
+        return _Subscripts(x)
+    if kind in _COMMON_CONTAINERS:
+        return x
+    return _Subscripts(x) if type(getattr(kind, "__setitem__", None)) is FunctionType else x
+
+
+def _update(name: str, current: Any, value: Any) -> Any:
+    if own_method(current, name):
+        return own_method(current, name)(current, value)
+    if not hasattr(current, f"__{name}__"):
+        return OPERATORS[name[1:]](lift(current), value)
+    result = getattr(operator, name)(lift(current), value)
+    return current if type(current) is np.ndarray else result
+
+
+vars(HOOK_TABLE).update(
+    OPERATORS,
+    lift=lift,
+    callee=callee,
+    attribute=_attribute,
+    indexable=_indexable,
+    iterable=current_items,
+    target=_target,
+    update=_update,
+    index=np.s_,
+    mapping=mapping_of,
+)
