@@ -69,6 +69,7 @@ def _in_dtype(x: Any, dtype: np.dtype[Any]) -> Any:
     return x if x.dtype == dtype or x.dtype.kind == "b" else core.cast(x, dtype=dtype)
 
 
+_PLAIN_FLOATS = (np.ndarray, np.float64)
 _chain = elementwise.chain.function
 
 
@@ -90,6 +91,7 @@ class Sweep:
         self.cotangents: dict[Node, Any] = {}
         self.owned: set[Node] = set()
         self.observed = bool(observers.get())
+        self.is_plain = not (recording or self.observed)
         self.outer_products: defaultdict[Node, list[Any]] = defaultdict(list)
         self.writers: dict[tuple[int, ...], np.ndarray] = {}
 
@@ -97,20 +99,22 @@ class Sweep:
         return type(operand) is Node and operand in self.needed
 
     def run(self, seed: Any, inputs: list[Node]) -> list[Any]:
-        cotangents, results = self.cotangents, {}
+        cotangents, outer_products, results = self.cotangents, self.outer_products, {}
         cotangents[self.output] = seed
         with np.errstate(all="ignore"):
             for node in sorted(self.needed, key=operator.attrgetter("serial"), reverse=True):
-                if node in self.outer_products:
+                if node in outer_products:
                     self.add_outer_products(node)
-                g = cotangents.get(node)
+                g, op = cotangents.get(node), node.op
                 if g is None:
                     continue
-                if type(node.op) is Elementwise:
+                if type(op) is Elementwise:
                     self.apply_partials(node, g)
-                elif type(node.op) is not str:
+                elif op is core.matmul and self.is_plain and self.apply_vector_rule(node, g):
+                    pass
+                elif type(op) is not str:
                     self.apply_rule(node, g)
-                elif node.op is INPUT:
+                elif op is INPUT:
                     results[node] = g
                     if node.operands and self.needs(node.operands[0]):
                         self.add(node, node.operands[0], g)
@@ -124,24 +128,27 @@ class Sweep:
         for operand, partial in zip(node.operands, node.op.partials):
             if type(operand) is not Node or partial is None or operand not in self.needed:
                 continue
-            if partial is one or partial is minus_one:
-                self.add(node, operand, g if partial is one else -g)
-                continue
-            if seen is None:
-                seen, dtype = [self.see(node)], node.value.dtype
-                for source in node.operands:
-                    x = self.see(source)
-                    seen.append(x if getattr(x, "dtype", None) is dtype else _in_dtype(x, dtype))
-            slope = partial(*seen)
-            if type(slope) is type(g) is np.float64 or type(slope) is type(g) is np.ndarray:
-                self.add(node, operand, _chain(g, slope))
+            if partial is one:
+                self.add(node, operand, g)
+            elif partial is minus_one:
+                self.add(node, operand, -g)
             else:
-                self.add(node, operand, pull_back(g, slope))
+                seen = seen or self.result_and_operands(node)
+                slope = partial(*seen)
+                is_direct = type(slope) is type(g) and type(g) in _PLAIN_FLOATS
+                self.add(node, operand, _chain(g, slope) if is_direct else pull_back(g, slope))
+
+    def result_and_operands(self, node: Node) -> list[Any]:
+        recording, dtype = self.recording, node.value.dtype
+        seen = [_handle(node) if recording else node.value]
+        for x in node.operands:
+            if type(x) is Node:
+                x = _handle(x) if recording else x.value
+            seen.append(x if getattr(x, "dtype", None) is dtype else _in_dtype(x, dtype))
+        return seen
 
     def apply_rule(self, node: Node, g: Any) -> None:
         op = node.op
-        if op is core.matmul and self.apply_vector_rule(node, g):
-            return
         needed = tuple([self.needs(operand) for operand in node.operands])
         values = (tuple(g) if type(g) is list else g, *map(self.see, (node, *node.operands)))
         if op.is_custom:
@@ -159,15 +166,16 @@ class Sweep:
     def apply_vector_rule(self, node: Node, g: Any) -> bool:
         """A shortcut for the products with a vector that fill per-example loops."""
         left, right = node.operands
-        a, b = plain(left), plain(right)
-        if a.ndim + b.ndim > 3 or self.recording or self.observed or isinstance(g, Tracked):
+        a = left.value if type(left) is Node else left
+        b = right.value if type(right) is Node else right
+        if a.ndim + b.ndim > 3 or type(g) not in _PLAIN_FLOATS:
             return False
-        if self.needs(left):
+        if type(left) is Node and left in self.needed:
             if a.ndim == 2:
                 self.outer_products[left].append((g, b))
             else:
                 self.add(node, left, _matvec(b, g) if b.ndim == 2 else _chain(g, b))
-        if self.needs(right):
+        if type(right) is Node and right in self.needed:
             if b.ndim == 2:
                 self.outer_products[right].append((a, g))
             else:
@@ -195,23 +203,28 @@ class Sweep:
 
     def add(self, node: Node, operand: Node, g: Any) -> None:
         example = operand.value
-        if g.shape != example.shape:
-            g = core.unbroadcast(g, example.shape)
-        if g.dtype is not example.dtype and g.dtype != example.dtype:
-            g = core.cast(g, dtype=example.dtype)
+        if not type(g) is type(example) is np.float64:
+            if g.shape != example.shape:
+                g = core.unbroadcast(g, example.shape)
+            if g.dtype is not example.dtype and g.dtype != example.dtype:
+                g = core.cast(g, dtype=example.dtype)
+        cotangents = self.cotangents
         if self.observed:
-            given = self.cotangents[node]
-            inputs = [plain(operand_of(x)) for x in (given if type(given) is list else [given])]
-            node.report("backward", plain(operand_of(g)), tuple(inputs))
-        previous = self.cotangents.get(operand)
-        if previous is None:
-            self.cotangents[operand] = g
-        elif operand in self.owned:
-            previous += g
+            self.report_contribution(node, g)
+        if operand not in cotangents:
+            cotangents[operand] = g
+            return
+        if operand in self.owned:
+            cotangents[operand] += g
         else:
-            self.cotangents[operand] = previous + g
-        if self.observed and previous is not None:
-            self.report_if_nan(node, self.cotangents[operand])
+            cotangents[operand] = cotangents[operand] + g
+        if self.observed:
+            self.report_if_nan(node, cotangents[operand])
+
+    def report_contribution(self, node: Node, g: Any) -> None:
+        given = self.cotangents[node]
+        inputs = [plain(operand_of(x)) for x in (given if type(given) is list else [given])]
+        node.report("backward", plain(operand_of(g)), tuple(inputs))
 
     def report_if_nan(self, node: Node, total: Any) -> None:
         """Opposite infinities make a NaN when a node's contribution is added to the others."""

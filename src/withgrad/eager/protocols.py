@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from withgrad.eager.calls import call, load_library
-from withgrad.eager.graph import STORE, watcher
+from withgrad.eager.graph import STORE, Node, watcher
 from withgrad.eager.recording import (
     COMMON_OPERANDS,
     apply_elementwise,
     apply_matmul,
     apply_primitive,
 )
-from withgrad.eager.tracked import WOULD_DROP, Tracked, TrackedArray, promoted
+from withgrad.eager.tracked import WOULD_DROP, Tracked, TrackedArray, promoted, wrap
 from withgrad.ops import registry
 from withgrad.ops.elementwise import BY_FUNCTION
 from withgrad.ops.overloaded import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
@@ -29,9 +29,15 @@ from withgrad.trees import leaves, tree_map
 
 def _binary(name: str, ufunc: np.ufunc, reflected: bool) -> Callable[[Any, Any], Any]:
     op, function = BY_FUNCTION.get(ufunc), getattr(operator, f"__{name}__")
+    is_differentiable = op is not None and None not in op.partials and not reflected
 
     def method(self: Tracked, other: Any) -> Any:
-        if type(other) not in COMMON_OPERANDS:
+        kind = type(other)
+        if kind is type(self) and is_differentiable and kind in COMMON_OPERANDS:
+            if not (self.weak or other.weak or watcher.get()):  # the commonest case, cut short
+                left, right = self.read(), other.read()
+                return wrap(Node(op, function(left.value, right.value), (left, right)))
+        if kind not in COMMON_OPERANDS:
             if isinstance(other, str) or not (np.isscalar(other) or hasattr(other, "__len__")):
                 return NotImplemented
             if getattr(other, "__array_ufunc__", True) is None:
@@ -100,8 +106,8 @@ Tracked.__pow__ = _power  # type: ignore[operator]
 
 def _array_ufunc(self: Tracked, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
     if method == "__call__" and not kwargs:
-        if ufunc in BY_FUNCTION:
-            return apply_elementwise(BY_FUNCTION[ufunc], ufunc, inputs)
+        if op := BY_FUNCTION.get(ufunc):
+            return apply_elementwise(op, ufunc, inputs)
         if ufunc is np.matmul:
             return apply_matmul(*inputs)
     load_library()

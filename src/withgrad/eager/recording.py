@@ -116,7 +116,8 @@ def parts_of(whole: Node) -> tuple[Any, ...]:
 
 def apply_matmul(a: Any, b: Any) -> Any:
     left, right = operand_of(a), operand_of(b)
-    x, y = plain(left), plain(right)
+    x = left.value if type(left) is Node else left
+    y = right.value if type(right) is Node else right
     # With a vector, `dot` is the same product at half the overhead.
     has_vector = type(x) is type(y) is np.ndarray and (x.ndim, y.ndim) in _WITH_A_VECTOR
     product = wrap(Node(core.matmul, x.dot(y) if has_vector else x @ y, (left, right), {}))

@@ -219,10 +219,10 @@ def operand_of(x: Any) -> Any:
     if type(x) in NUMBERS:
         return x
     x = lift(x)
-    if isinstance(x, Tracked):
-        return x.read()
     if type(x) is np.ndarray:
         return snapshot(x)
+    if isinstance(x, Tracked):
+        return x.read()
     if isinstance(x, list | tuple) and holds_tracked(x):
         return from_sequence(x).read()
     return frozen(x)
