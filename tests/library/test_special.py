@@ -101,3 +101,14 @@ def test_betainc_shape_slopes_have_ten_digits(a, b, x):
 def test_a_bessel_order_has_no_derivative():
     with pytest.raises(TypeError):
         wg.grad(sp.kv)(1.5, 2.0)
+
+
+@pytest.mark.parametrize("function", [sp.erf, sp.erfc, sp.erfcx, sp.ndtr, sp.log_ndtr])
+def test_compiled_error_functions_are_accurate(function):
+    sizes = np.concatenate([np.linspace(0, 26, 4001), np.geomspace(1e-300, 1e150, 500)])
+    x = np.concatenate([-sizes, sizes])
+    found = wg.jit(lambda x: function(x))(x)
+    np.testing.assert_allclose(found, function(x), 2e-13, 1e-305)
+    central = abs(x) < 3
+    np.testing.assert_allclose(found[central], function(x[central]), 5e-15)
+    assert found[0] == function(0.0)

@@ -45,7 +45,9 @@ def _two_tallies(values: Array, tied: Array) -> Array:
 _tallies = Primitive(_two_tallies, _refuse_ties, kernel=_two_tallies)
 
 
-@primitive(vjp=lambda needed, g, ans, x, tally: (g, np.ones(tally.shape)), kernel=lambda x, tally: x.copy())
+@primitive(
+    vjp=lambda needed, g, ans, x, tally: (g, np.ones(tally.shape)), kernel=lambda x, tally: x.copy()
+)
 def _counted(x: Array, tally: Array) -> Array:
     """`x`. A backward pass that comes through it adds 1 to the cotangent of `tally`."""
     return x.copy()
