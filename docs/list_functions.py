@@ -16,9 +16,12 @@ MODULES = [
     "numpy.linalg",
     "numpy.lib.stride_tricks",
     "numpy.polynomial.polynomial",
+    *[f"numpy.polynomial.{name}" for name in ("chebyshev", "hermite", "hermite_e", "legendre")],
     "math",
+    *[f"scipy.{name}" for name in ("special", "linalg", "integrate", "interpolate", "ndimage")],
+    "scipy.signal",
+    "scipy.spatial.distance",
 ]
-MODULES += ["scipy.special", "scipy.linalg"]
 INTRODUCTION = """\
 # Supported functions
 
@@ -36,7 +39,7 @@ def is_supported(function):
 
 
 def supported_in(owner):
-    names = [name for name in dir(owner) if not name.startswith("_")]
+    names = [name for name in sorted(getattr(owner, "__all__", dir(owner))) if name[0] != "_"]
     return [name for name in names if is_supported(getattr(owner, name, None))]
 
 
@@ -48,25 +51,40 @@ def listing(names):
     return textwrap.fill(", ".join(f"`{name}`" for name in names), 100)
 
 
+def statistics():
+    rows = {}
+    for name in dir(scipy.stats):
+        if methods := methods_of(type(getattr(scipy.stats, name))):
+            rows.setdefault(tuple(methods), []).append(name)
+    for names in rows.values():
+        if "vonmises_line" in names:  # it shares a class with `vonmises`, and is refused
+            names.remove("vonmises_line")
+    families = [name for names in rows.values() for name in names]
+    functions = [name for name in supported_in(scipy.stats) if name not in families]
+    return "\n\n".join(
+        [
+            listing(functions),
+            "Distributions can also be frozen, as in `norm(0, s).logpdf(x)`. Freeze `multinomial`,\n"
+            "`multivariate_t` and the Wisharts inside the function that is differentiated.",
+            *[f"{listing(names)}:\n{listing(methods)}" for methods, names in rows.items()],
+        ]
+    )
+
+
 def page():
     modules = [importlib.import_module(name) for name in MODULES]
     registry.load_library()
     sections = {f"`{module.__name__}`": listing(supported_in(module)) for module in modules}
+    built = [cls.__name__ for cls, name in registry.METHODS if "interpolate" in cls.__module__]
+    sections["`scipy.interpolate`"] += (
+        f"\n\nThese can be called if SciPy built them beforehand:\n{listing(sorted(built))}"
+    )
     sections["Array methods and attributes"] = listing(
         sorted([*methods_of(np.ndarray), *registry.PROPERTIES])
     )
     sections["Ufunc methods"] = listing(methods_of(np.ufunc))
     sections["`numpy.random.Generator`"] = listing(methods_of(np.random.Generator))
-    families = {name: getattr(scipy.stats, name) for name in supported_in(scipy.stats)}
-    rows = {}
-    for name, family in families.items():
-        rows.setdefault(
-            tuple(sorted({*supported_in(family), *methods_of(type(family))})), []
-        ).append(name)
-    sections["`scipy.stats`"] = (
-        "Also in frozen form, as in `norm(0, s).logpdf(x)`.\n\n"
-        + "\n\n".join(f"{listing(names)}:\n{listing(methods)}" for methods, names in rows.items())
-    )
+    sections["`scipy.stats`"] = statistics()
     return INTRODUCTION + "".join(f"\n## {title}\n\n{body}\n" for title, body in sections.items())
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import integrate, optimize
 
 import withgrad as wg
 
@@ -113,3 +114,10 @@ def test_allocations_show_arrays_that_are_filled_in():
     with wg.allocations() as log:
         wg.grad(f)(1.0)
     assert log.largest == 50
+
+
+def test_a_refusal_names_the_library_function():
+    with pytest.raises(TypeError, match="cannot differentiate scipy's brentq"):
+        wg.grad(lambda a: optimize.brentq(lambda x: x**3 - a, 0, 5))(2.0)
+    with pytest.raises(TypeError, match="cannot differentiate scipy's quad"):
+        wg.grad(lambda a: integrate.quad(lambda x: x**a, 0, 1)[0])(2.0)

@@ -7,7 +7,7 @@ from numpy import linalg
 
 import withgrad as wg
 from tests.library.check import checks_of, constant, sample
-from withgrad.library import lapack, linear_systems, matrix_loops, tiny_matrices
+from withgrad.library.matrix import lapack, linear_systems, matrix_loops, tiny_matrices
 
 rng = np.random.default_rng(0)
 

@@ -107,6 +107,10 @@ def test_windows_are_centred_as_in_scipy(shape):
 def test_short_series(n):
     assert_same_when_tracked(integrate.simpson, SERIES[:n], x=KNOTS[:n])
     assert_same_when_tracked(lambda a: signal.lfilter(B, a, SERIES[:n]), np.r_[2.0, SERIES[:4]])
+    for ends in ("not-a-knot", "natural", ("not-a-knot", "clamped")):
+        assert_same_when_tracked(
+            spline_through, np.arange(n + 1.0), SERIES[: n + 1], POINTS, bc_type=ends
+        )
     assert_same_when_tracked(signal.detrend, SERIES[:n])
     assert_same_when_tracked(lambda x: distance.squareform(distance.pdist(x)), TABLE[:n])
 

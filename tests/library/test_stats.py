@@ -69,7 +69,11 @@ def frozen_elsewhere(name, x, *parameters):
 
 
 def both_densities(original, name, *args):
-    return sample(lambda *x: [getattr(original, m)(*x) for m in (name, "log" + name)], *args)
+    def evaluate(x, *parameters):
+        frozen = getattr(original(*parameters), name)(x)
+        return frozen, [getattr(original, m)(x, *parameters) for m in (name, "log" + name)]
+
+    return sample(evaluate, *args)
 
 
 rng = np.random.default_rng(0)

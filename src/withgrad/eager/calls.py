@@ -49,7 +49,13 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`function(*args, **kwargs)`, following forms that NumPy's protocols cannot."""
     if promoted.get() is not None:
         return lift(callee(function)(*args, **kwargs))
-    return with_promotion(lambda: lift_all(callee(function)(*args, **kwargs)))
+    try:
+        return with_promotion(lambda: lift_all(callee(function)(*args, **kwargs)))
+    except SystemError as error:
+        # Some C code, such as SciPy's root finders, carries on after a refused conversion.
+        if isinstance(error.__cause__, TypeError):
+            raise error.__cause__ from None
+        raise
 
 
 def lift_all(result: Any) -> Any:

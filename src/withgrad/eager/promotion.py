@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from withgrad.eager.graph import ACCUMULATE, STORE, Node, newest_level, observers, owner_of, plain
+from withgrad.eager.refusals import would_drop
 from withgrad.eager.tracked import (
-    WOULD_DROP,
     TrackedArray,
     holds_tracked,
     lift,
@@ -42,7 +42,7 @@ def _promote(array: np.ndarray) -> TrackedArray:
     if not array.flags.writeable:
         raise ValueError("assignment destination is read-only")
     if twins is None or owner.dtype != array.dtype or not owner.flags.writeable:
-        raise TypeError(WOULD_DROP.format("array"))
+        raise would_drop("array")
     if owner.base is not None and not owner.flags.forc:
         raise TypeError("a tracked value cannot be written into strided memory that NumPy borrows")
     start = Node(STORE, None, ())

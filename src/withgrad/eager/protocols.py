@@ -18,7 +18,8 @@ from withgrad.eager.recording import (
     apply_matmul,
     apply_primitive,
 )
-from withgrad.eager.tracked import WOULD_DROP, Tracked, TrackedArray, promoted, wrap
+from withgrad.eager.refusals import no_derivative, would_drop
+from withgrad.eager.tracked import Tracked, TrackedArray, promoted, wrap
 from withgrad.ops import registry
 from withgrad.ops.elementwise import BY_FUNCTION
 from withgrad.ops.overloaded import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
@@ -115,7 +116,7 @@ def _array_ufunc(self: Tracked, ufunc: np.ufunc, method: str, *inputs: Any, **kw
     targets = inputs[:1] if method == "at" else kwargs.get("out", ())
     into_plain = any(isinstance(x, np.ndarray) and x.dtype.kind == "f" for x in targets)
     if into_plain and promoted.get() is None:
-        return _on_plain_values(function, inputs, kwargs, WOULD_DROP.format("array"))
+        return _on_plain_values(function, inputs, kwargs, would_drop("array"))
     if method == "__call__" and (ufunc in BY_FUNCTION or kwargs):
         function = ufunc.__call__
     elif "out" in kwargs:
@@ -128,18 +129,15 @@ def _function_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     stand_in = registry.substitute(function)
     if stand_in is not None:
         return call(stand_in, *args, **kwargs)
-    refusal = (
-        f"withgrad cannot differentiate {getattr(function, '__name__', function)}. Give it a "
-        "derivative with wg.custom_gradient, or pass it wg.value_of(x) if none is needed"
-    )
+    refusal = no_derivative(getattr(function, "__name__", function))
     return _on_plain_values(function, args, kwargs, refusal)
 
 
-def _on_plain_values(function: Any, args: Any, kwargs: Any, refusal: str) -> Any:
+def _on_plain_values(function: Any, args: Any, kwargs: Any, refusal: TypeError) -> Any:
     """After their block, tracked values convert like plain ones."""
     tracked = [x for x in leaves((args, kwargs)) if isinstance(x, Tracked)]
     if not tracked or any(x.is_open for x in tracked):
-        raise TypeError(refusal)
+        raise refusal
     args, kwargs = tree_map(
         lambda x: x.escape("array") if isinstance(x, Tracked) else x, (args, kwargs)
     )
@@ -160,12 +158,13 @@ def _attribute(name: str, x: Tracked) -> Any:
     return getattr(x.escape("array"), name)
 
 
-for _name, _hook in {
+_HOOKS: dict[str, Any] = {
     "__array_ufunc__": _array_ufunc,
     "__array_function__": lambda self, f, types, args, kwargs: _function_call(f, args, kwargs),
     "_elementwise": lambda self, op, operands: apply_elementwise(op, op.function, operands),
     "_primitive": lambda self, op, operands, options: apply_primitive(op, operands, options),
-}.items():
+}
+for _name, _hook in _HOOKS.items():
     setattr(Tracked, _name, _hook)
 # Properties, because a `__getattr__` would slow down every other attribute of a tracked value.
 for _name in {*dir(np.ndarray), *dir(float)} - set(dir(Tracked)):

@@ -15,17 +15,10 @@ import numpy as np
 
 from withgrad.eager.constants import frozen, frozen_index, snapshot
 from withgrad.eager.graph import GATHER, STORE, VIEW, Node, Window, owner_of, plain
+from withgrad.eager.refusals import would_drop
 from withgrad.ops import core
 from withgrad.ops.overloaded import Overloaded
 from withgrad.ops.primitive import primitive
-
-WOULD_DROP = (
-    "a tracked value was converted to a plain {}, which would drop its derivative. In a bare "
-    "`with gradient` block, or a function whose source cannot be read, forms such as "
-    "plain[i] = tracked, np.array([tracked]) and math.exp(tracked) cannot be followed: put the "
-    "code in a function and use wg.grad or wg.jit. To leave tracking on purpose, use wg.value_of; "
-    "for a function that withgrad cannot see into, use wg.custom_gradient"
-)
 
 
 class Tracked(Overloaded):
@@ -59,7 +52,7 @@ class Tracked(Overloaded):
         """The plain value, which may be had only after the block."""
         node = self.read()
         if node.is_open:
-            raise TypeError(WOULD_DROP.format(kind))
+            raise would_drop(kind)
         for level in node.levels:
             level.note_escape()
         return node.value.copy() if type(node.value) is np.ndarray else self.example

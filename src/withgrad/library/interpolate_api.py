@@ -13,7 +13,7 @@ import numpy as np
 from scipy import interpolate
 
 from withgrad.library.basics import as_axis, as_floats, as_operand, asarray
-from withgrad.library.matrix_equations import solve_banded
+from withgrad.library.matrix.matrix_equations import solve_banded
 from withgrad.ops import core
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import where
@@ -25,7 +25,7 @@ def _spread(x: Array, count: int) -> Array:
     return np.reshape(x, np.shape(x) + (1,) * count)
 
 
-def _interval(knots: Array, x: Array, side: str = "right") -> Array:
+def _interval(knots: Array, x: Array, side: Any = "right") -> Array:
     """The interval that each point lies in or, beyond the ends, is nearest to."""
     return np.clip(np.searchsorted(knots, x, side) - 1, 0, len(knots) - 2)
 
@@ -93,11 +93,15 @@ class PiecewisePolynomial:
         return area(b) - area(a)
 
 
-def _end_condition(end: Any, steps: Array, chords: Array, side: float) -> tuple[Any, Any, Array]:
+def _end_condition(
+    end: Any, steps: Array, chords: Array, side: float, is_shared: bool
+) -> tuple[Any, Any, Array]:
     """The weights of the slopes at an end and next to it, and their sum. `steps` runs inward."""
     if isinstance(end, str) and end == "not-a-knot":
-        if len(steps) < 3:
-            raise ValueError("withgrad's not-a-knot spline needs at least 4 points")
+        if len(steps) == 1:
+            return 1.0, 0.0, chords[0] * 1.0
+        if len(steps) == 2 and is_shared:  # one parabola
+            return 1.0, 1.0, 2.0 * chords[0]
         near, far = steps[0], steps[1]
         total = (3.0 * near + 2.0 * far) * far * chords[0] + near * near * chords[1]
         return far, near + far, total / (near + far)
@@ -114,13 +118,16 @@ def _end_condition(end: Any, steps: Array, chords: Array, side: float) -> tuple[
 def _smooth_slopes(steps: Array, chords: Array, ends: Any) -> Array:
     """The slopes at the knots that make a cubic's second derivative continuous."""
     first, last = (ends, ends) if isinstance(ends, str) else ends
+    is_shared = isinstance(first, str) and isinstance(last, str) and first == last
     before, after = steps[:-1], steps[1:]
     bands, totals = np.zeros((3, len(steps) + 1)), np.empty((len(steps) + 1, *chords.shape[1:]))
     bands[0, 2:], bands[1, 1:-1], bands[2, :-2] = before, 2.0 * (before + after), after
     extra = chords.ndim - 1
     totals[1:-1] = 3.0 * (_spread(after, extra) * chords[:-1] + _spread(before, extra) * chords[1:])
-    bands[1, 0], bands[0, 1], totals[0] = _end_condition(first, steps, chords, -1.0)
-    bands[1, -1], bands[2, -2], totals[-1] = _end_condition(last, steps[::-1], chords[::-1], 1.0)
+    bands[1, 0], bands[0, 1], totals[0] = _end_condition(first, steps, chords, -1.0, is_shared)
+    bands[1, -1], bands[2, -2], totals[-1] = _end_condition(
+        last, steps[::-1], chords[::-1], 1.0, is_shared
+    )
     columns = totals.reshape(len(totals), -1)
     return solve_banded(bands, columns, widths=(1, 1), transposed=False).reshape(totals.shape)
 

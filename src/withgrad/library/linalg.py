@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.linalg._linalg import EighResult, EigResult, QRResult, SlogdetResult, SVDResult
 
-from withgrad.library import linear_systems, products, spectral
+from withgrad.library import products
 from withgrad.library.basics import as_axes, as_inexact, keep_dims
-from withgrad.library.matrices import as_floats, as_matrices, as_square, flip, mirror
+from withgrad.library.matrix import linear_systems, spectral
+from withgrad.library.matrix.matrices import as_floats, as_matrices, as_square, flip, mirror
 from withgrad.ops import core
 from withgrad.ops.core import Array
 from withgrad.ops.registry import implements

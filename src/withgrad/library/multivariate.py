@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import functools
 import math
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from scipy import special as sp
 from scipy import stats
 
-from withgrad.library import linear_systems, spectral
-from withgrad.library.matrices import diagonal, mirror
+from withgrad.library.matrix import linear_systems, spectral
+from withgrad.library.matrix.matrices import diagonal, mirror
 from withgrad.ops import core
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import where
@@ -166,7 +167,16 @@ def _multinomial_logpmf(x: Any, n: Any, p: Any) -> Array:
 
 
 def _register_log_density(original: Any, name: str, formula: Any) -> None:
-    """A distribution of which only the density is supported, and not in frozen form."""
+    """A distribution of which only the density is supported."""
+
+    @implements(original)
+    def freeze(*args: Any, **keywords: Any) -> SimpleNamespace:
+        def log_density(x: Any) -> Array:
+            return formula(x, *args, **keywords)
+
+        methods = {"log" + name: log_density, name: lambda x: np.exp(log_density(x))}
+        return SimpleNamespace(**methods)
+
     method("log" + name, type(original))(lambda _, *args, **keywords: formula(*args, **keywords))
     method(name, type(original))(lambda _, *args, **keywords: np.exp(formula(*args, **keywords)))
 

@@ -13,7 +13,7 @@ from withgrad.ops import core
 from withgrad.ops.core import Array
 from withgrad.ops.registry import implements
 
-_PAD_MODES = {
+_PAD_MODES: Any = {
     "reflect": "symmetric",
     "mirror": "reflect",
     "nearest": "edge",

@@ -94,7 +94,7 @@ def polymul(a1: Any, a2: Any) -> Array:
     factors = [np.atleast_1d(a) for a in (a1, a2)]
     if factors[0][0] == 0 or factors[1][0] == 0:
         raise ValueError("np.polymul drops leading zeros, and their derivatives: use np.convolve")
-    return convolve(*factors)
+    return convolve(factors[0], factors[1])
 
 
 def _series(next_term: Any) -> Any:

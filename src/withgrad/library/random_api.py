@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from withgrad.library.basics import as_shape
 from withgrad.library.draws import draw, untracked
-from withgrad.library.matrices import like
+from withgrad.library.matrix.matrices import like
 from withgrad.ops import core
 from withgrad.ops.core import Array, Shape
 from withgrad.ops.elementwise import define, one, stop, undefined

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import scipy.linalg as la
 
-from withgrad.library import linalg, linear_systems, matrix_equations, spectral
-from withgrad.library.matrices import as_floats, as_matrices, diagonal, flip, mirror
+from withgrad.library import linalg
+from withgrad.library.matrix import linear_systems, matrix_equations, spectral
+from withgrad.library.matrix.matrices import as_floats, as_matrices, diagonal, flip, mirror
 from withgrad.ops import core
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import graft, where

@@ -14,7 +14,7 @@ from withgrad.ops.elementwise import chain
 from withgrad.ops.primitive import primitive
 from withgrad.ops.registry import implements
 
-_PAD_MODES = {"fill": "constant", "wrap": "wrap", "symm": "symmetric"}
+_PAD_MODES: Any = {"fill": "constant", "wrap": "wrap", "symm": "symmetric"}
 
 
 def _correlate(

@@ -13,9 +13,9 @@ from scipy import stats
 from scipy.stats._distn_infrastructure import rv_continuous_frozen, rv_discrete_frozen
 
 from withgrad.library import descriptive, multivariate  # noqa: F401
-from withgrad.library.continuous_families import CONTINUOUS
-from withgrad.library.discrete_families import DISCRETE
-from withgrad.library.family import Family
+from withgrad.library.families.continuous import CONTINUOUS
+from withgrad.library.families.discrete import DISCRETE
+from withgrad.library.families.family import Family
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import where
 from withgrad.ops.primitive import primitive

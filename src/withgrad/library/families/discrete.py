@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import special as sp
 
-from withgrad.library.family import Family, positive, unit_interval
+from withgrad.library.families.family import Family, positive, unit_interval
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import where
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from withgrad.library.matrices import diagonal, is_small
+from withgrad.library.matrix.matrices import diagonal, is_small
 from withgrad.ops import core
 from withgrad.ops.core import Array
 

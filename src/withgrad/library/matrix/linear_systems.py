@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from withgrad.library import lapack, matrix_loops, tiny_matrices
-from withgrad.library.matrices import (
+from withgrad.library.matrix import lapack, matrix_loops, tiny_matrices
+from withgrad.library.matrix.matrices import (
     as_system,
     diagonal,
     flip,

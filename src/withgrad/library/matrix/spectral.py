@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.library import lapack
-from withgrad.library.linear_systems import solve, solve_triangular
-from withgrad.library.matrices import (
+from withgrad.library.matrix import lapack
+from withgrad.library.matrix.linear_systems import solve, solve_triangular
+from withgrad.library.matrix.matrices import (
     flip,
     halve_diagonal,
     like,
@@ -26,9 +26,10 @@ from withgrad.ops.elementwise import chain, stop, where
 from withgrad.ops.primitive import Primitive, primitive
 
 _REPEATED = (
-    "eigenvectors and singular vectors have no derivative where their values repeat, as at the "
-    "identity matrix. For a function of the matrix use scipy.linalg.expm, logm, sqrtm or a solve; "
-    "for some of the vectors, scipy.linalg.eigh with subset_by_index; or start from distinct values"
+    "eigenvectors and singular vectors have no derivative where their values repeat to within "
+    "rounding, as at the identity or in a matrix of low rank. For a function of the matrix use "
+    "cholesky, solve, or scipy.linalg's expm, logm or sqrtm; for some of the vectors, use "
+    "scipy.linalg.eigh with subset_by_index"
 )
 
 
@@ -240,5 +241,6 @@ def pseudo_inverse(a: Array, relative: Array, absolute: Array = 0.0) -> tuple[Ar
     if np.all(kept | (s <= rounding)):
         value = _constant_rank_inverse(a, _inverted(stop(u), stop(s), stop(vh), kept))
     else:  # factorised afresh, so that only this path differentiates the vectors
-        value = _inverted(*_svd(a, full=False), kept)
+        u, again, vh = _svd(a, full=False)
+        value = _inverted(u, again, vh, kept)
     return value, np.sum(kept, axis=-1), s

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import scipy.linalg as la
 
-from withgrad.library import matrix_loops
-from withgrad.library.linear_systems import solve, solve_triangular
-from withgrad.library.matrices import flip, like, times
+from withgrad.library.matrix import matrix_loops
+from withgrad.library.matrix.linear_systems import solve, solve_triangular
+from withgrad.library.matrix.matrices import flip, like, times
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import chain, stop, where
 from withgrad.ops.primitive import Primitive, primitive
@@ -36,14 +36,20 @@ def _real(result: Array, what: str) -> Array:
     return result
 
 
-@primitive(vjp=lambda needed, g, ans, a: _pulled_back(expm, g, a), result=like)
+def _expm_vjp(needed: Any, g: Array, ans: Array, a: Array) -> tuple[Array]:
+    return _pulled_back(expm, g, a)
+
+
+@primitive(vjp=_expm_vjp, result=like)
 def expm(a: Array) -> Array:
     return la.expm(a)
 
 
-@primitive(
-    vjp=lambda needed, g, ans, a: _pulled_back(logm, g, a), result=lambda a: np.empty(a.shape)
-)
+def _logm_vjp(needed: Any, g: Array, ans: Array, a: Array) -> tuple[Array]:
+    return _pulled_back(logm, g, a)
+
+
+@primitive(vjp=_logm_vjp, result=lambda a: np.empty(a.shape))
 def logm(a: Array) -> Array:
     return _real(la.logm(a), "logarithm").astype(np.float64, copy=False)
 

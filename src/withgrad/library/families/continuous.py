@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special as sp
 
-from withgrad.library.family import Family, Formula, positive, unit_interval
+from withgrad.library.families.family import Family, Formula, positive, unit_interval
 from withgrad.library.special_ufuncs import ROOT_2, ROOT_2PI, log1p_over, student_log_density
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import chain, where

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from withgrad.library.matrices import flip, is_tiny
+from withgrad.library.matrix.matrices import flip, is_tiny
 from withgrad.ops import core
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import graft, where

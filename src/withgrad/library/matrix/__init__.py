@@ -1,0 +1,1 @@
+"""Factorisations, solves and matrix functions, which NumPy's and SciPy's `linalg` share."""
