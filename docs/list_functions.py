@@ -64,8 +64,8 @@ def statistics():
     return "\n\n".join(
         [
             listing(functions),
-            "Distributions can also be frozen, as in `norm(0, s).logpdf(x)`. Freeze `multinomial`,\n"
-            "`multivariate_t` and the Wisharts inside the function that is differentiated.",
+            "Distributions can also be frozen, as in `norm(0, s).logpdf(x)`. Freeze\n"
+            "`multinomial`, `multivariate_t` and the Wisharts inside the differentiated function.",
             *[f"{listing(names)}:\n{listing(methods)}" for methods, names in rows.items()],
         ]
     )

@@ -15,6 +15,7 @@ SERIES, TABLE, IMAGE = rng.normal(size=12), rng.normal(size=(6, 2)), rng.normal(
 KERNEL, CLOUD = rng.normal(size=(2, 3)), rng.normal(size=(4, 3))
 KNOTS = np.array([0.0, 0.7, 1.5, 1.9, 2.6, 3.0])
 POINTS = np.array([[-0.3, 0.4], [2.2, 3.4]])
+BYTES = np.array([200, 3, 90, 7, 41], np.uint8)
 B, A = np.array([0.5, -0.2, 0.3]), np.array([1.3, 0.4])
 SECTIONS = signal.butter(4, 0.3, output="sos")
 METRICS = "euclidean sqeuclidean cityblock chebyshev minkowski cosine correlation".split()
@@ -73,6 +74,8 @@ SAMPLES = [
         sample(distance.cdist, CLOUD, KERNEL, "minkowski", p=3, w=B**2),
         sample(lambda x: distance.squareform(distance.pdist(x)), CLOUD),
         sample(lambda x: distance.squareform(distance.cdist(x, x, "cityblock")), CLOUD),
+        sample(distance.sqeuclidean, BYTES, BYTES[::-1]),
+        sample(lambda y: integrate.simpson(y // 2), BYTES),
         sample(distance.mahalanobis, B, KERNEL[0], CLOUD.T @ CLOUD),
         *[sample(getattr(distance, name), *KERNEL).but(float32=False) for name in METRICS],
     ]

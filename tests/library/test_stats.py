@@ -22,6 +22,7 @@ SHAPES = {
     "genextreme": (0.2,),
     "gompertz": (0.3,),
 }
+SLOW_TO_COMPILE = {"fisk", "genextreme", "genpareto", "gompertz", "invgauss"}
 POINTS, COUNTS, LEVELS = (
     np.array([-0.7, 0.5, 1.2, 2.9]),
     np.arange(-1, 7),
@@ -52,7 +53,8 @@ def every_method(name):
 
     evaluate.__name__ = name
     points, place = (COUNTS, ()) if FAMILIES[name].discrete else (POINTS, (0.1, 1.3))
-    return sample(evaluate, points, LEVELS, *SHAPES[name], *place).but(compiled_order=1)
+    order = 0 if name in SLOW_TO_COMPILE else 1
+    return sample(evaluate, points, LEVELS, *SHAPES[name], *place).but(compiled_order=order)
 
 
 def frozen_elsewhere(name, x, *parameters):

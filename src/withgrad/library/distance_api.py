@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial import distance
 
-from withgrad.library.basics import asarray
+from withgrad.library.basics import as_floats, asarray
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import graft
 from withgrad.ops.registry import implements
@@ -68,7 +68,7 @@ _METRICS: dict[str, Any] = {
 
 def _between_vectors(metric: Any) -> Any:
     def between(u: Any, v: Any, *args: Any, **options: Any) -> Array:
-        u, v = asarray(u), asarray(v)
+        u, v = as_floats(u), as_floats(v)
         if u.ndim != 1 or v.ndim != 1:
             raise ValueError("Input vector should be 1-D.")
         return metric(u, v, *args, **options)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import integrate
 
 from withgrad.library import scans
-from withgrad.library.basics import asarray
+from withgrad.library.basics import as_floats, asarray
 from withgrad.ops.core import Array
 from withgrad.ops.registry import implements
 
@@ -44,7 +44,7 @@ def cumulative_trapezoid(
 @implements(integrate.simpson)
 def simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: int = -1) -> Array:
     """The trapezoid rule, less the area between each chord and the parabola that spans it."""
-    y, steps = _samples_and_steps(y, x, dx, axis)
+    y, steps = _samples_and_steps(as_floats(y), None if x is None else as_floats(x), dx, axis)
     if np.any(steps == 0):
         raise ValueError("withgrad's simpson needs distinct sample points")
     total = np.sum(steps * (y[..., 1:] + y[..., :-1]), -1) / 2.0

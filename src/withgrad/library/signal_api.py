@@ -137,7 +137,7 @@ def _from_rest(b: Array, a: Array, x: Array) -> Array:
 
 @implements(signal.filtfilt)
 def filtfilt(b: Any, a: Any, x: Any, axis: int = -1, *, padlen: Any = None) -> Array:
-    b, a, x = np.atleast_1d(b), np.atleast_1d(a), np.moveaxis(asarray(x), axis, 0)
+    b, a, x = np.atleast_1d(b), np.atleast_1d(a), np.moveaxis(as_floats(x), axis, 0)
     edge = 3 * max(len(a), len(b)) if padlen is None else padlen
     if len(x) <= edge:
         raise ValueError("The length of the input vector x must be greater than padlen")
