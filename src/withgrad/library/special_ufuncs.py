@@ -10,6 +10,8 @@ import numpy as np
 from scipy import special as sp
 from scipy.special._ufuncs import _zeta as hurwitz_zeta
 
+from withgrad.library import error_function
+from withgrad.library.error_function import TO_ERFC
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import BY_FUNCTION, chain, define, stop, undefined, where
 
@@ -90,6 +92,13 @@ def _near_zero(x: Array, coefficients: list[float], elsewhere: Array) -> Array:
     return where(abs(x) < 0.05, series, elsewhere)
 
 
+def log1p_over(x: Array, c: Array) -> Array:
+    """`log1p(c * x) / c`, which tends to `x` as `c` vanishes."""
+    u = c * x
+    series = _near_zero(u, [(-1) ** k / (k + 1) for k in range(12)], 0.0)
+    return where(abs(u) < 0.05, x * series, np.log1p(u) / where(c == 0, 1.0, c))
+
+
 def _boxcox_in_power(logarithm: Array, power: Array) -> Array:
     u = power * logarithm
     general = logarithm * logarithm * _exprel_slope(sp.exprel(u), u)
@@ -127,17 +136,25 @@ define(
 
 # The error function
 
-define(sp.erf, lambda ans, x: 2 / ROOT_PI * np.exp(-x * x))
-define(sp.erfc, lambda ans, x: -2 / ROOT_PI * np.exp(-x * x))
+define(sp.erf, lambda ans, x: 2 / ROOT_PI * np.exp(-x * x), expansion=error_function.erf)
+define(sp.erfc, lambda ans, x: -2 / ROOT_PI * np.exp(-x * x), expansion=error_function.erfc)
 define(sp.erfi, lambda ans, x: 2 / ROOT_PI * np.exp(x * x))
-define(sp.erfcx, lambda ans, x: _erfcx_slope(ans, x))
+define(sp.erfcx, lambda ans, x: _erfcx_slope(ans, x), expansion=error_function.erfcx)
 define(sp.dawsn, lambda ans, x: 1.0 - 2.0 * x * ans)
 define(sp.erfinv, lambda ans, y: ROOT_PI / 2 * np.exp(ans * ans))
 define(sp.erfcinv, lambda ans, y: -ROOT_PI / 2 * np.exp(ans * ans))
-define(sp.ndtr, lambda ans, x: np.exp(-0.5 * x * x) * (1 / ROOT_2PI))
-define(sp.log_ndtr, lambda ans, x: ROOT_2 / ROOT_PI / sp.erfcx(x * (-1 / ROOT_2)))
+define(sp.ndtr, lambda ans, x: _normal_density(x * TO_ERFC), expansion=error_function.ndtr)
+define(
+    sp.log_ndtr,
+    lambda ans, x: ROOT_2 / ROOT_PI / sp.erfcx(x * TO_ERFC),
+    expansion=error_function.log_ndtr,
+)
 define(sp.ndtri, lambda ans, p: ROOT_2PI * np.exp(0.5 * ans * ans))
-define(sp.ndtri_exp, lambda ans, y: ROOT_PI / ROOT_2 * sp.erfcx(ans * (-1 / ROOT_2)))
+define(sp.ndtri_exp, lambda ans, y: ROOT_PI / ROOT_2 * sp.erfcx(ans * TO_ERFC))
+
+
+def _normal_density(z: Array) -> Array:
+    return np.exp(-z * z) * (1 / ROOT_2PI)
 
 
 def _erfcx_slope(ans: Array, x: Array) -> Array:
@@ -303,3 +320,22 @@ define(
 
 define(sp.exp1, lambda ans, x: -np.exp(-x) / x)
 define(sp.expi, lambda ans, x: np.exp(x) / x)
+define(sp.expn, undefined, lambda ans, n, x: -where(n > 0, sp.expn(abs(n - 1), x), ans + ans / x))
+
+# Hypergeometric functions, differentiable in their argument only, and their special cases
+
+
+define(sp.hyp0f1, undefined, lambda ans, b, x: sp.hyp0f1(b + 1.0, x) / b)
+define(sp.hyp1f1, undefined, undefined, lambda ans, a, b, x: a / b * sp.hyp1f1(a + 1.0, b + 1.0, x))
+define(
+    sp.hyp2f1,
+    *[undefined] * 3,
+    lambda ans, a, b, c, x: a * b / c * sp.hyp2f1(a + 1.0, b + 1.0, c + 1.0, x),
+)
+define(sp.ellipk, lambda ans, m: np.pi / 8 * sp.hyp2f1(1.5, 1.5, 2.0, m))
+define(sp.ellipe, lambda ans, m: -np.pi / 8 * sp.hyp2f1(0.5, 1.5, 2.0, m))
+define(
+    sp.owens_t,
+    lambda ans, h, a: np.exp(-0.5 * h * h) * sp.erf(a * h / ROOT_2) * (-0.5 / ROOT_2PI),
+    lambda ans, h, a: np.exp(-0.5 * h * h * (1.0 + a * a)) / (2 * np.pi * (1.0 + a * a)),
+)

@@ -1,6 +1,7 @@
 """Eigenvalue, singular value and QR decompositions, and the pseudo-inverse.
 
-Vectors that share a repeated value have no derivative: what depends on them gets NaN.
+Vectors that share a repeated value have no derivative, and asking for one raises. A function of the
+values alone has a first derivative even there.
 """
 
 from __future__ import annotations
@@ -9,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.library import lapack
-from withgrad.library.linear_systems import solve, solve_triangular
-from withgrad.library.matrices import (
+from withgrad.library.matrix import lapack
+from withgrad.library.matrix.linear_systems import solve, solve_triangular
+from withgrad.library.matrix.matrices import (
     flip,
     halve_diagonal,
     like,
@@ -22,13 +23,64 @@ from withgrad.library.matrices import (
 )
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import chain, stop, where
-from withgrad.ops.primitive import primitive
+from withgrad.ops.primitive import Primitive, primitive
+
+_REPEATED = (
+    "eigenvectors and singular vectors have no derivative where their values repeat to within "
+    "rounding, as at the identity or in a matrix of low rank. For a function of the matrix use "
+    "cholesky, solve, or scipy.linalg's expm, logm or sqrtm; for some of the vectors, use "
+    "scipy.linalg.eigh with subset_by_index"
+)
+
+
+def _refuse_ties(needed: Any, uses: Array, ans: Array, values: Array, tied: Array) -> Any:
+    if np.all(uses != 0) and np.any(tied):
+        raise TypeError(_REPEATED)
+    return None, None
+
+
+def _two_tallies(values: Array, tied: Array) -> Array:
+    return np.zeros(2)
+
+
+_tallies = Primitive(_two_tallies, _refuse_ties, kernel=_two_tallies)
+
+
+@primitive(
+    vjp=lambda needed, g, ans, x, tally: (g, np.ones(tally.shape)), kernel=lambda x, tally: x.copy()
+)
+def _counted(x: Array, tally: Array) -> Array:
+    """`x`. A backward pass that comes through it adds 1 to the cotangent of `tally`."""
+    return x.copy()
+
+
+def _guarded(tied: Array, values: Array, *vectors: Array) -> tuple[Array, ...]:
+    """The values and vectors, which raise at a tie if a derivative passes through both.
+
+    The vectors' cotangent alone cannot tell. That of `(V * log(w)) @ V.T` is zero at the identity,
+    as if they were unused, while the slope that it stands for is not.
+    """
+    tallies = _tallies(values, tied)
+    return _counted(values, tallies[0]), *[_counted(v, tallies[1]) for v in vectors]
+
+
+def _unless_tied(tied: Array, values: Array, vectors: Array) -> Array:
+    """The vectors in a derivative rule, whose cotangent stands for a use of the values."""
+    return _counted(vectors, _tallies(values, tied))
+
+
+def _tied(values: Array) -> Array:
+    return np.sum(values[..., None, :] == values[..., None], axis=-1) > 1
 
 
 def _over_gaps(m: Array, values: Array) -> Array:
     """`m[i, j] / (values[j] - values[i])`, and zero on the diagonal."""
     gaps = values[..., None, :] - values[..., None]
-    repeated = abs(gaps) <= 16 * np.finfo(values.dtype).eps * abs(values[..., None])
+    largest = np.max(abs(stop(values)), axis=-1, keepdims=True, initial=0.0)[..., None]
+    repeated = abs(gaps) <= 32 * np.finfo(values.dtype).eps * largest  # as rounding splits a tie
+    m = where(on_diagonal(m.shape[-1]), 0.0, m)
+    if np.any(repeated & (abs(m) > 0)):
+        raise TypeError(_REPEATED)
     return where(on_diagonal(m.shape[-1]), 0.0, chain(m, 1.0 / where(repeated, np.nan, gaps)))
 
 
@@ -41,7 +93,7 @@ def _values_and_vectors(a: Array, **options: Any) -> tuple[Array, Array]:
 
 
 def _eigh_vjp(needed: Any, g: Any, ans: Any, a: Array, lower: bool, driver: str) -> tuple[Array]:
-    values, vectors = ans
+    values, vectors = ans[0], _unless_tied(_tied(ans[0]), *ans)
     middle = _with_diagonal(_over_gaps(times(flip(vectors), g[1]), values), g[0])
     whole = times(vectors, middle, flip(vectors))
     folded = halve_diagonal(whole + flip(whole))
@@ -49,26 +101,40 @@ def _eigh_vjp(needed: Any, g: Any, ans: Any, a: Array, lower: bool, driver: str)
 
 
 @primitive(vjp=_eigh_vjp, result=_values_and_vectors)
-def eigh(a: Array, lower: bool, driver: str) -> tuple[Array, ...]:
+def _eigh(a: Array, lower: bool, driver: str) -> tuple[Array, ...]:
     """LAPACK's drivers differ in the signs of the vectors; NumPy uses "evd"."""
     if driver == "evd":
         return tuple(np.linalg.eigh(a, "L" if lower else "U"))
     return tuple(lapack.scipy_linalg().eigh(a, lower=lower, driver=driver, check_finite=False))
 
 
+def eigh(a: Array, lower: bool, driver: str, wanted: Any = None) -> tuple[Array, ...]:
+    """The eigenvalues and vectors, or a slice of them."""
+    values, vectors = _eigh(a, lower=lower, driver=driver)
+    tied = _tied(values)
+    if wanted is not None:
+        values, vectors, tied = values[..., wanted], vectors[..., wanted], tied[..., wanted]
+    return _guarded(tied, values, vectors)
+
+
 def _eig_vjp(needed: Any, g: Any, ans: Any, a: Array) -> tuple[Array]:
-    values, vectors = ans
+    values, vectors = ans[0], _unless_tied(_tied(ans[0]), *ans)
     across = g[1] - vectors * np.sum(vectors * g[1], axis=-2, keepdims=True)  # lengths stay 1
     middle = _with_diagonal(_over_gaps(times(flip(vectors), across), values), g[0])
     return (solve(flip(vectors), times(middle, flip(vectors))),)
 
 
 @primitive(vjp=_eig_vjp, result=_values_and_vectors)
-def eig(a: Array) -> tuple[Array, Array]:
+def _eig(a: Array) -> tuple[Array, Array]:
     values, vectors = np.linalg.eig(a)
     if values.imag.any():
         raise TypeError("this matrix has complex eigenvalues, and withgrad works on real numbers")
     return values.real, vectors.real
+
+
+def eig(a: Array) -> tuple[Array, ...]:
+    values, vectors = _eig(a)
+    return _guarded(_tied(values), values, vectors)
 
 
 def _without_complement(basis: Array, g: Array, k: Any) -> Array:
@@ -84,8 +150,14 @@ def _without_complement(basis: Array, g: Array, k: Any) -> Array:
     return g[..., :k] - times(spare, flip(to_spare), basis[..., :k]) + arbitrary
 
 
+def _tied_singular(a: Array, s: Array) -> Array:
+    # Beyond the square, a matrix has further singular values that are all zero.
+    return _tied(s) | ((s == 0) & (a.shape[-2] != a.shape[-1]))
+
+
 def _svd_vjp(needed: Any, g: Any, ans: Any, a: Array, full: bool) -> tuple[Array]:
-    u, s, v, to_u, to_v = ans[0], ans[1], flip(ans[2]), g[0], flip(g[2])
+    s, to_u, to_v = ans[1], g[0], flip(g[2])
+    u, v = [_unless_tied(_tied_singular(a, s), s, x) for x in (ans[0], flip(ans[2]))]
     k = s.shape[-1]
     if full:
         to_u, to_v = _without_complement(u, to_u, k), _without_complement(v, to_v, k)
@@ -110,8 +182,14 @@ def _svd_result(a: Array, full: bool) -> tuple[Array, ...]:
 
 
 @primitive(vjp=_svd_vjp, result=_svd_result)
-def svd(a: Array, full: bool) -> tuple[Array, ...]:
+def _svd(a: Array, full: bool) -> tuple[Array, ...]:
     return tuple(np.linalg.svd(a, full))
+
+
+def svd(a: Array, full: bool) -> tuple[Array, Array, Array]:
+    u, s, vh = _svd(a, full=full)
+    s, u, vh = _guarded(_tied_singular(a, s), s, u, vh)
+    return u, s, vh
 
 
 def _qr_vjp(needed: Any, g: Any, ans: Any, a: Array, full: bool) -> tuple[Array]:
@@ -150,13 +228,19 @@ def _constant_rank_inverse(a: Array, value: Array) -> Array:
     return value.copy()
 
 
+def _inverted(u: Array, s: Array, vh: Array, kept: Array) -> Array:
+    return (flip(vh) * where(kept, 1.0 / where(kept, s, 1.0), 0.0)[..., None, :]) @ flip(u)
+
+
 def pseudo_inverse(a: Array, relative: Array, absolute: Array = 0.0) -> tuple[Array, Array, Array]:
     """The pseudo-inverse, the rank and the singular values. Those up to the cutoff count as 0."""
-    u, s, vh = svd(a, full=False)
+    u, s, vh = _svd(a, full=False)
     largest = s[..., :1]
     kept = s > absolute + np.asarray(relative)[..., None] * largest
-    value = (flip(vh) * where(kept, 1.0 / where(kept, s, 1.0), 0.0)[..., None, :]) @ flip(u)
     rounding = 16 * max(a.shape[-2:]) * np.finfo(a.dtype).eps * largest
     if np.all(kept | (s <= rounding)):
-        value = _constant_rank_inverse(a, stop(value))
+        value = _constant_rank_inverse(a, _inverted(stop(u), stop(s), stop(vh), kept))
+    else:  # factorised afresh, so that only this path differentiates the vectors
+        u, again, vh = _svd(a, full=False)
+        value = _inverted(u, again, vh, kept)
     return value, np.sum(kept, axis=-1), s
