@@ -10,8 +10,6 @@ import numpy as np
 from scipy import special as sp
 from scipy.special._ufuncs import _zeta as hurwitz_zeta
 
-from withgrad.library import error_function
-from withgrad.library.error_function import TO_ERFC
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import BY_FUNCTION, chain, define, stop, undefined, where
 
@@ -136,25 +134,17 @@ define(
 
 # The error function
 
-define(sp.erf, lambda ans, x: 2 / ROOT_PI * np.exp(-x * x), expansion=error_function.erf)
-define(sp.erfc, lambda ans, x: -2 / ROOT_PI * np.exp(-x * x), expansion=error_function.erfc)
+define(sp.erf, lambda ans, x: 2 / ROOT_PI * np.exp(-x * x))
+define(sp.erfc, lambda ans, x: -2 / ROOT_PI * np.exp(-x * x))
 define(sp.erfi, lambda ans, x: 2 / ROOT_PI * np.exp(x * x))
-define(sp.erfcx, lambda ans, x: _erfcx_slope(ans, x), expansion=error_function.erfcx)
+define(sp.erfcx, lambda ans, x: _erfcx_slope(ans, x))
 define(sp.dawsn, lambda ans, x: 1.0 - 2.0 * x * ans)
 define(sp.erfinv, lambda ans, y: ROOT_PI / 2 * np.exp(ans * ans))
 define(sp.erfcinv, lambda ans, y: -ROOT_PI / 2 * np.exp(ans * ans))
-define(sp.ndtr, lambda ans, x: _normal_density(x * TO_ERFC), expansion=error_function.ndtr)
-define(
-    sp.log_ndtr,
-    lambda ans, x: ROOT_2 / ROOT_PI / sp.erfcx(x * TO_ERFC),
-    expansion=error_function.log_ndtr,
-)
+define(sp.ndtr, lambda ans, x: np.exp(-0.5 * x * x) * (1 / ROOT_2PI))
+define(sp.log_ndtr, lambda ans, x: ROOT_2 / ROOT_PI / sp.erfcx(x * (-1 / ROOT_2)))
 define(sp.ndtri, lambda ans, p: ROOT_2PI * np.exp(0.5 * ans * ans))
-define(sp.ndtri_exp, lambda ans, y: ROOT_PI / ROOT_2 * sp.erfcx(ans * TO_ERFC))
-
-
-def _normal_density(z: Array) -> Array:
-    return np.exp(-z * z) * (1 / ROOT_2PI)
+define(sp.ndtri_exp, lambda ans, y: ROOT_PI / ROOT_2 * sp.erfcx(ans * (-1 / ROOT_2)))
 
 
 def _erfcx_slope(ans: Array, x: Array) -> Array:

@@ -72,8 +72,9 @@ _ASYMPTOTIC = 4.0
 
 
 def _scaled_tail(x: Lanes) -> Lanes:
-    """erfcx, for x >= 0."""
-    return polynomial((x - 4.0) / (x + 4.0), _ERFCX) / fma(x, 2.0, 1.0)
+    """erfcx, for x >= 0. It is exactly 1 at 0."""
+    tail = polynomial((x - 4.0) / (x + 4.0), _ERFCX) / fma(x, 2.0, 1.0)
+    return where(x.compare("oeq", 0.0), 1.0, tail)
 
 
 def _gaussian(x: Lanes, factor: float) -> Lanes:
@@ -90,16 +91,12 @@ def erfcx(x: Lanes) -> Lanes:
 
 def erfc(x: Lanes) -> Lanes:
     tail = _scaled_tail(abs(x)) * _gaussian(x, -1.0)
-    return _exactly_at_zero(x, 1.0, where(x.compare("olt", 0.0), -tail + 2.0, tail))
+    return where(x.compare("olt", 0.0), -tail + 2.0, tail)
 
 
 def erf(x: Lanes) -> Lanes:
     far = signed_as(x, fma(-_scaled_tail(abs(x)), exp(-x * x), 1.0))
     return where(abs(x).compare("olt", 1.0), x * polynomial(x * x, _ERF), far)
-
-
-def _exactly_at_zero(x: Lanes, value: float, result: Lanes) -> Lanes:
-    return where(x.compare("oeq", 0.0), value, result)
 
 
 def _scaled_normal_tail(x: Lanes) -> Lanes:
@@ -108,7 +105,7 @@ def _scaled_normal_tail(x: Lanes) -> Lanes:
 
 def ndtr(x: Lanes) -> Lanes:
     tail = _scaled_normal_tail(x) * _gaussian(x, -0.5)
-    return _exactly_at_zero(x, 0.5, where(x.compare("olt", 0.0), tail, -tail + 1.0))
+    return where(x.compare("olt", 0.0), tail, -tail + 1.0)
 
 
 def log_ndtr(x: Lanes) -> Lanes:

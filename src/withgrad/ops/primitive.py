@@ -24,6 +24,8 @@ class Primitive:
     kernel: plain loops that compiled code runs in place of `forward`, with `vjp` as derivative.
     is_custom: the user wrote it, so it may keep or overwrite the arrays it handles.
     can_fail: whether `forward` may raise `LinAlgError`, which a `try` would have to see.
+    takes_out: `forward` accepts `out=`, a C-contiguous array for its result, which spares
+        compiled code a large temporary.
 
     `inline` is tried first, then `kernel`. Each may decline by returning `NotImplemented`, which
     it must decide on values that are `known` while compiling.
@@ -38,6 +40,7 @@ class Primitive:
         kernel: Function | None = None,
         is_custom: bool = False,
         can_fail: bool = True,
+        takes_out: bool = False,
     ) -> None:
         self.name: str = getattr(forward, "__name__", "function").lstrip("_")
         self.forward = forward
@@ -47,6 +50,7 @@ class Primitive:
         self.kernel = kernel
         self.is_custom = is_custom
         self.can_fail = can_fail
+        self.takes_out = takes_out
 
     def __call__(self, *operands: Any, **options: Any) -> Any:
         for operand in operands:

@@ -101,6 +101,8 @@ def _value_of(op: Primitive, operands: tuple[Any, ...], options: dict[str, Any])
     )
     parts = map(arrays.as_array, examples if isinstance(examples, tuple) else (examples,))
     outputs = [allocate(part.extents, part.dtype) for part in parts]
+    if op.takes_out:
+        options = {**options, "out": outputs[0]}
     callbacks.run_into(
         outputs,
         Deferred(object, op.forward, operands, options),

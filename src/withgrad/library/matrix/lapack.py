@@ -54,18 +54,21 @@ def solve_triangular(a: Array, b: Array, lower: bool, transposed: bool, unit: bo
     return trsm(1.0, a.T, b.T, side=1, lower=not lower, trans_a=int(transposed), diag=unit).T
 
 
-def cholesky(a: Array) -> Array:
+def cholesky(a: Array, out: Array = None) -> Array:
+    result = np.empty(a.shape, a.dtype) if out is None else out
     if a.size == 0:
-        return a.copy()
-    upper, failed = _routine("potrf", a.dtype)(a.T)
+        return result
+    result[...] = a
+    upper, failed = _routine("potrf", a.dtype)(result.T, overwrite_a=True)
     if failed:
         raise LinAlgError("Matrix is not positive definite")
     return upper.T
 
 
-def cholesky_pullback(factor: Array, g: Array) -> Array:
+def cholesky_pullback(factor: Array, g: Array, out: Array = None) -> Array:
     """The cotangent of a matrix's lower triangle, given that of its Cholesky factor."""
-    result = np.zeros(factor.shape, factor.dtype)
+    result = np.empty(factor.shape, factor.dtype) if out is None else out
+    result.fill(0)
     if result.size:
         _reverse_cholesky(factor.T, g.T, result.T)
         result.ravel()[:: len(result) + 1] *= 0.5

@@ -239,10 +239,11 @@ def _cholesky_vjp(needed: Any, g: Array, factor: Array, a: Array) -> tuple[Array
     result=like,
     inline=tiny_matrices.cholesky,
     kernel=matrix_loops.cholesky,
+    takes_out=True,
 )
-def cholesky(a: Array) -> Array:
+def cholesky(a: Array, *, out: Array = None) -> Array:
     """The lower factor, which depends on the lower triangle of `a` alone."""
-    return lapack.cholesky(a) if a.ndim == 2 else np.linalg.cholesky(a)
+    return lapack.cholesky(a, out) if a.ndim == 2 else np.linalg.cholesky(a)
 
 
 def between_inverses(factor: Array, symmetric: Array, transposed: bool = False) -> Array:
@@ -263,8 +264,8 @@ def _pullback_vjp(
     return to_factor, times(factor, middle)
 
 
-@primitive(vjp=_pullback_vjp, result=like, kernel=matrix_loops.cholesky_pullback)
-def _cholesky_pullback(factor: Array, g: Array) -> Array:
+@primitive(vjp=_pullback_vjp, result=like, kernel=matrix_loops.cholesky_pullback, takes_out=True)
+def _cholesky_pullback(factor: Array, g: Array, *, out: Array = None) -> Array:
     if g.ndim == 2:
-        return lapack.cholesky_pullback(factor, g)
+        return lapack.cholesky_pullback(factor, g, out)
     return halve_diagonal(between_inverses(factor, mirror(flip(factor) @ np.tril(g)), True))
