@@ -64,15 +64,10 @@ def test_recursion_without_a_bound():
 
 def test_identity_that_depends_on_the_data():
     def f(x):
-        a, b = [x[0]], [x[1]]
-        return (a if x[0] > 0 else b) is a
-
-    def g(x):
         a, b = x * 1, x * 2
         return (a if x[0] > 0 else b) is a
 
     refused(f, X, because="are one")
-    refused(g, X, because="are one")
 
 
 def test_a_generator_is_not_restarted():

@@ -25,7 +25,10 @@ from withgrad.staging.values import (
     as_scalar,
     converted,
     generate,
+    is_mixed,
     marked,
+    narrowed,
+    needs_exact_type,
     scalar,
     supported,
 )
@@ -50,6 +53,20 @@ def match_extents(a: Value, b: Value, message: str) -> Value:
     return b if type(a) is Node and type(b) is int else a
 
 
+def _is_at_most_one(extent: Value) -> bool:
+    return type(extent) is Node and at_most(extent, 1)
+
+
+def _broadcast(wanted: Value, own: Value, message: str) -> Value:
+    """As `match_extents`, but an axis such as that of `x[:1]` may stretch."""
+    if same(wanted, own) or not _is_at_most_one(own) or _is_at_most_one(wanted):
+        return match_extents(wanted, own, message)
+    b = now.builder
+    fits = b.apply("bitwise_or", b.apply("equal", own, 1), b.apply("equal", own, wanted))
+    require(fits, CompileError, "an axis that is empty at run time is broadcast")
+    return wanted
+
+
 def broadcast_extents(*shapes: Index) -> Index:
     result: list[Value] = [1] * max(map(len, shapes))
     for shape in shapes:
@@ -57,15 +74,19 @@ def broadcast_extents(*shapes: Index) -> Index:
             if result[axis] == 1:
                 result[axis] = extent
             elif extent != 1:
-                result[axis] = match_extents(
-                    result[axis], extent, "operands could not be broadcast together"
+                longer, shorter = sorted((result[axis], extent), key=_is_at_most_one)
+                result[axis] = _broadcast(
+                    longer, shorter, "operands could not be broadcast together"
                 )
     return tuple(result)
 
 
 def stretched(array: Array, extents: Index) -> Array:
     """A view with the given extents, to which the array is known to broadcast."""
-    steps = [array.still if n == 1 else s for n, s in zip(array.extents, array.steps)]
+    steps = [
+        array.still if n == 1 or _is_at_most_one(n) else s
+        for n, s in zip(array.extents, array.steps)
+    ]
     return array.view(extents, [array.still] * (len(extents) - array.ndim) + steps)
 
 
@@ -74,7 +95,7 @@ def stretched_to(array: Array, extents: Index, message: str) -> Array:
         raise Raised(ValueError(f"{message} (too many axes)"))
     for own, wanted in zip(reversed(array.extents), reversed(extents)):
         if own != 1:
-            match_extents(own, wanted, message)
+            _broadcast(wanted, own, message)
     return stretched(array, extents)
 
 
@@ -100,6 +121,20 @@ def _kind(x: Scalar | Array) -> Any:
     return x.dtype
 
 
+def _stays_mixed(op: Elementwise, operands: list[Any], dtype: DType) -> bool:
+    """Whether the result would have another type on the paths where floats stand for ints."""
+    if not any(map(is_mixed, operands)):
+        return False
+    try:
+        narrower = _signature(op, *[int if is_mixed(x) else _kind(x) for x in operands])[-1]
+    except TypeError:
+        return False
+    if narrower.kind != "f" and op.name in ("floor_divide", "remainder", "fmod"):
+        for x in operands:  # rounding a large int would change these by more than rounding
+            needs_exact_type(x)
+    return bool(narrower.kind != dtype.kind or op.name.startswith("bitwise"))
+
+
 def elementwise(op: Elementwise, operands: list[Any]) -> Any:
     """An operation from the table, on numbers and `Array`s."""
     b = now.builder
@@ -107,6 +142,8 @@ def elementwise(op: Elementwise, operands: list[Any]) -> Any:
     try:
         *inputs, dtype = _signature(op, *map(_kind, operands))
     except TypeError as error:
+        for x in operands:
+            needs_exact_type(x)
         raise Raised(error) from None
 
     def compute(*values: Value) -> Value:
@@ -118,11 +155,12 @@ def elementwise(op: Elementwise, operands: list[Any]) -> Any:
             negative = "Integers to negative integer powers are not allowed."
             require(b.apply("greater_equal", args[1], 0), ValueError, negative)
         result = formulas.apply(b, op, *args)
-        return b.narrow(b.convert(result, formulas.TYPES[dtype.kind]), dtype)
+        return narrowed(b.convert(result, formulas.TYPES[dtype.kind]), dtype)
 
     arrays = [x for x in operands if type(x) is Array]
+    mixed = _stays_mixed(op, operands, dtype)
     if not arrays:
-        return scalar(compute(*[x.node for x in operands]), dtype)
+        return marked(scalar(compute(*[x.node for x in operands]), dtype), mixed)
     extents = broadcast_extents(*[x.extents for x in arrays])
     views: list[Any] = [stretched(x, extents) if type(x) is Array else x for x in operands]
     result = generate(
@@ -131,7 +169,7 @@ def elementwise(op: Elementwise, operands: list[Any]) -> Any:
         lambda i: compute(*[x.element(i) if type(x) is Array else x.node for x in views]),
     )
     result.permuted = any(x.permuted and x.ndim > 1 for x in arrays)
-    return result
+    return marked(result, mixed)
 
 
 def operate(ufunc: np.ufunc, operands: list[Any]) -> Any:
@@ -140,11 +178,7 @@ def operate(ufunc: np.ufunc, operands: list[Any]) -> Any:
     if any(type(x) is Array for x in operands):
         return elementwise(op, operands)
     numbers = [as_scalar(x) for x in operands]
-    flavour = min(x.flavour for x in numbers)
-    mixed = op.name != "divide" and any(x.mixed for x in numbers)
-    mixed = mixed and all(x.mixed or x.dtype.kind != "f" for x in numbers)
-    result = elementwise(op, numbers) if flavour == NUMPY else _in_python(op, numbers)
-    return marked(result, mixed and result.dtype.kind == "f") if type(result) is Scalar else result
+    return (elementwise if min(x.flavour for x in numbers) == NUMPY else _in_python)(op, numbers)
 
 
 def _in_python(op: Elementwise, numbers: list[Scalar]) -> Any:
@@ -156,14 +190,16 @@ def _in_python(op: Elementwise, numbers: list[Scalar]) -> Any:
     if op.name in ("divide", "floor_divide", "remainder"):
         nonzero = now.builder.convert(numbers[1].node, formulas.BOOL)
         require(nonzero, ZeroDivisionError, "division by zero")
+    inexact = False
     if all(x.dtype == INT64 for x in numbers) and op.name != "divide":
         numbers = _checked_integers(op.name, numbers)
+        inexact = numbers[0].dtype == FLOAT64  # a power, which is an int unless it is negative
     result = elementwise(op, numbers)
     if op.name == "power" and result.dtype == FLOAT64:
         _check_float_power(
             *[converted(x.node, x.dtype, FLOAT64) for x in (*numbers, as_scalar(result))]
         )
-    return scalar(as_scalar(result).node, result.dtype, PYTHON)
+    return marked(scalar(as_scalar(result).node, result.dtype, PYTHON), is_mixed(result) or inexact)
 
 
 def _checked_integers(name: str, numbers: list[Scalar]) -> list[Scalar]:

@@ -14,6 +14,7 @@ from withgrad.ir.nodes import DTYPES, INT64, TYPES, ZEROS, Value, is_constant, s
 from withgrad.staging.arithmetic import match_extents, stretched_to
 from withgrad.staging.context import Raised, now, require
 from withgrad.staging.values import (
+    UINT64,
     Array,
     DType,
     allocate,
@@ -259,7 +260,7 @@ def reduce(
 
 def sum_over(x: Any, axes: tuple[int, ...]) -> Any:
     x = as_array(x).read()
-    dtype = x.dtype if x.dtype.kind == "f" else INT64
+    dtype = {"f": x.dtype, "u": UINT64}.get(x.dtype.kind, INT64)
     term = lambda index: converted(x.element(index), x.dtype, dtype)  # noqa: E731
     return item_or_array(reduce(x.extents, axes, dtype, "add", 0, term))
 

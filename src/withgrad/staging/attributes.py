@@ -12,7 +12,7 @@ import numpy as np
 from withgrad.errors import CompileError
 from withgrad.ops import registry
 from withgrad.source import is_opaque
-from withgrad.staging import prelude
+from withgrad.staging import labelled, prelude
 from withgrad.staging.branches import distribute
 from withgrad.staging.context import Raised, now
 from withgrad.staging.frames import Bound, Closure
@@ -33,6 +33,8 @@ from withgrad.staging.values import (
     Either,
     Range,
     Scalar,
+    is_mixed,
+    needs_exact_type,
     python_type,
 )
 
@@ -46,6 +48,8 @@ def get_attribute(x: Any, name: str) -> Any:
 
 def _array_attribute(x: Any, name: str) -> Any:
     if name in ("shape", "ndim", "size", "dtype"):
+        if name == "dtype" and is_mixed(x) and not now.interpreter.frame.internal:
+            needs_exact_type(x)
         return getattr(x, name)
     if name in registry.PROPERTIES:
         return call(registry.PROPERTIES[name], x)
@@ -100,8 +104,8 @@ def find_attribute(x: Any, name: str) -> Any:
     path = now.inputs.path_of(x) if outside else now.inputs.paths.get(id(x))
     if path is None:
         return adopt(getattr(x, name, UNBOUND))
-    if name == "to_numpy" and not outside:
-        return Bound(np.asarray, x)
+    if labelled.is_callers(x) and callable(getattr(kind, name, None)):
+        return Bound(labelled.method_named(name), x)
     return now.inputs.attribute(x, name, path).value
 
 
@@ -188,7 +192,7 @@ def store_attribute(x: Any, name: str, value: Any) -> None:
     if id(x) in now.heap.births and not isinstance(x, CONTAINERS):
         now.heap.change(x)
         natively(object.__setattr__, x, name, value)
-    elif id(x) in now.inputs.paths and not isinstance(x, Dynamic):
+    elif id(x) in now.inputs.paths and not (isinstance(x, Dynamic) or labelled.is_callers(x)):
         now.inputs.attribute(x, name, now.inputs.paths[id(x)]).set(value)
     else:
         raise CompileError(

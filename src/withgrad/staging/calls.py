@@ -30,6 +30,7 @@ from withgrad.staging import (
     callbacks,
     items,
     iteration,
+    labelled,
     objects,
     prelude,
     primitives,
@@ -37,9 +38,20 @@ from withgrad.staging import (
 from withgrad.staging.branches import distribute
 from withgrad.staging.context import NeedsKnownValue, now
 from withgrad.staging.frames import Bound, Closure
-from withgrad.staging.host import adopt, deferred, is_static, natively, with_known_arrays
+from withgrad.staging.host import adopt, deferred, is_static, leaves_of, natively, with_known_arrays
 from withgrad.staging.intrinsics import INTRINSICS, TAKES_ANYTHING
-from withgrad.staging.values import Deferred, Either, is_number, python_type
+from withgrad.staging.values import (
+    Array,
+    Deferred,
+    Either,
+    Scalar,
+    is_mixed,
+    is_number,
+    marked,
+    may_be_whole,
+    needs_exact_type,
+    python_type,
+)
 
 # Functions from these give the same result whenever they get the same arguments.
 _PURE_MODULES = set(
@@ -51,6 +63,8 @@ _IMPURE_NAMES = set(
     "load loadtxt genfromtxt fromfile fromregex memmap loadmat read save savez savetxt".split()
 )
 _READERS = {"items", "keys", "values", "copy"}
+_NUMPY_FUNCTION_TYPES = (FunctionType, BuiltinFunctionType, type(np.sum))
+_ALWAYS_FLOAT = set("mean average median std var linspace interp norm solve inv astype".split())
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
@@ -66,6 +80,8 @@ def call(function: Any, args: Args, kwargs: Kwargs) -> Any:
         return call(function.func, (*function.args, *args), function.keywords | kwargs)
     if kind is Either:
         return distribute(lambda chosen: call(chosen, args, kwargs), function)
+    if kind is labelled.Method:
+        return function.stage(*args, **kwargs)
     key = (
         function if isinstance(function, Hashable) and id(function) not in now.heap.births else None
     )
@@ -81,6 +97,11 @@ def call(function: Any, args: Args, kwargs: Kwargs) -> Any:
             *args,
             *kwargs.values(),
         )
+    if now.inputs.has_pandas and labelled.is_among((*args, *kwargs.values())):
+        if kind is np.ufunc or _package_of(function) in ("numpy", "scipy"):
+            return labelled.call_library(function, args, kwargs)
+        if function in (reversed, dict):
+            raise labelled.refusal(f"`{function.__name__}` looks at its labels")
     if key in INTRINSICS:
         return INTRINSICS[key](*args, **kwargs)
     if key in prelude.STAND_INS:
@@ -88,6 +109,24 @@ def call(function: Any, args: Args, kwargs: Kwargs) -> Any:
         if not ((is_builtin or key is Counter) and is_static((args, kwargs))):
             return call(prelude.STAND_INS[key], args, kwargs)
     return _call_library(function, key, args, kwargs)
+
+
+def pass_on_mixing(function: Any, args: Any, kwargs: Kwargs, result: Any) -> None:
+    """Marks what NumPy made from floats that stand for ints, unless it is sure to be a float."""
+    if type(result) not in (Array, Scalar) or result.dtype.kind != "f" or "dtype" in kwargs:
+        return
+    if type(function) is Bound and type(function.owner) in (Array, Scalar):
+        function, args = function.function, (function.owner, *args)
+    elif type(function) not in _NUMPY_FUNCTION_TYPES or _package_of(function) != "numpy":
+        return
+    given = leaves_of((tuple(args), kwargs))
+    mixed = next(filter(is_mixed, given), None)
+    name = function.__name__.rstrip("_")
+    if mixed is None or name in _ALWAYS_FLOAT or any(x is float for x in given):
+        return
+    if name == "full_like":
+        needs_exact_type(mixed)
+    marked(result, all(may_be_whole(x) for x in given if is_number(x) or type(x) is Array))
 
 
 def _method_of(bound: Bound) -> Any:
@@ -188,7 +227,7 @@ def _call_object(function: Any, name: str, args: Args, kwargs: Kwargs) -> Any:
 def _call_cached(function: Any, name: str, args: Args, kwargs: Kwargs) -> Any:
     """A function under `functools.lru_cache`, whose cache decides what it gives."""
     if is_static((args, kwargs)) and id(function) in now.inputs.paths:
-        return objects.converted_outside(function, lambda cached: cached(*args, **kwargs))
+        return objects.computed_outside(lambda cached: cached(*args, **kwargs), function)
     items.prefer_unrolling(None)
     block = now.builder.scopes[-1].block
     start = len(block)

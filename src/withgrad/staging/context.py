@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from withgrad.errors import CompileError
 from withgrad.ir.builder import Builder
@@ -30,6 +31,15 @@ class Restage(Exception):
     """The plan has changed, so staging starts again."""
 
 
+class Tactic(enum.Enum):
+    """A slower way of staging, taken up only when a function is refused without it."""
+
+    KEEP_IDENTITY = "containers from before a branch or loop are chosen between, and not merged"
+    HOLD_ANYTHING = "lists in buffers hold unlike items, arrays of any shape, and other lists"
+    COPY_ROWS = "an array that is taken from such a list is a copy, so its row can be replaced"
+    TABULATE_ANYTHING = "a dict takes keys at run time whatever its values are"
+
+
 class Plan:
     """Where the quick way of staging a function has turned out not to do."""
 
@@ -39,6 +49,30 @@ class Plan:
         self.exact_numbers = False  # an int and a float that meet stay an int or a float
         self.tables: set[Any] = set()  # the expressions whose dicts or sets get keys at run time
         self.final = False  # only derivative rules are left to stage
+        self.tactics: set[Tactic] = set()
+        self.proposed: set[Tactic] = set()
+        self.packs_lists = True  # the caller's long lists of arrays are copied into one buffer
+        self.pool_layouts: dict[Any, Any] = {}  # these two belong to `pools`
+        self.joined_pools: dict[Any, Any] = {}
+
+    def uses(self, tactic: Tactic) -> bool:
+        return tactic in self.tactics
+
+    def propose(self, tactic: Tactic) -> None:
+        """Call before a refusal that a tactic might avoid."""
+        if not self.uses(tactic):
+            self.proposed.add(tactic)
+
+    def take_up_proposals(self) -> bool:
+        new, self.proposed = self.proposed, set()
+        self.tactics |= new
+        return bool(new)
+
+    def revise(self) -> NoReturn:
+        """Call after a change to the plan."""
+        if self.final:
+            raise CompileError("a derivative rule uses containers in a way that cannot be compiled")
+        raise Restage
 
 
 class Context:

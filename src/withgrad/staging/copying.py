@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from withgrad.errors import CompileError
-from withgrad.staging import arrays, lists, prelude
+from withgrad.staging import arrays, prelude
 from withgrad.staging.branches import distribute
 from withgrad.staging.context import now
-from withgrad.staging.heap import state_of
-from withgrad.staging.merging import rebuilt
+from withgrad.staging.heap import rebuilt, state_of
 from withgrad.staging.objects import call, refuse_foreign, special_method
+from withgrad.staging.stored import stored_of
 from withgrad.staging.values import Array, Either, Rng
 
 
@@ -31,7 +31,7 @@ def deep(x: Any, memo: dict[int, Any] | None = None) -> Any:
     if id(x) not in done:
         if special_method(x, "__deepcopy__"):
             done[id(x)] = call(special_method(x, "__deepcopy__"), now.heap.born({}))
-        elif lists.stored_of(x):
+        elif stored_of(x):
             done[id(x)] = call(prelude.deep_copies, x)
         else:
             done[id(x)] = _copy(x, lambda part: deep(part, done))

@@ -179,6 +179,8 @@ class Expressions:
         self.locate(node)
         result = calls.call(function, tuple(args), kwargs)
         self.locate(node)
+        if not self.frame.internal:
+            calls.pass_on_mixing(function, args, kwargs, result)
         is_new = isinstance(result, dict | set) and _is_constructor(function)
         return self.new_keyed(node, result) if is_new else result
 

@@ -5,6 +5,7 @@ Each value is reached by a path, a variable of the wrapper.
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ import numpy as np
 from withgrad.ir.nodes import Node, Storage, Value
 from withgrad.staging.context import now
 from withgrad.staging.values import UNBOUND, Array
+
+_NAME = re.compile(r"\b[Kt]\d+\b")
 
 
 class Guards:
@@ -34,14 +37,21 @@ class Guards:
         """A name for an object in generated code. Nothing of the user's is written into it."""
         name = f"K{len(self.constants)}"
         self.constants[name] = value
-        self.names[name] = repr(value) if type(value) in (str, int) else f"<{id(value)}>"
+        self.names[name] = (
+            repr(value) if type(value) in (str, int, float, slice) else f"<{id(value)}>"
+        )
         return name
 
     def step(self, template: str, *parts: str) -> str:
         path = f"t{len(self.checks)}"
         self.checks.append(f"{path} = {template.format(*parts)}")
-        self.names[path] = template.format(*[self.names.get(part, part) for part in parts])
+        self.names[path] = template.format(*map(self._lasting_name, parts))
         return path
+
+    def _lasting_name(self, expression: str) -> str:
+        if expression in self.names:
+            return self.names[expression]
+        return _NAME.sub(lambda found: self.names.get(found[0], found[0]), expression)
 
     def guard(self, condition: str) -> None:
         self.checks.append(f"if not ({condition}): return MISS")

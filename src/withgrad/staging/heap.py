@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from withgrad.staging.context import NeedsKnownValue, now
-from withgrad.staging.values import UNBOUND, Either, identical
+from withgrad.staging.context import NeedsKnownValue, Tactic, now
+from withgrad.staging.prelude import StandIn
+from withgrad.staging.values import UNBOUND, Dynamic, Either, identical
 
 
 class Variable:
@@ -53,6 +55,27 @@ def set_state(owner: Any, state: dict[Any, Any]) -> None:
             object.__delattr__(owner, name)
         for name, value in state.items():
             object.__setattr__(owner, name, value)
+
+
+def rebuilt(cls: Any, state: dict[Any, Any], like: Any = None) -> Any:
+    if issubclass(cls, tuple):
+        return tuple.__new__(cls, state.values())
+    if cls is slice:
+        return slice(*state.values())
+    result = cls.__new__(cls)
+    set_state(result, state)
+    if type(like) is defaultdict:
+        result.default_factory = like.default_factory
+    return result if isinstance(result, Dynamic) else now.heap.born(result)
+
+
+def instance_with(cls: Any, state: dict[Any, Any]) -> Any:
+    """A container or object for the caller, without the entries that its path never set."""
+    if issubclass(cls, tuple):
+        return tuple.__new__(cls, state.values())
+    result = cls.__new__(cls)
+    set_state(result, {key: value for key, value in state.items() if value is not UNBOUND})
+    return result.real() if isinstance(result, StandIn) else result
 
 
 class Slot(NamedTuple):
@@ -117,11 +140,15 @@ class Heap:
         self.owners: dict[int, Any] = {}  # keeps each alive, so that ids stay unique
         self.births: dict[int, int] = {}
         self.twins: dict[int, list[Any]] = {}  # containers that may be one object at run time
+        self.alternatives: dict[int, set[int]] = {}  # containers of which only one really exists
+        self.held: list[Any] = []  # what lists in buffers refer to
         self.copies: set[int] = set()  # containers whose changes would be lost
         self.origins: dict[int, Any] = {}  # the expression that made each dict or set
         self.tests: dict[Any, Any] = {}  # what a condition rules out where it holds, and where not
         self.carry_cells: dict[Slot, Any] = {}
         self.lengths: dict[Variable, Any] = {}  # the stored list that each length belongs to
+        self.mixed: set[Any] = set()  # buffers of floats that are ints on some paths
+        self.pools: dict[Any, Any] = {}  # memory for the items of lists, which lasts the whole call
         self.tracked: dict[int, Any] = {}  # each differentiated input, and its marks in the IR
 
     def born(self, thing: Any, birth: int | None = None) -> Any:
@@ -138,12 +165,23 @@ class Heap:
                         self.born(part, birth)
         return thing
 
+    def detached(self, thing: Any) -> Any:
+        """Notes that a list holds a copy of a container or object, which a change would miss."""
+        if not isinstance(thing, tuple):
+            self.copies.update(map(id, self.twins.get(id(thing), [thing])))
+            self.owners[id(thing)] = thing
+        return thing
+
     def birth(self, thing: Any) -> int:
         return thing.birth if type(thing) is Variable else self.births.get(id(thing), -1)
 
     def regions_since(self, thing: Any) -> list[Region]:
         """The open regions that began after a thing was made, outermost first."""
         return [region for region in self.regions if region.start > self.birth(thing)]
+
+    def is_unique(self, thing: Any) -> bool:
+        """Whether a container or object is the same one on every path and in every iteration."""
+        return id(thing) in self.births and len(self.regions_since(thing)) == len(self.regions)
 
     def record(self, owner: Any) -> None:
         """Call before changing anything."""
@@ -155,8 +193,12 @@ class Heap:
 
     def change(self, owner: Any) -> None:
         """Call before the program itself changes a container or object."""
-        others = [twin for twin in self.twins.get(id(owner), ()) if twin is not owner]
+        rivals = self.alternatives.get(id(owner), {id(owner)})
+        others = [twin for twin in self.twins.get(id(owner), ()) if id(twin) not in rivals]
         if id(owner) in self.copies or (others and self._any_in_reach(others)):
+            now.plan.propose(Tactic.KEEP_IDENTITY)
+            if type(owner) is list:
+                now.plan.propose(Tactic.HOLD_ANYTHING)
             raise NeedsKnownValue(
                 f"this {type(owner).__name__} is changed, but which one it is depends on the data",
                 "build a new one instead of changing it",
@@ -164,6 +206,8 @@ class Heap:
         self.record(owner)
 
     def may_be_same(self, a: Any, b: Any) -> None:
+        if id(a) in self.copies:
+            self.copies.add(id(b))
         group = self.twins.setdefault(id(a), [a])
         if self.twins.get(id(b)) is not group:
             for member in self.twins.get(id(b), [b]):
@@ -186,6 +230,7 @@ class Heap:
         twins = group is not None and group is self.twins.get(id(b))
         copies = type(a) is type(b) and not self.copies.isdisjoint((id(a), id(b)))
         if a is not b and (twins or copies) and not isinstance(a, tuple):
+            now.plan.propose(Tactic.KEEP_IDENTITY)
             raise NeedsKnownValue(
                 f"whether two {type(a).__name__} objects are one depends on the data",
                 "compare their positions or their contents instead",
@@ -195,7 +240,7 @@ class Heap:
     def _any_in_reach(self, targets: list[Any]) -> bool:
         wanted, seen = set(map(id, targets)), set()
         pending = [v.value for frame in now.interpreter.frames for v in frame.visible_variables()]
-        pending += now.inputs.roots()
+        pending += now.inputs.roots() + self.held
         while pending:
             thing = pending.pop()
             if type(thing) is Either:

@@ -14,9 +14,9 @@ from withgrad.source import is_opaque
 from withgrad.staging import arrays, lists
 from withgrad.staging.context import Raised, now
 from withgrad.staging.frames import Bound, Closure
-from withgrad.staging.heap import state_of
-from withgrad.staging.merging import rebuilt
+from withgrad.staging.heap import rebuilt, state_of
 from withgrad.staging.prelude import StandIn
+from withgrad.staging.stored import stored_of
 from withgrad.staging.values import (
     Array,
     Deferred,
@@ -25,6 +25,7 @@ from withgrad.staging.values import (
     contents_if_known,
     copy_of,
     is_mixed,
+    marked,
     needs_exact_type,
 )
 
@@ -63,7 +64,7 @@ def _mapped(function: Callable[[Any], Any], x: Any) -> Any:
         return function(x)
     state = state_of(lists.unpacked(x))
     new = {key: _mapped(function, part) for key, part in state.items()}
-    unchanged = not lists.stored_of(x) and all(new[key] is part for key, part in state.items())
+    unchanged = not stored_of(x) and all(new[key] is part for key, part in state.items())
     return x if unchanged else rebuilt(type(x), new, x)
 
 
@@ -121,8 +122,8 @@ def deferred(kind: type, function: Any, args: Any, kwargs: Any = ()) -> Deferred
 
     def snapshot(x: Any) -> Any:
         if type(x) is Array:
-            return copy_of(x)
-        if lists.stored_of(x) or not _is_compound(x):
+            return marked(copy_of(x), is_mixed(x))
+        if stored_of(x) or not _is_compound(x):
             return x
         return rebuilt(type(x), {key: snapshot(part) for key, part in state_of(x).items()}, x)
 
@@ -140,6 +141,8 @@ def leaves_of(x: Any) -> list[Any]:
 def _require_same_text(function: Any, args: Any, kwargs: dict[str, Any]) -> None:
     """Keeps ints apart from floats, unless the format writes them alike."""
     mixed = next(filter(is_mixed, leaves_of((tuple(args), kwargs))), None)
+    if mixed is None:
+        return
 
     def text(one: float) -> Any:
         def example(x: Any) -> Any:
@@ -151,7 +154,7 @@ def _require_same_text(function: Any, args: Any, kwargs: dict[str, Any]) -> None
         return function(*given, **keywords)
 
     try:
-        alike = mixed is None or text(True) == text(1) == text(1.0)
+        alike = type(mixed) is Scalar and text(True) == text(1) == text(1.0)
     except Exception:
         alike = False
     if not alike:

@@ -19,7 +19,10 @@ from withgrad.staging.values import (
     converted,
     copy_of,
     generate,
+    is_mixed,
     is_number,
+    marked,
+    needs_exact_type,
     scalar,
 )
 
@@ -160,6 +163,7 @@ class Selection:
 
     def _advanced(self, array: Array, part: Any, axis: int) -> list[Value]:
         if not (is_number(part) or type(part) is Array) or as_kind(part) == "f":
+            needs_exact_type(part)
             raise Raised(IndexError(_BAD_INDEX))
         if type(part) is not Array or not part.extents:
             if as_kind(part) == "b":
@@ -199,7 +203,7 @@ def as_kind(x: Any) -> str:
 def get(array: Array, parts: list[Any]) -> Any:
     selection = Selection(array, parts)
     if selection.is_element:
-        return scalar(selection.view.read().element(()), array.dtype)
+        return marked(scalar(selection.view.read().element(()), array.dtype), is_mixed(array))
     if not selection.lookups:
         return selection.view
     buffer = array.read().buffer
@@ -207,12 +211,14 @@ def get(array: Array, parts: list[Any]) -> Any:
         selection.extents, array.dtype, lambda i: now.builder.load(buffer, selection.locate(i))
     )
     result.permuted = selection.view.ndim > 0 and (array.permuted or selection.first > 0)
-    return result
+    return marked(result, is_mixed(array))
 
 
 def put(array: Array, parts: list[Any], value: Any, adds: bool = False) -> None:
     """Assigns to `array[parts]`, or adds once for each time an element is picked."""
     b = now.builder
+    if is_mixed(array) and not now.plan.final and not now.interpreter.frame.internal:
+        needs_exact_type(array)  # an array of ints would truncate
     if type(value) is Array and not value.extents:
         value = as_scalar(value)
     mask = None

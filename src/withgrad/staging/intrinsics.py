@@ -40,6 +40,7 @@ from withgrad.staging import (
 from withgrad.staging.branches import distribute
 from withgrad.staging.context import NeedsKnownValue, Raised, now, require
 from withgrad.staging.frames import Bound, Closure
+from withgrad.staging.heap import rebuilt
 from withgrad.staging.host import (
     adopt,
     deferred,
@@ -49,8 +50,8 @@ from withgrad.staging.host import (
     with_known_arrays,
     with_plain_lists,
 )
-from withgrad.staging.merging import rebuilt
 from withgrad.staging.objects import call, special_method, to_array
+from withgrad.staging.stored import stored_of
 from withgrad.staging.values import (
     PYTHON,
     UNBOUND,
@@ -144,10 +145,23 @@ def _range(*args: Any) -> Any:
 
 @_for(list)
 def _list(iterable: Any = ()) -> list[Any]:
-    if isinstance(iterable, tuple | list) and not lists.stored_of(iterable):
+    if isinstance(iterable, tuple | list) and not stored_of(iterable):
         return now.heap.born(list(iterable))  # type: ignore[no-any-return]
     short = type(iterable) is range and len(iterable) <= iteration.MOST_UNROLLED
     return now.heap.born(list(iterable)) if short else iteration.collect(iterable)  # type: ignore[no-any-return]
+
+
+@_for(set)
+def _set(iterable: Any = ()) -> Any:
+    members = (
+        _list(iterable)
+        if type(iterable) is Array or stored_of(iterable)
+        else iteration.unpack(iterable)
+    )
+    if stored_of(members) or Scalar in map(type, leaves_of(tuple(members))):
+        items.prefer_unrolling(None)
+        return call(prelude.Members, members)
+    return now.heap.born(natively(set, members))
 
 
 @_for(dict)
@@ -203,14 +217,9 @@ def _insert(target: list[Any], position: Any, value: Any) -> None:
         call(prelude.insert, target, position, value)
 
 
-@_for(print)
-def _print(*args: Any, **kwargs: Any) -> None:
+def _effect(function: Any, /, *args: Any, **kwargs: Any) -> None:
     for leaf in leaves_of(args):
         needs_exact_type(leaf)
-    _effect(print, *args, **kwargs)
-
-
-def _effect(function: Any, /, *args: Any, **kwargs: Any) -> None:
     callbacks.run_for_effect(Deferred(object, function, args, kwargs))
 
 
@@ -219,7 +228,7 @@ _LOGGING = [
     for owner in (logging, logging.Logger)
     for level in ("debug", "info", "warning", "error", "critical", "log")
 ]
-INTRINSICS |= {f: functools.partial(_effect, f) for f in (warnings.warn, *_LOGGING)}
+INTRINSICS |= {f: functools.partial(_effect, f) for f in (print, warnings.warn, *_LOGGING)}
 
 
 @_for(getattr)
@@ -304,7 +313,6 @@ INTRINSICS |= {
     bool: lambda x=False: boolean(operators.truth(x)),
     callable: lambda x: isinstance(x, Closure | Bound) or callable(x),
     tuple: lambda iterable=(): tuple(iteration.unpack(iterable)),
-    set: lambda iterable=(): now.heap.born(natively(set, iteration.unpack(iterable))),
     slice: slice,
     enumerate: iteration.enumerated,
     zip: iteration.zipped,
@@ -334,7 +342,7 @@ INTRINSICS |= {
     core.dtype_of: _dtype_of,
     core.known: is_static,
     core.fixed: _fixed,
-    core.from_sequence: lambda items: arrays.as_array(to_array(items)),
+    core.from_sequence: lambda items: distribute(arrays.as_array, to_array(items)),
     core.full: arrays.full,
     core.empty: arrays.empty,
     core.arange: arrays.arange,

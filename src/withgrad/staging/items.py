@@ -12,20 +12,21 @@ import numpy as np
 
 from withgrad.errors import CompileError
 from withgrad.ops import registry
-from withgrad.staging import arrays, indexing, iteration, lists, prelude
+from withgrad.staging import arrays, indexing, iteration, labelled, lists, prelude
 from withgrad.staging.branches import distribute
-from withgrad.staging.context import NeedsKnownValue, Raised, Restage, now
+from withgrad.staging.context import NeedsKnownValue, Raised, Tactic, now
 from withgrad.staging.heap import state_of
 from withgrad.staging.host import adopt, is_static, leaves_of, natively
 from withgrad.staging.objects import (
     CONTAINERS,
     bound_value,
     call,
-    converted_outside,
+    computed_outside,
     refuse_foreign,
     special_method,
     to_array,
 )
+from withgrad.staging.stored import stored_of
 from withgrad.staging.values import (
     UNBOUND,
     Array,
@@ -33,6 +34,7 @@ from withgrad.staging.values import (
     Range,
     Scalar,
     as_index,
+    identical,
     integer,
     is_number,
     python_type,
@@ -56,7 +58,7 @@ def _is_moving(index: Any) -> bool:
 
 def prefer_unrolling(items: Any) -> None:
     """A short loop over a list is better unrolled than given a copy of the list."""
-    if not lists.stored_of(items) and any(
+    if not stored_of(items) and any(
         type(n) is int and n <= _UNROLLS_FOR_INDEX for n in now.interpreter.loop_counts
     ):
         raise NeedsKnownValue("a list is indexed by a value known only at run time")
@@ -69,6 +71,8 @@ def get_item(x: Any, index: Any) -> Any:
         return indexing.get(arrays.as_array(x), index_parts(index))
     if type(x) is iteration.Items:
         return x.get(as_index(index))
+    if labelled.is_among([x]):
+        return labelled.get_item(x, index)
     if (type(x), "__getitem__") in registry.METHODS:
         return call(registry.METHODS[type(x), "__getitem__"], x, index)
     if special_method(x, "__getitem__"):
@@ -78,12 +82,10 @@ def get_item(x: Any, index: Any) -> Any:
         return items.get(
             indexing.checked_position(as_index(index), items.count, "range index out of range")
         )
-    if isinstance(x, list | tuple) and (lists.stored_of(x) or not is_static(index)):
+    if isinstance(x, list | tuple) and (stored_of(x) or not is_static(index)):
         return _item_of_sequence(x, index)
     if isinstance(x, dict):
         return _item_of_dict(x, index)
-    if type(x).__module__.startswith("pandas") and isinstance(index, str):
-        return converted_outside(x, operator.itemgetter(index))
     if type(x).__name__ == "IndexExpression":
         return index
     refuse_foreign(x)
@@ -112,15 +114,7 @@ def _item_of_sequence(x: Any, index: Any) -> Any:
     if not x:
         raise Raised(IndexError(f"{type(x).__name__} index out of range"))
     prefer_unrolling(x)
-    if lists.stored_of(x) or all(map(is_number, x)) and len(x) > 2:
-        return lists.get(x if type(x) is list else now.heap.born(list(x)), index)
-    if (
-        type(x) is list
-        and len(x) > 4
-        and all(type(item) is Array and item.extents == x[0].extents for item in x)
-    ):
-        return lists.get(x, index)
-    if len(x) > 2 * _UNROLLS_FOR_INDEX:
+    if stored_of(x) or _is_better_stored(x):
         return lists.get(x if type(x) is list else now.heap.born(list(x)), index)
     position = indexing.checked_position(
         as_index(index), len(x), f"{type(x).__name__} index out of range"
@@ -128,24 +122,36 @@ def _item_of_sequence(x: Any, index: Any) -> Any:
     return distribute(lambda item: item, Either(position, list(x)))
 
 
+def _is_better_stored(x: Any) -> bool:
+    """Whether to index a sequence in buffers, rather than by a branch for each item."""
+    kinds = set(map(type, x))
+    if kinds == {list} and now.plan.uses(Tactic.HOLD_ANYTHING):
+        return True
+    if kinds == {Array} and type(x) is list and len({item.extents for item in x}) == 1:
+        return len(x) > 4
+    return len(x) > (2 if all(map(is_number, x)) else 2 * _UNROLLS_FOR_INDEX)
+
+
 def _has_moving_part(key: Any) -> bool:
     return Scalar in map(type, key if isinstance(key, tuple) else (key,))
 
 
 def _prefer_table(x: Any, *new: Any) -> None:
-    """Has a dict or set of numbers made as a `prelude.Table`, which takes keys at run time."""
+    """Has a dict or set made as a `prelude.Table`, which takes keys at run time."""
     origin = now.heap.origins.get(id(x))
-    numeric = all(map(is_number, (*leaves_of(tuple(x)), *state_of(x).values(), *new)))
-    known = type(x) in (dict, set, Counter) or (
-        type(x) is defaultdict and x.default_factory in (int, float)
+    is_possible = origin is not None and type(x) in (dict, set, Counter, defaultdict)
+    is_possible = is_possible and all(map(is_number, leaves_of(tuple(x))))
+    is_simple = all(map(is_number, (*state_of(x).values(), *new)))
+    is_simple = is_simple and getattr(x, "default_factory", int) in (int, float)
+    if is_possible and (is_simple or now.plan.uses(Tactic.TABULATE_ANYTHING)):
+        now.plan.tables.add(origin)
+        now.plan.revise()
+    if is_possible:
+        now.plan.propose(Tactic.TABULATE_ANYTHING)
+    raise NeedsKnownValue(
+        f"a {type(x).__name__}'s key is known only at run time",
+        "make it in the compiled function, with numbers for keys, or use an array",
     )
-    if origin is None or now.plan.final or not (numeric and known):
-        raise NeedsKnownValue(
-            f"a {type(x).__name__}'s key is known only at run time",
-            "make it in the compiled function, with only numbers in it, or use an array",
-        )
-    now.plan.tables.add(origin)
-    raise Restage
 
 
 def add_member(x: set[Any], member: Any) -> None:
@@ -174,9 +180,11 @@ def set_item(x: Any, index: Any, value: Any) -> None:
         indexing.put(x, index_parts(index), to_array(value))
     elif special_method(x, "__setitem__"):
         call(special_method(x, "__setitem__"), index, value)
-    elif type(x) is list and type(index) is not slice and (lists.stored_of(x) or _is_moving(index)):
+    elif type(x) is list and type(index) is not slice and (stored_of(x) or _is_moving(index)):
         prefer_unrolling(x)
         lists.put(x, index, value)
+    elif type(x) is list and type(index) is slice and not _is_plain_change(x, index, value):
+        call(prelude.set_slice, x, index, value)
     elif isinstance(x, dict) and _has_moving_part(index):
         prefer_unrolling(x)
         _prefer_table(x, value)
@@ -186,12 +194,36 @@ def set_item(x: Any, index: Any, value: Any) -> None:
         )
 
 
+def _is_plain_change(x: list[Any], index: Any, new: Any = ()) -> bool:
+    """Whether CPython can replace or delete part of a list now."""
+    if stored_of(x) or stored_of(new) or not is_static(index):
+        return False
+    if isinstance(new, list | tuple | range | Array):
+        count = length(new)
+        keeps_size = type(index) is slice and identical(count, len(x[index]))
+        return type(count) is int and (keeps_size or lists.is_plain(x))
+    return lists.is_plain(x)
+
+
+def delete_item(x: Any, index: Any) -> None:
+    if Either in (type(x), type(index)):
+        distribute(delete_item, x, index)
+    elif special_method(x, "__delitem__"):
+        call(special_method(x, "__delitem__"), index)
+    elif type(x) is not list or _is_plain_change(x, index):
+        change_natively(x, operator.delitem, index)
+    elif type(index) is slice:
+        call(prelude.delete_slice, x, index)
+    else:
+        lists.pop(x, index)
+
+
 def change_natively(x: Any, function: Any, *args: Any, **kwargs: Any) -> Any:
     refuse_foreign(x)
     if id(x) in now.heap.births and not isinstance(x, CONTAINERS):
         raise CompileError(f"compiled code cannot change a {python_type(x).__name__} in this way")
     if isinstance(x, CONTAINERS):
-        if lists.stored_of(x):
+        if stored_of(x):
             raise NeedsKnownValue(
                 "this change to a list whose length depends on the data is not supported"
             )
@@ -201,6 +233,8 @@ def change_natively(x: Any, function: Any, *args: Any, **kwargs: Any) -> Any:
 
 def iterable(x: Any) -> Any:
     """What to run through, for anything that is not a plain sequence."""
+    if labelled.is_callers(x):
+        return labelled.iterable(x)
     if special_method(x, "__iter__") and not hasattr(type(x), "__next__"):
         return iteration.resolved(call(special_method(x, "__iter__")))
     refuse_foreign(x)
@@ -250,6 +284,6 @@ def length(x: Any) -> Any:
     if type(x) in (Scalar, Array):
         raise Raised(TypeError("len() of unsized object"))
     if id(x) in now.inputs.paths and not isinstance(x, CONTAINERS):
-        return converted_outside(x, len)
+        return computed_outside(len, x)
     require_all_keys(x)
     return natively(len, x)

@@ -15,6 +15,7 @@ from withgrad.staging.context import NeedsKnownValue, Raised, now, require
 from withgrad.staging.frames import Generator, OneShot
 from withgrad.staging.heap import Variable
 from withgrad.staging.loops import Body, ChangesType, Hints, RolledLoop, Rotates
+from withgrad.staging.stored import stored_of
 from withgrad.staging.values import (
     Array,
     Dynamic,
@@ -30,6 +31,8 @@ from withgrad.staging.values import (
 MOST_UNROLLED = 5000
 _LONGEST_UNROLLED_LIST = 32
 _UNROLLED_NEST = 64
+_UNROLLED_BEFORE_TACTICS = 200
+_STATEMENTS_BEFORE_ESTIMATE = 4000
 
 
 class Items(OneShot):
@@ -98,7 +101,7 @@ def items_of(x: Any) -> Items:
     if is_number(x) or type(x) is Array:
         raise Raised(TypeError(f"'{python_type(x).__name__}' object is not iterable"))
     if type(x) is list and (
-        lists.stored_of(x) or (len(x) > _LONGEST_UNROLLED_LIST and all(map(is_number, x)))
+        stored_of(x) or (len(x) > _LONGEST_UNROLLED_LIST and all(map(is_number, x)))
     ):
         return Items(
             lists.length(x), lambda i: lists.get(x, integer(i)), True, [(x, lists.length(x))]
@@ -228,13 +231,16 @@ def for_each(iterable: Any, visit: Callable[[Any], Value], hints: Hints, unroll_
 
 def _unrolled(count: int, body: Body) -> Value:
     stop: Value = False
-    outer = now.interpreter.unrolled
+    outer, before = now.interpreter.unrolled, now.interpreter.statement_count
     now.interpreter.unrolled *= max(count, 1)
     try:
         for i in range(_unrollable(count)):
             stop = either_stops(stop, lambda: body(i))  # noqa: B023
             if stop is True:
                 break
+            spent = now.interpreter.statement_count - before
+            if spent > _STATEMENTS_BEFORE_ESTIMATE and i >= TINY_EXTENT:
+                now.interpreter.require_room(spent * (count - i - 1) // (i + 1))
     finally:
         now.interpreter.unrolled = outer
     return stop
@@ -248,7 +254,8 @@ def _rolled_if_possible(count: Value, body: Body, hints: Hints) -> None:
         finally:
             now.interpreter.loop_counts.pop()
     except NeedsKnownValue:
-        if type(count) is not int or count * now.interpreter.unrolled > MOST_UNROLLED:
+        most = _UNROLLED_BEFORE_TACTICS if now.plan.proposed else MOST_UNROLLED
+        if type(count) is not int or count * now.interpreter.unrolled > most:
             raise
         _unrolled(count, body)
 

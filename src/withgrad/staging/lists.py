@@ -1,253 +1,164 @@
-"""Lists whose length or index depends on the data, kept in buffers that can grow.
-
-Such a list stays the same Python object, so its aliases follow; its one entry is a `Stored`.
-"""
+"""Python's lists, which move into buffers once their length or an index depends on the data."""
 
 from __future__ import annotations
 
+import enum
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 
-from withgrad.ir import integers
-from withgrad.ir.nodes import Node, Storage, Value, same
+from withgrad.ir.nodes import Value, same
 from withgrad.staging import indexing
-from withgrad.staging.context import NeedsKnownValue, Raised, now
-from withgrad.staging.heap import Variable, state_of
-from withgrad.staging.merging import (
-    Block,
-    Boundary,
-    Contents,
-    Kind,
-    Number,
-    Record,
-    Same,
-    Transfer,
-    carried,
-    rebuilt,
+from withgrad.staging.columns import (
+    Constant,
+    Fields,
+    Layout,
+    Numeric,
+    Options,
+    Ragged,
+    Uniform,
+    common,
+    unlike,
 )
+from withgrad.staging.context import NeedsKnownValue, Raised, Tactic, now
+from withgrad.staging.heap import state_of
+from withgrad.staging.merging import Boundary, Number
+from withgrad.staging.pools import Nested, Pooled, pool_at, pooled_of, widen_pool
+from withgrad.staging.stored import Buffered, Stored, stored_of
 from withgrad.staging.values import (
     Array,
     Dynamic,
+    Either,
     as_index,
-    as_scalar,
-    copy_of,
     integer,
-    is_some_number,
-    scalar,
+    is_number,
+    needs_exact_type,
 )
 
 T = TypeVar("T")
-
-
-class Stored(Contents):
-    """The elements of a list, with one buffer for each number or array in an element."""
-
-    def __init__(
-        self, kind: Kind, columns: list[Node], length: Value, birth: int | None = None
-    ) -> None:
-        self.kind, self.columns = kind, columns
-        self.length = Variable(integer(length), birth)
-        self.presized = False  # the loop being staged has reserved room for all its appends
-        now.heap.lengths[self.length] = self
-
-    def __bool__(self) -> bool:
-        return True
-
-    @property
-    def count(self) -> Value:
-        return now.builder.assume(as_index(self.length.value), 0, integers.MAX_TRIPS)
-
-    def column(self, position: int) -> Array:
-        whole = Array(self.columns[position])
-        return whole.view((self.count, *whole.extents[1:]), whole.steps)
-
-    def describe(self, owner: list[Any], boundary: Boundary) -> Kind:
-        if not all(boundary.sees(n) for column in self.columns for n in column.args):
-            return Same(owner)
-        blocks = [Block(c.attr.dtype, (None, *c.args[1:]), False) for c in self.columns]
-        return Rows(self.kind, blocks, [owner])
-
-    def reserve(self, count: Value) -> None:
-        for buffer in self.columns:
-            now.builder.emit("reserve", (buffer, count))
-
-    def get(self, row: Value) -> Any:
-        return self._element(self.kind, iter(self.columns), row)
-
-    def _element(self, kind: Any, columns: Any, row: Value) -> Any:
-        if isinstance(kind, Same):
-            return kind.value
-        if isinstance(kind, Record):
-            parts = {key: self._element(part, columns, row) for key, part in kind.parts.items()}
-            result = rebuilt(kind.cls, parts)
-            now.heap.copies.add(id(result))
-            now.heap.owners[id(result)] = result
-            return result
-        view = _row(next(columns), row)
-        return (
-            view if isinstance(kind, Block) else scalar(view.element(()), kind.dtype, kind.flavour)
-        )
-
-    def put(self, row: Value, value: Any) -> None:
-        b = now.builder
-        for (kind, leaf), buffer in zip(_leaves(self.kind, value), self.columns):
-            if isinstance(kind, Number):
-                b.store(buffer, (row,), kind.node_of(leaf))
-                continue
-            _fill(buffer, (row,), copy_of(leaf) if leaf.buffer is buffer else leaf.read())
-            b.emit("note", (buffer, leaf.buffer), attr="insert")
-
-
-class Rows(Kind):
-    """Stored lists of like items where paths meet, which merge column by column into a new one."""
-
-    def __init__(self, item: Kind, blocks: list[Block], sources: list[Any]) -> None:
-        self.item, self.blocks, self.sources = item, blocks, sources
-
-    def _holds(self, item: Kind) -> bool:
-        try:
-            dtypes = [[leaf.dtype for leaf, _ in _leaves(kind)] for kind in (self.item, item)]
-            return _common(self.item, item, _here()) is self.item and dtypes[0] == dtypes[1]
-        except NeedsKnownValue:
-            return False
-
-    def admits(self, value: Any) -> bool:
-        stored = stored_of(value)
-        return stored is not None and self._holds(stored.kind)
-
-    def widened(self, other: Rows, boundary: Boundary) -> Kind | None:
-        if not self._holds(other.item):
-            return None
-        self.sources += other.sources
-        return self
-
-    def open(self) -> None:
-        for block in self.blocks:
-            block.open()
-
-    def send(self, value: Any, transfer: Transfer) -> None:
-        for position, block in enumerate(self.blocks):
-            block.send(value[0].column(position), transfer)
-
-    def receive(self) -> list[Any]:
-        b, arrays = now.builder, [block.receive() for block in self.blocks]
-        stored = _empty(self.item, arrays[0].extents[0])
-        for column, array in zip(stored.columns, arrays):
-            _fill(column, (), array)
-            b.emit("note", (column, array.buffer), attr="bind")
-        result: list[Any] = now.heap.born([stored])
-        for source in self.sources:
-            now.heap.may_be_same(source, result)
-        return result
-
-
-def _empty(kind: Kind, count: Value) -> Stored:
-    columns = [
-        now.builder.alloc(
-            (0, *getattr(leaf, "extents", ())), Storage(leaf.dtype, growable=True, role="list")
-        )
-        for leaf, _ in _leaves(kind)
-    ]
-    stored = Stored(kind, columns, count)
-    stored.reserve(count)
-    return stored
-
-
-def _fill(buffer: Node, place: tuple[Value, ...], source: Array) -> None:
-    b = now.builder
-    b.each(source.extents, lambda i: b.store(buffer, (*place, *i), source.element(i)), buffer)
-
-
-def _row(buffer: Node, row: Value) -> Array:
-    whole = Array(buffer)
-    return whole.view(whole.extents[1:], whole.steps[1:], (row, *whole.origin[1:]))
-
-
-def _leaves(kind: Any, value: Any = None) -> list[tuple[Any, Any]]:
-    if not isinstance(kind, Record):
-        return [] if isinstance(kind, Same) else [(kind, value)]
-    if value is not None and not isinstance(value, tuple):
-        now.heap.copies.add(id(value))
-    parts = {} if value is None else state_of(value)
-    return [leaf for key, part in kind.parts.items() for leaf in _leaves(part, parts.get(key))]
-
-
-def _unlike() -> NeedsKnownValue:
-    return NeedsKnownValue(
-        "a list whose length or index depends on the data holds values of unlike type or shape",
-        "make its entries numbers, or arrays of one shape",
-    )
-
-
-def _kind_of(value: Any, boundary: Boundary) -> Kind:
-    kind = carried(as_scalar(value) if is_some_number(value) else value, boundary)
-    if isinstance(kind, Record) and (isinstance(value, Dynamic) or type(value) is slice):
-        raise _unlike()
-    if isinstance(kind, Record):
-        kind.parts = {key: _kind_of(part, boundary) for key, part in state_of(value).items()}
-    elif isinstance(kind, Same) and not (value is None or isinstance(value, str)):
-        raise _unlike()
-    elif not isinstance(kind, Number | Same) and (
-        not isinstance(kind, Block) or None in kind.extents
-    ):
-        raise _unlike()
-    return kind
-
-
-def _common(a: Any, b: Any, boundary: Boundary) -> Kind:
-    """A kind that holds both; `a` itself if it already does."""
-    if (
-        isinstance(a, Record)
-        and isinstance(b, Record)
-        and (a.cls, list(a.parts)) == (b.cls, list(b.parts))
-    ):
-        parts = {key: _common(part, b.parts[key], boundary) for key, part in a.parts.items()}
-        return a if parts == a.parts else Record(a.cls, parts, [])
-    if isinstance(a, Number) and isinstance(b, Number):
-        return a.promoted(b)
-    if isinstance(a, Block) and isinstance(b, Block) and a.dtype == b.dtype:
-        if len(a.extents) == len(b.extents) and all(map(same, a.extents, b.extents)):
-            return a
-    if isinstance(a, Same) and isinstance(b, Same) and a.value == b.value:
-        return a
-    raise _unlike()
+_LONGEST_UNROLLED_FILL = 8
 
 
 class MustStore(Exception):
     """A list has to move into buffers, before the outermost region that is younger than it."""
 
-    def __init__(self, items: list[Any], kind: Kind | None) -> None:
-        self.items, self.kind = items, kind
+    def __init__(self, items: list[Any], move: Callable[[], Any]) -> None:
+        self.items, self.move = items, move
 
 
-def stored_of(items: Any) -> Stored | None:
-    return (
-        items[0] if type(items) is list and len(items) == 1 and type(items[0]) is Stored else None
-    )
+def with_room_to_grow(attempt: Callable[[], T]) -> T:
+    """Stages a branch or loop, moving lists into buffers first where it turns out to need that."""
+    moves: list[Callable[[], Any]] = []
+    while True:
+        try:
+            while moves:
+                moves[-1]()
+                moves.pop()
+            return attempt()
+        except MustStore as needed:
+            if now.heap.regions_since(needed.items):
+                raise
+            moves.append(needed.move)
 
 
-def _here() -> Boundary:
-    return Boundary(len(now.builder.scopes) - 1, now.heap.time)
+def _move(items: list[Any], move: Callable[[], T]) -> T:
+    if now.heap.regions_since(items):
+        raise MustStore(items, move)
+    return move()
 
 
-def _store(items: list[Any], kind: Any) -> Stored:
-    b, old, boundary = now.builder, stored_of(items), _here()
-    for own in [old.kind] if old else [_kind_of(item, boundary) for item in items]:
-        kind = own if kind is None else _common(kind, own, boundary)
-    extents = [n for leaf, _ in _leaves(kind) for n in getattr(leaf, "extents", ())] if kind else []
-    if kind is None or not all(map(boundary.sees, extents)):
-        raise _unlike()
-    count = old.count if old else len(items)
-    stored = _empty(kind, count)
+def _layout_of(value: Any) -> Layout:
+    """The narrowest layout for an item. Lists inside it may move into pools."""
+    if is_number(value):
+        return Numeric(Number.of(value))
+    if type(value) is Array:
+        if not now.interpreter.frame.internal:
+            needs_exact_type(value)
+        return Uniform(value.dtype, value.extents)
+    if type(value) is Either:
+        return _layout_for(value.options)  # type: ignore[no-any-return]
+    if value is None or isinstance(value, str | enum.Enum):
+        return Constant(value)
+    if type(value) is list and now.plan.uses(Tactic.HOLD_ANYTHING):
+        pooled = pooled_of(value) or _move(value, lambda: _into_pool(value))
+        return Nested(pooled.pool.site)
+    if now.plan.uses(Tactic.KEEP_IDENTITY) and now.heap.is_unique(value):
+        now.heap.held.append(value)
+        return Constant(value)
+    is_record = isinstance(value, tuple) or id(value) in now.heap.births
+    if not is_record or isinstance(value, set) or stored_of(value):
+        raise unlike()
+    return Fields(type(value), {key: _layout_of(part) for key, part in state_of(value).items()})
+
+
+def _layout_for(values: list[Any], layout: Layout | None = None) -> Any:
+    return functools.reduce(common, map(_layout_of, values), layout)
+
+
+def _layout_of_list(items: list[Any]) -> Any:
+    """None for an empty list."""
+    stored = stored_of(items)
+    return stored.layout if stored else _layout_for(items)
+
+
+def _with_ragged(layout: Layout, keeps: Callable[[Uniform], bool]) -> Layout:
+    """A layout in which the arrays that cannot be the rows of a column lie end to end."""
+    if type(layout) is Uniform and not keeps(layout):
+        if not now.plan.uses(Tactic.HOLD_ANYTHING):
+            raise unlike()
+        return Ragged(layout.dtype, layout.extents)
+    if type(layout) is Fields:
+        return Fields(layout.cls, {k: _with_ragged(v, keeps) for k, v in layout.fields.items()})
+    if type(layout) is Options:
+        return Options([_with_ragged(option, keeps) for option in layout.options])
+    return layout
+
+
+def _widen_pool(site: Any, layout: Layout | None) -> None:
+    if layout is not None:
+        # The plan outlasts this attempt's objects.
+        if any(
+            type(leaf) is Constant and now.heap.is_unique(leaf.value) for leaf in layout.leaves()
+        ):
+            raise unlike()
+        widen_pool(site, _with_ragged(layout, lambda _: False))
+
+
+def _into_pool(items: list[Any]) -> Pooled:
+    layout = _layout_of_list(items)
+    site = (now.builder.location, layout.site if type(layout) is Nested else None)
+    _widen_pool(site, layout)
+    pool = pool_at(site)
+    if id(items) in now.inputs.paths:
+        pool.note_use(holds_callers=True)
+    else:
+        now.heap.change(items)  # from here on, a twin would miss what is done to it
+    return _transfer(items, pool.new_list(length(items)))
+
+
+def _into_buffers(items: list[Any], wanted: Layout | None) -> Stored:
+    own = _layout_of_list(items)
+    layout = own if wanted is None else wanted if own is None else common(wanted, own)
+    if layout is None:
+        raise unlike()
+    here = Boundary(len(now.builder.scopes) - 1, now.heap.time)
+    layout = _with_ragged(layout, lambda arrays: all(map(here.sees, arrays.extents)))
+    return _transfer(items, Buffered.with_room(layout, length(items)))
+
+
+def _transfer(items: list[Any], stored: Any) -> Any:
+    b, old, count = now.builder, stored_of(items), length(items)
+    is_long = len(items) > _LONGEST_UNROLLED_FILL
     if old:
         b.each((count,), lambda index: stored.put(index[0], old.get(index[0])))
-    elif len(items) > 8 and all(item is items[0] for item in items):
+    elif is_long and all(item is items[0] for item in items):
         b.each((count,), lambda index: stored.put(index[0], items[0]))
-    elif len(items) > 8 and {type(item) for item in items} <= {float, int}:
-        data = now.inputs.constant_array(np.array(items, kind.dtype))
-        b.each((count,), lambda index: b.store(stored.columns[0], index, data.element(index)))
+    elif is_long and type(stored.layout) is Numeric and set(map(type, items)) <= {float, int}:
+        data = now.inputs.constant_array(np.array(items, stored.layout.number.dtype))
+        number = stored.layout.number
+        b.each((count,), lambda index: stored.put(index[0], number.holding(data.element(index))))
     else:
         for row, item in enumerate(items):
             stored.put(row, item)
@@ -256,29 +167,19 @@ def _store(items: list[Any], kind: Any) -> Stored:
     return stored
 
 
-def in_buffers(items: list[Any], *new: Any) -> Stored:
+def _in_buffers(items: list[Any], *new: Any) -> Stored:
     """The list as a `Stored` that can also hold the `new` values."""
+    added = _layout_for(list(new))
     stored = stored_of(items)
-    kind = stored.kind if stored else None
-    for value in new:
-        own = _kind_of(value, _here())
-        kind = own if kind is None else _common(kind, own, _here())
-    if stored and kind is stored.kind and (not new or stored.columns[0].attr.growable):
+    if type(stored) is Pooled:
+        _widen_pool(stored.pool.site, added)
         return stored
-    if now.heap.regions_since(items):
-        raise MustStore(items, kind)
-    return _store(items, kind)
-
-
-def with_room_to_grow(attempt: Callable[[], T]) -> T:
-    """Stages a branch or loop, moving lists into buffers first where it turns out to need that."""
-    while True:
-        try:
-            return attempt()
-        except MustStore as needed:
-            if now.heap.regions_since(needed.items):
-                raise
-            _store(needed.items, needed.kind)
+    if stored is None:
+        return _move(items, lambda: _into_buffers(items, added))
+    layout = stored.layout if added is None else common(stored.layout, added)
+    if layout is stored.layout and (not new or all(b.attr.growable for b in stored.buffers)):
+        return stored
+    return _move(items, lambda: _into_buffers(items, layout))
 
 
 def is_plain(items: list[Any]) -> bool:
@@ -287,8 +188,11 @@ def is_plain(items: list[Any]) -> bool:
 
 
 def changed(items: Any) -> None:
-    now.heap.change(items)
-    now.inputs.changed_lists.add(id(items))
+    if pooled := pooled_of(items):
+        pooled.pool.note_use(is_changed=True)
+    else:
+        now.heap.change(items)
+        now.inputs.changed_lists.add(id(items))
 
 
 def append(items: list[Any], value: Any) -> None:
@@ -296,13 +200,13 @@ def append(items: list[Any], value: Any) -> None:
     if is_plain(items):
         items.append(value)
         return
-    stored = in_buffers(items, value)
+    stored = _in_buffers(items, value)
     row = stored.count
     longer = now.builder.add(row, 1)
     if not stored.presized:
         stored.reserve(longer)
     stored.put(row, value)
-    stored.length.set(integer(longer))
+    stored.resize(longer)
 
 
 def _position(stored: Stored, index: Any) -> Value:
@@ -310,13 +214,14 @@ def _position(stored: Stored, index: Any) -> Value:
 
 
 def get(items: list[Any], index: Any) -> Any:
-    stored = in_buffers(items)
+    stored = _in_buffers(items)
     return stored.get(_position(stored, index))
 
 
 def _forbid_views(stored: Stored) -> None:
-    # Arrays taken from the list are views of its rows, which must therefore never be replaced.
-    if any(isinstance(kind, Block) for kind, _ in _leaves(stored.kind)):
+    """Arrays taken from a list are views of its rows, which must then never be replaced."""
+    if Uniform in map(type, stored.layout.leaves()) and not now.plan.uses(Tactic.COPY_ROWS):
+        now.plan.propose(Tactic.COPY_ROWS)
         raise NeedsKnownValue(
             "an array is replaced or removed in a list whose length or index depends on the data",
             "keep the arrays as the rows of one array",
@@ -325,25 +230,28 @@ def _forbid_views(stored: Stored) -> None:
 
 def put(items: list[Any], index: Any, value: Any) -> None:
     changed(items)
-    stored = in_buffers(items, value)
+    stored = _in_buffers(items, value)
     _forbid_views(stored)
     stored.put(_position(stored, index), value)
 
 
 def pop(items: list[Any], index: Any = -1) -> Any:
     changed(items)
-    if is_plain(items) and not isinstance(index, Dynamic):
+    if not items:
+        if not now.heap.regions_since(items):
+            raise Raised(IndexError("pop from empty list"))
+    elif is_plain(items) and not isinstance(index, Dynamic):
         if not -len(items) <= index < len(items):
             raise Raised(IndexError("pop index out of range"))
         return items.pop(index)
-    stored, b = in_buffers(items), now.builder
+    stored, b = _in_buffers(items), now.builder
     _forbid_views(stored)
     row, shorter = _position(stored, index), b.subtract(stored.count, 1)
     value = stored.get(row)
     if not same(row, shorter):
-        with b.loop(b.subtract(shorter, row)) as k:
-            stored.put(b.add(row, k), stored.get(b.add(b.add(row, k), 1)))
-    stored.length.set(integer(shorter))
+        gap = b.add(stored.start, row)
+        stored.move_rows(b.add(gap, 1), gap, b.subtract(shorter, row))
+    stored.resize(shorter)
     return value
 
 

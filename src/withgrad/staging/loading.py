@@ -24,18 +24,17 @@ from withgrad.ops.elementwise import Elementwise
 from withgrad.ops.overloaded import Overloaded
 from withgrad.ops.primitive import Primitive
 from withgrad.source import is_opaque
+from withgrad.staging import packing
+from withgrad.staging.columns import Numeric
 from withgrad.staging.context import now
 from withgrad.staging.frames import Bound
 from withgrad.staging.guards import Guards
-from withgrad.staging.heap import state_of
-from withgrad.staging.lists import Stored
-from withgrad.staging.merging import Number, rebuilt
-from withgrad.staging.values import NUMPY, PYTHON, UNBOUND, Array, Rng, Scalar
+from withgrad.staging.heap import rebuilt, state_of
+from withgrad.staging.values import NUMPY, PYTHON, UNBOUND, Array, Rng, Scalar, is_supported
 
 _SHORTEST_FLEXIBLE_AXIS = 5
 # A short axis is more often a model's width than a length of data, and is far faster when known.
 _LONGEST_WIDTH, _WIDTHS_TRIED = 32, 3
-_LONGEST_MIRRORED_LIST = 64
 _BY_EQUALITY = (bool, str, bytes, complex, range, slice, frozenset, np.dtype, np.bool_, np.str_)
 _BY_IDENTITY = (
     Primitive,
@@ -69,8 +68,9 @@ class Loader(Guards):
         self.arrays: list[ArrayInput] = []
         self.generators: list[str] = []
         self.container_paths: list[str] = []  # things that could be one object in a later call
-        self.changes_objects = False
+        self.changes_objects = self.has_pandas = False
         self.changed_lists: set[int] = set()
+        self.packed: set[int] = set()  # lists whose arrays the native code has only copies of
         self.forget_values()
 
     def forget_values(self) -> None:
@@ -79,6 +79,7 @@ class Loader(Guards):
         self.paths: dict[int, str] = {}  # by the id of the staged value
         self.mirrors: list[tuple[Any, dict[Any, Any], str]] = []
         self.extents: dict[int, tuple[Value, str]] = {}
+        self.packed_data: set[Node] = set()
         self.floats: dict[Node, Any] = {}
         self.expressions = {}
 
@@ -147,6 +148,7 @@ class Loader(Guards):
         if kind is FunctionType:
             self.guard(f"{path}.__code__ is {self.constant(value.__code__)}")
             self.guard(f"{path}.__globals__ is {self.constant(value.__globals__)}")
+        self.has_pandas |= kind.__module__.startswith("pandas")
         return value  # its attributes are loaded as they are read
 
     def _has_varied(self, path: str, value: int, times: int = 1) -> bool:
@@ -212,7 +214,7 @@ class Loader(Guards):
         dtype, relevant = value.dtype.newbyteorder("="), layouts.RELEVANT_FLAGS
         first_check = len(self.checks)
         self.guard(f"{path}.dtype == {self.constant(value.dtype)}")
-        if dtype.name in ("float16", "uint64") or dtype.itemsize > 8:
+        if not is_supported(dtype):
             return value
         self.guard(f"{path}.flags.num & {relevant} == {value.flags.num & relevant}")
         extents, passed = self._extents(value.shape, "{}.shape", path), path
@@ -226,13 +228,16 @@ class Loader(Guards):
         self.arrays.append(ArrayInput(buffer, path, passed))
         return Array(buffer, permuted=not is_ready, readonly=not value.flags.writeable)
 
+    def temporary(self, value: np.ndarray, path: str) -> Node:
+        """The buffer of a C-ordered array that the wrapper itself makes on each call."""
+        return self.buffer(path, self._extents(value.shape, "{}.shape", path), value.dtype)
+
     def _mirror(self, value: Any, path: str) -> Any:
         """A copy of a container that holds the staged forms of its entries."""
-        kind = type(value)
-        if kind is list and len(value) > _LONGEST_MIRRORED_LIST and _is_numeric(value):
-            mirror = now.heap.born([self._numbers(value, path)], -1)
-        else:
-            mirror = self._entries(value, path)
+        contents = packing.contents_of(value, path) if type(value) is list else None
+        mirror = now.heap.born([contents], -1) if contents else self._entries(value, path)
+        if contents and not isinstance(contents.layout, Numeric):
+            self.packed.add(id(mirror))
         if not isinstance(value, tuple):
             now.heap.births[id(mirror)] = -1
             self.container_paths.append(path)
@@ -258,19 +263,3 @@ class Loader(Guards):
                 value.default_factory, self.step("{}.default_factory", path)
             )
         return mirror
-
-    def _numbers(self, value: list[Any], path: str) -> Stored:
-        kinds, dtype = set(map(type, value)), np.array(value).dtype
-        self.guard(f"set(map(type, {path})) == {self.constant(kinds)}")
-        passed = self.step("np.array({}, {})", path, self.constant(dtype))
-        buffer = self.buffer(passed, self._extents((len(value),), "{}.shape", passed), dtype)
-        return Stored(
-            Number(dtype, PYTHON if kinds <= {int, float} else NUMPY), [buffer], buffer.args[0], -1
-        )
-
-
-def _is_numeric(items: list[Any]) -> bool:
-    return (
-        set(map(type, items)) <= {float, int, np.float64, np.int64}
-        and np.array(items).dtype.kind in "fi"
-    )

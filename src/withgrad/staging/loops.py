@@ -14,6 +14,7 @@ from withgrad.staging.callbacks import raise_at_run_time
 from withgrad.staging.context import NeedsKnownValue, Raised, now
 from withgrad.staging.heap import Region, Slot, Variable
 from withgrad.staging.merging import Block, Boundary, Choice, Kind, Number, Same
+from withgrad.staging.stored import stored_of
 from withgrad.staging.values import (
     UNBOUND,
     UNUSED,
@@ -23,7 +24,6 @@ from withgrad.staging.values import (
     as_index,
     identical,
     integer,
-    is_mixed,
     is_number,
 )
 
@@ -90,7 +90,7 @@ class RolledLoop:
     def attempt(self) -> bool:
         b, heap = now.builder, now.heap
         # A list that has moved into buffers since the last attempt no longer has these entries.
-        self.carries = {s: kind for s, kind in self.carries.items() if not lists.stored_of(s.owner)}
+        self.carries = {s: kind for s, kind in self.carries.items() if not stored_of(s.owner)}
         start = len(b.scopes[-1].block)
         for slot, kind in self.carries.items():
             if not reuse_carry_cell(slot, kind, [slot.get()]):
@@ -124,7 +124,7 @@ class RolledLoop:
             slot.set(integer(self.length_at(slot, self.trips)))
         for slot, kind in (self.carries | exports).items():
             value = kind.receive()
-            if slot in self.ends_unmixed and self.always_runs and is_mixed(value):
+            if slot in self.ends_unmixed and self.always_runs and type(value) is Scalar:
                 value.mixed = False
             slot.set(value)
         return True

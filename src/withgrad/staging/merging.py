@@ -6,7 +6,6 @@ A kind describes every value that a variable may hold where paths meet. Once `op
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -14,8 +13,8 @@ import numpy as np
 
 from withgrad.ir import integers
 from withgrad.ir.nodes import DTYPES, INT64, TYPES, Node, Storage, Value, same
-from withgrad.staging.context import now
-from withgrad.staging.heap import set_state, state_of
+from withgrad.staging.context import Tactic, now
+from withgrad.staging.heap import rebuilt, state_of
 from withgrad.staging.values import (
     UNBOUND,
     UNUSED,
@@ -31,6 +30,7 @@ from withgrad.staging.values import (
     copy_of,
     dense_view,
     identical,
+    is_mixed,
     is_number,
     marked,
     scalar,
@@ -69,6 +69,8 @@ class Transfer:
 
 
 class Kind:
+    keeps_identity = False  # what is received is the very container that was sent
+
     def open(self) -> None:
         pass
 
@@ -117,11 +119,17 @@ class Number(Kind):
         self.dtype, self.flavour, self.mixed = dtype, flavour, mixed
         self.cell: Any = None
 
-    def widened(self, other: Number, boundary: Boundary) -> Kind | None:
-        unlike = now.plan.exact_numbers and self.dtype.kind != other.dtype.kind
-        return None if unlike else self.promoted(other)
+    @classmethod
+    def of(cls, value: Any) -> Number:
+        number = as_scalar(value)
+        return cls(number.dtype, number.flavour, number.mixed)
 
-    def promoted(self, other: Number) -> Number:
+    def widened(self, other: Number, boundary: Boundary) -> Kind | None:
+        return self.joined(other)
+
+    def joined(self, other: Number) -> Number | None:
+        if now.plan.exact_numbers and self.dtype.kind != other.dtype.kind:
+            return None
         examples = [k.dtype.type(0).item() if k.flavour else k.dtype for k in (self, other)]
         mixed = self.mixed or other.mixed or self.dtype.kind != other.dtype.kind
         both = (np.result_type(*examples), min(self.flavour, other.flavour), mixed)
@@ -152,20 +160,19 @@ class Number(Kind):
 class Block(Kind):
     """An array. An extent of None differs between the paths."""
 
-    def __init__(self, dtype: np.dtype[Any], extents: tuple[Value, ...], permuted: bool) -> None:
-        self.dtype, self.extents, self.permuted = dtype, extents, permuted
+    def __init__(
+        self, dtype: np.dtype[Any], extents: tuple[Value, ...], permuted: bool, mixed: bool = False
+    ) -> None:
+        self.dtype, self.extents, self.permuted, self.mixed = dtype, extents, permuted, mixed
         self.latest: Array | None = None
 
     def widened(self, other: Block, boundary: Boundary) -> Kind | None:
         if self.dtype != other.dtype or len(self.extents) != len(other.extents):
             return None
         extents = tuple([a if same(a, b) else None for a, b in zip(self.extents, other.extents)])
-        permuted = self.permuted or other.permuted
-        return (
-            self
-            if (extents, permuted) == (self.extents, self.permuted)
-            else Block(self.dtype, extents, permuted)
-        )
+        both = (extents, self.permuted or other.permuted, self.mixed or other.mixed)
+        is_same = both == (self.extents, self.permuted, self.mixed)
+        return self if is_same else Block(self.dtype, *both)
 
     def open(self) -> None:
         self.latest = None
@@ -203,7 +210,7 @@ class Block(Kind):
             k: b.assume(b.load(cell), 0, integers.MAX_EXTENT) for k, cell in self.lengths.items()
         }
         self.latest = self._view(tuple([found.get(k, n) for k, n in enumerate(self.extents)]))
-        return self.latest
+        return marked(self.latest, self.mixed)  # type: ignore[no-any-return]
 
 
 class Record(Kind):
@@ -240,18 +247,6 @@ class Record(Kind):
         return result
 
 
-def rebuilt(cls: Any, state: dict[Any, Any], like: Any = None) -> Any:
-    if issubclass(cls, tuple):
-        return tuple.__new__(cls, state.values())
-    if cls is slice:
-        return slice(*state.values())
-    result = cls.__new__(cls)
-    set_state(result, state)
-    if type(like) is defaultdict:
-        result.default_factory = like.default_factory
-    return result if isinstance(result, Dynamic) else now.heap.born(result)
-
-
 class Choice(Kind):
     """One of several unlike kinds."""
 
@@ -270,7 +265,8 @@ class Choice(Kind):
                 with b.when(b.apply("equal", value.tag, position)):
                     send_all([(self, option)])
             return
-        position = next(k for k, option in enumerate(self.options) if option.admits(value))
+        fitting = [k for k, option in enumerate(self.options) if option.admits(value)]
+        position = min(fitting, key=lambda k: type(self.options[k]) is not Same)
         b.store(self.tag, (), position)
         self.options[position].send(value, transfer)
 
@@ -278,7 +274,11 @@ class Choice(Kind):
         tag = now.builder.load(self.tag)
         if type(tag) is int:
             return self.options[tag].receive()
-        return Either(tag, [option.receive() for option in self.options])
+        values = [option.receive() for option in self.options]
+        made = {id(value) for kind, value in zip(self.options, values) if type(kind) is not Same}
+        made = {key for key in made if key in now.heap.births}
+        now.heap.alternatives |= dict.fromkeys(made, made)
+        return Either(tag, values)
 
 
 def _is_fixed_record(value: Any) -> bool:
@@ -311,13 +311,13 @@ def describe(value: Any, boundary: Boundary) -> Kind:
 
 def _opened_up(value: Any, boundary: Boundary) -> Kind:
     if is_number(value):
-        number = as_scalar(value)
-        return Number(number.dtype, number.flavour, number.mixed)
+        return Number.of(value)
     if type(value) is Array:
         return Block(
             value.dtype,
             tuple([n if boundary.sees(n) else None for n in value.extents]),
             value.permuted,
+            is_mixed(value),
         )
     if type(value) is Either:
         kind: Kind = Choice([])
@@ -340,7 +340,10 @@ def carried(value: Any, boundary: Boundary) -> Kind:
 def _unify_alike(a: Kind, b: Kind, boundary: Boundary) -> Kind | None:
     if isinstance(a, Same) and isinstance(b, Same) and identical(a.value, b.value):
         return a
+    is_older = any(isinstance(k, Same) and id(k.value) in now.heap.births for k in (a, b))
     a, b = (_opened_up(k.value, boundary) if isinstance(k, Same) else k for k in (a, b))
+    if is_older and now.plan.uses(Tactic.KEEP_IDENTITY) and not a.keeps_identity:
+        return None
     return a.widened(b, boundary) if type(a) is type(b) else None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
@@ -10,18 +11,24 @@ import numpy as np
 
 from withgrad.errors import CompileError
 from withgrad.source import is_opaque
-from withgrad.staging import arrays, lists, prelude
-from withgrad.staging.branches import distribute
+from withgrad.staging import arrays, prelude
+from withgrad.staging.branches import branch, distribute
+from withgrad.staging.columns import Fields, Numeric, Uniform
 from withgrad.staging.context import Raised, now, require
 from withgrad.staging.frames import Bound, Closure
 from withgrad.staging.host import adopt, is_static, natively
+from withgrad.staging.stored import stored_of
 from withgrad.staging.values import (
     UNBOUND,
     Array,
     Dynamic,
     Either,
     Range,
+    copy_of,
     is_number,
+    is_some_number,
+    marked,
+    may_be_whole,
     python_type,
 )
 
@@ -72,13 +79,16 @@ def to_array(x: Any) -> Any:
         return x
     if type(x) is Either:
         return distribute(to_array, x)
-    stored = lists.stored_of(x)
+    stored = stored_of(x)
     if stored:
-        if len(stored.columns) == 1 and not isinstance(stored.kind, lists.Record):
-            return arrays.copy_of(stored.column(0))
-        return call(prelude.array_of_rows, x)
+        if type(stored.layout) in (Numeric, Uniform):
+            return marked(copy_of(stored.column(0)), stored.mixed)
+        is_regular = all(type(leaf) in (Numeric, Uniform) for leaf in stored.layout.leaves())
+        if type(stored.layout) is Fields and is_regular and not now.plan.exact_numbers:
+            return call(prelude.array_of_rows, x)
+        return call(prelude.array_of_unlike_rows, x)
     if id(x) in now.inputs.paths and not isinstance(x, list) and hasattr(x, "__array__"):
-        return converted_outside(x, np.asarray)
+        return computed_outside(np.asarray, x)
     if is_static(x) and not special_method(x, "__array__"):
         return adopt(natively(np.array, x))
     if type(x) is Range:
@@ -87,15 +97,55 @@ def to_array(x: Any) -> Any:
         return to_array(call(special_method(x, "__array__")))
     if not isinstance(x, list | tuple):
         raise CompileError(f"a {python_type(x).__name__} cannot be made into an array")
-    return arrays.stack([to_array(item) for item in x])
+    return _stacked([to_array(item) for item in x])
 
 
-def converted_outside(x: Any, convert: Callable[[Any], Any]) -> Any:
-    """`convert(x)` of one of the caller's objects, done afresh before each call."""
+def _stacked(parts: list[Any]) -> Any:
+    unsure = [part for part in parts if type(part) is Either]
+    if not all(map(is_some_number, unsure)):
+        return distribute(lambda *chosen: arrays.stack(list(chosen)), *parts)
+    result = arrays.stack(parts)
+    if result.dtype.kind != "f" or not all(map(may_be_whole, parts)):
+        return result
+    if not (unsure and now.plan.exact_numbers):
+        return marked(result, True)
+    b, any_float = now.builder, False
+    for either in unsure:
+        for position, option in enumerate(either.options):
+            if not may_be_whole(option):
+                any_float = b.apply("bitwise_or", any_float, b.apply("equal", either.tag, position))
+    return branch(any_float, lambda: result, lambda: arrays.cast(result, np.int64))
+
+
+def _spelled(x: Any) -> str:
+    """An expression of the wrapper's for one of the caller's objects, or for a constant."""
+    if type(x) is tuple:
+        return f"({''.join(f'{_spelled(part)}, ' for part in x)})"
+    path = now.inputs.paths.get(id(x))
+    return path if path and not isinstance(x, CONTAINERS) else now.inputs.constant(copy.copy(x))
+
+
+def _raises(kind: type[Exception], function: Any, /, *args: Any, **kwargs: Any) -> bool:
+    try:
+        function(*args, **kwargs)
+    except kind:
+        return True
+    return False
+
+
+def computed_outside(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """A call on the caller's objects and on constants, made afresh before each compiled call."""
     inputs = now.inputs
-    result = inputs.load(
-        natively(convert, x), inputs.step("{}({})", inputs.constant(convert), inputs.paths[id(x)])
-    )
+    keywords = [
+        f"{name}={_spelled(value)}" for name, value in kwargs.items() if name.isidentifier()
+    ]
+    name, given = inputs.constant(function), ", ".join([*map(_spelled, args), *keywords])
+    try:
+        found = function(*args, **kwargs)
+    except Exception as error:
+        inputs.guard(f"{inputs.constant(_raises)}({inputs.constant(type(error))}, {name}, {given})")
+        raise Raised(error) from None
+    result = inputs.load(found, inputs.step("{}({})", name, given))
     if isinstance(result, np.ndarray):
         raise CompileError(
             f"compiled code does not support {result.dtype} data", "convert it with astype first"

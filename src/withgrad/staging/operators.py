@@ -14,7 +14,7 @@ from withgrad.errors import CompileError
 from withgrad.ir.nodes import BOOL, FLOAT64, INT64, Value
 from withgrad.ops import core
 from withgrad.ops.overloaded import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
-from withgrad.staging import arithmetic, arrays, indexing, lists, prelude
+from withgrad.staging import arithmetic, arrays, indexing, labelled, prelude
 from withgrad.staging.branches import distribute
 from withgrad.staging.context import NeedsKnownValue, Raised, now, require
 from withgrad.staging.host import adopt, deferred, is_static, natively
@@ -26,6 +26,8 @@ from withgrad.staging.objects import (
     special_method,
     to_array,
 )
+from withgrad.staging.pools import pooled_of
+from withgrad.staging.stored import stored_of
 from withgrad.staging.values import (
     UNBOUND,
     Array,
@@ -37,6 +39,7 @@ from withgrad.staging.values import (
     as_scalar,
     boolean,
     is_number,
+    needs_exact_type,
     python_type,
 )
 
@@ -82,6 +85,8 @@ def operate(name: str, *operands: Any) -> Any:
 
 
 def _on_objects(name: str, operands: tuple[Any, ...]) -> Any:
+    if labelled.is_among(operands):
+        return labelled.operate(name, operands)
     x, y = operands[0], operands[-1]
     for own, other, method in ((x, operands[1:], name), (y, (x,), _MIRRORED.get(name, "r" + name))):
         found = special_method(own, f"__{method}__")
@@ -119,11 +124,11 @@ def _on_objects(name: str, operands: tuple[Any, ...]) -> Any:
     if isinstance(x, list | tuple) and isinstance(y, list | tuple) and not is_static(operands):
         if name in _MIRRORED and isinstance(x, list) == isinstance(y, list):
             return call(prelude.compare_sequences, getattr(operator, name), x, y)
-        if name == "add" and (lists.stored_of(x) or lists.stored_of(y)):
+        if name == "add" and (stored_of(x) or stored_of(y)):
             return call(prelude.joined, x, y)
     if name == "mul" and Array not in map(type, operands) and {list, tuple} & set(kinds):
         items, count = (x, y) if isinstance(x, list | tuple) else (y, x)
-        if type(count) is Scalar or lists.stored_of(items):
+        if type(count) is Scalar or stored_of(items):
             return call(prelude.repeated, items, count)
     if any(type(v) in (Scalar, Array) for v in operands) and not all(
         n or isinstance(v, list | tuple | range | complex) for n, v in zip(numeric, operands)
@@ -148,6 +153,8 @@ def update(name: str, x: Any, y: Any) -> Any:
     """`x op= y`."""
     if Either in (type(x), type(y)):
         return distribute(functools.partial(update, name), x, y)
+    if labelled.is_among((x, y)):
+        return labelled.update(name, x, y)
     if type(x) is Array and name in ("add", "sub") and _can_accumulate(x, y):
         addend = y if name == "add" else operate("neg", arrays.cast(y, x.dtype))
         indexing.put(x, [Ellipsis], addend, adds=True)
@@ -155,6 +162,7 @@ def update(name: str, x: Any, y: Any) -> Any:
     if type(x) is Array:
         result = operate(name, x, y)
         if not np.can_cast(result.dtype, x.dtype, "same_kind"):
+            needs_exact_type(y)
             raise Raised(TypeError(f"Cannot cast the output from {result.dtype!r} to {x.dtype!r}"))
         if result.ndim > x.ndim:
             raise Raised(ValueError("non-broadcastable output operand"))
@@ -179,6 +187,8 @@ def update(name: str, x: Any, y: Any) -> Any:
 def contains(container: Any, item: Any) -> Any:
     if Either in (type(container), type(item)):
         return distribute(contains, container, item)
+    if labelled.is_among([container]):
+        return labelled.contains(container, item)
     if special_method(container, "__contains__"):
         return call(special_method(container, "__contains__"), item)
     if type(container) is Array:
@@ -206,6 +216,9 @@ def is_same(x: Any, y: Any) -> Any:
         return operate("eq", x, y)
     if type(x) is Array and type(y) is Array and x is not y:
         now.builder.emit("note", (x.buffer, y.buffer), attr="differ")
+    a, b = pooled_of(x), pooled_of(y)
+    if a and b and a.pool is b.pool:
+        return boolean(now.builder.apply("equal", a.number, b.number))
     return now.heap.is_same(x, y)
 
 

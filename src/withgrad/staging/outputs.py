@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from withgrad.ir.nodes import DTYPES, Callback, Node, Storage, Value, type_of
+from withgrad.staging import packing
 from withgrad.staging.context import now
 from withgrad.staging.spelling import Speller
 from withgrad.staging.values import Array, Scalar, copy_of, integer, whole
@@ -88,6 +89,7 @@ class Outputs(Speller):
         return super().spell(value)
 
     def array(self, array: Array) -> str:
+        packing.require_original(array)
         for given in now.inputs.arrays:
             # A view of an argument stays one, unless it was made by flattening a contiguous copy.
             has_layout = given.passed == given.path or len(array.origin) == len(given.buffer.args)

@@ -9,14 +9,12 @@ from typing import Any
 
 from withgrad.errors import CompileError
 from withgrad.ir.nodes import Value
-from withgrad.staging import lists
 from withgrad.staging.context import now
 from withgrad.staging.frames import Bound, Closure
-from withgrad.staging.heap import set_state, state_of
-from withgrad.staging.merging import Block, Record, Same, may_be_unbound
-from withgrad.staging.prelude import StandIn
+from withgrad.staging.heap import instance_with, set_state, state_of
+from withgrad.staging.merging import may_be_unbound
+from withgrad.staging.stored import stored_of
 from withgrad.staging.values import (
-    UNBOUND,
     Array,
     Deferred,
     Dynamic,
@@ -28,40 +26,16 @@ from withgrad.staging.values import (
 )
 
 
-def _instance(cls: Any, state: dict[Any, Any]) -> Any:
-    if issubclass(cls, tuple):
-        return tuple.__new__(cls, state.values())
-    result = cls.__new__(cls)
-    set_state(result, _present(state))
-    return result.real() if isinstance(result, StandIn) else result
-
-
-def _present(state: dict[Any, Any]) -> dict[Any, Any]:
-    """Without the entries that were set only on paths that the call did not take."""
-    return {key: value for key, value in state.items() if value is not UNBOUND}
+def _with_factory(factory: Any, state: dict[Any, Any]) -> Any:
+    return defaultdict(factory, instance_with(dict, state))
 
 
 def _overwrite(original: Any, new: Any) -> None:
     set_state(original, state_of(new))
 
 
-def _stored_list(kind: Any, *columns: Any) -> list[Any]:
-    remaining = iter(columns)
-
-    def entries(part: Any) -> list[Any]:
-        if isinstance(part, Same):
-            return [part.value] * len(columns[0])
-        if isinstance(part, Record):
-            rows = zip(*map(entries, part.parts.values()))
-            return [_instance(part.cls, dict(zip(part.parts, row))) for row in rows]
-        column = next(remaining)
-        return list(column) if isinstance(part, Block) or not part.flavour else column.tolist()  # type: ignore[no-any-return]
-
-    return entries(kind)
-
-
 def is_unchanged(mirror: Any, initial: dict[Any, Any]) -> bool:
-    if type(mirror) is list and lists.stored_of(mirror):
+    if type(mirror) is list and stored_of(mirror):
         return id(mirror) not in now.inputs.changed_lists
     state = state_of(mirror)
     return list(state) == list(initial) and all(identical(v, initial[k]) for k, v in state.items())
@@ -137,11 +111,9 @@ class Speller:
         )
 
     def contents(self, value: Any, with_factory: bool = True) -> str:
-        kind, stored = type(value), lists.stored_of(value)
+        kind, stored = type(value), stored_of(value)
         if stored:
-            return self.call(
-                _stored_list, stored.kind, *map(stored.column, range(len(stored.columns)))
-            )
+            return self.spell(stored.exported())
         if kind is slice:
             return self.call(slice, value.start, value.stop, value.step)
         state = {self.constant(key): self.spell(part) for key, part in state_of(value).items()}
@@ -153,6 +125,5 @@ class Speller:
         if kind is dict and not any(map(may_be_unbound, value.values())):
             return entries
         if kind is defaultdict and with_factory:
-            present = f"{self.constant(_present)}({entries})"
-            return f"{self.constant(kind)}({self.spell(value.default_factory)}, {present})"
-        return f"{self.constant(_instance)}({self.constant(kind)}, {entries})"
+            return f"{self.constant(_with_factory)}({self.spell(value.default_factory)}, {entries})"
+        return f"{self.constant(instance_with)}({self.constant(kind)}, {entries})"

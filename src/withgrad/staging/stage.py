@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from withgrad.errors import CompileError
 from withgrad.ir.builder import Builder
 from withgrad.ir.effects import is_ordered, written_by
-from withgrad.ir.nodes import Block, Node, walk
+from withgrad.ir.nodes import Block, walk
 from withgrad.ops import registry
 from withgrad.staging.aliasing import check_aliases
 from withgrad.staging.callbacks import publish_changes, raise_at_run_time
@@ -30,14 +31,24 @@ def stage(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], inputs: 
         try:
             staged = _attempt(function, args, kwargs, inputs)
         except Restage:
-            inputs.start_again()
+            pass
+        except CompileError:
+            if not now.plan.take_up_proposals():
+                if not inputs.packed:
+                    raise
+                now.plan.packs_lists = False
         else:
             now.plan.final = True
             return staged
+        inputs.start_again()
 
 
-def _is_visible(node: Node) -> bool:
-    return is_ordered(node) or any(buffer.attr.role == "argument" for buffer in written_by(node))
+def _writes_arguments(program: Block) -> bool:
+    return any(b.attr.role == "argument" for node in walk(program) for b in written_by(node))
+
+
+def _has_visible_effects(program: Block) -> bool:
+    return any(map(is_ordered, walk(program))) or _writes_arguments(program)
 
 
 def _attempt(
@@ -63,8 +74,11 @@ def _attempt(
         raise_at_run_time(raised.exception)
     outputs = Outputs(result)
     program = now.builder.scopes[0].block
-    if now.plan.hopeful and now.plan.has_hoped and any(map(_is_visible, walk(program))):
+    if now.plan.hopeful and now.plan.has_hoped and _has_visible_effects(program):
         now.plan.hopeful = False  # a failed hope could not be undone by calling again
+        raise Restage
+    if inputs.packed and (inputs.packed & inputs.changed_lists or _writes_arguments(program)):
+        now.plan.packs_lists = False  # a write could be to, or show in, one of the packed arrays
         raise Restage
     check_aliases(program)
     return Staged(program, outputs)

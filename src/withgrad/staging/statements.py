@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import contextlib
 import importlib
-import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -88,11 +87,7 @@ class Interpreter(Expressions):
                 self.unless_halted(statements[position:])
                 return
             self.statement_count += 1
-            if self.statement_count > MOST_STATEMENTS:
-                raise CompileError(
-                    f"unrolled, the function has over {MOST_STATEMENTS} statements",
-                    "use loops over arrays",
-                )
+            self.require_room(0)
             self.locate(statement)
             if isinstance(statement, ast.If) and (
                 always_leaves(statement.body) or always_leaves(statement.orelse)
@@ -100,6 +95,13 @@ class Interpreter(Expressions):
                 self.on_If(statement, statements[position + 1 :])
                 return
             self.visit(statement)
+
+    def require_room(self, more_statements: int) -> None:
+        if self.statement_count + more_statements > MOST_STATEMENTS:
+            raise CompileError(
+                f"unrolled, the function has over {MOST_STATEMENTS} statements",
+                "use loops over arrays",
+            )
 
     def resume(self) -> None:
         """Where control is known not to be leaving, says so."""
@@ -195,9 +197,7 @@ class Interpreter(Expressions):
     def on_Delete(self, node: ast.Delete) -> None:
         for target in node.targets:
             if isinstance(target, ast.Subscript):
-                items.change_natively(
-                    self.visit(target.value), operator.delitem, self.visit(target.slice)
-                )
+                items.delete_item(self.visit(target.value), self.visit(target.slice))
             elif isinstance(target, ast.Name):
                 self.assign(target, UNBOUND)
             else:

@@ -21,11 +21,12 @@ from withgrad.ir.nodes import (
     is_constant,
     same,
 )
-from withgrad.staging.context import NeedsKnownValue, Raised, Restage, now
+from withgrad.staging.context import NeedsKnownValue, Raised, Restage, now, require
 
 # Whose scalar it is: Python's own do not widen float32, and raise where NumPy's warn.
 NUMPY, PYTHON = 0, 1
 _PYTHON_DTYPES = {float: FLOAT64, int: INT64, bool: BOOL8}
+UINT64 = np.dtype(np.uint64)  # held below 2**63, where it agrees with int64: see `narrowed`
 DType = np.dtype[Any]
 
 
@@ -45,6 +46,7 @@ class Dynamic:
     """Anything that exists only at run time. Ordinary Python code cannot look inside it."""
 
     __slots__ = ()
+    mixed = False
 
     def _unknown(self, *args: Any, **kwargs: Any) -> Any:
         raise NeedsKnownValue(
@@ -70,13 +72,23 @@ class Scalar(Dynamic):
 
 
 def is_mixed(x: Any) -> bool:
-    return type(x) is Scalar and x.mixed
+    """Whether a number, array or list has a narrower type on some paths, as 0 is to 0.0."""
+    if type(x) is Array:
+        return x.buffer in now.heap.mixed
+    return isinstance(x, Dynamic) and x.mixed
 
 
 def marked(x: Any, mixed: bool) -> Any:
     if mixed and type(x) is Scalar:
         x.mixed = True
+    elif mixed and type(x) is Array:
+        now.heap.mixed.add(x.buffer)
     return x
+
+
+def may_be_whole(x: Any) -> bool:
+    """Whether a number or array has an integer or boolean type on some path."""
+    return is_mixed(x) or (x if type(x) is Array else as_scalar(x)).dtype.kind != "f"
 
 
 def needs_exact_type(x: Any) -> None:
@@ -86,8 +98,13 @@ def needs_exact_type(x: Any) -> None:
         raise Restage
 
 
+def is_supported(dtype: DType) -> bool:
+    """Whether an array of the caller's can be passed to native code."""
+    return dtype.kind in TYPES and dtype.name not in ("uint64", "float16") and dtype.itemsize <= 8
+
+
 def supported(dtype: DType) -> DType:
-    if dtype.kind not in TYPES or dtype.name in ("uint64", "float16") or dtype.itemsize > 8:
+    if not (is_supported(dtype) or dtype == UINT64):
         advice = "use real numbers" if dtype.kind == "c" else "convert it with astype first"
         raise CompileError(f"compiled code does not support {dtype} values", advice)
     return dtype
@@ -117,7 +134,7 @@ def as_scalar(x: Any) -> Scalar:
     if type(x) is Scalar:
         return x
     if type(x) is Array and not x.extents:
-        return Scalar(x.read().element(()), x.dtype, NUMPY)
+        return marked(Scalar(x.read().element(()), x.dtype, NUMPY), is_mixed(x))  # type: ignore[no-any-return]
     if isinstance(x, np.generic):
         return Scalar(x.item(), supported(x.dtype), NUMPY)
     for kind in (bool, int, float):
@@ -142,7 +159,9 @@ def _promoted(either: Either) -> Scalar:
     node, *others = [converted(number.node, number.dtype, dtype) for number in numbers]
     for position, other in enumerate(others, 1):
         node = b.apply("where", b.apply("equal", either.tag, position), other, node)
-    return Scalar(node, dtype, min(number.flavour for number in numbers))
+    promoted = Scalar(node, dtype, min(number.flavour for number in numbers))
+    promoted.mixed = len({number.dtype.kind for number in numbers}) > 1
+    return promoted
 
 
 def converted(value: Value, source: DType, target: DType) -> Value:
@@ -152,11 +171,16 @@ def converted(value: Value, source: DType, target: DType) -> Value:
             raise Raised(OverflowError("compiled code holds integers in 64 bits"))
         value = float(value)
     value = now.builder.convert(value, TYPES[target.kind])
-    return (
-        value
-        if source == target or np.can_cast(source, target)
-        else now.builder.narrow(value, target)
-    )
+    return value if source == target or np.can_cast(source, target) else narrowed(value, target)
+
+
+def narrowed(value: Value, dtype: DType) -> Value:
+    """A 64-bit result, rounded or wrapped as a dtype would have it."""
+    if dtype != UINT64:
+        return now.builder.narrow(value, dtype)
+    reason = "an unsigned integer went below 0 or reached 2**63, which compiled code cannot hold"
+    require(now.builder.apply("greater_equal", value, 0), OverflowError, reason)
+    return value
 
 
 def as_index(x: Any) -> Value:

@@ -5,13 +5,16 @@ from withgrad.staging.prelude.functions import deep_copies, guarded_product, is_
 from withgrad.staging.prelude.iterators import enumerate_lazily, first, zip_lazily
 from withgrad.staging.prelude.sequences import (
     array_of_rows,
+    array_of_unlike_rows,
     compare_sequences,
     contains,
+    delete_slice,
     extend,
     insert,
     joined,
     look_up,
     repeated,
+    set_slice,
 )
 from withgrad.staging.prelude.table import STAND_INS, StandIn
 
@@ -21,9 +24,11 @@ __all__ = [
     "StandIn",
     "Table",
     "array_of_rows",
+    "array_of_unlike_rows",
     "compare_sequences",
     "contains",
     "deep_copies",
+    "delete_slice",
     "enumerate_lazily",
     "extend",
     "first",
@@ -34,6 +39,7 @@ __all__ = [
     "look_up",
     "member_with",
     "repeated",
+    "set_slice",
     "table_of",
     "zip_lazily",
 ]

@@ -106,6 +106,9 @@ class Members(StandIn):
     def __init__(self, members: Any) -> None:
         self._present = Table([(member, True) for member in members])
 
+    def in_any_order(self) -> Any:
+        return [member for member, present in self._present.items() if present]
+
     def real(self) -> Any:
         return {member for member, present in self._present.items() if present}
 

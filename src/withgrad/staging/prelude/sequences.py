@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from withgrad.errors import CompileError
 from withgrad.ops import core
 from withgrad.staging.prelude.table import stands_in_for
 
@@ -69,7 +70,8 @@ def min_(*args: Any, key: Any = None, **default: Any) -> Any:
 
 @stands_in_for(sorted)
 def sorted_(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> list[Any]:
-    items = list(iterable)
+    is_set = isinstance(iterable, set) and hasattr(iterable, "in_any_order")
+    items = list(iterable.in_any_order() if is_set and key is None else iterable)
     if len(items) < 2:
         return items
     ranks = items if key is None else [key(item) for item in items]
@@ -141,6 +143,13 @@ def get(mapping: Any, key: Any, default: Any = None) -> Any:
     return mapping[key] if key in mapping else default
 
 
+@stands_in_for(dict.setdefault)
+def setdefault(mapping: Any, key: Any, default: Any = None) -> Any:
+    if key not in mapping:
+        mapping[key] = default
+    return mapping[key]
+
+
 def contains(container: Any, wanted: Any) -> bool:
     return any(item is wanted or item == wanted for item in container)
 
@@ -173,6 +182,52 @@ def repeated(items: Any, times: Any) -> list[Any]:
 
 def array_of_rows(rows: list[Any]) -> Any:
     return np.array([np.array(row) for row in rows])
+
+
+def _as_array(row: Any) -> Any:
+    if row is None or isinstance(row, str):
+        raise CompileError("a list with None or text in it is made into an array")
+    return np.asarray(row)
+
+
+def array_of_unlike_rows(rows: list[Any]) -> Any:
+    if len(rows) == 0:
+        raise CompileError("an empty list of lists or arrays is made into an array", "test for it")
+    shape = _as_array(rows[0]).shape
+    widest = np.zeros(1, _as_array(rows[0]).dtype)
+    for row in rows:
+        if _as_array(row).shape != shape:
+            raise ValueError("setting an array element with a sequence: the shapes differ")
+        widest = widest + np.zeros(1, _as_array(row).dtype)
+    result = np.empty((len(rows), *shape), widest.dtype)
+    for position, row in enumerate(rows):
+        result[position] = _as_array(row)
+    return result
+
+
+@stands_in_for(list.clear)
+def clear(items: list[Any]) -> None:
+    del items[:]
+
+
+def delete_slice(items: list[Any], part: Any) -> None:
+    doomed = np.arange(len(items))[part]
+    for position in np.sort(doomed)[::-1]:
+        items.pop(position)
+
+
+def set_slice(items: list[Any], part: Any, iterable: Any) -> None:
+    new, positions = list(iterable), np.arange(len(items))[part]
+    if len(new) == len(positions):
+        for k in range(len(new)):
+            items[positions[k]] = new[k]
+        return
+    if part.step is not None and part.step != 1:
+        raise ValueError("a sequence is assigned to an extended slice of another size")
+    start = len(np.arange(len(items))[: part.start or 0])
+    delete_slice(items, part)
+    for k in range(len(new)):
+        insert(items, start + k, new[k])
 
 
 def insert(items: list[Any], position: Any, value: Any) -> None:
