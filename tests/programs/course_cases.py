@@ -13,24 +13,18 @@ import scipy.special as sp
 import scipy.stats as st
 from numpy import linalg as LA
 
-from tests.programs.more_cases import (
-    CLOUD,
-    DAYS,
+from tests.programs import shared
+from tests.programs.shared import (
     FEATURES,
-    IMAGE,
-    LABELS,
     M3,
     N3,
-    OTHER_CLOUD,
     P3,
     Q3,
     SERIES,
     TARGET,
-    collecting_in,
 )
 
-CASES = {}
-case = collecting_in(CASES)
+CASES, case = shared.collection()
 OUTCOMES = (TARGET > 0).astype(int)
 SETTINGS = {"solver": {"tol": 1e-12, "max_iter": 50}, "verbose": False}
 log = logging.getLogger(__name__)
@@ -121,7 +115,7 @@ def jacobi_rotations(m):
     return np.sort(a.diagonal())[::-1] @ [1, 2, 3]
 
 
-@case(CLOUD, OTHER_CLOUD)
+@case(shared.CLOUD, shared.OTHER_CLOUD)
 def householder_qr(a):
     r = np.array(a, dtype=float)
     m, n = r.shape
@@ -148,11 +142,11 @@ def romberg_table(p):
 
 @case(P3, Q3)
 def lagrange_interpolation(p):
-    ys = p[0] * np.log(DAYS) + p[1]
+    ys = p[0] * np.log(shared.DAYS) + p[1]
     total = 0
-    for i in range(len(DAYS)):
-        others = [x for j, x in enumerate(DAYS) if j != i]
-        total += ys[i] * np.prod([(3 * p[2] - x) / (DAYS[i] - x) for x in others])
+    for i in range(len(shared.DAYS)):
+        others = [x for j, x in enumerate(shared.DAYS) if j != i]
+        total += ys[i] * np.prod([(3 * p[2] - x) / (shared.DAYS[i] - x) for x in others])
     return total
 
 
@@ -166,7 +160,7 @@ def knapsack_values(p):
     return best[capacity] * best[6]
 
 
-@case(CLOUD, OTHER_CLOUD)
+@case(shared.CLOUD, shared.OTHER_CLOUD)
 def greedy_tour(cities):
     distance = np.sqrt(((cities[:, None] - cities[None]) ** 2).sum(-1) + 1e-9)
     unvisited, here, length = list(range(1, len(cities))), 0, 0.0
@@ -178,7 +172,7 @@ def greedy_tour(cities):
     return length
 
 
-@case(CLOUD, OTHER_CLOUD)
+@case(shared.CLOUD, shared.OTHER_CLOUD)
 def spanning_tree(points):
     inside, total = {0}, 0
     while len(inside) < len(points):
@@ -229,7 +223,7 @@ def poisson_by_kronecker(p):
 @case(P3, Q3)
 def lattice_boltzmann(p):
     moves, weights = [(0, 0), (1, 0), (-1, 0), (0, 1), (0, -1)], np.array([2, 1, 1, 1, 1]) / 6
-    f = np.exp(0.1 * p[0] * IMAGE)[..., None] * weights
+    f = np.exp(0.1 * p[0] * shared.IMAGE)[..., None] * weights
     for _ in range(6):
         f += p[1] * (f.sum(axis=2)[:, :, None] * weights - f)
         for k, shift in enumerate(moves):
@@ -261,9 +255,9 @@ def particle_filter(p):
     return total
 
 
-@case(CLOUD, OTHER_CLOUD)
+@case(shared.CLOUD, shared.OTHER_CLOUD)
 def discriminant_analysis(extra):
-    data, labels = np.vstack((FEATURES, extra)), np.append(LABELS, [0, 1, 2, 0, 1])
+    data, labels = np.vstack((FEATURES, extra)), np.append(shared.LABELS, [0, 1, 2, 0, 1])
     scores = {}
     for c in range(3):
         members = data[labels == c]
@@ -273,7 +267,7 @@ def discriminant_analysis(extra):
     return sp.log_softmax(table, axis=1)[range(len(labels)), labels].mean()
 
 
-@case(CLOUD, OTHER_CLOUD)
+@case(shared.CLOUD, shared.OTHER_CLOUD)
 def explained_variance(x):
     z = (x - np.mean(x, axis=0)) / np.std(x, axis=0)
     values, vectors = LA.eigh(z.T @ z / (len(z) - 1))
@@ -286,7 +280,7 @@ def explained_variance(x):
 @case(P3, Q3)
 def welch_test(p):
     r = TARGET - FEATURES @ p
-    a, b = r[LABELS == 0], r[LABELS != 0]
+    a, b = r[shared.LABELS == 0], r[shared.LABELS != 0]
     va, vb = a.var(ddof=1) / a.size, b.var(ddof=1) / b.size
     df = (va + vb) ** 2 / (va**2 / (a.size - 1) + vb**2 / (b.size - 1))
     return 2 * st.t.sf(abs(a.mean() - b.mean()) / math.sqrt(va + vb), df)
@@ -295,7 +289,7 @@ def welch_test(p):
 @case(P3, Q3)
 def variational_bound(p):
     a, b = np.exp(p[:2])
-    counts = np.bincount(LABELS) + p[2]
+    counts = np.bincount(shared.LABELS) + p[2]
     entropy = sp.betaln(a, b) - (a - 1) * sp.psi(a) - (b - 1) * sp.digamma(b)
     return entropy + sp.gammaln(counts).sum() - sp.gammaln(counts.sum()) + sp.binom(5, 2) * a
 
@@ -323,7 +317,7 @@ def network_of_objects(weights):
     for layer in layers:
         x = layer.forward(x, training=True)
     one_hot = np.zeros_like(x)
-    one_hot[np.arange(len(x)), LABELS] = 1
+    one_hot[np.arange(len(x)), shared.LABELS] = 1
     return np.mean((x - one_hot) ** 2) + sum(np.abs(k.inputs).mean() for k in layers)
 
 
@@ -439,12 +433,12 @@ def biquad_filter(p):
 
 @case(P3, Q3)
 def total_variation_denoising(p):
-    u = IMAGE.copy()
+    u = shared.IMAGE.copy()
     for _ in range(5):
         dy, dx = np.gradient(u)
         size = np.sqrt(dx**2 + dy**2 + p[0])
         curvature = np.gradient(dx / size, axis=1) + np.gradient(dy / size, axis=0)
-        u += 0.2 * (curvature - p[1] * (u - IMAGE))
+        u += 0.2 * (curvature - p[1] * (u - shared.IMAGE))
     return np.flipud(u).trace() + u.reshape(3, 2, 3, 2).max(axis=(1, 3)).sum()
 
 

@@ -18,24 +18,18 @@ import numpy as np
 import scipy.linalg as sla
 from scipy import special, stats
 
-from tests.programs.more_cases import (
-    CLOUD,
-    DAYS,
+from tests.programs import shared
+from tests.programs.shared import (
     FEATURES,
-    IMAGE,
-    LABELS,
     M3,
     N3,
-    OTHER_CLOUD,
     P3,
     Q3,
     SERIES,
     TARGET,
-    collecting_in,
 )
 
-CASES = {}
-case = collecting_in(CASES)
+CASES, case = shared.collection()
 COUNTS = np.array([3, 0, 5, 2, 1, 4, 0, 2, 7, 1, 3, 2])
 
 
@@ -59,7 +53,7 @@ def activation_chosen_by_match(p):
 @case(P3, Q3)
 def regimes_matched_on_data(p):
     level = 0.0
-    for y, label in zip(TARGET, LABELS):
+    for y, label in zip(TARGET, shared.LABELS):
         match int(label):
             case 0:
                 level += p[0] * y
@@ -93,7 +87,7 @@ def first_crossing(p):
 @case(P3, Q3)
 def totals_by_group(p):
     totals, sizes = {0: 0.0, 1: 0.0, 2: 0.0}, {0: 0, 1: 0, 2: 0}
-    for label, r in zip(LABELS, TARGET - FEATURES @ p):
+    for label, r in zip(shared.LABELS, TARGET - FEATURES @ p):
         totals[label] += r
         sizes[label] += 1
     return sum((totals[k] / sizes[k]) ** 2 for k in totals)
@@ -110,7 +104,7 @@ def groups_found_on_the_way(p):
 @case(P3, Q3)
 def histogram_in_a_dict(p):
     mass = {}
-    for label, r in zip(LABELS, FEATURES @ p):
+    for label, r in zip(shared.LABELS, FEATURES @ p):
         mass[label] = mass.get(label, 0.0) + r * r
     return sum(math.log(m) for m in mass.values())
 
@@ -153,7 +147,9 @@ def heat_on_a_list_grid(p):
 
 @case(P3, np.array([0.7, -2.0, 1.2]))
 def cholesky_with_jitter(p):
-    cov = np.exp(-(np.subtract.outer(DAYS, DAYS) ** 2) / (8 * p[0])) + p[1] * np.eye(5)
+    cov = np.exp(-(np.subtract.outer(shared.DAYS, shared.DAYS) ** 2) / (8 * p[0])) + p[1] * np.eye(
+        5
+    )
     try:
         factor = np.linalg.cholesky(cov)
     except np.linalg.LinAlgError:
@@ -276,7 +272,7 @@ def shortest_path(p):
 @case(P3, Q3)
 def yield_curve_lookup(p):
     knots, total = [0.0, 3.0, 12.0], 0.0
-    for t in DAYS:
+    for t in shared.DAYS:
         k = bisect.bisect_right(knots, t) - 1
         share = (t - knots[k]) / (knots[k + 1] - knots[k])
         total += math.exp(-t * ((1 - share) * p[k] + share * p[k + 1]) / 10)
@@ -285,7 +281,7 @@ def yield_curve_lookup(p):
 
 @case(P3, Q3)
 def summary_statistics(p):
-    values = [p[0] * d + math.sin(p[1] * d) for d in DAYS]
+    values = [p[0] * d + math.sin(p[1] * d) for d in shared.DAYS]
     return statistics.fmean(values) + statistics.median(values) * p[2]
 
 
@@ -369,7 +365,7 @@ def conjugate_gradients(p):
     return x @ x
 
 
-@case(CLOUD, OTHER_CLOUD)
+@case(shared.CLOUD, shared.OTHER_CLOUD)
 def gram_schmidt(vectors):
     basis = []
     for v in vectors.T:
@@ -378,7 +374,7 @@ def gram_schmidt(vectors):
     return np.vstack(basis)[:, 0].sum()
 
 
-@case(CLOUD, OTHER_CLOUD)
+@case(shared.CLOUD, shared.OTHER_CLOUD)
 def kabsch_alignment(points):
     moving, fixed = points - points.mean(0), FEATURES[:5] - FEATURES[:5].mean(0)
     u, _, vt = np.linalg.svd(moving.T @ fixed)
@@ -387,7 +383,7 @@ def kabsch_alignment(points):
     return np.sqrt(np.mean(np.sum((moving @ u @ vt - fixed) ** 2, axis=1)))
 
 
-@case(CLOUD, OTHER_CLOUD)
+@case(shared.CLOUD, shared.OTHER_CLOUD)
 def nearest_neighbours(points):
     total = 0.0
     for i, a in enumerate(points):
@@ -397,7 +393,7 @@ def nearest_neighbours(points):
     return total
 
 
-@case(CLOUD, OTHER_CLOUD)
+@case(shared.CLOUD, shared.OTHER_CLOUD)
 def polygon_area(points):
     flat = points[:, :2] - points[:, :2].mean(axis=0)
     corners = sorted(flat, key=lambda c: math.atan2(c[1], c[0]))
@@ -411,7 +407,7 @@ class Particle:
     velocity: np.ndarray = field(default_factory=lambda: np.zeros(3))
 
 
-@case(CLOUD, OTHER_CLOUD)
+@case(shared.CLOUD, shared.OTHER_CLOUD)
 def gravitating_objects(points):
     bodies = [Particle(x.copy(), mass=k + 1) for k, x in enumerate(points[:3])]
     for _ in range(20):
@@ -480,7 +476,7 @@ def zero_inflated_counts(p):
 def censored_lifetimes(p):
     lifetime = stats.weibull_min(p[0] + 1, scale=5 * p[2])
     failed = np.array([True, False, True, True, False])
-    return lifetime.logpdf(DAYS[failed]).sum() + lifetime.logsf(DAYS[~failed]).sum()
+    return lifetime.logpdf(shared.DAYS[failed]).sum() + lifetime.logsf(shared.DAYS[~failed]).sum()
 
 
 @case(P3, Q3)
@@ -675,9 +671,9 @@ def sigma_clipping(p):
 
 @case(P3, Q3)
 def binned_profile(p):
-    y, x = np.indices(IMAGE.shape)
+    y, x = np.indices(shared.IMAGE.shape)
     radius = np.hypot(x - 2.4, y - 2.7)
-    model = p[0] * np.exp(-((radius / (2 * p[2])) ** (1 + p[1]))) - IMAGE
+    model = p[0] * np.exp(-((radius / (2 * p[2])) ** (1 + p[1]))) - shared.IMAGE
     ring = np.digitize(radius.ravel(), [1, 2, 3])
     return np.sum((np.bincount(ring, weights=model.flatten()) / np.bincount(ring)) ** 2)
 
@@ -685,7 +681,7 @@ def binned_profile(p):
 @case(P3, Q3)
 def fixed_effects_by_unique(p):
     residuals = TARGET - FEATURES @ p
-    return sum(np.std(residuals[LABELS == g]) * (g + 1) for g in np.unique(LABELS))
+    return sum(np.std(residuals[shared.LABELS == g]) * (g + 1) for g in np.unique(shared.LABELS))
 
 
 @case(P3, Q3)
@@ -694,8 +690,8 @@ def bilinear_warp(p):
     y, x = rows + 0.4 * p[0] * np.sin(columns), columns * (1 + 0.1 * p[1])
     i, j = np.floor(y).astype(int), x.astype(np.int64)
     u, v = y - i, x % 1
-    top = (1 - v) * IMAGE[i, j] + v * IMAGE[i, j + 1]
-    return np.square((1 - u) * top + u * IMAGE[i + 1, j]).sum()
+    top = (1 - v) * shared.IMAGE[i, j] + v * shared.IMAGE[i, j + 1]
+    return np.square((1 - u) * top + u * shared.IMAGE[i + 1, j]).sum()
 
 
 @case(M3, N3)
@@ -786,5 +782,5 @@ def a_class_made_inside(p):
 def keys_built_from_text(p):
     total = p["offset"]
     for i in range(2):
-        total = total + p[f"k_{i}"] * DAYS[i]
+        total = total + p[f"k_{i}"] * shared.DAYS[i]
     return total + sum(v**2 for name, v in p.items() if name.startswith("k_"))

@@ -12,30 +12,18 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from tests.programs import shared
+from tests.programs.shared import (
+    FEATURES,
+    M3,
+    N3,
+    P3,
+    Q3,
+    SERIES,
+    TARGET,
+)
 
-def collecting_in(cases):
-    def case(*points, gradient=None):
-        def register(f):
-            cases[f.__name__] = (f, points, gradient)
-            return f
-
-        return register
-
-    return case
-
-
-CASES = {}
-case = collecting_in(CASES)
-_rng = np.random.default_rng(11)
-SERIES = np.cumsum(_rng.normal(size=24)) * 0.4
-FEATURES = _rng.normal(size=(12, 3))
-TARGET = FEATURES @ [0.5, -1.0, 0.25] + 0.3 * _rng.normal(size=12)
-LABELS = np.array([0, 1, 2, 1, 0, 2, 2, 1, 0, 0, 1, 2])
-IMAGE = _rng.normal(size=(6, 6))
-DAYS = np.array([1.0, 2.0, 4.0, 7.0, 11.0])
-P3, Q3 = np.array([0.7, 0.3, 1.2]), np.array([1.1, 0.55, 0.8])
-M3, N3 = _rng.normal(size=(3, 3)), _rng.normal(size=(3, 3))
-CLOUD, OTHER_CLOUD = _rng.normal(size=(5, 3)), _rng.normal(size=(5, 3))
+CASES, case = shared.collection()
 
 
 @case(P3, Q3)
@@ -55,14 +43,14 @@ def sir_epidemic(theta):
 @case(P3, Q3)
 def pharmacokinetics_with_doses(p):
     ka, ke, volume = p
-    concentration = np.zeros_like(DAYS)
+    concentration = np.zeros_like(shared.DAYS)
     for when, dose in [(0.0, 10.0), (3.0, 5.0), (9.0, 5.0)]:
-        after = DAYS > when
-        dt = DAYS[after] - when
+        after = shared.DAYS > when
+        dt = shared.DAYS[after] - when
         concentration[after] += (
             dose * ka / (volume * (ka - ke)) * (np.exp(-ke * dt) - np.exp(-ka * dt))
         )
-    return np.trapezoid(np.log(concentration), DAYS)
+    return np.trapezoid(np.log(concentration), shared.DAYS)
 
 
 @case({"spot": 100.0, "vol": 0.25, "rate": 0.03}, {"spot": 91.0, "vol": 0.4, "rate": 0.05})
@@ -134,13 +122,13 @@ def softmax_regression(W):
     logits -= logits.max(axis=1, keepdims=True)
     probabilities = np.exp(logits)
     probabilities /= probabilities.sum(axis=1)[:, np.newaxis]
-    one_hot = np.eye(3)[LABELS]
+    one_hot = np.eye(3)[shared.LABELS]
     return -np.mean(np.sum(one_hot * np.log(probabilities + 1e-12), axis=1)) + 0.01 * (W**2).sum()
 
 
 @case(M3, N3)
 def convolution_and_pooling(kernel):
-    windows = sliding_window_view(np.pad(IMAGE, 1), kernel.shape)
+    windows = sliding_window_view(np.pad(shared.IMAGE, 1), kernel.shape)
     feature = np.einsum("ijkl,kl->ij", windows, kernel).clip(0)
     return feature.reshape(3, 2, 3, 2).max(axis=(1, 3)).mean()
 
@@ -163,7 +151,7 @@ def k_means_inertia(centres):
     return sum(np.sum((FEATURES[nearest == k] - c) ** 2) for k, c in enumerate(centres))
 
 
-@case(CLOUD, OTHER_CLOUD)
+@case(shared.CLOUD, shared.OTHER_CLOUD)
 def periodic_soft_spheres(positions, box=3.0):
     energy = 0.0
     for a, b in itertools.combinations(positions, 2):
@@ -175,7 +163,7 @@ def periodic_soft_spheres(positions, box=3.0):
     return energy
 
 
-@case(CLOUD, OTHER_CLOUD)
+@case(shared.CLOUD, shared.OTHER_CLOUD)
 def dihedral_angles(atoms):
     bonds = np.diff(atoms, axis=0)
     normals = np.cross(bonds[:-1], bonds[1:])
@@ -184,11 +172,11 @@ def dihedral_angles(atoms):
     return np.sum(1 + np.cos(3 * np.arctan2(y, (normals[:-1] * normals[1:]).sum(1))))
 
 
-@case(CLOUD, OTHER_CLOUD)
+@case(shared.CLOUD, shared.OTHER_CLOUD)
 def coulomb_matrix(positions):
     r = np.sqrt(((positions[:, None] - positions) ** 2).sum(-1))
     np.fill_diagonal(r, np.inf)
-    return 0.5 * np.sum(np.outer(DAYS, DAYS) / r)
+    return 0.5 * np.sum(np.outer(shared.DAYS, shared.DAYS) / r)
 
 
 def joint(angle, length):
@@ -215,7 +203,7 @@ def soft_time_warping(template):
     return cost[-1, -1]
 
 
-@case(CLOUD, OTHER_CLOUD)
+@case(shared.CLOUD, shared.OTHER_CLOUD)
 def sinkhorn(points):
     cost = np.square(points[:, None, :] - FEATURES[None, :4, :]).sum(axis=2)
     kernel = np.exp(-cost / 4)
@@ -233,14 +221,14 @@ def sinkhorn(points):
 def cox_partial_likelihood(beta):
     order = np.argsort(-np.abs(TARGET))
     risk = FEATURES[order] @ beta
-    return -np.sum((risk - np.log(np.exp(risk).cumsum()))[LABELS[order] != 0])
+    return -np.sum((risk - np.log(np.exp(risk).cumsum()))[shared.LABELS[order] != 0])
 
 
 @case(P3, Q3)
 def group_demeaning(beta):
     residual = TARGET - FEATURES.dot(beta)
-    means = np.bincount(LABELS, weights=residual) / np.bincount(LABELS)
-    within = residual - means[LABELS]
+    means = np.bincount(shared.LABELS, weights=residual) / np.bincount(shared.LABELS)
+    within = residual - means[shared.LABELS]
     scale = 1.4826 * np.median(np.abs(within))
     return (
         np.where(np.abs(within) < 0.5, within**2 / 2, 0.5 * (np.abs(within) - 0.25)).sum() / scale
@@ -280,7 +268,7 @@ def leslie_growth_rate(fertility):
 
 @case(0.1, 0.2)
 def reaction_diffusion(diffusivity):
-    u = np.tanh(IMAGE)
+    u = np.tanh(shared.IMAGE)
     for _ in range(4):
         laplacian = sum(np.roll(u, shift, axis) for shift in (-1, 1) for axis in (0, 1)) - 4 * u
         u += diffusivity * laplacian + 0.1 * (u - u**3)
@@ -305,7 +293,7 @@ def gauss_seidel(source):
 class Kernel:
     scale: float
     noise: float
-    points: np.ndarray = field(default_factory=lambda: DAYS)
+    points: np.ndarray = field(default_factory=lambda: shared.DAYS)
 
     def __post_init__(self):
         self.matrix = np.exp(-np.abs(np.subtract.outer(self.points, self.points)))
@@ -367,7 +355,7 @@ def keplers_equation(eccentricity):
                 return E
         raise RuntimeError("no convergence")
 
-    return np.sum(np.cos(np.vectorize(anomaly)(0.3 * DAYS)))
+    return np.sum(np.cos(np.vectorize(anomaly)(0.3 * shared.DAYS)))
 
 
 @case(P3, Q3)
@@ -408,7 +396,7 @@ def bucket_hydrology(p):
 
 @case(np.array([0.5, 1.3]), np.array([0.9, 0.7]))
 def progressive_tax(p):
-    income = p[1] * DAYS
+    income = p[1] * shared.DAYS
     tax = np.select([income < 2, income < 6], [0, p[0] * (income - 2)], default=p[0] * income - 1)
     net = np.sort(income - tax)
     n = net.size
@@ -428,7 +416,7 @@ def lower_triangle_parameters(p):
 def ordered_choice(p):
     cuts = np.r_[-np.inf, np.cumsum(p[:2]), np.inf]
     cdf = 1 / (1 + np.exp(p[2] * TARGET[:, None] - cuts))
-    return -np.log(np.take_along_axis(np.diff(cdf), LABELS[:, None], axis=1)).sum()
+    return -np.log(np.take_along_axis(np.diff(cdf), shared.LABELS[:, None], axis=1)).sum()
 
 
 @case(P3, Q3)

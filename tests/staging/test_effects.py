@@ -231,9 +231,26 @@ def test_an_exception_keeps_its_message():
     assert caught.value.args == ("x is -1.00", -1.0)
 
 
-def test_a_failed_check_says_that_changes_were_lost():
+def test_a_failed_check_keeps_the_changes_made_before_it():
+    def f(state, positions):
+        state.calls += 1
+        assert state.calls < 9
+        for position in positions:
+            state.seen.append(X[position])
+            state.total += X[position] / state.divisor
+
+    def state(calls=0, divisor=2.0):
+        return SimpleNamespace(calls=calls, seen=[], total=0.0, divisor=divisor)
+
+    good, bad = np.arange(20) % 6, np.arange(20)
+    same(f, (state(8), good), (state(), good), (state(), bad), (state(), good))
+    same(f, (state(divisor=0.0), good), (state(8), good))
+
+
+def test_a_failed_check_after_printing_says_that_changes_were_lost():
     def f(state, x):
         state.steps += 1
+        print("dividing")
         return 1 / x
 
     with pytest.raises(ZeroDivisionError) as caught:

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from withgrad.native.support import MAX_BUFFER_BYTES
 from withgrad.runtime.compiled import _MOST_VARIANTS
+from withgrad.staging.interpreter import Interpreter
 from withgrad.staging.iteration import MOST_UNROLLED
-from withgrad.staging.statements import MOST_NESTED_CALLS, MOST_STATEMENTS, Interpreter
+from withgrad.staging.running import MOST_NESTED_CALLS, MOST_STATEMENTS
 
 PAGE = (Path(__file__).parents[2] / "docs" / "language.md").read_text()
 

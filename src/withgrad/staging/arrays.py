@@ -181,10 +181,11 @@ def _resolved(x: Array, shape: Any) -> Index:
         raise Raised(ValueError("can only specify one unknown dimension"))
     for axis in unknown:
         own, others = list(x.extents), []
-        for n in (
-            extents[:axis] + extents[axis + 1 :]
-        ):  # cancel first, so that the quotient is exact
-            own.remove(n) if n in own and n != 0 else others.append(n)
+        for n in extents[:axis] + extents[axis + 1 :]:
+            if n in own and n != 0:  # cancel first, so that the quotient is exact
+                own.remove(n)
+            else:
+                others.append(n)
         rest = b.product(tuple(others))
         require(
             b.apply("not_equal", rest, 0), ValueError, "cannot reshape an array with an empty axis"

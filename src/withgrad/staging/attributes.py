@@ -142,7 +142,8 @@ def _of_stand_in(x: Any, name: str) -> Any:
     found = vars(x)[name] if name in vars(x) else _from_class(x, name, type(x).__mro__)
     if found is UNBOUND and hasattr(x.stands_for, name):
         raise CompileError(
-            f"compiled code does not support `{name}` of this {x.stands_for.__name__}"
+            f"compiled code does not support `{name}` of this {x.stands_for.__name__}",
+            x.way_out,
         )
     return found
 

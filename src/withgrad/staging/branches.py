@@ -131,7 +131,7 @@ def _handle_here(raised: Raised) -> bool:
             return True
         except Raised as again:
             raised = again
-    raise_at_run_time(raised.exception)
+    raise_at_run_time(raised)
     return False
 
 

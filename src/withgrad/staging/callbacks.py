@@ -10,7 +10,14 @@ from numpy.linalg import LinAlgError
 
 from withgrad.errors import CompileError
 from withgrad.ir.nodes import BOOL8, BUFFER, Callback, Value, type_of
-from withgrad.staging.context import is_caught_here, now, refuse_if_caught, require
+from withgrad.staging.context import (
+    Raised,
+    fail_unless,
+    is_caught_here,
+    now,
+    refuse_if_caught,
+    require,
+)
 from withgrad.staging.heap import state_of
 from withgrad.staging.spelling import Speller, is_unchanged
 from withgrad.staging.values import Array, Deferred, Rng, allocate, python_type, whole
@@ -61,7 +68,9 @@ def publish_changes() -> None:
     if changes:
         now.inputs.published.update(changes)
         update = arguments.function(f"[{', '.join(call for _, call in changes.values())}]")
-        now.builder.emit("call", tuple(arguments.values), attr=Callback(update, 0, False, "effect"))
+        now.builder.emit(
+            "call", tuple(arguments.values), attr=Callback(update, 0, False, "changes")
+        )
 
 
 def prepare(value: Any, copies: bool) -> tuple[Callable[..., Any], list[Value]]:
@@ -69,7 +78,8 @@ def prepare(value: Any, copies: bool) -> tuple[Callable[..., Any], list[Value]]:
     return arguments.function(arguments.spell(value)), arguments.values
 
 
-def raise_at_run_time(exception: Any) -> None:
+def raise_at_run_time(raised: Raised) -> None:
+    exception = raised.exception
     if exception is None:
         return
     refuse_if_caught(python_type(exception))
@@ -78,8 +88,11 @@ def raise_at_run_time(exception: Any) -> None:
     kept = len(now.inputs.kept)
     make, values = prepare(exception, True)
     if len(now.inputs.kept) == kept and all(type_of(value) is not BUFFER for value in values):
-        now.builder.check(False, lambda *found: make(None, *found), *values)
+        check = now.builder.check if raised.is_published else fail_unless
+        check(False, lambda *found: make(None, *found), *values)
         return
+    if not raised.is_published:
+        publish_changes()
 
     def throw(run: Any, *found: Any) -> None:
         raise make(run, *found)

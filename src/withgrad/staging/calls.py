@@ -9,8 +9,8 @@ import importlib
 import inspect
 import sys
 from collections import Counter
-from collections.abc import Hashable, Iterator
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from collections.abc import Hashable
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -37,34 +37,18 @@ from withgrad.staging import (
 )
 from withgrad.staging.branches import distribute
 from withgrad.staging.context import NeedsKnownValue, now
+from withgrad.staging.folding import PURE_MODULES, call_while_compiling, package_of
 from withgrad.staging.frames import Bound, Closure
-from withgrad.staging.host import adopt, deferred, is_static, leaves_of, natively, with_known_arrays
+from withgrad.staging.host import adopt, deferred, is_static, natively
 from withgrad.staging.intrinsics import INTRINSICS, TAKES_ANYTHING
 from withgrad.staging.values import (
-    Array,
     Deferred,
     Either,
-    Scalar,
-    is_mixed,
     is_number,
-    marked,
-    may_be_whole,
-    needs_exact_type,
     python_type,
 )
 
-# Functions from these give the same result whenever they get the same arguments.
-_PURE_MODULES = set(
-    "builtins math numpy scipy operator _operator itertools collections opt_einsum fractions "
-    "dataclasses contextlib re string statistics".split()
-)
-_IMPURE_NAMES = set(
-    "open input eval exec id globals locals vars breakpoint delattr delitem rvs seterr datetime64 "
-    "load loadtxt genfromtxt fromfile fromregex memmap loadmat read save savez savetxt".split()
-)
 _READERS = {"items", "keys", "values", "copy"}
-_NUMPY_FUNCTION_TYPES = (FunctionType, BuiltinFunctionType, type(np.sum))
-_ALWAYS_FLOAT = set("mean average median std var linspace interp norm solve inv astype".split())
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
@@ -98,7 +82,7 @@ def call(function: Any, args: Args, kwargs: Kwargs) -> Any:
             *kwargs.values(),
         )
     if now.inputs.has_pandas and labelled.is_among((*args, *kwargs.values())):
-        if kind is np.ufunc or _package_of(function) in ("numpy", "scipy"):
+        if kind is np.ufunc or package_of(function) in ("numpy", "scipy"):
             return labelled.call_library(function, args, kwargs)
         if function in (reversed, dict):
             raise labelled.refusal(f"`{function.__name__}` looks at its labels")
@@ -109,24 +93,6 @@ def call(function: Any, args: Args, kwargs: Kwargs) -> Any:
         if not ((is_builtin or key is Counter) and is_static((args, kwargs))):
             return call(prelude.STAND_INS[key], args, kwargs)
     return _call_library(function, key, args, kwargs)
-
-
-def pass_on_mixing(function: Any, args: Any, kwargs: Kwargs, result: Any) -> None:
-    """Marks what NumPy made from floats that stand for ints, unless it is sure to be a float."""
-    if type(result) not in (Array, Scalar) or result.dtype.kind != "f" or "dtype" in kwargs:
-        return
-    if type(function) is Bound and type(function.owner) in (Array, Scalar):
-        function, args = function.function, (function.owner, *args)
-    elif type(function) not in _NUMPY_FUNCTION_TYPES or _package_of(function) != "numpy":
-        return
-    given = leaves_of((tuple(args), kwargs))
-    mixed = next(filter(is_mixed, given), None)
-    name = function.__name__.rstrip("_")
-    if mixed is None or name in _ALWAYS_FLOAT or any(x is float for x in given):
-        return
-    if name == "full_like":
-        needs_exact_type(mixed)
-    marked(result, all(may_be_whole(x) for x in given if is_number(x) or type(x) is Array))
 
 
 def _method_of(bound: Bound) -> Any:
@@ -199,7 +165,7 @@ def _call_object(function: Any, name: str, args: Args, kwargs: Kwargs) -> Any:
         if issubclass(function, tuple):
             return natively(function, *args, **kwargs)
         if (
-            _package_of(function) not in _PURE_MODULES | sys.stdlib_module_names
+            package_of(function) not in PURE_MODULES | sys.stdlib_module_names
             or name == "SimpleNamespace"
         ):
             return _construct(function, args, kwargs)
@@ -208,7 +174,7 @@ def _call_object(function: Any, name: str, args: Args, kwargs: Kwargs) -> Any:
     if objects.special_method(function, "__call__"):
         return call(objects.special_method(function, "__call__"), args, kwargs)
     if type(function).__name__ == "_lru_cache_wrapper":
-        if _package_of(function) == "withgrad":
+        if package_of(function) == "withgrad":
             return adopt(natively(function, *args, **kwargs))
         return _call_cached(function, name, args, kwargs)
     if args and isinstance(args[0], objects.CONTAINERS) and hasattr(function, "__objclass__"):
@@ -221,7 +187,7 @@ def _call_object(function: Any, name: str, args: Args, kwargs: Kwargs) -> Any:
         return adopt(natively(function, *args, **kwargs))
     if function is importlib.import_module:
         return natively(function, *args)
-    return _call_while_compiling(function, name, args, kwargs)
+    return call_while_compiling(function, name, args, kwargs)
 
 
 def _call_cached(function: Any, name: str, args: Args, kwargs: Kwargs) -> Any:
@@ -238,54 +204,6 @@ def _call_cached(function: Any, name: str, args: Args, kwargs: Kwargs) -> Any:
             "remove the cache, or call it with constants",
         )
     return result
-
-
-def _draws(function: Any) -> bool:
-    try:
-        return not {"rng", "random_state", "seed"}.isdisjoint(
-            inspect.signature(function).parameters
-        )
-    except (TypeError, ValueError):
-        return False
-
-
-def _package_of(function: Any) -> str:
-    owner = getattr(function, "__self__", None) or getattr(function, "__objclass__", None)
-    module = getattr(function, "__module__", None) or (
-        owner.__name__
-        if isinstance(owner, ModuleType)
-        else (owner if isinstance(owner, type) else type(owner or function)).__module__
-    )
-    return "random" if str(module).startswith("numpy.random") else str(module).partition(".")[0]
-
-
-def _call_while_compiling(function: Any, name: str, args: Args, kwargs: Kwargs) -> Any:
-    package = _package_of(function)
-    if package == "random":
-        raise CompileError(
-            f"compiled code draws only from a numpy.random.Generator, and not with `{name}`",
-            "use rng = np.random.default_rng(seed) and one of the methods that the reference lists",
-        )
-    known_args, known_kwargs = with_known_arrays((args, kwargs))
-    if (
-        package not in _PURE_MODULES
-        or name in _IMPURE_NAMES
-        or (package == "scipy" and _draws(function))
-        or not is_static((function, known_args, known_kwargs))
-    ):
-        raise CompileError(
-            f"`{name}` cannot be compiled",
-            "compute it outside and pass the result in, give it a derivative with "
-            "wg.custom_gradient, or, if it is called only for its effects, "
-            "wrap it in wg.uncompiled",
-        )
-    for argument in (*args, *kwargs.values()):
-        if id(argument) in now.heap.births:
-            now.heap.record(argument)  # the call may change it
-    result = natively(function, *known_args, **known_kwargs)
-    if result is None and package in ("numpy", "scipy"):
-        raise CompileError(f"`{name}` is called for its effects, which cannot be compiled")
-    return iteration.items_of(result) if isinstance(result, Iterator) else adopt(result)
 
 
 def _construct(cls: Any, args: Args, kwargs: Kwargs) -> Any:

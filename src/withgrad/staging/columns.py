@@ -24,6 +24,7 @@ from withgrad.staging.values import (
     dense_view,
     identical,
     is_number,
+    marked,
 )
 
 _MOST_OPTIONS = 32
@@ -84,6 +85,8 @@ def _insert(target: Array, source: Array) -> None:
 class Layout:
     """Each method that is given an iterator takes from it just the columns that are its own."""
 
+    mixed = False  # its floats stand for ints on some paths
+
     def parts(self) -> list[Layout]:
         return []
 
@@ -134,7 +137,7 @@ class Constant(Layout):
 
 class Numeric(Layout):
     def __init__(self, number: Number) -> None:
-        self.number = number
+        self.number, self.mixed = number, number.mixed
 
     def columns(self) -> list[Column]:
         return [(self.number.dtype, ())]
@@ -158,8 +161,8 @@ class Numeric(Layout):
 
 
 class Arrays(Layout):
-    def __init__(self, dtype: DType, extents: Index) -> None:
-        self.dtype, self.extents = dtype, extents
+    def __init__(self, dtype: DType, extents: Index, mixed: bool = False) -> None:
+        self.dtype, self.extents, self.mixed = dtype, extents, mixed
 
     def admits(self, value: Any) -> bool:
         return type(value) is Array and (value.dtype, value.ndim) == (self.dtype, len(self.extents))
@@ -170,11 +173,12 @@ class Arrays(Layout):
         if len(self.extents) != len(other.extents):
             return None
         pairs = list(zip(self.extents, other.extents))
+        mixed = self.mixed or other.mixed
         if all(own is None or same(own, theirs) for own, theirs in pairs):
-            return self
+            return self if mixed == self.mixed else type(self)(self.dtype, self.extents, mixed)
         if not now.plan.uses(Tactic.HOLD_ANYTHING):
             return None
-        return Ragged(self.dtype, tuple([a if same(a, b) else None for a, b in pairs]))
+        return Ragged(self.dtype, tuple([a if same(a, b) else None for a, b in pairs]), mixed)
 
 
 class Uniform(Arrays):
@@ -185,7 +189,7 @@ class Uniform(Arrays):
 
     def get(self, buffers: Iterator[Node], row: Value) -> Array:
         view = row_of(next(buffers), row)
-        return _stand_in_for(view) if now.plan.uses(Tactic.COPY_ROWS) else view
+        return marked(_stand_in_for(view) if now.plan.uses(Tactic.COPY_ROWS) else view, self.mixed)
 
     def put(self, buffers: Iterator[Node], row: Value, value: Array) -> None:
         _insert(row_of(next(buffers), row), value)
@@ -197,8 +201,8 @@ class Uniform(Arrays):
 class Ragged(Arrays):
     """Arrays end to end in a buffer. The columns hold the start and each extent that is None."""
 
-    def __init__(self, dtype: DType, extents: Index) -> None:
-        super().__init__(dtype, tuple([n if type(n) is int else None for n in extents]))
+    def __init__(self, dtype: DType, extents: Index, mixed: bool = False) -> None:
+        super().__init__(dtype, tuple([n if type(n) is int else None for n in extents]), mixed)
 
     def columns(self) -> list[Column]:
         return [INTEGERS] * (1 + self.extents.count(None))
@@ -218,7 +222,7 @@ class Ragged(Arrays):
         return dense_view(rows_of(data, start, 0), tuple(extents))
 
     def get(self, buffers: Iterator[Node], row: Value) -> Array:
-        return _stand_in_for(self.view(self.memory()[0], buffers, row))
+        return marked(_stand_in_for(self.view(self.memory()[0], buffers, row)), self.mixed)
 
     def put(self, buffers: Iterator[Node], row: Value, value: Array) -> None:
         b, (data, used) = now.builder, self.memory()

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, NoReturn
 
 from withgrad.errors import CompileError
 from withgrad.ir.builder import Builder
 from withgrad.ir.nodes import Value
+from withgrad.runtime.compiled import NeedsCarry
 
 _CHANGES_LOST = (
     "This ended a compiled call: its writes to arrays stand, but its changes to attributes, "
@@ -23,8 +25,9 @@ class NeedsKnownValue(CompileError):
 class Raised(Exception):
     """The staged program raises. With no exception, the code that raises is already emitted."""
 
-    def __init__(self, exception: Any = None) -> None:
+    def __init__(self, exception: Any = None, is_published: bool = False) -> None:
         self.exception = exception
+        self.is_published = is_published  # the caller has been handed the changes to its objects
 
 
 class Restage(Exception):
@@ -113,21 +116,44 @@ def require(
         if kind is CompileError:
             raise CompileError(describe(*values))
         raise Raised(kind(describe(*values)))
-    location, inputs = now.builder.location, now.inputs
+    location = now.builder.location
 
     def error(*found: Any) -> BaseException:
         if kind is CompileError:
             return CompileError(describe(*found), location=location)
-        exception = kind(describe(*found))
-        if inputs.changes_objects:
-            exception.add_note(_CHANGES_LOST)
-        return exception
+        return kind(describe(*found))
 
     if is_caught_here(kind):
         now.handlers[-1].divert(condition, kind, error, values)
         return
-    if kind is not CompileError:
+    if kind is CompileError:
+        now.builder.check(condition, error, *values)
+    else:
         refuse_if_caught(kind)
-    now.builder.check(condition, error, *values)
+        fail_unless(condition, error, *values)
     if condition is False:
         raise Raised()
+
+
+def fail_unless(condition: Value, error: Callable[..., BaseException], *values: Value) -> None:
+    """Ends the call with an exception, taking care of its changes to the caller's objects.
+
+    Handing them back at each check keeps loops out of SIMD, so that is done only once a call has
+    failed. That call is made again, unless it has already written, printed or drawn something.
+    """
+    b, inputs = now.builder, now.inputs
+    if not (inputs.hopeful or now.plan.final) and now.heap.has_changed_callers:
+        with b.when(b.apply("invert", condition)) if condition is not False else nullcontext():
+            now.interpreter.publish_changes()
+            b.check(False, error, *values)
+        return
+
+    def with_changes_lost(*found: Any) -> BaseException:
+        exception = error(*found)
+        if inputs.changes_objects and inputs.hopeful:
+            if inputs.is_repeatable:
+                return NeedsCarry()
+            exception.add_note(_CHANGES_LOST)
+        return exception
+
+    b.check(condition, with_changes_lost, *values)

@@ -14,6 +14,7 @@ from withgrad.staging.frames import Closure, Frame, Generator
 from withgrad.staging.heap import Variable
 from withgrad.staging.host import adopt, natively
 from withgrad.staging.merging import may_be_unbound
+from withgrad.staging.mixing import pass_on_mixing
 from withgrad.staging.syntax import as_generator, outline_of
 from withgrad.staging.values import UNBOUND, boolean
 
@@ -180,7 +181,7 @@ class Expressions:
         result = calls.call(function, tuple(args), kwargs)
         self.locate(node)
         if not self.frame.internal:
-            calls.pass_on_mixing(function, args, kwargs, result)
+            pass_on_mixing(function, args, kwargs, result)
         is_new = isinstance(result, dict | set) and _is_constructor(function)
         return self.new_keyed(node, result) if is_new else result
 

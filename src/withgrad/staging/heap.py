@@ -136,6 +136,7 @@ class Region:
 class Heap:
     def __init__(self) -> None:
         self.time = 0
+        self.has_changed_callers = False
         self.regions: list[Region] = []
         self.owners: dict[int, Any] = {}  # keeps each alive, so that ids stay unique
         self.births: dict[int, int] = {}
@@ -185,6 +186,7 @@ class Heap:
 
     def record(self, owner: Any) -> None:
         """Call before changing anything."""
+        self.has_changed_callers = self.has_changed_callers or self.birth(owner) < 0
         if self.regions:
             region = self.regions[-1]
             if id(owner) not in region.saved and self.birth(owner) < region.start:

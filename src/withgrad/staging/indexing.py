@@ -178,6 +178,7 @@ class Selection:
         return [0] * len(found)
 
     def check(self, index: Index) -> None:
+        """Raises if an index is out of range."""
         self.locate(index)
 
     def locate(self, index: Index) -> Index:

@@ -40,6 +40,7 @@ class Inputs(Loader):
     def __init__(self, sizes: dict[str, set[int]], flexible: bool, hopeful: bool = True) -> None:
         super().__init__(sizes, flexible)
         self.hopeful = hopeful
+        self.is_repeatable = False  # nothing that a call does can be seen before it returns
 
     def forget_values(self) -> None:
         super().forget_values()

@@ -33,8 +33,8 @@ from withgrad.staging.values import (
     Either,
     as_index,
     integer,
+    is_mixed,
     is_number,
-    needs_exact_type,
 )
 
 T = TypeVar("T")
@@ -74,9 +74,7 @@ def _layout_of(value: Any) -> Layout:
     if is_number(value):
         return Numeric(Number.of(value))
     if type(value) is Array:
-        if not now.interpreter.frame.internal:
-            needs_exact_type(value)
-        return Uniform(value.dtype, value.extents)
+        return Uniform(value.dtype, value.extents, is_mixed(value))
     if type(value) is Either:
         return _layout_for(value.options)  # type: ignore[no-any-return]
     if value is None or isinstance(value, str | enum.Enum):
@@ -108,7 +106,7 @@ def _with_ragged(layout: Layout, keeps: Callable[[Uniform], bool]) -> Layout:
     if type(layout) is Uniform and not keeps(layout):
         if not now.plan.uses(Tactic.HOLD_ANYTHING):
             raise unlike()
-        return Ragged(layout.dtype, layout.extents)
+        return Ragged(layout.dtype, layout.extents, layout.mixed)
     if type(layout) is Fields:
         return Fields(layout.cls, {k: _with_ragged(v, keeps) for k, v in layout.fields.items()})
     if type(layout) is Options:

@@ -153,7 +153,7 @@ class RolledLoop:
             stop = self.body(node)
         except Raised as raised:
             if not self.unhide():
-                raise_at_run_time(raised.exception)
+                raise_at_run_time(raised)
                 return {}
             return None
         ends = region.changes() | {slot: slot.get() for slot in starts}

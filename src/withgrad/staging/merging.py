@@ -210,7 +210,7 @@ class Block(Kind):
             k: b.assume(b.load(cell), 0, integers.MAX_EXTENT) for k, cell in self.lengths.items()
         }
         self.latest = self._view(tuple([found.get(k, n) for k, n in enumerate(self.extents)]))
-        return marked(self.latest, self.mixed)  # type: ignore[no-any-return]
+        return marked(self.latest, self.mixed)
 
 
 class Record(Kind):

@@ -15,7 +15,7 @@ from withgrad.ir.nodes import BOOL, FLOAT64, INT64, Value
 from withgrad.ops import core
 from withgrad.ops.overloaded import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
 from withgrad.staging import arithmetic, arrays, indexing, labelled, prelude
-from withgrad.staging.branches import distribute
+from withgrad.staging.branches import branch, distribute
 from withgrad.staging.context import NeedsKnownValue, Raised, now, require
 from withgrad.staging.host import adopt, deferred, is_static, natively
 from withgrad.staging.items import change_natively, length
@@ -36,8 +36,10 @@ from withgrad.staging.values import (
     Range,
     Rng,
     Scalar,
+    as_index,
     as_scalar,
     boolean,
+    integer,
     is_number,
     needs_exact_type,
     python_type,
@@ -79,9 +81,20 @@ def operate(name: str, *operands: Any) -> Any:
             return result
     if Scalar not in kinds and Array not in kinds:
         return adopt(natively(getattr(operator, f"__{name}__"), *operands))
+    if name == "pow" and now.plan.exact_numbers and set(map(python_type, operands)) == {int}:
+        return _power_of_ints(*operands)
     if name == "matmul":
         return call(core.matmul, *operands)
     return arithmetic.operate(_UFUNCS[name], [to_array(x) for x in operands])
+
+
+def _power_of_ints(base: Any, exponent: Any) -> Any:
+    b, power = now.builder, as_index(exponent)
+    return branch(
+        b.apply("less", power, 0),
+        lambda: operate("pow", call(float, base), exponent),
+        lambda: arithmetic.operate(np.power, [base, integer(b.apply("maximum", power, 0))]),
+    )
 
 
 def _on_objects(name: str, operands: tuple[Any, ...]) -> Any:

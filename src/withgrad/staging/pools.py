@@ -166,6 +166,10 @@ class Nested(Layout):
     def columns(self) -> list[Column]:
         return [INTEGERS]
 
+    @property
+    def mixed(self) -> bool:  # type: ignore[override]
+        return any(leaf.mixed for leaf in pool_at(self.site).layout.leaves() if leaf is not self)
+
     def admits(self, value: Any) -> bool:
         return pooled_of(value) is not None
 

@@ -185,7 +185,7 @@ def _stage_rule(
             if type(total) is Array and part is not None:
                 indexing.put(total, [Ellipsis], _unbroadcast(to_array(part), total), adds=True)
     except Raised as raised:
-        callbacks.raise_at_run_time(raised.exception)
+        callbacks.raise_at_run_time(raised)
     check_aliases(b.scopes[0].block)
     return clone([node for node in b.scopes[0].block if node not in actual], actual)
 

@@ -14,8 +14,8 @@ from withgrad.staging.callbacks import publish_changes, raise_at_run_time
 from withgrad.staging.context import Plan, Raised, Restage, now
 from withgrad.staging.heap import Heap
 from withgrad.staging.inputs import Inputs
+from withgrad.staging.interpreter import Interpreter
 from withgrad.staging.outputs import Outputs
-from withgrad.staging.statements import Interpreter
 
 
 class Staged(NamedTuple):
@@ -48,7 +48,12 @@ def _writes_arguments(program: Block) -> bool:
 
 
 def _has_visible_effects(program: Block) -> bool:
-    return any(map(is_ordered, walk(program))) or _writes_arguments(program)
+    """Changes are handed back only as the call ends, or beside another effect."""
+    effects = [node for node in walk(program) if is_ordered(node)]
+    ends_call = all(
+        node.op == "call" and node.attr.name in ("changes", "raise") for node in effects
+    )
+    return not ends_call or _writes_arguments(program)
 
 
 def _attempt(
@@ -69,12 +74,14 @@ def _attempt(
         }
         result = now.interpreter.call(*staged, keywords)
     except Raised as raised:
-        if raised.exception is not None:
+        if raised.exception is not None and not raised.is_published:
             publish_changes()
-        raise_at_run_time(raised.exception)
+        raise_at_run_time(Raised(raised.exception, True))
     outputs = Outputs(result)
     program = now.builder.scopes[0].block
-    if now.plan.hopeful and now.plan.has_hoped and _has_visible_effects(program):
+    if now.plan.has_hoped or inputs.changes_objects:
+        inputs.is_repeatable = not _has_visible_effects(program)
+    if now.plan.hopeful and now.plan.has_hoped and not inputs.is_repeatable:
         now.plan.hopeful = False  # a failed hope could not be undone by calling again
         raise Restage
     if inputs.packed and (inputs.packed & inputs.changed_lists or _writes_arguments(program)):

@@ -11,7 +11,6 @@ from withgrad.ir import integers
 from withgrad.ir.nodes import Node, Value
 from withgrad.staging.columns import (
     Layout,
-    Numeric,
     common,
     fill,
     new_column,
@@ -45,7 +44,7 @@ class Stored(Contents):
 
     @property
     def mixed(self) -> bool:
-        return any(type(leaf) is Numeric and leaf.number.mixed for leaf in self.layout.leaves())
+        return any(leaf.mixed for leaf in self.layout.leaves())
 
     def resize(self, count: Value) -> None:
         raise NotImplementedError

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from withgrad.staging.context import NeedsKnownValue, Raised, Restage, now, requ
 NUMPY, PYTHON = 0, 1
 _PYTHON_DTYPES = {float: FLOAT64, int: INT64, bool: BOOL8}
 UINT64 = np.dtype(np.uint64)  # held below 2**63, where it agrees with int64: see `narrowed`
+T = TypeVar("T")
 DType = np.dtype[Any]
 
 
@@ -78,7 +79,7 @@ def is_mixed(x: Any) -> bool:
     return isinstance(x, Dynamic) and x.mixed
 
 
-def marked(x: Any, mixed: bool) -> Any:
+def marked(x: T, mixed: bool) -> T:
     if mixed and type(x) is Scalar:
         x.mixed = True
     elif mixed and type(x) is Array:
@@ -88,7 +89,8 @@ def marked(x: Any, mixed: bool) -> Any:
 
 def may_be_whole(x: Any) -> bool:
     """Whether a number or array has an integer or boolean type on some path."""
-    return is_mixed(x) or (x if type(x) is Array else as_scalar(x)).dtype.kind != "f"
+    x = x if type(x) is Array else as_scalar(x)
+    return is_mixed(x) or x.dtype.kind != "f"
 
 
 def needs_exact_type(x: Any) -> None:
@@ -134,7 +136,7 @@ def as_scalar(x: Any) -> Scalar:
     if type(x) is Scalar:
         return x
     if type(x) is Array and not x.extents:
-        return marked(Scalar(x.read().element(()), x.dtype, NUMPY), is_mixed(x))  # type: ignore[no-any-return]
+        return marked(Scalar(x.read().element(()), x.dtype, NUMPY), is_mixed(x))
     if isinstance(x, np.generic):
         return Scalar(x.item(), supported(x.dtype), NUMPY)
     for kind in (bool, int, float):

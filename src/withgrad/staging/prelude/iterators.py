@@ -47,7 +47,7 @@ def product(*iterables: Any, repeat: int = 1) -> Iterator[Any]:
 
 @stands_in_for(itertools.combinations)
 def combinations(iterable: Any, r: int, start: Any = 0) -> Iterator[Any]:
-    pool = iterable if isinstance(iterable, range | np.ndarray | list) else list(iterable)
+    pool = iterable if isinstance(iterable, list) else _pool(iterable)
     if r == 0:
         yield ()
     else:
@@ -58,8 +58,7 @@ def combinations(iterable: Any, r: int, start: Any = 0) -> Iterator[Any]:
 
 @stands_in_for(itertools.chain)
 def chain(*iterables: Any) -> Iterator[Any]:
-    for iterable in iterables:
-        yield from iterable
+    return chain_all(iterables)
 
 
 @stands_in_for(itertools.pairwise)

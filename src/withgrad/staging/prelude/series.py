@@ -23,6 +23,7 @@ class Series(StandIn):
     """`labels` is a pandas Index, or else a mask that picked the entries at run time."""
 
     stands_for = pd.Series
+    way_out = _WAY_OUT
     ndim = 1
 
     def __init__(self, data: Any, labels: Any, name: Any) -> None:

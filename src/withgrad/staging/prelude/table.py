@@ -21,6 +21,7 @@ class StandIn:
     """An object that compiled code has in place of one whose insides it cannot follow."""
 
     stands_for: ClassVar[type]
+    way_out: ClassVar[str] = "move this out of the compiled function"
 
     def real(self) -> Any:
         """The object itself, for leaving compiled code."""

@@ -1,0 +1,15 @@
+"""The whole interpreter."""
+
+from __future__ import annotations
+
+from withgrad.staging import callbacks, calls, items
+from withgrad.staging.compound import CompoundStatements
+
+
+class Interpreter(CompoundStatements):
+    """Modules that come before these functions in the imports reach them as `now.interpreter`."""
+
+    call = staticmethod(calls.call)
+    get_item = staticmethod(items.get_item)
+    iterable = staticmethod(items.iterable)
+    publish_changes = staticmethod(callbacks.publish_changes)

@@ -1,0 +1,104 @@
+"""A value that is an int on some paths and a float on others, and unsigned totals."""
+
+import numpy as np
+import pytest
+
+import withgrad as wg
+from tests.staging.same import same, table
+
+PROGRAMS, on = table()
+SIGNS = (-1.5, 2.5)
+X = np.linspace(-1, 1, 300)
+PIXELS = np.arange(200, 230, dtype=np.uint8).reshape(5, 6)
+
+
+@on(*SIGNS)
+def printed_after_numpy(x):
+    level = max(0, x)
+    print(np.abs(level), np.maximum(level, 1), np.where(x > 9, 1, level), np.sum(level))
+
+
+@on(*SIGNS)
+def printed_in_an_array(x):
+    print(np.array([max(0, x), 1]), np.full(2, max(0, x)), max(0, x) * np.arange(2))
+
+
+@on(*SIGNS)
+def an_array_of_ints_truncates(x):
+    a, b = np.array([max(0, x), 1]), np.full(6, max(0, x))
+    a[0] = b[1] = 0.75
+    return float(a[0] + b[1])
+
+
+@on(*SIGNS)
+def an_array_like_it_truncates(x):
+    return float(np.full_like(np.array([max(0, x)]), 0.75)[0])
+
+
+@on(*SIGNS)
+def its_dtype_is_asked_for(x):
+    return np.asarray(max(0, x)).dtype == np.int64
+
+
+@on(*SIGNS)
+def a_large_remainder(x):
+    return float((2**60 + 1 if x < 0 else x) % 2)
+
+
+@on(*SIGNS)
+def bits(x):
+    return max(3, 2 * x) & 1
+
+
+@on(*SIGNS)
+def an_index_array(x):
+    return X[np.array([max(0, x), 1])]
+
+
+@on(2, -2, 3)
+def a_power(n):
+    print(2**n)
+
+
+@on(X, -X)
+def printed_from_a_list(x):
+    clipped = [max(0, value) for value in x.tolist()]
+    print(clipped[0], clipped[-1], f"{clipped[3]}", clipped[:2], np.array(clipped[:2]))
+
+
+@on(X, -X)
+def a_whole_list_printed(x):
+    print([max(0, value) for value in x.tolist()])
+
+
+@on([1, 2.5] * 40)
+def printed_from_the_callers_list(items):
+    print(items[0], items[1])
+
+
+@on(X, -X)
+def printed_from_a_dict(x):
+    totals = {}
+    for value in x.tolist():
+        totals[int(value * 3)] = max(0, value)
+    print(totals[-2], totals[2])
+
+
+@on(PIXELS)
+def unsigned_totals(a):
+    return a.sum(), a.sum(axis=0), np.cumsum(a), a[0, :2].prod(), a.sum() + 1, a.sum() / 2, a.mean()
+
+
+@on(PIXELS)
+def unsigned_arithmetic(a):
+    return a.sum() - a[0].sum(), a.sum() // 7, a.sum() > -1, a.ravel()[a.sum() % 30], int(a.sum())
+
+
+@pytest.mark.parametrize("f, calls", PROGRAMS)
+def test_as_in_python(f, calls):
+    same(f, *calls)
+
+
+def test_an_unsigned_total_that_would_wrap():
+    with pytest.raises(OverflowError, match="unsigned"):
+        wg.jit(lambda a: a[0].sum() - a.sum())(PIXELS)
