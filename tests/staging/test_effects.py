@@ -237,7 +237,7 @@ def test_a_failed_check_keeps_the_changes_made_before_it():
         assert state.calls < 9
         for position in positions:
             state.seen.append(X[position])
-            state.total += X[position] / state.divisor
+            state.total += X[position] * (1 / state.divisor)
 
     def state(calls=0, divisor=2.0):
         return SimpleNamespace(calls=calls, seen=[], total=0.0, divisor=divisor)

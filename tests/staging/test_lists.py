@@ -139,6 +139,31 @@ def objects_that_drop_out(x):
     return everyone, len(left)
 
 
+@on(X, Y)
+def objects_made_by_a_comprehension(x):
+    bodies = [Body(value) for value in x[:20]]
+    for value in x:
+        for body in bodies:
+            body.height += value
+    return bodies
+
+
+@on(X, Y)
+def unzipping(x):
+    where, values = zip(*[(k, value) for k, value in enumerate(x) if value > 0])
+    return where[1:], max(values), x[: len(values)] * values, np.mean(values)
+
+
+@on(X, -abs(X))
+def popping_before_the_first_append(x):
+    stack, total = [], 0.0
+    for value in x:
+        if value < -0.5 * abs(x[0]):
+            total += stack.pop()
+        stack.append(value)
+    return total
+
+
 @pytest.mark.parametrize("f, calls", PROGRAMS)
 def test_as_in_python(f, calls):
     same(f, *calls)
@@ -160,7 +185,7 @@ def test_a_record_chosen_from_a_list_is_not_changed_as_a_copy():
         (bodies[0] if x[0] > 0 else bodies[1]).height = 0.0
         return bodies
 
-    refused(f, X, because="which one")
+    refused(f, X, because="changed while in a list")
 
 
 def test_a_write_to_an_array_that_a_list_has_only_a_copy_of():

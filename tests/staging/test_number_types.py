@@ -84,6 +84,17 @@ def printed_from_a_dict(x):
     print(totals[-2], totals[2])
 
 
+@on(0.3, 0.5)
+def a_history_that_starts_with_ints(rate):
+    well, ill, history = 999, 1, []
+    for _ in range(300):
+        history.append(np.array([well, ill]))
+        well, ill = well - rate * ill, ill + rate
+    table = np.vstack(history)
+    table[:, 0] /= 1000
+    return table, history[:2]
+
+
 @on(PIXELS)
 def unsigned_totals(a):
     return a.sum(), a.sum(axis=0), np.cumsum(a), a[0, :2].prod(), a.sum() + 1, a.sum() / 2, a.mean()
@@ -99,6 +110,16 @@ def test_as_in_python(f, calls):
     same(f, *calls)
 
 
-def test_an_unsigned_total_that_would_wrap():
-    with pytest.raises(OverflowError, match="unsigned"):
-        wg.jit(lambda a: a[0].sum() - a.sum())(PIXELS)
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda a: a[0].sum() - a.sum(),
+        lambda a: np.cumprod(a) / 2,
+        lambda a: (a * 1e17).astype(np.uint64) / 2,
+        lambda a: np.random.default_rng(0).integers(2**64 - 1, size=9, dtype=np.uint64) / 2,
+        lambda a: np.array([2**63 + 5] * 99, np.uint64) / 2,
+    ],
+)
+def test_an_unsigned_number_that_is_not_held(f):
+    with pytest.raises(OverflowError):
+        wg.jit(f)(PIXELS)

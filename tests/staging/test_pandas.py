@@ -43,6 +43,10 @@ USES = {
     "groups": lambda d, b: d.groupby("n")["y"].count().values @ b + (b[d.n] * d.x).mean(),
     "library": lambda d, b: scipy.stats.norm.logpdf(d.x, b[0]).sum() + np.dot(d.x, d.n),
     "iteration": lambda d, b: sum(x * b[n] for x, n in zip(d.x, d.n)) + max(d.x),
+    "lags": lambda d, b: (
+        (b[0] * d.y).diff().dropna().mean() + (b[1] * d.x).shift(-2).fillna(1).sum()
+    ),
+    "entries": lambda d, b: sum(d.iloc[i, 0] * FRAME.loc[i, "y"] for i in range(9)),
     "aligned": lambda d, b: (d.x[1:] - d.x[:-1]).sum() * b[0] + (4 in d.x) + d.x[4],
 }
 
@@ -95,6 +99,8 @@ def add_in_place(d, b):
         lambda d, b: d.fillna(0, inplace=True),
         lambda d, b: list(reversed(d.x)),
         lambda d, b: (d.x * b[0]).median(),
+        lambda d, b: np.maximum.accumulate(d.y * b[0]),
+        lambda d, b: np.fix(d.x * b[0]).std(),
         add_in_place,
     ],
 )

@@ -26,6 +26,7 @@ from withgrad.staging.values import (
     generate,
     is_number,
     item_or_array,
+    require_held,
     scalar,
     supported,
 )
@@ -34,6 +35,7 @@ _CLEARED_SIZE = 2048  # LLVM may assume that unset stack memory is never read
 
 
 def constant_array(data: np.ndarray) -> Array:
+    require_held(data)
     if data.size > TINY_SIZE:
         return copy_of(now.inputs.constant_array(np.array(data, supported(data.dtype), order="C")))
     result = allocate(data.shape, data.dtype)

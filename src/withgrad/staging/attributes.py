@@ -140,7 +140,7 @@ def _cached(x: Any, name: str) -> Any:
 
 def _of_stand_in(x: Any, name: str) -> Any:
     found = vars(x)[name] if name in vars(x) else _from_class(x, name, type(x).__mro__)
-    if found is UNBOUND and hasattr(x.stands_for, name):
+    if found is UNBOUND and (hasattr(x.stands_for, name) or x.stands_for.__name__ == "Series"):
         raise CompileError(
             f"compiled code does not support `{name}` of this {x.stands_for.__name__}",
             x.way_out,

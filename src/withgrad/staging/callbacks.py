@@ -20,7 +20,16 @@ from withgrad.staging.context import (
 )
 from withgrad.staging.heap import state_of
 from withgrad.staging.spelling import Speller, is_unchanged
-from withgrad.staging.values import Array, Deferred, Rng, allocate, python_type, whole
+from withgrad.staging.values import (
+    UINT64,
+    Array,
+    Deferred,
+    Rng,
+    allocate,
+    python_type,
+    require_held,
+    whole,
+)
 
 
 class _Arguments(Speller):
@@ -148,6 +157,8 @@ def run_into(
                     "describe its result with `result=`",
                     location,
                 )
+            if output.dtype == UINT64:
+                require_held(np.asarray(part))
             output[...] = part
 
     def attempt(run: Any, succeeded: np.ndarray, *found: Any) -> None:

@@ -59,6 +59,8 @@ def call(function: Any, args: Args, kwargs: Kwargs) -> Any:
     if kind is Closure:
         return now.interpreter.run(function, args, kwargs)
     if kind is Bound:
+        if type(function.owner) is np.ufunc:
+            labelled.check_ufunc_method(function.function.__name__, args)
         return call(_method_of(function), (function.owner, *args), kwargs)
     if kind is functools.partial:
         return call(function.func, (*function.args, *args), function.keywords | kwargs)

@@ -147,7 +147,9 @@ class Numeric(Layout):
 
     def widened(self, other: Any) -> Layout | None:
         both = self.number.joined(other.number) if type(other) is Numeric else None
-        return self if both is self.number else both and Numeric(both)
+        if both is None:
+            return None
+        return self if both is self.number else Numeric(both)
 
     def get(self, buffers: Iterator[Node], row: Value) -> Any:
         return self.number.holding(now.builder.load(next(buffers), (row,)))

@@ -39,6 +39,7 @@ class Tactic(enum.Enum):
 
     KEEP_IDENTITY = "containers from before a branch or loop are chosen between, and not merged"
     HOLD_ANYTHING = "lists in buffers hold unlike items, arrays of any shape, and other lists"
+    UNROLL_RECORDS = "a loop that puts dicts or objects in a list is unrolled, so they can change"
     COPY_ROWS = "an array that is taken from such a list is a copy, so its row can be replaced"
     TABULATE_ANYTHING = "a dict takes keys at run time whatever its values are"
 

@@ -8,15 +8,16 @@ from typing import Any
 from withgrad.errors import CompileError, Location
 from withgrad.runtime.compiled import NeedsCarry
 from withgrad.staging import attributes, calls, items, iteration, objects, operators, prelude
-from withgrad.staging.branches import branch
+from withgrad.staging.branches import branch, distribute
 from withgrad.staging.context import NeedsKnownValue, now
 from withgrad.staging.frames import Closure, Frame, Generator
 from withgrad.staging.heap import Variable
 from withgrad.staging.host import adopt, natively
 from withgrad.staging.merging import may_be_unbound
 from withgrad.staging.mixing import pass_on_mixing
+from withgrad.staging.stored import stored_of
 from withgrad.staging.syntax import as_generator, outline_of
-from withgrad.staging.values import UNBOUND, boolean
+from withgrad.staging.values import UNBOUND, Either, boolean
 
 OPERATORS: dict[type, str] = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Pow: "pow",
@@ -26,6 +27,7 @@ OPERATORS: dict[type, str] = {
     ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert",
     ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne",
 }  # fmt: skip
+_MOST_ZIPPED = 32
 _CONVERSIONS = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
 
@@ -168,7 +170,10 @@ class Expressions:
         return from_link(0, self.visit(node.left))
 
     def on_Call(self, node: ast.Call) -> Any:
-        function, args, kwargs = self.visit(node.func), self.all_of(node.args), {}
+        function = self.visit(node.func)
+        if function is zip and [*map(type, node.args + node.keywords)] == [ast.Starred]:
+            return _zip_of_rows(self.visit(node.args[0].value))  # type: ignore[attr-defined]
+        args, kwargs = self.all_of(node.args), {}
         for keyword in node.keywords:
             if keyword.arg is None:
                 kwargs.update(self.mapping(keyword.value))
@@ -226,6 +231,16 @@ class Expressions:
         return calls.call(
             format, (value, self.visit(node.format_spec) if node.format_spec else ""), {}
         )
+
+
+def _zip_of_rows(rows: Any) -> Any:
+    if type(rows) is Either:
+        return distribute(_zip_of_rows, rows)
+    rows = iteration.collect(rows) if type(rows) is Generator else rows
+    stored = stored_of(rows)
+    if stored and not (type(stored.count) is int and stored.count <= _MOST_ZIPPED):
+        return objects.call(prelude.transposed, rows)
+    return objects.call(zip, *iteration.unpack(rows))
 
 
 def _is_constructor(function: Any) -> bool:

@@ -201,6 +201,8 @@ class Heap:
             now.plan.propose(Tactic.KEEP_IDENTITY)
             if type(owner) is list:
                 now.plan.propose(Tactic.HOLD_ANYTHING)
+            elif id(owner) in self.copies:
+                now.plan.propose(Tactic.UNROLL_RECORDS)
             raise NeedsKnownValue(
                 f"this {type(owner).__name__} is changed, but which one it is depends on the data",
                 "build a new one instead of changing it",

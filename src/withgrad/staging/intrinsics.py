@@ -359,7 +359,7 @@ INTRINSICS |= {
     core.matmul: _on_arrays(products.matmul),
     core.chain_matmul: _on_arrays(functools.partial(products.matmul, product="chain")),
     # As an intrinsic, it is staged once for each structure that its tree may have.
-    trees.tree_map: lambda *args: now.interpreter.run(Closure.of(trees.tree_map), args, {}),
+    trees.tree_map: lambda *args: now.interpreter.run(Closure.of(trees.tree_map), args, {}),  # type: ignore[arg-type]
     eager.lift_all: lambda tree: tree,
     blocks.open_block: gradients.open_block,
     blocks.pullback: gradients.pullback,

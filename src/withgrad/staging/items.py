@@ -11,9 +11,12 @@ from typing import Any
 import numpy as np
 
 from withgrad.errors import CompileError
+from withgrad.ir import integers
+from withgrad.ir.nodes import INT, Value
 from withgrad.ops import registry
 from withgrad.staging import arrays, indexing, iteration, labelled, lists, prelude
 from withgrad.staging.branches import distribute
+from withgrad.staging.columns import Options
 from withgrad.staging.context import NeedsKnownValue, Raised, Tactic, now
 from withgrad.staging.heap import state_of
 from withgrad.staging.host import adopt, is_static, leaves_of, natively
@@ -272,9 +275,19 @@ def require_all_keys(x: Any) -> None:
         )
 
 
+def _hidden(count: Value) -> Value:
+    """Keeps library code from unrolling over unlike items, which would try every combination."""
+    b = now.builder
+    if type(count) is not int or not now.interpreter.frame.internal:
+        return count
+    return b.assume(b.emit("identity", (count,), INT), 0, integers.MAX_TRIPS)
+
+
 def length(x: Any) -> Any:
     if type(x) is Array and x.extents:
         return integer(x.extents[0])
+    if (stored := stored_of(x)) and type(stored.layout) is Options:
+        return integer(_hidden(stored.count))
     if type(x) is list or type(x) is Range:
         return integer(lists.length(x) if type(x) is list else iteration.items_of(x).count)
     if type(x) is iteration.Items:

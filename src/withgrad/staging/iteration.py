@@ -246,6 +246,13 @@ def _unrolled(count: int, body: Body) -> Value:
     return stop
 
 
+def _most_worth_unrolling() -> int:
+    """Giving up has the function staged again in another way, where there is one left."""
+    if now.inputs.packed:
+        return _UNROLLED_NEST  # the unpacked arrays would at least have known shapes
+    return _UNROLLED_BEFORE_TACTICS if now.plan.proposed else MOST_UNROLLED
+
+
 def _rolled_if_possible(count: Value, body: Body, hints: Hints) -> None:
     try:
         now.interpreter.loop_counts.append(count)
@@ -254,8 +261,7 @@ def _rolled_if_possible(count: Value, body: Body, hints: Hints) -> None:
         finally:
             now.interpreter.loop_counts.pop()
     except NeedsKnownValue:
-        most = _UNROLLED_BEFORE_TACTICS if now.plan.proposed else MOST_UNROLLED
-        if type(count) is not int or count * now.interpreter.unrolled > most:
+        if type(count) is not int or count * now.interpreter.unrolled > _most_worth_unrolling():
             raise
         _unrolled(count, body)
 

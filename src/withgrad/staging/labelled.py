@@ -30,9 +30,11 @@ _PURE_METHODS = set(
 # NumPy hands these to the method of the same name, or else keeps the labels.
 _METHOD_OF = {"amax": "max", "amin": "min", "around": "round"} | {
     name: name
-    for name in "all any argmax argmin argsort clip cumprod cumsum flip max mean min prod repeat "
-    "round squeeze std sum take transpose var".split()
+    for name in "all any argmax argmin argsort clip cumprod cumsum fix flip isneginf isposinf max "
+    "mean min prod ptp repeat rollaxis round squeeze std sum take transpose trim_zeros var".split()
 }
+_BY_POSITION, _BY_LABEL = ("_iLocIndexer", "_iAtIndexer"), ("_LocIndexer", "_AtIndexer")
+_OWNER = operator.attrgetter("obj")
 
 
 def refusal(what: str) -> CompileError:
@@ -97,10 +99,20 @@ def update(name: str, x: Any, y: Any) -> Any:
 def get_item(x: Any, index: Any) -> Any:
     if _is_known_outside((x, index)):
         return computed_outside(operator.getitem, x, index)
-    if type(x).__name__ == "_iLocIndexer":
-        owner = computed_outside(operator.attrgetter("obj"), x)
-        return call(_prelude().Series.at_position, _staged(owner), index)
-    return call(_prelude().Series.__getitem__, _staged(x), index)
+    series = _prelude().Series
+    if type(x).__name__ not in _BY_POSITION + _BY_LABEL:
+        return call(series.__getitem__, _staged(x), index)
+    by_position, owner = type(x).__name__ in _BY_POSITION, computed_outside(_OWNER, x)
+    if type(index) is tuple and len(index) == 2 and type(index[1]) in (int, str):
+        owner = computed_outside(_column, owner, index[1], by_position)
+        index = index[0]
+    if type(index) is slice and not by_position:
+        raise refusal("a slice of labels is known only at run time")
+    return call(series.at_position if by_position else series.__getitem__, _staged(owner), index)
+
+
+def _column(frame: Any, key: Any, by_position: bool) -> Any:
+    return frame.iloc[:, key] if by_position else frame[key]
 
 
 def contains(container: Any, item: Any) -> Any:
@@ -143,6 +155,11 @@ class Method:
 method_named = functools.cache(Method)  # one of each, so that its results keep their names
 
 
+def check_ufunc_method(name: str, args: tuple[Any, ...]) -> None:
+    if is_among(args[:1]):
+        raise refusal(f"a ufunc's `{name}`")
+
+
 def call_library(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A function of NumPy or SciPy that is given pandas data."""
     name = getattr(function, "__name__", "")
@@ -157,8 +174,12 @@ def call_library(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         if kwargs or len(args) != function.nin or function.nout != 1:
             raise refusal(f"this form of `{name}`")
         return call(_prelude().elementwise, function, *map(_staged, args))
+    if function is np.polynomial.polynomial.polyval:
+        raise refusal("`polyval` keeps its labels")
     if delegates:
-        options = {"ddof": 0} | kwargs if name in ("std", "var") else kwargs
+        options = {"ddof": 0} | kwargs if name in ("std", "var") else dict(kwargs)
+        if is_static(options.get("axis")) and options.get("axis") in (0, None):
+            options.pop("axis", None)
         return call(call(getattr, _staged(args[0]), _METHOD_OF[name]), *args[1:], **options)
 
     def plain(x: Any) -> Any:

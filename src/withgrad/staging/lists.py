@@ -88,6 +88,11 @@ def _layout_of(value: Any) -> Layout:
     is_record = isinstance(value, tuple) or id(value) in now.heap.births
     if not is_record or isinstance(value, set) or stored_of(value):
         raise unlike()
+    if now.plan.uses(Tactic.UNROLL_RECORDS) and not isinstance(value, tuple):
+        raise NeedsKnownValue(
+            "dicts or objects are changed while in a list whose length depends on the data",
+            "put a new one in the list instead of changing it, or keep each field in an array",
+        )
     return Fields(type(value), {key: _layout_of(part) for key, part in state_of(value).items()})
 
 
@@ -235,11 +240,8 @@ def put(items: list[Any], index: Any, value: Any) -> None:
 
 def pop(items: list[Any], index: Any = -1) -> Any:
     changed(items)
-    if not items:
-        if not now.heap.regions_since(items):
-            raise Raised(IndexError("pop from empty list"))
-    elif is_plain(items) and not isinstance(index, Dynamic):
-        if not -len(items) <= index < len(items):
+    if not items or (is_plain(items) and not isinstance(index, Dynamic)):
+        if not items or not -len(items) <= index < len(items):
             raise Raised(IndexError("pop index out of range"))
         return items.pop(index)
     stored, b = _in_buffers(items), now.builder

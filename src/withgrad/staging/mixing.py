@@ -15,6 +15,7 @@ from withgrad.staging.frames import Bound
 from withgrad.staging.host import leaves_of
 from withgrad.staging.values import (
     Array,
+    Either,
     Scalar,
     is_mixed,
     is_number,
@@ -29,6 +30,9 @@ _ALWAYS_FLOAT = set("mean average median std var linspace interp norm solve inv 
 
 def pass_on_mixing(function: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
     """Marks what NumPy made from floats that stand for ints, unless it is sure to be a float."""
+    if type(result) is Either:
+        for option in result.options:
+            pass_on_mixing(function, args, kwargs, option)
     if type(result) not in (Array, Scalar) or result.dtype.kind != "f" or "dtype" in kwargs:
         return
     if type(function) is Bound and type(function.owner) in (Array, Scalar):

@@ -108,11 +108,17 @@ def _on_objects(name: str, operands: tuple[Any, ...]) -> Any:
             return result
     for operand in operands:
         refuse_foreign(operand)
+    if Array in map(type, operands) and any(special_method(v, "__array__") for v in operands):
+        return operate(name, *map(to_array, operands))
+    for operand in operands:
+        if isinstance(operand, prelude.StandIn):
+            raise CompileError(
+                f"compiled code has no such operator for this {operand.stands_for.__name__}",
+                operand.way_out,
+            )
     if name in ("eq", "ne"):
         if name == "ne" and special_method(x, "__eq__"):
             return negate(operate("eq", x, y))
-        if isinstance(x, prelude.StandIn) or isinstance(y, prelude.StandIn):
-            raise CompileError(f"compiled code cannot compare a {python_type(x).__name__}")
         if (
             dataclasses.is_dataclass(x)
             and type(x) is type(y)

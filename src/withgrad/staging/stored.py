@@ -43,7 +43,7 @@ class Stored(Contents):
         raise NotImplementedError
 
     @property
-    def mixed(self) -> bool:
+    def mixed(self) -> bool:  # type: ignore[override]
         return any(leaf.mixed for leaf in self.layout.leaves())
 
     def resize(self, count: Value) -> None:

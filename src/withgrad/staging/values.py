@@ -27,6 +27,7 @@ from withgrad.staging.context import NeedsKnownValue, Raised, Restage, now, requ
 NUMPY, PYTHON = 0, 1
 _PYTHON_DTYPES = {float: FLOAT64, int: INT64, bool: BOOL8}
 UINT64 = np.dtype(np.uint64)  # held below 2**63, where it agrees with int64: see `narrowed`
+UNSIGNED_LIMIT = "an unsigned integer went below 0 or reached 2**63, where compiled code stops"
 T = TypeVar("T")
 DType = np.dtype[Any]
 
@@ -80,9 +81,9 @@ def is_mixed(x: Any) -> bool:
 
 
 def marked(x: T, mixed: bool) -> T:
-    if mixed and type(x) is Scalar:
+    if mixed and isinstance(x, Scalar):
         x.mixed = True
-    elif mixed and type(x) is Array:
+    elif mixed and isinstance(x, Array):
         now.heap.mixed.add(x.buffer)
     return x
 
@@ -172,6 +173,8 @@ def converted(value: Value, source: DType, target: DType) -> Value:
         if target.kind != "f":
             raise Raised(OverflowError("compiled code holds integers in 64 bits"))
         value = float(value)
+    if target == UINT64 and source.kind == "f":
+        require(now.builder.apply("less", value, 2.0**63), OverflowError, UNSIGNED_LIMIT)
     value = now.builder.convert(value, TYPES[target.kind])
     return value if source == target or np.can_cast(source, target) else narrowed(value, target)
 
@@ -180,9 +183,14 @@ def narrowed(value: Value, dtype: DType) -> Value:
     """A 64-bit result, rounded or wrapped as a dtype would have it."""
     if dtype != UINT64:
         return now.builder.narrow(value, dtype)
-    reason = "an unsigned integer went below 0 or reached 2**63, which compiled code cannot hold"
-    require(now.builder.apply("greater_equal", value, 0), OverflowError, reason)
+    require(now.builder.apply("greater_equal", value, 0), OverflowError, UNSIGNED_LIMIT)
     return value
+
+
+def require_held(data: np.ndarray) -> None:
+    """Checks numbers that NumPy made, on their way into native code."""
+    if data.dtype == UINT64 and np.any(data >= 2**63):
+        raise OverflowError(UNSIGNED_LIMIT)
 
 
 def as_index(x: Any) -> Value:

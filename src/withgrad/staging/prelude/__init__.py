@@ -1,6 +1,6 @@
 """Python's own functions, written in the Python that compiles. Only the interpreter runs these."""
 
-from withgrad.staging.prelude.classes import Members, Table, table_of
+from withgrad.staging.prelude.classes import Members, Table, table_of, transposed
 from withgrad.staging.prelude.functions import deep_copies, guarded_product, is_integer, member_with
 from withgrad.staging.prelude.iterators import enumerate_lazily, first, zip_lazily
 from withgrad.staging.prelude.sequences import (
@@ -41,5 +41,6 @@ __all__ = [
     "repeated",
     "set_slice",
     "table_of",
+    "transposed",
     "zip_lazily",
 ]

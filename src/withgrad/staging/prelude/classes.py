@@ -207,6 +207,40 @@ class Deque(StandIn):
     copy = __copy__
 
 
+class LongTuple(StandIn):
+    """A tuple whose length depends on the data."""
+
+    stands_for = tuple
+
+    def __init__(self, items: list[Any]) -> None:
+        self._items = items
+
+    def real(self) -> Any:
+        return tuple(self._items)
+
+    def __getitem__(self, index: Any) -> Any:
+        return LongTuple(self._items[index]) if isinstance(index, slice) else self._items[index]
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __iter__(self) -> Any:
+        return iter(self._items)
+
+    def __array__(self) -> Any:
+        return np.array(self._items)
+
+
+def transposed(rows: list[Any]) -> Any:
+    """`zip(*rows)`."""
+    if len(rows) == 0:
+        raise CompileError("zip(*rows) is given no rows", "test for an empty list first")
+    columns = []
+    for k in tuple(range(len(rows[0]))):
+        columns.append(LongTuple([row[k] for row in rows]))
+    return iter(columns)
+
+
 @stands_in_for(np.vectorize)
 class Vectorized(StandIn):
     stands_for = np.vectorize

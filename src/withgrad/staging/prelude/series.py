@@ -89,14 +89,18 @@ class Series(StandIn):
     def count(self) -> Any:
         return np.sum(self.data == self.data)
 
+    def _as_divisor(self, count: Any) -> Any:
+        dtype = self.dtype if self.dtype.kind == "f" else float
+        return np.where(count > 0, count, np.nan).astype(dtype)[()]
+
     def sum(self) -> Any:
         return np.sum(np.where(self.data == self.data, self.data, False))
 
     def mean(self) -> Any:
-        return self.sum() / self.count()
+        return self.sum() / self._as_divisor(self.count())
 
     def var(self, *, ddof: int = 1) -> Any:
-        return ((self - self.mean()) ** 2).sum() / _positive_or_nan(self.count() - ddof)
+        return ((self - self.mean()) ** 2).sum() / self._as_divisor(self.count() - ddof)
 
     def std(self, *, ddof: int = 1) -> Any:
         return np.sqrt(self.var(ddof=ddof))
@@ -111,6 +115,15 @@ class Series(StandIn):
         is_present = self.data == self.data
         totals = np.cumsum(np.where(is_present, self.data, False))
         return self.like(np.where(is_present, totals, self.data))
+
+    def argmax(self) -> Any:
+        return np.nanargmax(self.data)
+
+    def argmin(self) -> Any:
+        return np.nanargmin(self.data)
+
+    def round(self, decimals: int = 0) -> Series:
+        return self.like(np.round(self.data, decimals))
 
     def any(self) -> Any:
         return np.any((self.data == self.data) & (self.data != 0))
@@ -135,6 +148,30 @@ class Series(StandIn):
     def copy(self) -> Series:
         return self.like(self.data.copy())
 
+    def isna(self) -> Series:
+        return self.like(self.data != self.data)
+
+    def notna(self) -> Series:
+        return self.like(self.data == self.data)
+
+    def dropna(self) -> Series:
+        return self.masked(self.data == self.data)
+
+    def fillna(self, value: float) -> Series:
+        return self.like(
+            np.where(self.data == self.data, self.data, float(value)).astype(self.dtype)
+        )
+
+    def shift(self, periods: int = 1) -> Series:
+        if self.dtype.kind != "f":
+            _refuse("a Series of integers is shifted")
+        sources = np.arange(len(self.data)) - periods
+        is_inside = (sources >= 0) & (sources < len(self.data))
+        return self.like(np.where(is_inside, np.roll(self.data, periods), np.nan))
+
+    def diff(self, periods: int = 1) -> Series:
+        return self.like(self.data - self.shift(periods).data)
+
     def dot(self, other: Any) -> Any:
         return product(self, other)
 
@@ -147,10 +184,6 @@ class Positions:
 
     def __getitem__(self, index: Any) -> Any:
         return self.series.at_position(index)
-
-
-def _positive_or_nan(count: Any) -> Any:
-    return np.where(count > 0, count, np.nan)[()]
 
 
 def _sliced(labels: Any, part: slice) -> Any:
