@@ -164,6 +164,14 @@ def popping_before_the_first_append(x):
     return total
 
 
+@on(X, Y)
+def adding_to_an_array_in_a_list(x):
+    forces = [np.zeros(2) for _ in range(30)]
+    for value in x:
+        forces[int(abs(value) * 5)] += value
+    return forces
+
+
 @pytest.mark.parametrize("f, calls", PROGRAMS)
 def test_as_in_python(f, calls):
     same(f, *calls)

@@ -34,7 +34,18 @@ def masked(d, b):
     return (chosen * chosen).sum() + shifted[part.n == 2].mean()
 
 
+def fresh_copies(d, b):
+    total = 0.0
+    for _ in range(9):
+        column, matrix, items = d.x.to_numpy(copy=True), np.asarray(d), d.n.tolist()
+        column += b[0]
+        matrix[:, 0] += b[1]
+        total += column.sum() + matrix[0, 0] + items.pop()
+    return total
+
+
 USES = {
+    "copies": fresh_copies,
     "squares": squares,
     "rows": by_rows,
     "masks": masked,

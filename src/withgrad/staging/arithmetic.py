@@ -73,7 +73,7 @@ def broadcast_extents(*shapes: Index) -> Index:
         for axis, extent in enumerate(shape, len(result) - len(shape)):
             if result[axis] == 1:
                 result[axis] = extent
-            elif extent != 1:
+            elif extent != 1 and extent != result[axis]:
                 longer, shorter = sorted((result[axis], extent), key=_is_at_most_one)
                 result[axis] = _broadcast(
                     longer, shorter, "operands could not be broadcast together"

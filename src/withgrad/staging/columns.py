@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -247,7 +248,7 @@ class Ragged(Arrays):
 def _pieces(data: np.ndarray, starts: np.ndarray, extents: tuple[Any, ...]) -> Getter:
     def piece(row: int) -> np.ndarray:
         shape = [n if type(n) is int else n[row] for n in extents]
-        return data[starts[row] :][: int(np.prod(shape))].reshape(shape)
+        return data[starts[row] :][: math.prod(shape)].reshape(shape)
 
     return piece
 

@@ -186,10 +186,12 @@ class Heap:
 
     def record(self, owner: Any) -> None:
         """Call before changing anything."""
-        self.has_changed_callers = self.has_changed_callers or self.birth(owner) < 0
+        birth = owner.birth if type(owner) is Variable else self.births.get(id(owner), -1)
+        if birth < 0:
+            self.has_changed_callers = True
         if self.regions:
             region = self.regions[-1]
-            if id(owner) not in region.saved and self.birth(owner) < region.start:
+            if id(owner) not in region.saved and birth < region.start:
                 self.owners[id(owner)] = owner
                 region.saved[id(owner)] = state_of(owner)
 

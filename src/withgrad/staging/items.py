@@ -16,7 +16,7 @@ from withgrad.ir.nodes import INT, Value
 from withgrad.ops import registry
 from withgrad.staging import arrays, indexing, iteration, labelled, lists, prelude
 from withgrad.staging.branches import distribute
-from withgrad.staging.columns import Options
+from withgrad.staging.columns import Options, Ragged
 from withgrad.staging.context import NeedsKnownValue, Raised, Tactic, now
 from withgrad.staging.heap import state_of
 from withgrad.staging.host import adopt, is_static, leaves_of, natively
@@ -276,7 +276,7 @@ def require_all_keys(x: Any) -> None:
 
 
 def _hidden(count: Value) -> Value:
-    """Keeps library code from unrolling over unlike items, which would try every combination."""
+    """Keeps library code from unrolling over the items of a list that is better looped over."""
     b = now.builder
     if type(count) is not int or not now.interpreter.frame.internal:
         return count
@@ -286,7 +286,8 @@ def _hidden(count: Value) -> Value:
 def length(x: Any) -> Any:
     if type(x) is Array and x.extents:
         return integer(x.extents[0])
-    if (stored := stored_of(x)) and type(stored.layout) is Options:
+    stored = stored_of(x)
+    if stored and (isinstance(stored.layout, Options | Ragged) or id(x) in now.inputs.packed):
         return integer(_hidden(stored.count))
     if type(x) is list or type(x) is Range:
         return integer(lists.length(x) if type(x) is list else iteration.items_of(x).count)

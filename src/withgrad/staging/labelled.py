@@ -13,10 +13,12 @@ from typing import Any
 import numpy as np
 
 from withgrad.errors import CompileError
+from withgrad.staging import arrays
 from withgrad.staging.context import now
 from withgrad.staging.host import is_static
 from withgrad.staging.objects import call, computed_outside, to_array
 from withgrad.staging.prelude import StandIn
+from withgrad.staging.values import Array
 
 # Methods that change nothing and give the same result whenever they get the same data.
 _PURE_METHODS = set(
@@ -68,6 +70,15 @@ def _is_known_outside(x: Any) -> bool:
     if type(x) is tuple:
         return all(map(_is_known_outside, x))
     return is_callers(x) or is_static(x)
+
+
+def _new_each_time(x: Any) -> Any:
+    """pandas makes an array or list once for the call, but each iteration may change its own."""
+    if not any(region.repeats for region in now.heap.regions):
+        return x
+    if type(x) is Array and not x.readonly:
+        return arrays.cast(x, x.dtype)
+    return call(list, x) if type(x) is list else x
 
 
 def _staged(x: Any) -> Any:
@@ -146,7 +157,7 @@ class Method:
         if self.name not in _PURE_METHODS or "inplace" in kwargs:
             raise refusal(f"`{self.name}`")
         if _is_known_outside((args, tuple(kwargs.values()))):
-            return computed_outside(self, x, *args, **kwargs)
+            return _new_each_time(computed_outside(self, x, *args, **kwargs))
         if self.name == "dot":
             return operate("matmul", (x, *args))
         return call(call(getattr, _staged(x), self.name), *args, **kwargs)
@@ -183,6 +194,8 @@ def call_library(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         return call(call(getattr, _staged(args[0]), _METHOD_OF[name]), *args[1:], **options)
 
     def plain(x: Any) -> Any:
-        return to_array(x) if is_among([x]) else x
+        if is_callers(x):
+            return _new_each_time(to_array(x))
+        return to_array(x) if _is_staged(x) else x
 
     return call(function, *map(plain, args), **{k: plain(v) for k, v in kwargs.items()})

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from withgrad.ir.nodes import Value, same
-from withgrad.staging import indexing
+from withgrad.staging import indexing, packing
 from withgrad.staging.columns import (
     Constant,
     Fields,
@@ -20,6 +20,7 @@ from withgrad.staging.columns import (
     Ragged,
     Uniform,
     common,
+    row_of,
     unlike,
 )
 from withgrad.staging.context import NeedsKnownValue, Raised, Tactic, now
@@ -234,8 +235,12 @@ def _forbid_views(stored: Stored) -> None:
 def put(items: list[Any], index: Any, value: Any) -> None:
     changed(items)
     stored = _in_buffers(items, value)
+    row = _position(stored, index)
+    is_uniform = type(stored.layout) is Uniform and type(value) is Array
+    if is_uniform and value.is_view(row_of(stored.buffers[0], row)):
+        return  # as after `items[i] += x`
     _forbid_views(stored)
-    stored.put(_position(stored, index), value)
+    stored.put(row, value)
 
 
 def pop(items: list[Any], index: Any = -1) -> Any:
@@ -263,4 +268,6 @@ def length(items: list[Any]) -> Value:
 def unpacked(items: Any) -> Any:
     """The entries of a list, which must have a known length."""
     stored = stored_of(items)
+    if id(items) in now.inputs.packed:
+        packing.unpack()
     return items if stored is None else [stored.get(row) for row in range(integer(stored.count))]

@@ -136,9 +136,7 @@ def _raises(kind: type[Exception], function: Any, /, *args: Any, **kwargs: Any) 
 def computed_outside(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """A call on the caller's objects and on constants, made afresh before each compiled call."""
     inputs = now.inputs
-    keywords = [
-        f"{name}={_spelled(value)}" for name, value in kwargs.items() if name.isidentifier()
-    ]
+    keywords = [f"**{{{_spelled(key)}: {_spelled(value)}}}" for key, value in kwargs.items()]
     name, given = inputs.constant(function), ", ".join([*map(_spelled, args), *keywords])
     try:
         found = function(*args, **kwargs)

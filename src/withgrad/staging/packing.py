@@ -32,13 +32,14 @@ class Packed(Ragged):
         return self.view(self.data, buffers, row)
 
     def put(self, buffers: Iterator[Node], row: Value, value: Array) -> None:
-        _unpack()
+        unpack()
 
     def getter(self, columns: Iterator[Array]) -> Deferred:
-        _unpack()
+        unpack()
 
 
-def _unpack() -> NoReturn:
+def unpack() -> NoReturn:
+    """Stages the function again, with each array loaded by itself."""
     now.plan.packs_lists = False
     now.plan.revise()
 
@@ -46,7 +47,7 @@ def _unpack() -> NoReturn:
 def require_original(array: Array) -> None:
     """Call where an array leaves compiled code, since the caller would expect its own."""
     if array.buffer in now.inputs.packed_data:
-        _unpack()
+        unpack()
 
 
 def contents_of(items: list[Any], path: str) -> Buffered | None:

@@ -9,6 +9,7 @@ from withgrad.ir.builder import Builder
 from withgrad.ir.effects import is_ordered, written_by
 from withgrad.ir.nodes import Block, walk
 from withgrad.ops import registry
+from withgrad.staging import packing
 from withgrad.staging.aliasing import check_aliases
 from withgrad.staging.callbacks import publish_changes, raise_at_run_time
 from withgrad.staging.context import Plan, Raised, Restage, now
@@ -85,7 +86,6 @@ def _attempt(
         now.plan.hopeful = False  # a failed hope could not be undone by calling again
         raise Restage
     if inputs.packed and (inputs.packed & inputs.changed_lists or _writes_arguments(program)):
-        now.plan.packs_lists = False  # a write could be to, or show in, one of the packed arrays
-        raise Restage
+        packing.unpack()  # a write could be to, or show in, one of the packed arrays
     check_aliases(program)
     return Staged(program, outputs)
