@@ -40,7 +40,8 @@ def fresh_copies(d, b):
         column, matrix, items = d.x.to_numpy(copy=True), np.asarray(d), d.n.tolist()
         column += b[0]
         matrix[:, 0] += b[1]
-        total += column.sum() + matrix[0, 0] + items.pop()
+        d.values[0, 0] += 1
+        total += d.values[0, 0] + column.sum() + matrix[0, 0] + items.pop()
     return total
 
 

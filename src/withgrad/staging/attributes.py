@@ -106,6 +106,8 @@ def find_attribute(x: Any, name: str) -> Any:
         return adopt(getattr(x, name, UNBOUND))
     if labelled.is_callers(x) and callable(getattr(kind, name, None)):
         return Bound(labelled.method_named(name), x)
+    if labelled.is_callers(x) and name == "values":
+        return labelled.values_of(x)
     return now.inputs.attribute(x, name, path).value
 
 

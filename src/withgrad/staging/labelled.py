@@ -36,7 +36,7 @@ _METHOD_OF = {"amax": "max", "amin": "min", "around": "round"} | {
     "mean min prod ptp repeat rollaxis round squeeze std sum take transpose trim_zeros var".split()
 }
 _BY_POSITION, _BY_LABEL = ("_iLocIndexer", "_iAtIndexer"), ("_LocIndexer", "_AtIndexer")
-_OWNER = operator.attrgetter("obj")
+_OWNER, _VALUES = operator.attrgetter("obj"), operator.attrgetter("values")
 
 
 def refusal(what: str) -> CompileError:
@@ -79,6 +79,10 @@ def _new_each_time(x: Any) -> Any:
     if type(x) is Array and not x.readonly:
         return arrays.cast(x, x.dtype)
     return call(list, x) if type(x) is list else x
+
+
+def values_of(x: Any) -> Any:
+    return _new_each_time(computed_outside(_VALUES, x))
 
 
 def _staged(x: Any) -> Any:
