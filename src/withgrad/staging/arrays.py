@@ -14,6 +14,7 @@ from withgrad.ir.nodes import DTYPES, INT64, TYPES, ZEROS, Value, is_constant, s
 from withgrad.staging.arithmetic import match_extents, stretched_to
 from withgrad.staging.context import Raised, now, require
 from withgrad.staging.values import (
+    UINT64,
     Array,
     DType,
     allocate,
@@ -25,6 +26,7 @@ from withgrad.staging.values import (
     generate,
     is_number,
     item_or_array,
+    require_held,
     scalar,
     supported,
 )
@@ -33,6 +35,7 @@ _CLEARED_SIZE = 2048  # LLVM may assume that unset stack memory is never read
 
 
 def constant_array(data: np.ndarray) -> Array:
+    require_held(data)
     if data.size > TINY_SIZE:
         return copy_of(now.inputs.constant_array(np.array(data, supported(data.dtype), order="C")))
     result = allocate(data.shape, data.dtype)
@@ -180,10 +183,11 @@ def _resolved(x: Array, shape: Any) -> Index:
         raise Raised(ValueError("can only specify one unknown dimension"))
     for axis in unknown:
         own, others = list(x.extents), []
-        for n in (
-            extents[:axis] + extents[axis + 1 :]
-        ):  # cancel first, so that the quotient is exact
-            own.remove(n) if n in own and n != 0 else others.append(n)
+        for n in extents[:axis] + extents[axis + 1 :]:
+            if n in own and n != 0:  # cancel first, so that the quotient is exact
+                own.remove(n)
+            else:
+                others.append(n)
         rest = b.product(tuple(others))
         require(
             b.apply("not_equal", rest, 0), ValueError, "cannot reshape an array with an empty axis"
@@ -259,7 +263,7 @@ def reduce(
 
 def sum_over(x: Any, axes: tuple[int, ...]) -> Any:
     x = as_array(x).read()
-    dtype = x.dtype if x.dtype.kind == "f" else INT64
+    dtype = {"f": x.dtype, "u": UINT64}.get(x.dtype.kind, INT64)
     term = lambda index: converted(x.element(index), x.dtype, dtype)  # noqa: E731
     return item_or_array(reduce(x.extents, axes, dtype, "add", 0, term))
 

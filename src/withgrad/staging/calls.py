@@ -9,8 +9,8 @@ import importlib
 import inspect
 import sys
 from collections import Counter
-from collections.abc import Hashable, Iterator
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from collections.abc import Hashable
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -30,26 +30,24 @@ from withgrad.staging import (
     callbacks,
     items,
     iteration,
+    labelled,
     objects,
     prelude,
     primitives,
 )
 from withgrad.staging.branches import distribute
 from withgrad.staging.context import NeedsKnownValue, now
+from withgrad.staging.folding import PURE_MODULES, call_while_compiling, package_of
 from withgrad.staging.frames import Bound, Closure
-from withgrad.staging.host import adopt, deferred, is_static, natively, with_known_arrays
+from withgrad.staging.host import adopt, deferred, is_static, natively
 from withgrad.staging.intrinsics import INTRINSICS, TAKES_ANYTHING
-from withgrad.staging.values import Deferred, Either, is_number, python_type
+from withgrad.staging.values import (
+    Deferred,
+    Either,
+    is_number,
+    python_type,
+)
 
-# Functions from these give the same result whenever they get the same arguments.
-_PURE_MODULES = set(
-    "builtins math numpy scipy operator _operator itertools collections opt_einsum fractions "
-    "dataclasses contextlib re string statistics".split()
-)
-_IMPURE_NAMES = set(
-    "open input eval exec id globals locals vars breakpoint delattr delitem rvs seterr datetime64 "
-    "load loadtxt genfromtxt fromfile fromregex memmap loadmat read save savez savetxt".split()
-)
 _READERS = {"items", "keys", "values", "copy"}
 
 Args = tuple[Any, ...]
@@ -61,11 +59,15 @@ def call(function: Any, args: Args, kwargs: Kwargs) -> Any:
     if kind is Closure:
         return now.interpreter.run(function, args, kwargs)
     if kind is Bound:
+        if type(function.owner) is np.ufunc:
+            labelled.check_ufunc_method(function.function.__name__, args)
         return call(_method_of(function), (function.owner, *args), kwargs)
     if kind is functools.partial:
         return call(function.func, (*function.args, *args), function.keywords | kwargs)
     if kind is Either:
         return distribute(lambda chosen: call(chosen, args, kwargs), function)
+    if kind is labelled.Method:
+        return function.stage(*args, **kwargs)
     key = (
         function if isinstance(function, Hashable) and id(function) not in now.heap.births else None
     )
@@ -81,6 +83,11 @@ def call(function: Any, args: Args, kwargs: Kwargs) -> Any:
             *args,
             *kwargs.values(),
         )
+    if now.inputs.has_pandas and labelled.is_among((*args, *kwargs.values())):
+        if kind is np.ufunc or package_of(function) in ("numpy", "scipy"):
+            return labelled.call_library(function, args, kwargs)
+        if function in (reversed, dict):
+            raise labelled.refusal(f"`{function.__name__}` looks at its labels")
     if key in INTRINSICS:
         return INTRINSICS[key](*args, **kwargs)
     if key in prelude.STAND_INS:
@@ -160,7 +167,7 @@ def _call_object(function: Any, name: str, args: Args, kwargs: Kwargs) -> Any:
         if issubclass(function, tuple):
             return natively(function, *args, **kwargs)
         if (
-            _package_of(function) not in _PURE_MODULES | sys.stdlib_module_names
+            package_of(function) not in PURE_MODULES | sys.stdlib_module_names
             or name == "SimpleNamespace"
         ):
             return _construct(function, args, kwargs)
@@ -169,7 +176,7 @@ def _call_object(function: Any, name: str, args: Args, kwargs: Kwargs) -> Any:
     if objects.special_method(function, "__call__"):
         return call(objects.special_method(function, "__call__"), args, kwargs)
     if type(function).__name__ == "_lru_cache_wrapper":
-        if _package_of(function) == "withgrad":
+        if package_of(function) == "withgrad":
             return adopt(natively(function, *args, **kwargs))
         return _call_cached(function, name, args, kwargs)
     if args and isinstance(args[0], objects.CONTAINERS) and hasattr(function, "__objclass__"):
@@ -182,13 +189,13 @@ def _call_object(function: Any, name: str, args: Args, kwargs: Kwargs) -> Any:
         return adopt(natively(function, *args, **kwargs))
     if function is importlib.import_module:
         return natively(function, *args)
-    return _call_while_compiling(function, name, args, kwargs)
+    return call_while_compiling(function, name, args, kwargs)
 
 
 def _call_cached(function: Any, name: str, args: Args, kwargs: Kwargs) -> Any:
     """A function under `functools.lru_cache`, whose cache decides what it gives."""
     if is_static((args, kwargs)) and id(function) in now.inputs.paths:
-        return objects.converted_outside(function, lambda cached: cached(*args, **kwargs))
+        return objects.computed_outside(lambda cached: cached(*args, **kwargs), function)
     items.prefer_unrolling(None)
     block = now.builder.scopes[-1].block
     start = len(block)
@@ -199,54 +206,6 @@ def _call_cached(function: Any, name: str, args: Args, kwargs: Kwargs) -> Any:
             "remove the cache, or call it with constants",
         )
     return result
-
-
-def _draws(function: Any) -> bool:
-    try:
-        return not {"rng", "random_state", "seed"}.isdisjoint(
-            inspect.signature(function).parameters
-        )
-    except (TypeError, ValueError):
-        return False
-
-
-def _package_of(function: Any) -> str:
-    owner = getattr(function, "__self__", None) or getattr(function, "__objclass__", None)
-    module = getattr(function, "__module__", None) or (
-        owner.__name__
-        if isinstance(owner, ModuleType)
-        else (owner if isinstance(owner, type) else type(owner or function)).__module__
-    )
-    return "random" if str(module).startswith("numpy.random") else str(module).partition(".")[0]
-
-
-def _call_while_compiling(function: Any, name: str, args: Args, kwargs: Kwargs) -> Any:
-    package = _package_of(function)
-    if package == "random":
-        raise CompileError(
-            f"compiled code draws only from a numpy.random.Generator, and not with `{name}`",
-            "use rng = np.random.default_rng(seed) and one of the methods that the reference lists",
-        )
-    known_args, known_kwargs = with_known_arrays((args, kwargs))
-    if (
-        package not in _PURE_MODULES
-        or name in _IMPURE_NAMES
-        or (package == "scipy" and _draws(function))
-        or not is_static((function, known_args, known_kwargs))
-    ):
-        raise CompileError(
-            f"`{name}` cannot be compiled",
-            "compute it outside and pass the result in, give it a derivative with "
-            "wg.custom_gradient, or, if it is called only for its effects, "
-            "wrap it in wg.uncompiled",
-        )
-    for argument in (*args, *kwargs.values()):
-        if id(argument) in now.heap.births:
-            now.heap.record(argument)  # the call may change it
-    result = natively(function, *known_args, **known_kwargs)
-    if result is None and package in ("numpy", "scipy"):
-        raise CompileError(f"`{name}` is called for its effects, which cannot be compiled")
-    return iteration.items_of(result) if isinstance(result, Iterator) else adopt(result)
 
 
 def _construct(cls: Any, args: Args, kwargs: Kwargs) -> Any:
