@@ -22,7 +22,7 @@ from withgrad.derivatives import (
 from withgrad.eager.inspection import allocations, detect_nan
 from withgrad.errors import CompileError
 from withgrad.runtime.compiled import jit
-from withgrad.runtime.wrapping import uncompiled
+from withgrad.wrapping import uncompiled
 
 if TYPE_CHECKING:
     from withgrad.fit import least_squares, minimize, sample

@@ -10,8 +10,8 @@ import numpy as np
 from withgrad.eager import blocks
 from withgrad.eager.calls import call, lift_all
 from withgrad.ops import core
-from withgrad.runtime.wrapping import transformed
 from withgrad.trees import flatten, leaves_like, tree_map, unflatten
+from withgrad.wrapping import transformed
 
 Tree = Any
 Function = Callable[..., Any]

@@ -40,6 +40,13 @@ def user_location() -> Location:
     return Location(frame.f_code.co_filename, frame.f_lineno)
 
 
+class NeedsCaution(Exception):
+    """A call has to be made again, with slower code that does not count on its going well.
+
+    A loop read a variable that an earlier iteration set, or a check failed after objects changed.
+    """
+
+
 class CompileError(Exception):
     """Code that `jit` cannot compile: where it is, why, and a way out."""
 

@@ -11,7 +11,7 @@ from types import CodeType
 from typing import Any
 
 from withgrad.extras import import_extra
-from withgrad.runtime.wrapping import Wrapper
+from withgrad.wrapping import Wrapper
 
 
 def packed(contents: Any) -> bytes:

@@ -8,16 +8,13 @@ from typing import Any, TypeVar, cast
 from withgrad.eager.calls import call
 from withgrad.eager.graph import observers
 from withgrad.eager.tracked import Tracked, promoted
-from withgrad.runtime.wrapping import Wrapper
+from withgrad.errors import NeedsCaution
 from withgrad.trees import leaves
+from withgrad.wrapping import Wrapper
 
 F = TypeVar("F", bound=Callable[..., Any])
 MISS = object()  # what a variant returns for a call that it was not compiled for
 _MOST_VARIANTS = 64
-
-
-class NeedsCarry(Exception):
-    """A loop read a variable that an earlier iteration set, which its code was hoped not to."""
 
 
 class Compiled(Wrapper):
@@ -42,7 +39,7 @@ class Compiled(Wrapper):
                 variant = self.compile(args, kwargs)
                 if variant is not None:
                     return variant.first_call(args, kwargs)
-            except NeedsCarry:  # nothing that the call has done so far can be seen
+            except NeedsCaution:  # nothing that the call has done so far can be seen
                 self.variants, self.hopeful = [], False
                 again = True
             if again:

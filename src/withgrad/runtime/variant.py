@@ -93,7 +93,7 @@ class Variant:
         self.written = [a.path for a in inputs.arrays if a.buffer.attr.position in positions]
         source = "\n    ".join(["def call(args, kwargs):", *self.wrapper_lines(inputs, outputs)])
         # No cycle leads back here, so a dropped function gives up its native buffers at once.
-        self.namespace = dict(
+        self.namespace: dict[str, Any] = dict(
             inputs.constants, MISS=MISS, NeedsGuards=NeedsGuards, Run=Run, function=function,
             variant=weakref.proxy(self), refuse_overlap=_refuse_overlap,
         )  # fmt: skip

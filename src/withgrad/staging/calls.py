@@ -22,7 +22,6 @@ from withgrad.ir.nodes import walk
 from withgrad.ops import core, registry
 from withgrad.ops.elementwise import BY_FUNCTION, Elementwise, chain
 from withgrad.ops.primitive import Primitive
-from withgrad.runtime.wrapping import Wrapper
 from withgrad.source import is_opaque
 from withgrad.staging import (
     arithmetic,
@@ -47,6 +46,7 @@ from withgrad.staging.values import (
     is_number,
     python_type,
 )
+from withgrad.wrapping import Wrapper
 
 _READERS = {"items", "keys", "values", "copy"}
 

@@ -7,10 +7,9 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, NoReturn
 
-from withgrad.errors import CompileError
+from withgrad.errors import CompileError, NeedsCaution
 from withgrad.ir.builder import Builder
 from withgrad.ir.nodes import Value
-from withgrad.runtime.compiled import NeedsCarry
 
 _CHANGES_LOST = (
     "This ended a compiled call: its writes to arrays stand, but its changes to attributes, "
@@ -153,7 +152,7 @@ def fail_unless(condition: Value, error: Callable[..., BaseException], *values: 
         exception = error(*found)
         if inputs.changes_objects and inputs.hopeful:
             if inputs.is_repeatable:
-                return NeedsCarry()
+                return NeedsCaution()
             exception.add_note(_CHANGES_LOST)
         return exception
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from withgrad.errors import CompileError, Location
-from withgrad.runtime.compiled import NeedsCarry
+from withgrad.errors import CompileError, Location, NeedsCaution
 from withgrad.staging import attributes, calls, items, iteration, objects, operators, prelude
 from withgrad.staging.branches import branch, distribute
 from withgrad.staging.context import NeedsKnownValue, now
@@ -65,7 +64,7 @@ class Expressions:
         variable = self.frame.variable(node.id)
         if may_be_unbound(variable.value):
             if _may_hope_for(variable):
-                return objects.bound_value(variable.value, NeedsCarry, node.id)
+                return objects.bound_value(variable.value, NeedsCaution, node.id)
             variable.read_unbound = True
             error = UnboundLocalError if node.id in self.frame.variables else NameError
             return objects.bound_value(variable.value, error, f"name '{node.id}' is not defined")
