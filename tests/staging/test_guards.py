@@ -177,6 +177,8 @@ def test_new_lengths_and_counts_do_not_recompile():
     assert len(compiled.variants) == 2
     short = same(f, *[(np.ones(n), 6) for n in range(5, 30)])
     assert len(short.variants) == 4
+    after_a_trial = same(f, *[(np.ones(n), 3) for n in (40, 4000, 90_000, 50, 777)])
+    assert len(after_a_trial.variants) == 3
 
 
 @dataclass

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+import numpy as np
+
 from withgrad.eager.calls import call
 from withgrad.eager.graph import observers
 from withgrad.eager.tracked import Tracked, promoted
@@ -15,6 +17,7 @@ from withgrad.wrapping import Wrapper
 F = TypeVar("F", bound=Callable[..., Any])
 MISS = object()  # what a variant returns for a call that it was not compiled for
 _MOST_VARIANTS = 64
+_TRIAL_RATIO = 16
 
 
 class Compiled(Wrapper):
@@ -27,6 +30,7 @@ class Compiled(Wrapper):
         self.variants: list[Any] = []
         self.sizes: dict[str, set[int]] = {}
         self.hopeful = True
+        self.elements = 0  # in the arrays of the last call that was compiled
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not (promoted.get() or observers.get()):
@@ -48,11 +52,18 @@ class Compiled(Wrapper):
         return call(self.__wrapped__, *args, **kwargs)
 
     def compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if any(isinstance(leaf, Tracked) for leaf in leaves((args, kwargs))):
+        given = leaves((args, kwargs))
+        if any(isinstance(leaf, Tracked) for leaf in given):
             return None
         from withgrad.runtime.variant import compile_variant  # LLVM is slow to import
 
-        variant = compile_variant(self.__wrapped__, args, kwargs, self.sizes, self.hopeful)
+        elements = sum(leaf.size for leaf in given if isinstance(leaf, np.ndarray))
+        # After a trial on a little data comes the real problem, which deserves fixed lengths.
+        flexible = len(self.variants) != 1 or elements <= _TRIAL_RATIO * self.elements
+        self.elements = elements
+        variant = compile_variant(
+            self.__wrapped__, args, kwargs, self.sizes, self.hopeful, flexible
+        )
         if variant is not None:
             self.variants = [variant, *self.variants[: _MOST_VARIANTS - 1]]
         return variant

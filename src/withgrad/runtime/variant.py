@@ -203,10 +203,11 @@ def compile_variant(
     kwargs: dict[str, Any],
     sizes: dict[str, set[int]],
     hopeful: bool = True,
+    flexible: bool = True,
 ) -> Variant | None:
     """Compiles a call. None if it involves values that uncompiled code is tracking."""
     with _compiler():
-        start, inputs = time.perf_counter(), Inputs(sizes, True, hopeful)
+        start, inputs = time.perf_counter(), Inputs(sizes, flexible, hopeful)
         try:
             try:
                 variant = _compile(function, args, kwargs, inputs)
