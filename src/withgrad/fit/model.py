@@ -8,11 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from withgrad.derivatives import gradient, gradient_of, hvp, jvp
-from withgrad.errors import CompileError
+from withgrad import CompileError, gradient, gradient_of, hvp, jit, jvp
 from withgrad.fit.notices import UncompiledWarning, warn
 from withgrad.fit.parameters import Layout
-from withgrad.runtime.compiled import Compiled, jit
 from withgrad.trees import leaves
 
 Function = Callable[..., Any]
@@ -79,8 +77,8 @@ class Model:
     def __init__(self, function: Function, layout: Layout, args: Any, quiet: bool = False) -> None:
         if not callable(function):
             raise TypeError(f"expected a function, not {type(function).__name__}")
-        if isinstance(function, Compiled):
-            function = function.__wrapped__
+        if jit(function) is function:  # already compiled, so it could not fall back
+            function = function.__wrapped__  # type: ignore[attr-defined]
         self.bound = Bound(function, layout, as_arguments(args))
         shapes = tuple(np.shape(leaf) for leaf in leaves(layout.template))
         self.kind: Any = (getattr(function, "__code__", type(function)), layout.offsets, shapes)

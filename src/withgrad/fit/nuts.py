@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from withgrad.derivatives import gradient, gradient_of
+from withgrad import gradient, gradient_of
 from withgrad.fit.constraints import Constraints
 from withgrad.fit.metric import Metric
 from withgrad.fit.model import Bound

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from withgrad import value_of
 from withgrad.extras import import_extra
 from withgrad.fit.model import Function, Model, as_arguments
 from withgrad.fit.parameters import Layout, Parameters, Tree
 from withgrad.fit.shipping import packed, unpacked
-from withgrad.ops.overloaded import Overloaded
 from withgrad.trees import leaves
 
 _PATIENCE = 1.0  # seconds without an answer before looking for a lost worker
@@ -47,7 +47,7 @@ class PartitionedLoss:
         return self.value_and_grad(p, *args)[0]
 
     def value_and_grad(self, p: Tree, *args: Any) -> tuple[float, Tree]:
-        if any(isinstance(leaf, Overloaded) for leaf in leaves((p, args))):
+        if any(type(value_of(leaf)) is not type(leaf) for leaf in leaves((p, args))):
             raise TypeError(
                 "a PartitionedLoss cannot be differentiated as part of another function: "
                 "pass it to wg.minimize as it is, with any other terms as its penalty"

@@ -46,6 +46,8 @@ def is_tiny(shape: Index) -> bool:
 
 
 class Builder(Algebra):
+    observers: tuple[Callable[[Node], None], ...] = ()
+
     def __init__(self, hoists: bool = True) -> None:
         super().__init__(hoists)
         # buffer -> index -> value. The inner dicts are replaced, never changed.
@@ -59,15 +61,26 @@ class Builder(Algebra):
         scope = node.scope = self.scopes[-1]
         scope.block.append(node)
         if op not in ("store", "alloc", "note"):
-            self._observe(args[:1] if op == "accumulate" else None)
+            self._mark_read(args[:1] if op == "accumulate" else None)
         for buffer in written_by(node):
             scope.written.add(buffer)
             self.known.pop(buffer, None)
         return node
 
+    @contextmanager
+    def observed(self, observer: Callable[[Node], None]) -> Iterator[None]:
+        """Shows `observer` each node that `emit` or `pure` gives, even one that is shared."""
+        # A change of class, so that a builder that nobody observes pays for no test.
+        outside = self.__class__, self.observers
+        self.__class__, self.observers = _ObservedBuilder, (*self.observers, observer)
+        try:
+            yield
+        finally:
+            self.__class__, self.observers = outside
+
     # Memory
 
-    def _observe(self, buffers: Index | None) -> None:
+    def _mark_read(self, buffers: Index | None) -> None:
         """Earlier stores to some buffers, or to all, may now have been seen."""
         unread = self.scopes[-1].unread
         for buffer in list(unread) if buffers is None else buffers:
@@ -101,7 +114,7 @@ class Builder(Algebra):
         if value is not None:
             return value
         args = (buffer, *index)
-        self._observe((buffer,))
+        self._mark_read((buffer,))
         home = self._home_of_load(args) if self.hoists else self.scopes[-1]
         node = Node("load", args, element_type(buffer), None, self.location)
         node.scope, node.span = home, bounds
@@ -227,7 +240,7 @@ class Builder(Algebra):
     @contextmanager
     def inside(self, owner: Node, block: Any, writes: set[Node] | None = None) -> Iterator[Scope]:
         """Builds one block of a loop or `if`. `writes` is all that a loop will write."""
-        self._observe(None)
+        self._mark_read(None)
         scope = Scope(block, len(self.scopes), owner)
         scope.writes = writes
         outside = self.known
@@ -312,6 +325,19 @@ class Builder(Algebra):
                     nest((*index, counter))
 
         nest(())
+
+
+class _ObservedBuilder(Builder):
+    def _shown(self, node: Node) -> Node:
+        for observer in self.observers:
+            observer(node)
+        return node
+
+    def emit(self, op: str, args: Index, kind: str = VOID, attr: Any = None) -> Node:
+        return self._shown(super().emit(op, args, kind, attr))
+
+    def pure(self, op: str, args: Index, kind: str, attr: Any = None) -> Node:
+        return self._shown(super().pure(op, args, kind, attr))
 
 
 def _distinct(key: Any, index: Index, buffer: Node) -> bool:

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.ops import core
 from withgrad.prob import columns
+from withgrad.prob.checks import as_measure
 from withgrad.prob.columns import Column
-from withgrad.prob.paths import Path, Shape, as_measure
+from withgrad.prob.engine import is_numeric, is_scalar
+from withgrad.prob.paths import Path, Shape
 
 
 class Batch(Path):
@@ -34,7 +35,7 @@ class Batch(Path):
         return np.sum(np.reshape(x, (self.size, -1)), axis=1)
 
     def select(self, outcomes: Any, index: Any) -> Column:
-        column = outcomes if core.is_numeric(outcomes) else columns.stack(list(outcomes))
+        column = outcomes if is_numeric(outcomes) else columns.stack(list(outcomes))
         return columns.take(column, index)
 
     def repeat(self, outcome: Any) -> Column:
@@ -81,7 +82,7 @@ class Batch(Path):
         groups: dict[Any, list[int]] = {}
         for k, measure in enumerate(measures):
             parameters = getattr(measure, "parameters", None)
-            stacks = parameters is not None and all(map(core.is_scalar, parameters))
+            stacks = parameters is not None and all(map(is_scalar, parameters))
             groups.setdefault(type(measure) if stacks else k, []).append(k)
         by_measure = np.split(np.argsort(which, kind="stable"), np.cumsum(np.bincount(which))[:-1])
         reports, order = [], []

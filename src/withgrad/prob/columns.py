@@ -11,10 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.derivatives import value_of
-from withgrad.eager.tracked import Tracked
-from withgrad.ops import core
-from withgrad.prob.engine import as_user, real
+from withgrad import value_of
+from withgrad.prob.engine import Tracked, as_user, is_numeric, is_scalar, real
 from withgrad.trees import flatten
 
 Column = Any
@@ -43,7 +41,7 @@ def stack(outcomes: list[Any]) -> Column:
     if type(first) is tuple and first:
         if all([type(x) is tuple and len(x) == len(first) for x in outcomes]):
             return tuple([stack(list(part)) for part in zip(*outcomes)])
-    elif all(map(core.is_scalar, outcomes)) or all([_is_like(x, first) for x in outcomes]):
+    elif all(map(is_scalar, outcomes)) or all([_is_like(x, first) for x in outcomes]):
         column = np.array(outcomes)
         if column.dtype.kind in "fib":
             return column
@@ -51,7 +49,7 @@ def stack(outcomes: list[Any]) -> Column:
 
 
 def _is_like(x: Any, array: Any) -> bool:
-    return core.is_numeric(x) and core.is_numeric(array) and x.shape == array.shape
+    return is_numeric(x) and is_numeric(array) and x.shape == array.shape
 
 
 def joined(columns: list[Column]) -> Column:
@@ -68,7 +66,7 @@ def as_numbers(column: Column) -> Any:
 
 
 def _is_flat(column: Column) -> bool:
-    return core.is_numeric(column) and column.ndim == 1
+    return is_numeric(column) and column.ndim == 1
 
 
 def _is_discrete(column: Column) -> bool:
@@ -110,10 +108,10 @@ def rows_last(column: Column) -> Any:
 
 
 def _rows_first(result: Any, count: int) -> Column:
-    if type(result) is tuple and not all(map(core.is_scalar, result)):
-        spread = [np.broadcast_to(x, (count,)) if core.is_scalar(x) else x for x in result]
+    if type(result) is tuple and not all(map(is_scalar, result)):
+        spread = [np.broadcast_to(x, (count,)) if is_scalar(x) else x for x in result]
         return tuple([_rows_first(part, count) for part in spread])
-    if not core.is_numeric(result) or result.shape[-1:] != (count,):
+    if not is_numeric(result) or result.shape[-1:] != (count,):
         raise ValueError("there is not one result for each row")
     return result if result.ndim == 1 else np.moveaxis(result, -1, 0)
 
@@ -123,7 +121,7 @@ def all_at_once(
 ) -> Column | None:
     """`together` of all rows, unless it fails or, on trial rows, differs from `alone(row, k)`."""
     count, parts = length(column), _parts(column)
-    if count <= FEW or not all(map(core.is_numeric, parts)):
+    if count <= FEW or not all(map(is_numeric, parts)):
         return None
     if not any([part.dtype.kind == "f" for part in parts]):
         return None  # whole numbers repeat, and only Python's own never overflow

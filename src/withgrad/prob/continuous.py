@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from withgrad.library import multivariate
-from withgrad.library.stats_api import Distribution
-from withgrad.prob.engine import followed, real, require
+from withgrad.prob.checks import finite, positive, require
+from withgrad.prob.engine import Distribution, MultivariateNormalLaw, followed, real
 from withgrad.prob.exact import MAP, Inexact, Integral, Rest, Step
-from withgrad.prob.family import Family, finite, positive
+from withgrad.prob.family import Family
 from withgrad.prob.measure import Measure
 from withgrad.prob.paths import Path
 from withgrad.prob.quadrature import over_normal
@@ -176,7 +175,7 @@ class MultivariateNormal(Measure):
         x = real(x)
         if x.shape[-1:] != self.centre.shape:
             raise ValueError("the last axis of x must have the length of the mean")
-        found = multivariate.MultivariateNormal(self.centre, self.cov).logpdf(x)
+        found = MultivariateNormalLaw(self.centre, self.cov).logpdf(x)
         return np.reshape(found, x.shape[:-1])[()]
 
     def mean(self, samples: int | None = None, rng: Any = None) -> Any:

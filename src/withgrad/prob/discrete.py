@@ -8,20 +8,13 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from withgrad.derivatives import value_of
-from withgrad.library.stats_api import Distribution
-from withgrad.ops.elementwise import stop, where
-from withgrad.prob.engine import followed, real, require
+from withgrad import value_of
+from withgrad.prob.checks import normalised, probability, require
+from withgrad.prob.engine import Distribution, followed, real, stop, where
 from withgrad.prob.exact import Atoms, Inexact, Integral, Rest, require_few
 from withgrad.prob.family import Family
-from withgrad.prob.measure import Measure, draw_index, normalised, probability_at
+from withgrad.prob.measure import Measure, draw_index, probability_at
 from withgrad.prob.paths import Path
-
-
-def _probability(p: Any, name: str) -> Any:
-    p = real(p)
-    require((p >= 0) & (p <= 1), f"{name} must be a probability between 0 and 1")
-    return p
 
 
 class Counts(Family):
@@ -67,7 +60,7 @@ class Bernoulli(Counts):
     name = "bernoulli"
 
     def __init__(self, p: Any) -> None:
-        super().__init__(_probability(p, "a Bernoulli's p"))
+        super().__init__(probability(p, "a Bernoulli's p"))
 
     def _quantile(self, share: Any) -> Any:
         return where(share < self.parameters[0], 1.0, 0.0)
@@ -87,7 +80,7 @@ class Binomial(Counts):
             (n >= 0) & (n < np.inf) & (n == np.floor(n)),
             "a Binomial's n must be a whole number, not negative",
         )
-        super().__init__(n, _probability(p, "a Binomial's p"))
+        super().__init__(n, probability(p, "a Binomial's p"))
 
     def _masses(self) -> Any:
         n, p = self.parameters

@@ -11,13 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from withgrad.derivatives import value_of
-from withgrad.eager.tracked import Tracked
-from withgrad.errors import CompileError
-from withgrad.ops import core
-from withgrad.prob import columns, slopes
-from withgrad.prob.engine import compiling, first_order_only, real
-from withgrad.prob.paths import as_likelihood, as_measure
+from withgrad import CompileError, value_of
+from withgrad.prob import columns
+from withgrad.prob.checks import as_likelihood, as_measure
+from withgrad.prob.engine import Tracked, compiling, first_order_only, known, real, slopes
 
 MAP, BIND, WEIGH = "map", "bind", "weigh"
 IMPOSSIBLE = "cannot condition on an impossible event: the likelihood is zero at every outcome"
@@ -56,7 +53,7 @@ def key_of(outcome: Any) -> Hashable:
 
 
 def merged(atoms: Atoms) -> Atoms:
-    if not core.known([atom[0] for atom in atoms]):
+    if not known([atom[0] for atom in atoms]):
         return atoms
     found: dict[Hashable, tuple[Any, Any]] = {}
     for outcome, weight in atoms:

@@ -8,22 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.derivatives import value_of
-from withgrad.library.stats_api import Distribution
-from withgrad.prob.engine import followed, real, require
+from withgrad import value_of
+from withgrad.prob.engine import Distribution, followed
 from withgrad.prob.measure import Measure
-
-
-def finite(x: Any, name: str) -> Any:
-    x = real(x)
-    require(abs(x) < np.inf, f"{name} must be finite")
-    return x
-
-
-def positive(x: Any, name: str) -> Any:
-    x = real(x)
-    require((x > 0) & (x < np.inf), f"{name} must be positive and finite")
-    return x
 
 
 class Family(Measure):

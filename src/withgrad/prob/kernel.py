@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from withgrad.prob.checks import as_measure
 from withgrad.prob.engine import followed
 from withgrad.prob.exact import BIND
 from withgrad.prob.measure import Dirac, Measure
-from withgrad.prob.paths import as_measure
 
 
 class Kernel:

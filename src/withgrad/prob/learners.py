@@ -12,7 +12,7 @@ from withgrad.learn.boxes import Function
 from withgrad.learn.data import table
 from withgrad.learn.parts import StepSize
 from withgrad.learn.wiring import Params
-from withgrad.ops.elementwise import define
+from withgrad.prob.engine import zero_if_fixed
 from withgrad.prob.measure import Measure
 from withgrad.prob.paths import Path, starting_states
 
@@ -40,20 +40,6 @@ def _with_head(para: Para, head: Function, extra_inputs: int = 0) -> Para:
     return Para._of(para.dom + extra_inputs, head.cod, steps, para.owners)
 
 
-def _refuse_derivative(ans: Any, log_weight: Any) -> Any:
-    raise TypeError(
-        "a sampled part makes a discrete draw whose probabilities are being trained, and no "
-        "derivative passes through that. Average over the draw with expect instead"
-    )
-
-
-def _unlearnable(log_weight: Any) -> Any:
-    return 0.0 * log_weight
-
-
-_zero_if_fixed = define(_unlearnable, _refuse_derivative, expansion=lambda log_weight: 0.0)
-
-
 def sampled(para: Para) -> Para:
     """An ordinary Para: a draw from the measure while `fit` trains, and its mean otherwise."""
     head = _head(para)
@@ -65,7 +51,7 @@ def sampled(para: Para) -> Para:
         path = Path(starting_states(rng, 1)[0])
         path.depth = 1  # as inside a kernel: a draw cannot come with a likelihood
         x = np.asarray(measure._draw(path), np.float64)
-        return x + _zero_if_fixed(path.log_weight)
+        return x + zero_if_fixed(path.log_weight)
 
     return _with_head(para, Function(outcome, head.dom, head.cod, head.name, True, False))
 

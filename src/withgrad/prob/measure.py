@@ -8,28 +8,30 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.derivatives import value_of
-from withgrad.errors import CompileError
-from withgrad.ops import core
-from withgrad.ops.elementwise import stop
+from withgrad import CompileError, value_of
 from withgrad.prob import exact, monte_carlo, plotting
-from withgrad.prob.engine import compiling, followed, real, require
+from withgrad.prob.checks import as_likelihood, normalised, require_function
+from withgrad.prob.engine import (
+    compiling,
+    followed,
+    in_runs,
+    is_numeric,
+    is_scalar,
+    known,
+    nth,
+    real,
+    same_function,
+    stop,
+)
 from withgrad.prob.exact import BIND, MAP, WEIGH, Atoms, Integral, Rest, Step
 from withgrad.prob.monte_carlo import Estimate
-from withgrad.prob.paths import Path, as_likelihood
-from withgrad.prob.staged_chains import in_runs, nth, same_function
+from withgrad.prob.paths import Path
 
 Function = Callable[[Any], Any]
-_SUM_TOLERANCE = 1e-6  # float32 probabilities must pass
 
 
 def _itself(x: Any) -> Any:
     return x
-
-
-def _require_function(function: Any, method: str) -> None:
-    if not callable(function):
-        raise TypeError(f"{method} takes a function of one outcome")
 
 
 class Measure:
@@ -61,7 +63,7 @@ class Measure:
         return False
 
     def _then(self, kind: str, function: Function, times: int = 1) -> Measure:
-        _require_function(function, kind)
+        require_function(function, kind)
         return Chain(self, Step(kind, function, times))
 
     def map(self, f: Function) -> Measure:
@@ -86,7 +88,7 @@ class Measure:
     @followed
     def condition(self, likelihood: Function, log: bool = False) -> Measure:
         """Bayes' rule. `likelihood(x)` is a weight or a truth value, or with `log` a logarithm."""
-        _require_function(likelihood, "condition")
+        require_function(likelihood, "condition")
         atoms = exact.few_atoms(self)
         if log:
             likelihood = self._exponentiated(likelihood, atoms)
@@ -114,7 +116,7 @@ class Measure:
 
         `gradient="pathwise"` or `"score"` chooses the Monte Carlo gradient by hand.
         """
-        _require_function(f, "expect")
+        require_function(f, "expect")
         if samples is None:
             return exact.expectation(self, f)
         return monte_carlo.estimate(self, f, samples, rng, gradient).value
@@ -124,7 +126,7 @@ class Measure:
         self, f: Function, samples: int, rng: Any = None, gradient: str = "auto"
     ) -> Estimate:
         """The Monte Carlo mean of `f(x)`, with its standard error."""
-        _require_function(f, "estimate")
+        require_function(f, "estimate")
         return monte_carlo.estimate(self, f, samples, rng, gradient)
 
     def probability(self, event: Function, samples: int | None = None, rng: Any = None) -> Any:
@@ -156,7 +158,7 @@ class Measure:
             raise TypeError("a measure made by map, bind or join has no known density")
         mass: Any = 0.0
         for outcome, p in atoms:
-            numeric = core.is_scalar(outcome) and (core.is_numeric(x) or isinstance(x, list))
+            numeric = is_scalar(outcome) and (is_numeric(x) or isinstance(x, list))
             same = real(x) == outcome if numeric else np.array_equal(outcome, x)
             mass = mass + np.where(same, p, 0.0)
         with np.errstate(divide="ignore"):
@@ -173,17 +175,6 @@ def _possible(evidence: Any) -> Any:
             exact.IMPOSSIBLE + ". If it only underflows, pass its logarithm and log=True"
         )
     return evidence
-
-
-def normalised(probabilities: Any) -> Any:
-    """Checked probabilities along the last axis, with rounding in their sum taken out."""
-    p = real(probabilities)
-    if p.ndim == 0 or p.shape[-1] == 0:
-        raise ValueError("a measure needs at least one outcome, and a probability for each")
-    require(p >= 0, "probabilities must not be negative or NaN")
-    total = np.sum(p, axis=-1, keepdims=True)
-    require(np.abs(total - 1.0) <= _SUM_TOLERANCE, "probabilities must sum to 1")
-    return p / total
 
 
 def draw_index(path: Path, p: Any) -> Any:
@@ -296,7 +287,7 @@ class Chain(Measure):
         root, steps = self._unrolled()
         atoms = root._atoms()
         for step in steps:
-            if not core.known(step.times):
+            if not known(step.times):
                 if atoms is None or exact.advance(atoms, step)[1]:
                     return None
                 raise CompileError(

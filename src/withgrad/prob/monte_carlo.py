@@ -12,16 +12,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from withgrad.errors import CompileError
-from withgrad.library.draws import untracked
-from withgrad.ops import core
-from withgrad.ops.elementwise import graft, stop
+from withgrad import CompileError
 from withgrad.prob import columns, exact
 from withgrad.prob.batches import Batch
-from withgrad.prob.engine import compiling, first_order_only, real
-from withgrad.prob.jumps import unless_it_jumps
+from withgrad.prob.checks import positive_count
+from withgrad.prob.engine import (
+    compiling,
+    first_order_only,
+    graft,
+    jumps,
+    real,
+    room_for,
+    stop,
+    untracked,
+)
 from withgrad.prob.paths import NOT_PINNED, Path, starting_states
-from withgrad.prob.staged_paths import room_for
 from withgrad.trees import leaves, tree_map
 
 _TRIAL_PATHS = 64
@@ -140,23 +145,17 @@ def _require_enough(likelihood: Any) -> None:
 
 
 def _unless_biased(measure: Any, states: Any, by_score: bool) -> Estimate | None:
-    found, kinked = unless_it_jumps(
+    found, kinked = jumps.unless_it_jumps(
         lambda: _estimate(measure, states, by_score),
         lambda tag: _try_out(measure, states, by_score, tag),
     )
     return Estimate(first_order_only(found.value), found.std_error) if kinked else found
 
 
-def _positive_count(count: Any, name: str) -> int:
-    if not core.is_scalar(count) or count < 1 or count != int(count):
-        raise ValueError(f"{name} must be a positive whole number")
-    return int(count)
-
-
 def estimate(measure: Any, f: Callable[[Any], Any], samples: Any, rng: Any, how: str) -> Estimate:
     if how not in ("auto", "pathwise", "score"):
         raise ValueError('gradient must be "auto", "pathwise" or "score"')
-    states = starting_states(np.random.default_rng(rng), _positive_count(samples, "samples"))
+    states = starting_states(np.random.default_rng(rng), positive_count(samples, "samples"))
     results = measure.map(f).map(real) if compiling() else measure.map(f)
     if how == "pathwise":
         return _estimate(results, states, False)
@@ -208,7 +207,7 @@ def sample(measure: Any, rng: Any, size: Any) -> Any:
     shape = () if size is None else tuple(size) if isinstance(size, tuple | list) else (size,)
     count = 1
     for extent in shape:
-        count *= _positive_count(extent, "size")
+        count *= positive_count(extent, "size")
     if measure._is_weighted():
         if compiling():
             raise CompileError("a conditioned measure cannot be sampled in compiled code")

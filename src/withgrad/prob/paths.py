@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.ops.elementwise import stop, where
-from withgrad.prob.engine import as_user, real, require
+from withgrad.prob.checks import as_likelihood, as_measure
+from withgrad.prob.engine import as_user, real, stop, where
 
 Shape = tuple[int, ...]
 
@@ -38,18 +38,6 @@ def _scrambled(state: Any) -> Any:
 
 def starting_states(rng: Any, count: int) -> Any:
     return rng.integers(0, 2**62, count)
-
-
-def as_measure(result: Any) -> Any:
-    if not hasattr(result, "_draw"):
-        raise TypeError("a kernel must return a measure; for a plain value use map, or Dirac")
-    return result
-
-
-def as_likelihood(result: Any) -> Any:
-    value = real(result)
-    require((value >= 0) & (value < np.inf), "a likelihood must be finite and not negative")
-    return value
 
 
 class Path:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.derivatives import value_of
+from withgrad import value_of
 from withgrad.extras import import_extra
-from withgrad.ops import core
 from withgrad.prob import columns, exact
+from withgrad.prob.engine import is_scalar
 
 
 def plot(measure: Any, ax: Any, samples: int, rng: Any, style: dict[str, Any]) -> Any:
@@ -27,8 +27,8 @@ def plot(measure: Any, ax: Any, samples: int, rng: Any, style: dict[str, Any]) -
         raise ValueError("only numbers and pairs can be plotted; use map to choose some")
     elif np.all(draws == np.rint(draws)):
         seen, counts = np.unique(draws, return_counts=True)
-        known = _density(measure, seen)
-        _bars(ax, seen, counts / samples if known is None else known, style)
+        exactly = _density(measure, seen)
+        _bars(ax, seen, counts / samples if exactly is None else exactly, style)
     else:
         _curve(ax, measure, draws, style)
     return ax
@@ -42,7 +42,7 @@ def _density(measure: Any, points: Any) -> Any:
 
 
 def _bars(ax: Any, outcomes: Any, masses: Any, style: dict[str, Any]) -> None:
-    if all(map(core.is_scalar, outcomes)):
+    if all(map(is_scalar, outcomes)):
         places = np.array(outcomes, np.float64)
         gap = np.min(np.diff(np.sort(places))) if len(places) > 1 else 1.0
         ax.bar(places, masses, **{"width": max(0.8 * gap, np.ptp(places) / 300), **style})

@@ -13,10 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from withgrad.derivatives import value_and_grad, value_of
-from withgrad.eager.tracked import Tracked
-from withgrad.ir.algebra import COMPARISONS
-from withgrad.prob import jumps, slopes
+from withgrad import value_and_grad, value_of
+from withgrad.prob.engine import Tracked, jumps, slopes
 from withgrad.prob.exact import Inexact, Integral, Rest
 
 # Clenshaw and Curtis's rule. It includes both ends of a panel, so no jump can hide between two.
@@ -130,17 +128,6 @@ class _Quadrature:
                 heights[k] = self.ends[k]
 
 
-def _margin(operation: str, operands: tuple[Any, ...]) -> Any:
-    """The quantity whose passing a fixed level makes an operation jump."""
-    if operation == "index":
-        raise Inexact("quadrature cannot differentiate through a sort, a search or an argmax")
-    if operation in COMPARISONS:
-        return operands[0] - operands[1]
-    if operation in jumps.QUOTIENTS:
-        return operands[0] / operands[1]
-    return operands[operation == "copysign"]
-
-
 def _decisions(integrand: Integrand, z: Any) -> list[tuple[str, tuple[Any, ...], Any]]:
     """Each step that is taken at z: its operation, its operands and which way it went."""
     found = []
@@ -164,7 +151,11 @@ def _boundary_term(integrand: Integrand, low: float, high: float) -> Any:
     def deciding_margin(z: Any) -> Any:
         for left, right in zip(_decisions(integrand, z), _decisions(integrand, z + (high - low))):
             if not np.array_equal(left[2], right[2]):
-                margin = _margin(left[0], left[1])
+                if left[0] == "index":
+                    raise Inexact(
+                        "quadrature cannot differentiate through a sort, a search or an argmax"
+                    )
+                margin = jumps.margin(left[0], left[1])
                 return np.ravel(margin)[np.argmax(np.ravel(left[2] != right[2]))]
         raise Inexact("the function is too steep at some outcome for its derivative to be found")
 

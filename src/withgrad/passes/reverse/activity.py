@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from withgrad.errors import CompileError
 from withgrad.ir import integers
@@ -13,7 +14,7 @@ from withgrad.ops.elementwise import BY_NAME
 PASS_THROUGH = ("narrow", "track", "identity")
 
 
-def _flows(node: Node) -> tuple[tuple[Node, ...], tuple[Value, ...]]:
+def derivative_flow(node: Node) -> tuple[tuple[Node, ...], tuple[Value, ...]]:
     """What a node gives a derivative to, and what from."""
     op, args = node.op, node.args
     if op == "load":
@@ -40,8 +41,8 @@ def _is_real(value: Value) -> bool:
     )
 
 
-def _reachable(starts: list[Value], edges: dict[Node, list[Node]]) -> set[Node]:
-    found = set(filter(_is_real, starts))
+def reachable(starts: Iterable[Node], edges: dict[Node, list[Node]]) -> set[Node]:
+    found = set(starts)
     pending = list(found)
     while pending:
         for node in edges.get(pending.pop(), ()):
@@ -55,14 +56,14 @@ def find_active(region: Block, inputs: list[Node], output: Value) -> set[Node]:
     forward, backward = defaultdict(list), defaultdict(list)
     sealed = []
     for node in walk(region):
-        targets, sources = _flows(node)
+        targets, sources = derivative_flow(node)
         for source in filter(_is_real, sources):
             for target in filter(_is_real, targets):
                 forward[source].append(target)
                 backward[target].append(source)
         if node.op == "copy" and node.attr == "seal":
             sealed.append(node)
-    varied = _reachable(inputs, forward)
+    varied = reachable(filter(_is_real, inputs), forward)
     for node in sealed:
         if node.args[1] in varied:
             raise CompileError(
@@ -70,7 +71,7 @@ def find_active(region: Block, inputs: list[Node], output: Value) -> set[Node]:
                 "pass the value as a positional argument, and give its cotangent in the rule",
                 node.location,
             )
-    return varied & _reachable([output], backward)
+    return varied & reachable(filter(_is_real, [output]), backward)
 
 
 def find_single_writes(region: Block) -> set[Node]:

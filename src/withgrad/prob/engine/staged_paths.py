@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from withgrad import trees
-from withgrad.errors import CompileError
+from withgrad import CompileError, trees
 from withgrad.ir.nodes import BUFFER, FLOAT, FLOAT64, STATEMENTS, Block, Node, type_of, walk
-from withgrad.passes.reverse.activity import _flows
-from withgrad.prob import jumps
-from withgrad.prob.engine import as_user
+from withgrad.passes.reverse.activity import derivative_flow, reachable
+from withgrad.prob.engine import jumps
+from withgrad.prob.engine.calling import as_user
 from withgrad.staging.context import now
 from withgrad.staging.host import adopt
 from withgrad.staging.intrinsics import INTRINSICS
@@ -82,25 +81,15 @@ def _stage_trial(probe: Any) -> tuple[Block, Node, dict[Node, str]]:
     b = now.builder
     found: dict[Node, str] = {}
 
-    def noting(make: Callable[..., Node]) -> Callable[..., Node]:
-        def make_and_note(*args: Any, **options: Any) -> Node:
-            node = make(*args, **options)
-            verdict = _verdict(node)
-            if verdict is not None and found.get(node) != jumps.JUMP:
-                found[node] = verdict
-            return node
+    def note(node: Node) -> None:
+        verdict = _verdict(node)
+        if verdict is not None and found.get(node) != jumps.JUMP:
+            found[node] = verdict
 
-        return make_and_note
-
-    makers = {"pure": b.pure, "emit": b.emit}
-    vars(b).update({name: noting(make) for name, make in makers.items()})
-    try:
-        with _thrown_away() as block:
-            tag = b.emit("parameter", (), FLOAT)
-            results = filter(is_number, _numbers_in(call(probe, scalar(tag, FLOAT64))))
-            b.emit("note", tuple([as_scalar(x).node for x in results]))  # so they count as used
-    finally:
-        vars(b).update(makers)
+    with b.observed(note), _thrown_away() as block:
+        tag = b.emit("parameter", (), FLOAT)
+        results = filter(is_number, _numbers_in(call(probe, scalar(tag, FLOAT64))))
+        b.emit("note", tuple([as_scalar(x).node for x in results]))  # so they count as used
     return block, tag, found
 
 
@@ -108,16 +97,6 @@ def _inputs_of(node: Node) -> list[Any]:
     """Its operands. Python's `round` stops its operand's derivative first, so look behind that."""
     rounds = node.op in ("rint", "call")
     return [a.args[0] if rounds and type(a) is Node and a.op == "stop" else a for a in node.args]
-
-
-def _reachable(starts: Iterable[Node], edges: dict[Node, list[Node]]) -> set[Node]:
-    found = set(starts)
-    pending = list(found)
-    while pending:
-        fresh = set(edges.get(pending.pop(), ())) - found
-        found |= fresh
-        pending += fresh
-    return found
 
 
 def _sources_of_derivatives() -> list[Node]:
@@ -143,15 +122,15 @@ def _unless_it_jumps(run: Any, probe: Any) -> tuple[Any, bool]:
     trial = list(walk(block))
     influences: dict[Node, list[Node]] = defaultdict(list)
     for node in [*[n for scope in now.builder.scopes for n in walk(scope.block)], *trial]:
-        targets, sources = _flows(node)
+        targets, sources = derivative_flow(node)
         for source in sources:
             if type(source) is Node:
                 influences[source] += targets
-    moving = _reachable(_sources_of_derivatives(), influences)
-    random = _reachable([tag], influences)
+    moving = reachable(_sources_of_derivatives(), influences)
+    random = reachable([tag], influences)
     # Python's own checks compare too, as before a division, but decide only whether to raise.
     operands = {node: [a for a in node.args if type(a) is Node] for node in trial}
-    used = _reachable([n for n in trial if n.op in STATEMENTS and n.op != "check"], operands)
+    used = reachable([n for n in trial if n.op in STATEMENTS and n.op != "check"], operands)
     kinds = {
         kind
         for node, kind in suspects.items()

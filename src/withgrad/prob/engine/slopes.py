@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.derivatives import gradient, gradient_of, value_of
+from withgrad import gradient, gradient_of, value_of
 from withgrad.eager.backward import Sweep, backward
 from withgrad.eager.graph import INPUT, Node
 from withgrad.eager.tracked import Tracked
-from withgrad.prob import jumps
+from withgrad.prob.engine import jumps
 
 
 def _inputs(x: Any) -> list[Node]:

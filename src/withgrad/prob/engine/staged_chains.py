@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.prob.exact import Step
 from withgrad.staging.context import now
 from withgrad.staging.frames import Closure, Frame
 from withgrad.staging.heap import Variable
@@ -21,6 +20,7 @@ from withgrad.staging.intrinsics import INTRINSICS
 from withgrad.staging.objects import call
 from withgrad.staging.values import identical, is_number, python_type
 
+Step = Any  # a named tuple of `kind`, `function` and `times`
 _SHORTEST_RUN = 5  # the compiler unrolls shorter loops anyway
 
 
@@ -103,8 +103,8 @@ def _in_runs(steps: list[Step]) -> list[Step]:
         if len(group) < _SHORTEST_RUN:
             result += group
         else:
-            run: Any = _Run([step.function for step in group])
-            result.append(Step(group[0].kind, run, len(group)))
+            run = _Run([step.function for step in group])
+            result.append(group[0]._replace(function=run, times=len(group)))
     return now.heap.born(result)  # type: ignore[no-any-return]
 
 

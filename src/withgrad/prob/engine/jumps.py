@@ -11,12 +11,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from withgrad.derivatives import gradient
+from withgrad import gradient
 from withgrad.eager.graph import Level, watcher
 from withgrad.eager.tracked import Tracked
 from withgrad.errors import is_internal
 from withgrad.ir.algebra import COMPARISONS
-from withgrad.prob.engine import as_user
+from withgrad.prob.engine.calling import as_user
 
 JUMP, KINK = "jump", "kink"
 QUOTIENTS = frozenset({"floor_divide", "remainder", "fmod"})
@@ -53,6 +53,15 @@ def classify(operation: str, library_calls: Iterable[Call]) -> str | None:
         if name == "pdf" and getattr(variables["self"], "name", "") in _DENSITIES_WITH_AN_EDGE:
             return JUMP
     return JUMP if operation in ROUNDINGS else None
+
+
+def margin(operation: str, operands: tuple[Any, ...]) -> Any:
+    """The quantity whose passing a fixed level makes a step jump."""
+    if operation in COMPARISONS:
+        return operands[0] - operands[1]
+    if operation in QUOTIENTS:
+        return operands[0] / operands[1]
+    return operands[operation == "copysign"]
 
 
 def running_operation(operation: str) -> tuple[str | None, Any]:
