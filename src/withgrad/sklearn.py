@@ -11,7 +11,6 @@ import numpy as np
 
 from withgrad import learn
 from withgrad.extras import import_extra
-from withgrad.learn.errors import Error
 
 import_extra("sklearn", "sklearn")
 
@@ -33,7 +32,7 @@ _ACTIVATIONS = {
 
 
 class _NetworkEstimator(BaseEstimator):
-    _error: Error
+    _error: Any
 
     def __init__(
         self,

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import optimize
 
 import withgrad as wg
 from benchmarks import fit as compared
@@ -269,3 +270,9 @@ def test_bad_input_is_named(start, bounds, text):
 def test_a_loss_must_be_one_number():
     with pytest.raises(TypeError, match="one number"):
         wg.minimize(lambda x: x**2, np.ones(2))
+
+
+def test_scipys_bounds():
+    box = optimize.Bounds([0, 0], [0.5, 3])
+    fit = wg.minimize(lambda p: np.sum((p - 1) ** 2), np.zeros(2), bounds=box)
+    assert fit.params == pytest.approx([0.5, 1]) and fit.at_bound == ["p[0]"]

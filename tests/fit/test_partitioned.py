@@ -1,7 +1,9 @@
 import linecache
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
@@ -47,6 +49,18 @@ def test_dask_arrays_and_a_penalty(client):
     assert all(len(holders) == 1 for holders in client.who_has(total.partitions).values())
     with pytest.raises(TypeError, match="penalty"):
         wg.grad(lambda p: total(p))(start)
+
+
+@pytest.mark.filterwarnings("ignore::withgrad.fit.UncompiledWarning")
+def test_a_data_frame_with_an_empty_partition(client):
+    def loss(p, rows):
+        eta = p["beta"][0] * rows["a"] + p["beta"][1] * rows.b
+        return np.sum(np.logaddexp(0, eta) - rows["y"] * eta)
+
+    frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": Y.astype(int), "row": range(3000)})
+    spread, start = dd.from_pandas(frame, npartitions=3), {"beta": np.zeros(2)}
+    fit = wg.minimize(PartitionedLoss(loss, spread[spread.row >= 1200]), start)
+    assert_same(fit, wg.minimize(logistic(), start, (X[1200:, :2], Y[1200:])))
 
 
 def test_mistakes_are_named(client):

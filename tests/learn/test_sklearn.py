@@ -35,6 +35,7 @@ def test_settings_mean_what_they_do_in_scikit_learn(solver):
     X, y = datasets.make_regression(30, 3, random_state=0)
     settings = {"solver": solver, "alpha": 0.5, "max_iter": 20, "warm_start": True}
     settings["n_iter_no_change"] = 100
+    settings["epsilon"] = 1e-30  # their Adam adds it before the bias correction, ours after
     theirs = neural_network.MLPRegressor(hidden_layer_sizes=(6,), random_state=0, **settings).fit(
         X, y / 100
     )
@@ -42,7 +43,7 @@ def test_settings_mean_what_they_do_in_scikit_learn(solver):
     ours.coefs_ = [weights.copy() for weights in theirs.coefs_]
     ours.intercepts_ = [bias.copy() for bias in theirs.intercepts_]
     expected = theirs.fit(X, -y / 100).predict(X)
-    np.testing.assert_allclose(ours.fit(X, -y / 100).predict(X), expected, atol=1e-5)
+    np.testing.assert_allclose(ours.fit(X, -y / 100).predict(X), expected, rtol=0, atol=1e-12)
 
 
 def test_early_stopping_with_named_classes():

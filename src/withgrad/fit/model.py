@@ -84,17 +84,18 @@ class Model:
         self.kind: Any = (getattr(function, "__code__", type(function)), layout.offsets, shapes)
         self.quiet = quiet
         self.refusal = ""  # why it runs uncompiled, if it does
-        self.proven: set[Function] = set()
+        self.proven: dict[Function, Function] = {}  # the kernels that have compiled
 
     def run(self, kernel: Function, *arrays: Any) -> Any:
         with np.errstate(all="ignore"):
             if not self.refusal or kernel in self.proven:
                 try:
-                    result = _compiled(kernel, self.kind)(self.bound, *arrays)
-                    self.proven.add(kernel)
+                    compiled = self.proven.get(kernel) or _compiled(kernel, self.kind)
+                    result = compiled(self.bound, *arrays)
+                    self.proven[kernel] = compiled
                     return result
                 except CompileError as error:
-                    self.proven.discard(kernel)
+                    self.proven.pop(kernel, None)
                     self.note_refusal(str(error))
             return kernel(self.bound, *arrays)
 

@@ -133,6 +133,8 @@ def _ends(pair: Any, shape: tuple[int, ...], name: str) -> tuple[np.ndarray, np.
     """The low and high end of each entry of a leaf."""
     if pair is None:
         pair = (None, None)
+    elif hasattr(pair, "lb"):  # SciPy's Bounds
+        pair = (pair.lb, pair.ub)
     elif isinstance(pair, list | tuple) and shape == (len(pair),) and not _is_plain_pair(pair):
         pair = _from_pairs(pair, name)
     try:

@@ -19,6 +19,7 @@ from withgrad.learn.errors import (
     softmax_cross_entropy,
     squared_error,
 )
+from withgrad.learn.heads import Head, HeadLearner
 from withgrad.learn.learner import Learner, to_learner
 from withgrad.learn.network import Layer, Network
 from withgrad.learn.optimizers import (
@@ -43,6 +44,8 @@ __all__ = [
     "Descent",
     "DivergenceError",
     "Fit",
+    "Head",
+    "HeadLearner",
     "Layer",
     "Learner",
     "Momentum",

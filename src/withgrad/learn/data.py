@@ -14,7 +14,7 @@ def whole_number(value: Any, name: str, least: int = 0) -> int:
     try:
         number = operator.index(value)
     except TypeError:
-        number = least - 1
+        number = int(value) if isinstance(value, float) and value.is_integer() else least - 1
     if number < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
     return number
@@ -38,6 +38,8 @@ def table(values: Any, width: int, name: str) -> np.ndarray:
     """A contiguous float64 table of finite numbers, with a row for each example."""
     if hasattr(values, "toarray"):
         values = values.toarray()
+    if hasattr(values, "iloc") and np.any(values.isna()):  # NumPy cannot read pandas' own NA
+        values = np.where(values.isna(), np.nan, values.to_numpy(object))
     if np.ma.is_masked(values):
         raise ValueError(f"{name} has masked entries: drop or fill in those rows")
     if np.iscomplexobj(values):
@@ -55,6 +57,17 @@ def table(values: Any, width: int, name: str) -> np.ndarray:
         found = "NaN" if np.isnan(rows[row, column]) else "an infinity"
         raise ValueError(f"{name} has {found} in row {row}, column {column}: drop or fill it in")
     return rows
+
+
+def column_names(values: Any) -> tuple[Any, ...] | None:
+    return tuple(values.columns) if hasattr(values, "columns") else None
+
+
+def require_columns(values: Any, expected: tuple[Any, ...] | None, name: str) -> None:
+    """Columns are read by position, so a data frame must not have them in another order."""
+    found = column_names(values)
+    if found and expected and found != expected and set(found) == set(expected):
+        raise ValueError(f"{name} has its columns in another order than in training: {expected}")
 
 
 def one_hot(labels: Any, classes: int, name: str) -> np.ndarray:

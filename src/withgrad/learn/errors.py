@@ -35,6 +35,9 @@ class Error:
     def check_request(self) -> None:
         """Raises if there is no such target."""
 
+    def check_targets(self, rows: np.ndarray, name: str) -> None:
+        """Raises if descent towards these, a row for each example, would mean nothing."""
+
     def _no_request(self) -> ValueError:
         return ValueError(
             f"{self.name} has no request: its slope in x cannot be inverted in y. It can train a "
@@ -43,6 +46,12 @@ class Error:
 
     def __repr__(self) -> str:
         return self.name
+
+
+def _require_probabilities(rows: np.ndarray, name: str, error: str) -> None:
+    outside = rows[(rows < 0) | (rows > 1)]
+    if len(outside):
+        raise ValueError(f"{name} holds {outside[0]:g}, but {error} needs targets from 0 to 1")
 
 
 class Quadratic(Error):
@@ -63,6 +72,9 @@ class CrossEntropy(Error):
     def __call__(self, x: Array, y: Array) -> Array:
         return -y * np.log(x + _TINY) - (1 - y) * np.log(1 - x + _TINY)
 
+    def check_targets(self, rows: np.ndarray, name: str) -> None:
+        _require_probabilities(rows, name, self.name)
+
     def request(self, a: Array, g: Array) -> Array:
         if np.any((a <= 0) | (a >= 1)):
             raise ValueError("cross_entropy's request is undefined for inputs outside (0, 1)")
@@ -77,6 +89,11 @@ class SoftmaxCrossEntropy(Error):
 
     def __call__(self, x: Array, y: Array) -> Array:
         return self._by_example(np.asarray(x).T, np.asarray(y).T)
+
+    def check_targets(self, rows: np.ndarray, name: str) -> None:
+        if rows.shape[1] < 2:
+            raise ValueError(f"{self.name} needs an output for each class, so at least two")
+        _require_probabilities(rows, name, self.name)
 
     def _by_example(self, x: Array, y: Array) -> Array:
         shifted = x - wg.no_gradient(np.max(x, axis=0))

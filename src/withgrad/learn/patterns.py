@@ -6,6 +6,7 @@ Each takes networks or Paras, and gives the same kind.
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -170,12 +171,13 @@ def recurrent(cell: F, steps: int, all_states: bool = False) -> F:
     return cell._of_box(Unrolled(cell, steps, dom, cod, "steps"), cell.owners)
 
 
+def _dropped(rate: float, p: None, a: Array, rng: np.random.Generator | None) -> Array:
+    return a if rng is None else a * (rng.random(a.shape) >= rate) / (1 - rate)
+
+
 def dropout(width: int, rate: float) -> Para:
     """Zeroes each number with probability `rate` while training, and scales up the others."""
     if not 0 <= rate < 1:
         raise ValueError(f"rate must lie in [0, 1), not {rate}")
-
-    def drop(p: None, a: Array, rng: np.random.Generator | None) -> Array:
-        return a if rng is None else a * (rng.random(a.shape) >= rate) / (1 - rate)
-
+    drop = functools.partial(_dropped, rate)  # unlike a closure, it pickles
     return Para(drop, width, width, name=f"dropout({rate:g})", stochastic=True, batched=True)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from withgrad.learn.data import table
+from withgrad.learn.data import require_columns, table
 from withgrad.learn.wiring import Params, Tree
 
 if TYPE_CHECKING:
@@ -42,9 +42,11 @@ class Fit:
     best_epoch: int | None
     stopped: str
     rows: tuple[int, int]  # for training and for validation
+    columns: tuple[Any, ...] | None  # their names, if X was a data frame
 
     def predict(self, X: Any) -> np.ndarray:
         """A row of outputs for each row of `X`; or for a single example, its outputs."""
+        require_columns(X, self.columns, "X")
         if np.ndim(X) == 1 and self.learner.dom > 1:
             return self.predict([X])[0]
         return self.learner.implement(self.params, table(X, self.learner.dom, "X"))

@@ -11,7 +11,14 @@ import numpy as np
 from tqdm import tqdm
 
 from withgrad.learn.compiling import Advancer
-from withgrad.learn.data import one_hot, own_copy, table, whole_number
+from withgrad.learn.data import (
+    column_names,
+    one_hot,
+    own_copy,
+    require_columns,
+    table,
+    whole_number,
+)
 from withgrad.learn.errors import SoftmaxCrossEntropy
 from withgrad.learn.loop import DIVERGED, RUNNING, Job, Progress, batches_per_epoch
 from withgrad.learn.plan import Plan
@@ -69,14 +76,21 @@ class Run:
         return _not_finite(tuple(p if d else () for p, d in zip(params, self.plan.descends)))
 
     def _examples(self, X: Any, Y: Any, prefix: str = "") -> tuple[np.ndarray, np.ndarray]:
+        require_columns(X, self.columns, prefix + "X")
         X, cod = table(X, self.learner.dom, prefix + "X"), self.learner.cod
-        are_labels = isinstance(self.plan.error, SoftmaxCrossEntropy) and np.ndim(Y) == 1
+        are_labels = isinstance(self.plan.error, SoftmaxCrossEntropy) and np.shape(Y)[1:] in (
+            (),
+            (1,),
+        )
         Y = (one_hot if are_labels else table)(Y, cod, prefix + "Y")
+        if self.plan.error is not None:
+            self.plan.error.check_targets(Y, prefix + "Y")
         if len(X) != len(Y) or not len(X):
             raise ValueError(f"{prefix}X has {len(X)} rows and {prefix}Y has {len(Y)}")
         return X, Y
 
     def take_data(self, X: Any, Y: Any, validation: Any) -> None:
+        self.columns = column_names(X)
         self.X, self.Y = self._examples(X, Y)
         self.validation = None
         if isinstance(validation, numbers.Real):
@@ -95,6 +109,8 @@ class Run:
         self, epochs: int, batch_size: int | None, shuffle: bool, patience: Any, tolerance: float
     ) -> None:
         self.epochs = whole_number(epochs, "epochs")
+        if not tolerance >= 0:
+            raise ValueError(f"tolerance must be a number of at least 0, not {tolerance}")
         if batch_size is not None and whole_number(batch_size, "batch_size", 1) >= len(self.X):
             batch_size, shuffle = None, shuffle and self.plan.has_hand_written
         self.stacking = stacking = Stacking(self.plan, self.params)
@@ -183,4 +199,5 @@ class Run:
             best_epoch if best_epoch >= 0 else None,
             stopped,
             (len(self.X), 0 if self.validation is None else len(self.validation[0])),
+            self.columns,
         )

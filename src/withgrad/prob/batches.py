@@ -25,7 +25,7 @@ class Batch(Path):
         super().__init__(states, by_score, np.broadcast_to(pinned, states.shape), tag)
         self.size = len(states)
         self.log_weight, self.edge = np.zeros(self.size), np.zeros(self.size)
-        self.uniforms = np.zeros(self.size, np.int64)
+        self.unseen, self.uniforms = np.zeros(self.size), np.zeros(self.size, np.int64)
 
     def positions(self, first: Any, stride: int, shape: Shape) -> tuple[Any, int]:
         count = math.prod(shape)
@@ -54,8 +54,8 @@ class Batch(Path):
         part.depth = self.depth + 1
         return part
 
-    def _absorb(self, state: Any, log_weight: Any, edge: Any, uniforms: Any) -> None:
-        self.state = state
+    def _absorb(self, state: Any, log_weight: Any, edge: Any, unseen: Any, uniforms: Any) -> None:
+        self.state, self.unseen = state, self.unseen + unseen
         self.log_weight, self.edge = self.log_weight + log_weight, self.edge + edge
         self.uniforms = self.uniforms + uniforms
 
@@ -108,7 +108,7 @@ class Batch(Path):
 
 def _report(path: Path, measure: Any) -> tuple[Any, ...]:
     outcome = measure._draw(path)
-    return outcome, path.state, path.log_weight, path.edge, path.uniforms
+    return outcome, path.state, path.log_weight, path.edge, path.unseen, path.uniforms
 
 
 class Aligned(Batch):

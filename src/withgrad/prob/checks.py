@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import numbers
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
-from withgrad.prob.engine import is_scalar, real
+from withgrad import value_of
+from withgrad.prob.engine import Tracked, compiling, is_scalar, real
 
 _SUM_TOLERANCE = 1e-6  # float32 probabilities must pass
 
@@ -67,3 +70,14 @@ def as_likelihood(result: Any) -> Any:
     value = real(result)
     require((value >= 0) & (value < np.inf), "a likelihood must be finite and not negative")
     return value
+
+
+def as_real(result: Any) -> Any:
+    """NumPy alone would make NaN of None, read numbers from text and drop imaginary parts."""
+    if not compiling() and not isinstance(result, Tracked):
+        plain = np.asarray(value_of(result))
+        if plain.dtype.kind not in "fiub":
+            for entry in plain.ravel().tolist():
+                if not isinstance(entry, numbers.Real | np.bool_ | Decimal):
+                    raise TypeError(f"only real numbers can be averaged, but one is {entry!r}")
+    return real(result)

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from withgrad import value_of
-from withgrad.prob.engine import Tracked, as_user, is_numeric, is_scalar, real
+from withgrad.prob.checks import as_real
+from withgrad.prob.engine import Tracked, as_user, is_numeric, is_scalar
 from withgrad.trees import flatten
 
 Column = Any
@@ -62,7 +63,7 @@ def as_numbers(column: Column) -> Any:
     """An array with the rows first."""
     if type(column) is tuple:
         return np.stack([as_numbers(part) for part in column], axis=1)
-    return real(column)
+    return as_real(column)
 
 
 def _is_flat(column: Column) -> bool:

@@ -36,7 +36,13 @@ class Counts(Family):
     def _draw(self, path: Path) -> Any:
         k = self._quantile(path.uniform(self.shape))
         path.score(self.log_density(k))
+        for rate in self._rates():
+            path.cannot_reach(rate)
         return path.count(k)
+
+    def _rates(self) -> tuple[Any, ...]:
+        """Numbers whose being zero makes some count impossible."""
+        raise NotImplementedError
 
     def _masses(self) -> Any:
         """The probabilities of 0, 1, 2, ..., for parameters that are single numbers."""
@@ -65,6 +71,9 @@ class Bernoulli(Counts):
     def _quantile(self, share: Any) -> Any:
         return where(share < self.parameters[0], 1.0, 0.0)
 
+    def _rates(self) -> tuple[Any, ...]:
+        return tuple(self._masses())
+
     def _masses(self) -> Any:
         return [1.0 - self.parameters[0], self.parameters[0]]
 
@@ -81,6 +90,10 @@ class Binomial(Counts):
             "a Binomial's n must be a whole number, not negative",
         )
         super().__init__(n, probability(p, "a Binomial's p"))
+
+    def _rates(self) -> tuple[Any, ...]:
+        n, p = self.parameters
+        return n * p, n * (1.0 - p)
 
     def _masses(self) -> Any:
         n, p = self.parameters
@@ -100,6 +113,9 @@ class Poisson(Counts):
         rate = real(rate)
         require((rate >= 0) & (rate < np.inf), "a Poisson's rate must be finite and not negative")
         super().__init__(rate)
+
+    def _rates(self) -> tuple[Any, ...]:
+        return self.parameters
 
     def _atoms(self) -> None:
         return None

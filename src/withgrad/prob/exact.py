@@ -13,7 +13,7 @@ import numpy as np
 
 from withgrad import CompileError, value_of
 from withgrad.prob import columns
-from withgrad.prob.checks import as_likelihood, as_measure
+from withgrad.prob.checks import as_likelihood, as_measure, as_real
 from withgrad.prob.engine import Tracked, compiling, first_order_only, known, real, slopes
 
 MAP, BIND, WEIGH = "map", "bind", "weigh"
@@ -113,6 +113,9 @@ class Findings:
     def __init__(self, fits_derivatives: bool) -> None:
         self.fits_derivatives = fits_derivatives
         self.dimensions = 0
+        self.scouting = False  # an outer integral seeks landmarks, so one outcome will do inside
+        self.scouts_inside = True  # whether the inner of two integrals seeks landmarks
+        self.was_hidden = False  # a landmark has shown something that the nodes did not
         self.rough = False  # a derivative has passed a kink or a jump
         # Sums over all panels, with mixed signs, of the polynomials' misfits and their integrals.
         self.misfit: Any = 0.0
@@ -157,7 +160,7 @@ class Rest:
                     value, size = value + weight * part.value, size + value_of(weight) * part.size
         if atoms:
             f = self.steps[-1].function
-            weights, values = real([w for _, w in atoms]), real([f(x) for x, _ in atoms])
+            weights, values = real([w for _, w in atoms]), as_real([f(x) for x, _ in atoms])
             value = value + np.tensordot(weights, values, 1)[()]
             size = size + np.tensordot(value_of(weights), np.abs(value_of(values)), 1)
         return Integral(value, size)
@@ -192,7 +195,7 @@ def expectation(measure: Any, f: Callable[[Any], Any]) -> Any:
         atoms = measure._atoms()
         if atoms is None:
             raise CompileError("quadrature cannot be compiled", "pass samples= and rng=")
-        return sum([weight * real(f(x)) for x, weight in atoms])
+        return sum([weight * as_real(f(x)) for x, weight in atoms])
     for fits_derivatives in (False, True):  # the second way is slower, and seldom needed
         findings = Findings(fits_derivatives)
         try:

@@ -10,7 +10,7 @@ import numpy as np
 
 from withgrad import CompileError, value_of
 from withgrad.prob import exact, monte_carlo, plotting
-from withgrad.prob.checks import as_likelihood, normalised, require_function
+from withgrad.prob.checks import as_likelihood, as_real, normalised, require_function
 from withgrad.prob.engine import (
     compiling,
     followed,
@@ -131,7 +131,7 @@ class Measure:
 
     def probability(self, event: Function, samples: int | None = None, rng: Any = None) -> Any:
         """The probability that `event(x)` is true."""
-        return self.expect(lambda x: np.not_equal(event(x), 0), samples, rng)
+        return self.expect(lambda x: np.not_equal(as_real(event(x)), 0), samples, rng)
 
     def mean(self, samples: int | None = None, rng: Any = None) -> Any:
         return self.expect(_itself, samples, rng)
@@ -158,7 +158,7 @@ class Measure:
             raise TypeError("a measure made by map, bind or join has no known density")
         mass: Any = 0.0
         for outcome, p in atoms:
-            numeric = is_scalar(outcome) and (is_numeric(x) or isinstance(x, list))
+            numeric = is_scalar(outcome) and (is_numeric(x) or _are_numbers(x))
             same = real(x) == outcome if numeric else np.array_equal(outcome, x)
             mass = mass + np.where(same, p, 0.0)
         with np.errstate(divide="ignore"):
@@ -167,6 +167,11 @@ class Measure:
     def plot(self, ax: Any = None, samples: int = 20_000, rng: Any = 0, **style: Any) -> Any:
         """Draws the probabilities, the density or a histogram with Matplotlib; gives the axes."""
         return plotting.plot(self, ax, samples, rng, style)
+
+
+def _are_numbers(x: Any) -> bool:
+    """Whether this is a list or a pandas column of numbers. A tuple is one outcome."""
+    return isinstance(x, list) or (hasattr(x, "iloc") and np.asarray(x).dtype.kind in "fiub")
 
 
 def _possible(evidence: Any) -> Any:
@@ -180,6 +185,7 @@ def _possible(evidence: Any) -> Any:
 def draw_index(path: Path, p: Any) -> Any:
     """A position along the last axis of `p`, with those probabilities."""
     cumulative, share = np.cumsum(stop(p), axis=-1), path.uniform(p.shape[:-1])
+    path.cannot_reach(p)
     if p.ndim == 1:
         index = np.searchsorted(cumulative, share * cumulative[-1])
         path.score(np.log(p[index]))
@@ -215,6 +221,8 @@ class Finite(Measure):
     @followed
     def __init__(self, table: Mapping[Any, Any] | Iterable[tuple[Any, Any]]) -> None:
         pairs = list(table.items() if hasattr(table, "items") else table)
+        if any([is_scalar(pair) for pair in pairs]):
+            raise TypeError("Finite takes {outcome: probability}; for a list, use Categorical")
         self.outcomes: Any = [pair[0] for pair in pairs]
         self.probabilities = normalised([pair[1] for pair in pairs])
         if self.probabilities.ndim != 1:

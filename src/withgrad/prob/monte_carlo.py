@@ -23,6 +23,7 @@ from withgrad.prob.engine import (
     jumps,
     real,
     room_for,
+    slopes,
     stop,
     untracked,
 )
@@ -32,6 +33,11 @@ from withgrad.trees import leaves, tree_map
 _TRIAL_PATHS = 64
 _FEWEST_EFFECTIVE = 10
 _LARGEST_POOL = 2**22
+_NEGLIGIBLE_SLOPE = 1e-12  # a saturated sigmoid rounds to 1, and keeps a slope below this
+UNSEEN_OUTCOME = (
+    "an outcome has probability exactly 0, which moves with a tracked parameter. It is never "
+    "sampled, so no Monte Carlo gradient is unbiased. Keep the probability inside its range"
+)
 MOVING_JUMP = (
     "the function jumps at a place that moves with a tracked parameter, as `x > t` does, and no "
     "Monte Carlo gradient of that is unbiased. Put the parameter into a measure (Normal(mu - t, 1) "
@@ -53,6 +59,7 @@ class Runs(NamedTuple):
     values: Any
     log_weight: Any
     edge: Any
+    unseen: Any
     uniforms: Any
     likelihood: Any
 
@@ -61,11 +68,12 @@ def _run(measure: Any, states: Any, by_score: bool, pinned: Any, tag: Any = None
     if not compiling():
         path = Batch(states, by_score, pinned, tag)
         values = measure._draw(path)
-        return Runs(values, path.log_weight, path.edge, path.uniforms, path.likelihood)
+        return Runs(values, path.log_weight, path.edge, path.unseen, path.uniforms, path.likelihood)
     count, pins = len(states), np.broadcast_to(pinned, states.shape)
     outcomes = room_for(count, lambda: measure._draw(Path(states[0], by_score)))
     runs = Runs(
         outcomes,
+        np.empty(count),
         np.empty(count),
         np.empty(count),
         np.empty(count, np.int64),
@@ -73,7 +81,14 @@ def _run(measure: Any, states: Any, by_score: bool, pinned: Any, tag: Any = None
     )
     for k in range(count):
         one = Path(states[k], by_score, pins[k])
-        row = (measure._draw(one), one.log_weight, one.edge, one.uniforms, one.likelihood)
+        row = (
+            measure._draw(one),
+            one.log_weight,
+            one.edge,
+            one.unseen,
+            one.uniforms,
+            one.likelihood,
+        )
         for column, entry in zip(leaves(runs), leaves(row)):
             column[k] = entry
     return runs
@@ -118,19 +133,37 @@ def _with_boundaries(measure: Any, states: Any, runs: Runs, means: list[Any]) ->
     ]
 
 
+class _UnseenOutcome(ValueError):
+    """An outcome has probability zero, and a derivative."""
+
+
+def _unless_unseen(mass: Any) -> Any:
+    """Zero. Compiled code cannot look at derivatives, so there a wrong one is made NaN."""
+    if compiling():
+        return mass
+    if any([slope > _NEGLIGIBLE_SLOPE for slope in slopes.steepness(mass).values()]):
+        raise _UnseenOutcome(UNSEEN_OUTCOME)
+    return 0.0
+
+
 def _estimate(measure: Any, states: Any, by_score: bool) -> Estimate:
     runs = _run(measure, states, by_score, NOT_PINNED)
     terms = _terms(runs)
     means = [_mean(term, runs.log_weight) for term in terms]
     if by_score and np.any(runs.uniforms > 0):
         means = [first_order_only(m) for m in _with_boundaries(measure, states, runs, means)]
-    if runs.likelihood is None:
+    means[0] = means[0] + _unless_unseen(np.mean(runs.unseen))
+    return _summarised(terms, means)
+
+
+def _summarised(terms: list[Any], means: list[Any]) -> Estimate:
+    if len(terms) == 1:
         value, deviations = means[0], stop(terms[0]) - stop(means[0])
     else:
-        _require_enough(stop(runs.likelihood))
+        _require_enough(stop(terms[1]))
         value = means[0] / means[1]
         deviations = stop((terms[0] - value * _per_row(terms[1], terms[0])) / means[1])
-    count = len(states)
+    count = len(deviations)
     variance = np.sum(deviations**2, axis=0) / (count * max(count - 1, 1))
     return Estimate(value, np.sqrt(variance) + (0.0 if count > 1 else np.inf))
 
@@ -157,20 +190,32 @@ def estimate(measure: Any, f: Callable[[Any], Any], samples: Any, rng: Any, how:
         raise ValueError('gradient must be "auto", "pathwise" or "score"')
     states = starting_states(np.random.default_rng(rng), positive_count(samples, "samples"))
     results = measure.map(f).map(real) if compiling() else measure.map(f)
+    if compiling():
+        found = _unbiased(results, states, how)
+        if found is None:
+            raise CompileError(MOVING_JUMP)
+        return found
+    try:
+        found, obstacle = _unbiased(results, states, how), MOVING_JUMP
+    except _UnseenOutcome:
+        found, obstacle = None, UNSEEN_OUTCOME
+    return found or _with_exact_gradient(measure, f, states, obstacle)
+
+
+def _unbiased(results: Any, states: Any, how: str) -> Estimate | None:
     if how == "pathwise":
         return _estimate(results, states, False)
     found = _unless_biased(results, states, False) if how == "auto" else None
-    if found is None:
-        found = _unless_biased(results, states, True)
-    if found is not None:
-        return found
-    if compiling():
-        raise CompileError(MOVING_JUMP)
+    return _unless_biased(results, states, True) if found is None else found
+
+
+def _with_exact_gradient(measure: Any, f: Any, states: Any, obstacle: str) -> Estimate:
     try:
         integral = exact.expectation(measure, f)
     except exact.Inexact:
-        raise ValueError(MOVING_JUMP) from None
-    value, std_error = _estimate(results, states, False)
+        raise ValueError(obstacle) from None
+    terms = _terms(_run(measure.map(f), states, False, NOT_PINNED))
+    value, std_error = _summarised(terms, [np.mean(term, axis=0) for term in terms])
     return Estimate(graft(value, integral), std_error)
 
 

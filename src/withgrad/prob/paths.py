@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from withgrad.prob.checks import as_likelihood, as_measure
-from withgrad.prob.engine import as_user, real, stop, where
+from withgrad.prob.engine import Tracked, as_user, compiling, real, stop, undefined_if_zero, where
 
 Shape = tuple[int, ...]
 
@@ -54,6 +54,7 @@ class Path:
         self.state, self.by_score, self.pinned, self.tag = state, by_score, pinned, tag
         self.log_weight: Any = 0.0  # zero, with the derivatives of the log density
         self.edge: Any = 0.0  # zero, with the derivative of the mass that the pinned end takes in
+        self.unseen: Any = 0.0  # zero, with the derivative of the mass of impossible outcomes
         self.uniforms: Any = 0
         self.likelihood: Any = None
         self.depth = 0
@@ -113,6 +114,13 @@ class Path:
 
     def score(self, log_density: Any) -> None:
         self.log_weight = self.log_weight + self.total(log_density - stop(log_density))
+
+    def cannot_reach(self, probabilities: Any) -> None:
+        """Those that are zero are never drawn, so the score leaves out their derivatives."""
+        if compiling():
+            self.unseen = self.unseen + np.sum(undefined_if_zero(probabilities))
+        elif isinstance(probabilities, Tracked) and np.any(stop(probabilities) == 0):
+            self.unseen = self.unseen + np.sum(where(stop(probabilities) == 0, probabilities, 0.0))
 
     def continuous(self, x: Any, log_density: Callable[[Any], Any] | None) -> Any:
         if self.by_score:

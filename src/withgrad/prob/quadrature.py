@@ -16,6 +16,7 @@ from numpy.polynomial import chebyshev
 from withgrad import value_and_grad, value_of
 from withgrad.prob.engine import Tracked, jumps, slopes
 from withgrad.prob.exact import Inexact, Integral, Rest
+from withgrad.prob.landmarks import landmarks
 
 # Clenshaw and Curtis's rule. It includes both ends of a panel, so no jump can hide between two.
 _DEGREE = 20
@@ -29,6 +30,7 @@ _NARROWEST = 4e-11
 _START = (-7.71, 7.73)  # lopsided, so that no node is exactly the median
 _FURTHEST = 37.0  # the normal density underflows soon after
 _MOST_PANELS = 4096
+_ANY_OUTCOME = 0.37
 
 Integrand = Callable[[Any], Integral]  # of an array of z
 
@@ -43,9 +45,14 @@ def _by_panel(values: Any, z: Any) -> Any:
     return moved.reshape(values.shape[1:] + z.shape) * _density(z)
 
 
+def _weighted_values(integrand: Integrand, z: Any) -> Any:
+    return _by_panel(value_of(integrand(z).value), z) if len(z) else z
+
+
 class _Quadrature:
-    def __init__(self, integrand: Integrand, rest: Rest) -> None:
-        self.integrand, self.findings = integrand, rest.findings
+    def __init__(self, integrand: Integrand, rest: Rest, marks: Any) -> None:
+        self.integrand, self.findings, self.marks = integrand, rest.findings, marks
+        self.at_marks = _weighted_values(integrand, marks)
         self.is_innermost = rest.dimensions == rest.findings.dimensions
         self.most_panels = _MOST_PANELS if rest.findings.dimensions == 1 else _MOST_PANELS // 16
         self.slope_size: Any = 0.0
@@ -72,6 +79,9 @@ class _Quadrature:
             rule = 0.5 * width * _WEIGHTS
             scale = self.size + np.sum(heights @ rule, axis=-1)
             done = self._settled(value_of(weighted), heights, scale, starts, width)
+            hiding = done & self._hides_something(value_of(weighted), scale, starts, width)
+            self.findings.was_hidden |= bool(np.any(hiding))
+            done &= ~hiding
             if self.findings.fits_derivatives:
                 slope = _by_panel(slopes.along_some_direction(values), z)
                 steep = self.slope_size + np.sum(np.abs(slope) @ rule, axis=-1) + 1e-4 * scale
@@ -111,6 +121,19 @@ class _Quadrature:
                 raise Inexact("the function has too many jumps for quadrature")
             self.cornered |= {(start, start + width) for start in starts[~done]}
         return np.ones(len(starts), bool)
+
+    def _hides_something(self, weighted: Any, scale: Any, starts: Any, width: float) -> Any:
+        """The panels whose polynomial is wrong at a landmark, by enough to matter."""
+        hiding = np.zeros(len(starts), bool)
+        if len(self.marks) and width > _NARROWEST:
+            places = 2 * (self.marks[:, None] - starts) / width - 1
+            marks, panels = np.nonzero(np.abs(places) <= 1)
+            weights = chebyshev.chebvander(places[marks, panels], _DEGREE) @ _TO_COEFFICIENTS
+            fitted = np.sum(weighted[..., panels, :] * weights, axis=-1)
+            gaps = np.abs(fitted - self.at_marks[..., marks])
+            wrong = gaps * width > _FIT * np.expand_dims(scale, -1) + 1e-290
+            hiding[panels[np.any(wrong, axis=tuple(range(wrong.ndim - 1)))]] = True
+        return hiding
 
     def add_tails(self, panels: int, search: bool) -> None:
         """Goes on outwards while it matters; with `search`, also while nothing has been found."""
@@ -174,9 +197,23 @@ def _panels(integrand: Integrand, rest: Rest) -> int:
     return 8 if rest.findings.dimensions > 1 else 128
 
 
+def _landmarks(integrand: Integrand, rest: Rest) -> Any:
+    if rest.dimensions > 1 and not rest.findings.scouts_inside:
+        return np.zeros(0)
+    grid = np.linspace(*_START, 2 if rest.dimensions > 1 else 8).tolist()
+    rest.findings.scouting = True
+    try:
+        return landmarks(integrand, grid)
+    finally:
+        rest.findings.scouting = False
+
+
 def over_normal(at_each: Callable[[Any, Rest], Integral], outer: Rest) -> Integral:
     """The mean of `at_each(z, rest)`, which takes an array of z, for a standard normal z."""
     rest, stepped = outer.inside_integral(), []
+    if rest.findings.scouting:
+        values, sizes = at_each(np.array([_ANY_OUTCOME]), rest)
+        return Integral(values[0], sizes[0])
 
     def integrand(z: Any) -> Integral:
         return at_each(z, rest)
@@ -187,12 +224,16 @@ def over_normal(at_each: Callable[[Any, Rest], Integral], outer: Rest) -> Integr
             rest.findings.rough = True
 
     with jumps.watching(notice):
+        rest.findings.scouts_inside |= rest.dimensions == 1
         panels = _panels(integrand, rest)
-        alone = rest.findings.dimensions == 1
-        found = _Quadrature(integrand, rest)
+        alone, marks = rest.findings.dimensions == 1, _landmarks(integrand, rest)
+        found = _Quadrature(integrand, rest, marks)
+        if rest.dimensions == 1:
+            # Hundreds of inner integrals follow. They scout only if it has paid in those so far.
+            rest.findings.scouts_inside = rest.findings.was_hidden
         found.add(*_START, panels)
         if alone and found.is_constant:  # an event may be too narrow for those nodes
-            found = _Quadrature(integrand, rest)
+            found = _Quadrature(integrand, rest, marks)
             found.add(*_START, 16 * panels + 1)
         found.add_tails(max(panels // 16, 1), alone)
     value = found.value

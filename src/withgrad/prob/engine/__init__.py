@@ -11,7 +11,7 @@ from withgrad.ops.core import is_numeric, is_scalar, known
 from withgrad.ops.elementwise import graft, stop, where
 from withgrad.prob.engine import jumps, slopes
 from withgrad.prob.engine.calling import as_user, compiling, followed, real
-from withgrad.prob.engine.refusals import first_order_only, zero_if_fixed
+from withgrad.prob.engine.refusals import first_order_only, undefined_if_zero, zero_if_fixed
 from withgrad.prob.engine.staged_chains import in_runs, nth, same_function
 from withgrad.prob.engine.staged_paths import room_for
 
@@ -35,6 +35,7 @@ __all__ = [
     "same_function",
     "slopes",
     "stop",
+    "undefined_if_zero",
     "untracked",
     "where",
     "zero_if_fixed",

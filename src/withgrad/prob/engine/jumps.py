@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, NamedTuple
 
-from withgrad import gradient
-from withgrad.eager.graph import Level, watcher
+import numpy as np
+
+from withgrad import gradient, value_of
+from withgrad.eager.graph import Level, Watcher, watcher
 from withgrad.eager.tracked import Tracked
 from withgrad.errors import is_internal
 from withgrad.ir.algebra import COMPARISONS
@@ -24,6 +26,7 @@ ROUNDINGS = frozenset({"floor", "ceil", "trunc", "rint"})
 _SWITCHES = "sign signbit heaviside copysign index logical_not logical_and logical_or logical_xor"
 STEPS = COMPARISONS | QUOTIENTS | ROUNDINGS | frozenset(_SWITCHES.split())
 CORNERS = frozenset({"maximum", "minimum", "fmax", "fmin", "absolute", "fabs"})
+_CHANGES_SIGN = COMPARISONS | {"add", "subtract", "maximum", "minimum", "log", "sin", "cos"}
 
 # The library compares in many functions that are smooth all the same. These are not.
 _JUMPING_FUNCTIONS = frozenset(
@@ -34,7 +37,6 @@ _JUMPING_FUNCTIONS = frozenset(
 _KINKED_FUNCTIONS = frozenset("max min amax amin clip interp sort sorted median quantile".split())
 _DENSITIES_WITH_AN_EDGE = {"uniform", "expon", "halfnorm", "halfcauchy", "pareto", "truncnorm"}
 
-Watcher = Callable[[str, tuple[Any, ...], Any], None]
 Call = tuple[str, Mapping[str, Any]]  # a running function's name and variables
 
 
@@ -90,7 +92,15 @@ def open_levels(operands: tuple[Any, ...]) -> set[Level]:
 
 
 @contextmanager
-def watching(notice: Watcher, alone: bool = False) -> Iterator[None]:
+def _watched_by(watch: Watcher) -> Iterator[None]:
+    token = watcher.set(watch)
+    try:
+        yield
+    finally:
+        watcher.reset(token)
+
+
+def watching(notice: Watcher, alone: bool = False) -> AbstractContextManager[None]:
     """Reports steps and corners of tracked values; to outer watchers too, unless `alone`."""
     outer = None if alone else watcher.get()
 
@@ -102,11 +112,30 @@ def watching(notice: Watcher, alone: bool = False) -> Iterator[None]:
             if outer is not None:
                 outer(operation, operands, result)
 
-    token = watcher.set(watch)
-    try:
-        yield
-    finally:
-        watcher.reset(token)
+    return _watched_by(watch)
+
+
+class Intermediates(NamedTuple):
+    results: list[Any]  # each that may change sign where no earlier one does, flattened
+    least_divisor: float
+
+
+def intermediates(function: Callable[[Any], Any], z: float) -> Intermediates:
+    """What `function([z])` computes from z on its way."""
+    results, divisors = [np.array([z])], [np.inf]
+
+    def watch(operation: str, operands: tuple[Any, ...], result: Any) -> None:
+        if operation in _CHANGES_SIGN and block.level in open_levels(operands):
+            if operation in COMPARISONS or operation in CORNERS:
+                result = np.subtract(*value_of(operands), dtype=np.float64)
+            results.append(np.ravel(result).copy())
+        elif operation == "divide" and block.level in open_levels(operands[1:]):
+            divisors.append(np.min(np.abs(value_of(operands[1]))))
+
+    block = gradient(np.array([z]))
+    with block as tracked, _watched_by(watch):
+        function(tracked)
+    return Intermediates(results, min(divisors))
 
 
 class _Biased(BaseException):

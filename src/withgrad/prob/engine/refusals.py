@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.ops.elementwise import define
+from withgrad.ops.elementwise import define, where
 
 
 def _refuse_second_derivative(ans: Any, x: Any) -> Any:
@@ -42,3 +42,13 @@ def _unlearnable(log_weight: Any) -> Any:
 
 
 zero_if_fixed = define(_unlearnable, _refuse_derivative, expansion=lambda log_weight: 0.0)
+
+
+def _impossible(probability: Any) -> Any:
+    """Zero, with a NaN slope where the probability is zero. An unmoving one gives no slope."""
+    return 0.0 * probability
+
+
+undefined_if_zero = define(
+    _impossible, lambda ans, p: where(p == 0, np.nan, 0.0), expansion=lambda probability: 0.0
+)

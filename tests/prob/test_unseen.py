@@ -1,0 +1,79 @@
+"""What no node and no sample would come upon by itself."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import withgrad as wg
+from withgrad.prob import Bernoulli, Binomial, Categorical, Empirical, Normal, Poisson
+
+WIDTH = 1e-4
+WINDOW = (stats.norm.cdf(0.7 + WIDTH) - stats.norm.cdf(0.7)) / WIDTH
+
+
+@pytest.mark.parametrize(
+    ("spike", "area"),
+    [
+        (lambda x: stats.norm.pdf(x, 0.7, WIDTH), stats.norm.pdf(0.7, 0, np.hypot(1, WIDTH))),
+        (lambda x: 1 / WIDTH if 0.7 < x < 0.7 + WIDTH else 0, WINDOW),
+        (lambda x: (abs(x - 0.7 - WIDTH / 2) < WIDTH / 2) / WIDTH, WINDOW),
+    ],
+)
+def test_a_narrow_spike_on_a_background(spike, area):
+    assert Normal(0, 1).expect(lambda x: x * x + spike(x)) == pytest.approx(1 + area, rel=1e-8)
+
+
+def test_a_narrow_ridge_in_two_dimensions():
+    pairs = Normal(0, 1) @ Normal(0, 1)
+    found = pairs.expect(lambda t: 1 + np.exp(-0.5 * ((t[0] - t[1]) / 0.002) ** 2))
+    assert found == pytest.approx(1 + 0.002 / np.sqrt(2 + 0.002**2), rel=1e-8)
+
+
+def test_rounding_error_beside_zero_over_zero_is_no_spike():
+    expected = Normal(1, 2).expect(lambda x: 0.5 * np.sinc(x / (2 * np.pi)) ** 2)
+    assert Normal(1, 2).expect(lambda x: (1 - np.cos(x)) / x**2) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("family", "slope"),
+    [
+        (Bernoulli, 1),
+        (Poisson, 1),
+        (lambda p: Binomial(4, 1 - p), -4),
+        (lambda p: Categorical([1 - p, 0, p]), 2),
+    ],
+)
+def test_an_outcome_of_probability_zero(family, slope):
+    gradient = wg.grad(lambda p, rng: family(p).mean(100, rng))
+    assert gradient(0.0, np.random.default_rng(0)) == pytest.approx(slope)
+    assert np.isnan(wg.jit(gradient)(0.0, np.random.default_rng(0)))
+
+
+def test_an_outcome_of_probability_zero_with_no_exact_gradient():
+    def mean(p):
+        return Bernoulli(p).bind(lambda k: Normal(np.full(3, k), 1)).expect(np.sum, 100, 0)
+
+    with pytest.raises(ValueError, match="probability exactly 0"):
+        wg.grad(mean)(0.0)
+
+
+def test_a_zero_that_does_not_move_is_harmless():
+    def infected(risk, rng):
+        return Binomial(2, risk).bind(lambda k: Bernoulli(1 - (1 - risk) ** k)).mean(20_000, rng)
+
+    found = wg.jit(wg.grad(infected))(0.5, np.random.default_rng(0))
+    assert found == pytest.approx(1.5, rel=0.05)
+
+
+@pytest.mark.parametrize("samples", [None, 100])
+@pytest.mark.parametrize("measure", [Normal(0, 1), Bernoulli(0.5)])
+@pytest.mark.parametrize("f", [lambda x: np.exp(1j * x), lambda x: None, lambda x: "1"])
+def test_only_real_numbers_are_averaged(f, measure, samples):
+    with pytest.raises(TypeError, match="real numbers"):
+        measure.expect(f, samples, 0)
+
+
+def test_the_mass_at_each_entry_of_a_series():
+    data = pd.Series([1, 2, 2, 5])
+    assert np.exp(Empirical(data).log_density(data)) == pytest.approx([0.25, 0.5, 0.5, 0.25])
