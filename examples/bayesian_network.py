@@ -8,13 +8,17 @@ from smnn import drawn_problem, nnet, true_function
 
 import withgrad as wg
 
+NOISE = 0.05
+# A unit with ten inputs gets smaller weights, so that its tanh is not saturated beforehand.
+PRIOR_VARIANCE = {"W1": 1.0, "b1": 1.0, "W2": 0.1, "b2": 0.1, "W3": 0.1, "b3": 1.0}
+
 
 def log_posterior(p, X, y):
     errors = (y - nnet(X, p["weights"])) / p["noise"]
     log_likelihood = -0.5 * np.sum(errors**2) - len(y) * np.log(p["noise"])
     log_prior = -0.5 * (p["noise"] / 0.1) ** 2
-    for weights in p["weights"].values():
-        log_prior -= 0.5 * np.sum(weights**2)
+    for name, weights in p["weights"].items():
+        log_prior -= 0.5 * np.sum(weights**2) / PRIOR_VARIANCE[name]
     return log_likelihood + log_prior
 
 
@@ -50,19 +54,20 @@ def main():
     draws = parser.parse_args().draws
 
     rng = np.random.default_rng(1)
-    X, y, weights = drawn_problem(rng, 10, 10, 0.1)
-    seen = np.hypot(*(1 - X).T) > 0.5  # hide one corner, to give it something to doubt
-    X, y = X[seen], y[seen]
+    X, _, weights = drawn_problem(rng, 10, 10, 0.1)
+    X = X[np.hypot(*(1 - X).T) > 0.5]  # hide one corner, to give it something to doubt
+    y = rng.normal(true_function(X), NOISE)
     start, bounds = {"weights": weights, "noise": 0.1}, {"noise": (0, None)}
-    # With so little noise the posterior is a thin, curved sheet: expect the sampler to warn of it.
-    posterior = wg.sample(log_posterior, start, (X, y), bounds, draws, draws, 2, rng)
+    # The posterior is a thin, curved sheet, so it takes many small steps and has no fixed tilt.
+    tuning = {"target_accept": 0.9, "max_depth": 12, "correlations": False}
+    posterior = wg.sample(log_posterior, start, (X, y), bounds, draws, draws, 2, rng, **tuning)
 
     # Hidden units can swap places, so the chains agree on predictions but not on single weights.
     ticks = np.linspace(0, 1, 41)
     grid = np.stack(np.meshgrid(ticks, ticks), axis=-1)
     surfaces, truth = predictions(posterior.draws, grid, 1 + draws // 100), true_function(grid)
     covered = np.abs(surfaces.mean(axis=0) - truth) < 2 * surfaces.std(axis=0)
-    print(f"Noise: {posterior.draws['noise'].mean():.4f} (the data were made with 0.01).")
+    print(f"Noise: {posterior.draws['noise'].mean():.4f} (the data were made with {NOISE}).")
     print(f"The truth is within two standard deviations on {covered.mean():.0%} of the square.")
     plot(X, ticks, surfaces, truth)
     print("Wrote bayesian_network.png.")

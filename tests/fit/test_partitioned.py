@@ -1,7 +1,7 @@
 import linecache
+import warnings
 
 import dask.array as da
-import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -51,15 +51,17 @@ def test_dask_arrays_and_a_penalty(client):
         wg.grad(lambda p: total(p))(start)
 
 
-@pytest.mark.filterwarnings("ignore::withgrad.fit.UncompiledWarning")
 def test_a_data_frame_with_an_empty_partition(client):
+    dd = pytest.importorskip("dask.dataframe", reason="it needs pyarrow")
+
     def loss(p, rows):
         eta = p["beta"][0] * rows["a"] + p["beta"][1] * rows.b
         return np.sum(np.logaddexp(0, eta) - rows["y"] * eta)
 
     frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": Y.astype(int), "row": range(3000)})
     spread, start = dd.from_pandas(frame, npartitions=3), {"beta": np.zeros(2)}
-    fit = wg.minimize(PartitionedLoss(loss, spread[spread.row >= 1200]), start)
+    with warnings.catch_warnings(action="ignore", category=UncompiledWarning):
+        fit = wg.minimize(PartitionedLoss(loss, spread[spread.row >= 1200]), start)
     assert_same(fit, wg.minimize(logistic(), start, (X[1200:, :2], Y[1200:])))
 
 

@@ -70,7 +70,7 @@ def geometric():
         ((Kernel(lambda x: Normal(x, 1)) ** 3)(0.0), abs),
         (Bernoulli(np.full(40, 0.5)), np.sum),
         (geometric(), float),
-        (Normal(0, 1) @ Normal(0, 1), lambda p: abs(p[0] - 0.3) < 0.001),
+        (Normal(0, 1) @ Normal(0, 1), lambda p: p[0] ** 2 - 0.6 * p[0] + 0.09 < 1e-6),
     ],
 )
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -30,6 +30,11 @@ def test_a_narrow_ridge_in_two_dimensions():
     assert found == pytest.approx(1 + 0.002 / np.sqrt(2 + 0.002**2), rel=1e-8)
 
 
+def test_a_narrow_event_in_two_dimensions():
+    found = (Normal(0, 1) @ Normal(0, 1)).probability(lambda p: abs(p[0] - 0.3) < 0.001)
+    assert found == pytest.approx(stats.norm.cdf(0.301) - stats.norm.cdf(0.299), rel=1e-7)
+
+
 def test_rounding_error_beside_zero_over_zero_is_no_spike():
     expected = Normal(1, 2).expect(lambda x: 0.5 * np.sinc(x / (2 * np.pi)) ** 2)
     assert Normal(1, 2).expect(lambda x: (1 - np.cos(x)) / x**2) == pytest.approx(expected)

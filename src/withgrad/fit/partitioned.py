@@ -47,7 +47,7 @@ class PartitionedLoss:
         return self.value_and_grad(p, *args)[0]
 
     def value_and_grad(self, p: Tree, *args: Any) -> tuple[float, Tree]:
-        if any(type(value_of(leaf)) is not type(leaf) for leaf in leaves((p, args))):
+        if any(value_of(leaf) is not leaf for leaf in leaves((p, args))):
             raise TypeError(
                 "a PartitionedLoss cannot be differentiated as part of another function: "
                 "pass it to wg.minimize as it is, with any other terms as its penalty"

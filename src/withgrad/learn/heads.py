@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,8 +25,8 @@ class Head:
         box = para.steps[-1].box if isinstance(para, Para) and para.steps else None
         if not isinstance(box, Function) or box.cod != para.cod or box.stochastic or box.batched:
             raise TypeError(
-                "this needs a Para that ends in one function f(p, a) of one example, whose "
-                "result stands for all of its outputs"
+                "this needs a Para that ends in one function f(p, a) of one example, which "
+                "returns a measure or another object for all of its outputs"
             )
         self.para, self.box = para, box
         self._body = Para._of(para.dom, box.dom, para.steps[:-1], para.owners)
@@ -84,7 +84,7 @@ class HeadLearner:
         if isinstance(validation, tuple | list):
             validation = self._examples(*validation)
         fit = self._scored.fit(*self._examples(X, Y), *args, validation=validation, **options)
-        return HeadFit(**vars(fit) | {"columns": column_names(X)}, model=self)
+        return HeadFit(**vars(replace(fit, columns=column_names(X))), model=self)
 
 
 @dataclass(frozen=True, repr=False, eq=False)

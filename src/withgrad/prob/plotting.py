@@ -53,7 +53,9 @@ def _bars(ax: Any, outcomes: Any, masses: Any, style: dict[str, Any]) -> None:
 
 
 def _curve(ax: Any, measure: Any, draws: Any, style: dict[str, Any]) -> None:
-    points = np.linspace(np.quantile(draws, 0.001), np.quantile(draws, 0.999), 401)
+    low, first, third, high = np.quantile(draws, [0.001, 0.25, 0.75, 0.999])
+    reach = 10 * (third - first) or np.inf  # heavy tails would squeeze the rest into a line
+    points = np.linspace(max(low, first - reach), min(high, third + reach), 401)
     density = _density(measure, points)
     if density is None:
         edges = points[::5]
