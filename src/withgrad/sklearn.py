@@ -223,6 +223,8 @@ class NetworkClassifier(ClassifierMixin, _NetworkEstimator):
         X, y = validate_data(self, X, y, dtype=np.float64, reset=not self._resumes())
         check_classification_targets(y)
         classes, labels = np.unique(y, return_inverse=True)
+        if len(classes) < 2:
+            raise ValueError(f"y has only one class, {classes[0]}, so there is nothing to learn")
         if self._resumes() and not np.array_equal(classes, self.classes_):
             raise ValueError(f"warm_start needs the classes {self.classes_} again, not {classes}")
         self.classes_ = classes

@@ -22,6 +22,8 @@ WINDOW = (stats.norm.cdf(0.7 + WIDTH) - stats.norm.cdf(0.7)) / WIDTH
 )
 def test_a_narrow_spike_on_a_background(spike, area):
     assert Normal(0, 1).expect(lambda x: x * x + spike(x)) == pytest.approx(1 + area, rel=1e-8)
+    slope = wg.grad(lambda t: Normal(0, 1).expect(lambda x: x * x + t * spike(x)))(0.0)
+    assert slope == pytest.approx(area, rel=1e-6)
 
 
 def test_a_narrow_ridge_in_two_dimensions():

@@ -78,10 +78,8 @@ class Run:
     def _examples(self, X: Any, Y: Any, prefix: str = "") -> tuple[np.ndarray, np.ndarray]:
         require_columns(X, self.columns, prefix + "X")
         X, cod = table(X, self.learner.dom, prefix + "X"), self.learner.cod
-        are_labels = isinstance(self.plan.error, SoftmaxCrossEntropy) and np.shape(Y)[1:] in (
-            (),
-            (1,),
-        )
+        is_column = cod > 1 and np.shape(Y)[1:] in ((), (1,))
+        are_labels = is_column and isinstance(self.plan.error, SoftmaxCrossEntropy)
         Y = (one_hot if are_labels else table)(Y, cod, prefix + "Y")
         if self.plan.error is not None:
             self.plan.error.check_targets(Y, prefix + "Y")

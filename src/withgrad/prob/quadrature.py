@@ -46,7 +46,7 @@ def _by_panel(values: Any, z: Any) -> Any:
 
 
 def _weighted_values(integrand: Integrand, z: Any) -> Any:
-    return _by_panel(value_of(integrand(z).value), z) if len(z) else z
+    return _by_panel(integrand(z).value, z) if len(z) else z
 
 
 class _Quadrature:
@@ -79,7 +79,7 @@ class _Quadrature:
             rule = 0.5 * width * _WEIGHTS
             scale = self.size + np.sum(heights @ rule, axis=-1)
             done = self._settled(value_of(weighted), heights, scale, starts, width)
-            hiding = done & self._hides_something(value_of(weighted), scale, starts, width)
+            hiding = self._hides_something(weighted, scale, starts, width, done)
             self.findings.was_hidden |= bool(np.any(hiding))
             done &= ~hiding
             if self.findings.fits_derivatives:
@@ -122,16 +122,18 @@ class _Quadrature:
             self.cornered |= {(start, start + width) for start in starts[~done]}
         return np.ones(len(starts), bool)
 
-    def _hides_something(self, weighted: Any, scale: Any, starts: Any, width: float) -> Any:
-        """The panels whose polynomial is wrong at a landmark, by enough to matter."""
+    def _hides_something(
+        self, weighted: Any, scale: Any, starts: Any, width: float, done: Any
+    ) -> Any:
+        """The finished panels whose polynomial, or its derivative, is wrong at a landmark."""
         hiding = np.zeros(len(starts), bool)
-        if len(self.marks) and width > _NARROWEST:
-            places = 2 * (self.marks[:, None] - starts) / width - 1
-            marks, panels = np.nonzero(np.abs(places) <= 1)
+        places = 2 * (self.marks[:, None] - starts) / width - 1
+        marks, panels = np.nonzero((np.abs(places) <= 1) & done)
+        if len(marks) and width > _NARROWEST:
             weights = chebyshev.chebvander(places[marks, panels], _DEGREE) @ _TO_COEFFICIENTS
-            fitted = np.sum(weighted[..., panels, :] * weights, axis=-1)
-            gaps = np.abs(fitted - self.at_marks[..., marks])
-            wrong = gaps * width > _FIT * np.expand_dims(scale, -1) + 1e-290
+            gaps = np.sum(weighted[..., panels, :] * weights, axis=-1) - self.at_marks[..., marks]
+            sizes = np.maximum(np.abs(value_of(gaps)), np.abs(slopes.along_some_direction(gaps)))
+            wrong = sizes * width > _FIT * np.expand_dims(scale, -1) + 1e-290
             hiding[panels[np.any(wrong, axis=tuple(range(wrong.ndim - 1)))]] = True
         return hiding
 
