@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.ops import core
 from withgrad.prob import columns
+from withgrad.prob.checks import as_measure
 from withgrad.prob.columns import Column
-from withgrad.prob.paths import Path, Shape, as_measure
+from withgrad.prob.engine import is_numeric, is_scalar
+from withgrad.prob.paths import Path, Shape
 
 
 class Batch(Path):
@@ -24,7 +25,7 @@ class Batch(Path):
         super().__init__(states, by_score, np.broadcast_to(pinned, states.shape), tag)
         self.size = len(states)
         self.log_weight, self.edge = np.zeros(self.size), np.zeros(self.size)
-        self.uniforms = np.zeros(self.size, np.int64)
+        self.unseen, self.uniforms = np.zeros(self.size), np.zeros(self.size, np.int64)
 
     def positions(self, first: Any, stride: int, shape: Shape) -> tuple[Any, int]:
         count = math.prod(shape)
@@ -34,7 +35,7 @@ class Batch(Path):
         return np.sum(np.reshape(x, (self.size, -1)), axis=1)
 
     def select(self, outcomes: Any, index: Any) -> Column:
-        column = outcomes if core.is_numeric(outcomes) else columns.stack(list(outcomes))
+        column = outcomes if is_numeric(outcomes) else columns.stack(list(outcomes))
         return columns.take(column, index)
 
     def repeat(self, outcome: Any) -> Column:
@@ -53,8 +54,8 @@ class Batch(Path):
         part.depth = self.depth + 1
         return part
 
-    def _absorb(self, state: Any, log_weight: Any, edge: Any, uniforms: Any) -> None:
-        self.state = state
+    def _absorb(self, state: Any, log_weight: Any, edge: Any, unseen: Any, uniforms: Any) -> None:
+        self.state, self.unseen = state, self.unseen + unseen
         self.log_weight, self.edge = self.log_weight + log_weight, self.edge + edge
         self.uniforms = self.uniforms + uniforms
 
@@ -81,7 +82,7 @@ class Batch(Path):
         groups: dict[Any, list[int]] = {}
         for k, measure in enumerate(measures):
             parameters = getattr(measure, "parameters", None)
-            stacks = parameters is not None and all(map(core.is_scalar, parameters))
+            stacks = parameters is not None and all(map(is_scalar, parameters))
             groups.setdefault(type(measure) if stacks else k, []).append(k)
         by_measure = np.split(np.argsort(which, kind="stable"), np.cumsum(np.bincount(which))[:-1])
         reports, order = [], []
@@ -107,7 +108,7 @@ class Batch(Path):
 
 def _report(path: Path, measure: Any) -> tuple[Any, ...]:
     outcome = measure._draw(path)
-    return outcome, path.state, path.log_weight, path.edge, path.uniforms
+    return outcome, path.state, path.log_weight, path.edge, path.unseen, path.uniforms
 
 
 class Aligned(Batch):

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.ops.elementwise import stop, where
-from withgrad.prob.engine import as_user, real, require
+from withgrad.prob.checks import as_likelihood, as_measure
+from withgrad.prob.engine import Tracked, as_user, compiling, real, stop, undefined_if_zero, where
 
 Shape = tuple[int, ...]
 
@@ -40,18 +40,6 @@ def starting_states(rng: Any, count: int) -> Any:
     return rng.integers(0, 2**62, count)
 
 
-def as_measure(result: Any) -> Any:
-    if not hasattr(result, "_draw"):
-        raise TypeError("a kernel must return a measure; for a plain value use map, or Dirac")
-    return result
-
-
-def as_likelihood(result: Any) -> Any:
-    value = real(result)
-    require((value >= 0) & (value < np.inf), "a likelihood must be finite and not negative")
-    return value
-
-
 class Path:
     """A measure draws its outcome from a path, and reports to it how likely that was.
 
@@ -66,6 +54,7 @@ class Path:
         self.state, self.by_score, self.pinned, self.tag = state, by_score, pinned, tag
         self.log_weight: Any = 0.0  # zero, with the derivatives of the log density
         self.edge: Any = 0.0  # zero, with the derivative of the mass that the pinned end takes in
+        self.unseen: Any = 0.0  # zero, with the derivative of the mass of impossible outcomes
         self.uniforms: Any = 0
         self.likelihood: Any = None
         self.depth = 0
@@ -125,6 +114,13 @@ class Path:
 
     def score(self, log_density: Any) -> None:
         self.log_weight = self.log_weight + self.total(log_density - stop(log_density))
+
+    def cannot_reach(self, probabilities: Any) -> None:
+        """Those that are zero are never drawn, so the score leaves out their derivatives."""
+        if compiling():
+            self.unseen = self.unseen + np.sum(undefined_if_zero(probabilities))
+        elif isinstance(probabilities, Tracked) and np.any(stop(probabilities) == 0):
+            self.unseen = self.unseen + np.sum(where(stop(probabilities) == 0, probabilities, 0.0))
 
     def continuous(self, x: Any, log_density: Callable[[Any], Any] | None) -> Any:
         if self.by_score:
