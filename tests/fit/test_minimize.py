@@ -276,3 +276,16 @@ def test_scipys_bounds():
     box = optimize.Bounds([0, 0], [0.5, 3])
     fit = wg.minimize(lambda p: np.sum((p - 1) ** 2), np.zeros(2), bounds=box)
     assert fit.params == pytest.approx([0.5, 1]) and fit.at_bound == ["p[0]"]
+
+
+def test_pandas_data_compiles_and_a_labelled_start_is_refused():
+    import pandas as pd
+
+    def loss(p, data):
+        return ((data.y - p["a"] * data.x) ** 2).sum()
+
+    data = pd.DataFrame({"x": [1, 2, 3], "y": [2.0, None, 6.0]})
+    with warnings.catch_warnings(action="error"):
+        assert wg.minimize(loss, {"a": 0.0}, data).params["a"] == pytest.approx(2)
+    with pytest.raises(TypeError, match="to_dict"):
+        wg.minimize(loss, pd.Series({"a": 0.0}), data)

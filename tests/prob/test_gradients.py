@@ -246,3 +246,16 @@ def test_every_kind_of_jump_is_noticed(f):
     assert expected != 0
     for function in (wg.grad(mean), wg.jit(wg.grad(mean))):
         assert function(0.3, np.random.default_rng(0), "auto") == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("units", [(), (7,)])
+@pytest.mark.parametrize(
+    "logistic", [lambda z: 1 / (1 + np.exp(-z)), lambda z: np.exp(z) / (1 + np.exp(z))]
+)
+def test_a_logistic_that_rounds_to_one_keeps_its_compiled_gradient(logistic, units):
+    def mean(t, rng):
+        chances = Normal(t + np.zeros(units), 20.0).map(logistic)
+        return chances.bind(Bernoulli).expect(np.sum, samples=2000, rng=rng)
+
+    found = wg.jit(wg.grad(mean))(1.0, np.random.default_rng(0))
+    assert found == pytest.approx(wg.grad(mean)(1.0, np.random.default_rng(0)), rel=1e-9)

@@ -78,6 +78,8 @@ class Parameters:
 
 def _real_array(leaf: Any, name: str) -> np.ndarray:
     array = np.asarray(leaf)
+    if hasattr(leaf, "to_dict") and any(isinstance(label, str) for label in leaf.keys()):
+        raise TypeError(f"{name} has labels, which would be lost: pass .to_dict() or .to_numpy()")
     if array.dtype.kind not in "fiub" or np.ma.is_masked(leaf):
         raise TypeError(f"{name} must be a real number or an array of them, not {leaf!r}")
     return array.astype(float, order="C")

@@ -92,7 +92,7 @@ class Algebra:
             op = _ON_BOOLEANS.get(op, op)
         if Node not in map(type, args):
             return _fold(op, args)
-        rule = _RULES.get(op)
+        rule = RULES.get(op)
         simpler = rule(self, *args) if rule else None
         if simpler is None and kind is INT and op in _INTEGER_RULES:
             simpler = _INTEGER_RULES[op](self, *args)
@@ -274,7 +274,8 @@ def _not_equal(b: Algebra, x: Value, y: Value) -> Value:
     return x if y is False else None
 
 
-_RULES: dict[str, Any] = {
+# Each gives a simpler value for an operation, or None.
+RULES: dict[str, Any] = {
     "add": lambda b, x, y: y if same(x, -0.0) else x if same(y, -0.0) else None,
     "subtract": lambda b, x, y: x if same(y, 0.0) else None,
     "multiply": _multiply,

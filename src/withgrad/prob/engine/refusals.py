@@ -6,6 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from withgrad.ir.algebra import RULES, Algebra
+from withgrad.ir.effects import written_by
+from withgrad.ir.nodes import Node, Value, walk
 from withgrad.ops.elementwise import define, where
 
 
@@ -52,3 +55,34 @@ def _impossible(probability: Any) -> Any:
 undefined_if_zero = define(
     _impossible, lambda ans, p: where(p == 0, np.nan, 0.0), expansion=lambda probability: 0.0
 )
+
+
+def _parts(value: Value, *ops: str) -> tuple[Value, ...]:
+    return value.args if type(value) is Node and value.op in ops else ()
+
+
+def _formula(b: Algebra, value: Value) -> Value:
+    """For an element of an array that one statement filled just before this loop, its formula."""
+    for buffer in _parts(value, "load")[:1]:
+        loop = b.scopes[-1]
+        if loop.writes is not None and buffer not in loop.writes and buffer.scope is b.scopes[-2]:
+            writers = [node for node in walk(buffer.scope.block) if buffer in written_by(node)]
+            if [node.op for node in writers] == ["store"] and buffer.attr.position is None:
+                return writers[0].args[1]
+    return value
+
+
+def _is_logistic(chance: Value) -> bool:
+    """Whether it is `1 / (1 + exp(u))` or `exp(u) / (1 + exp(u))`."""
+    *rise, total = _parts(chance, "reciprocal", "divide") or (None,)
+    terms = _parts(total, "add")
+    return 1.0 in terms and any(_parts(term, "exp") and rise in ([], [term]) for term in terms)
+
+
+def _unless_logistic(b: Algebra, probability: Value) -> Value:
+    """One minus a hand-written logistic is zero only by rounding, and hides nothing."""
+    whole, chance = _parts(probability, "subtract") or (None, None)
+    return 0.0 if whole == 1.0 and _is_logistic(_formula(b, chance)) else None
+
+
+RULES[undefined_if_zero.name] = _unless_logistic
