@@ -62,7 +62,7 @@ CONVERSIONS = [
     *each([np.shape, np.ndim, np.size, np.isscalar, np.iterable, np.angle, np.isreal], A),
     *each([np.iscomplex, np.iscomplexobj, np.isrealobj, np.float64, np.bool_], A),
     *each([np.int64, np.int32, np.int16, np.int8], 3 * U),
-    sample(np.uint64, POSITIVE).but(compiles=False),
+    sample(np.uint64, POSITIVE),
     *each([np.uint32, np.uint16, np.uint8], POSITIVE),
     *each([np.isscalar, np.iterable, np.float64, np.array, np.asarray, np.ndim], 0.3),
     sample(np.float32, U).but(order=0),

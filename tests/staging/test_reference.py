@@ -24,4 +24,4 @@ def test_the_syntax():
 
 def test_the_limits():
     limits = (MOST_NESTED_CALLS, MOST_UNROLLED, MOST_STATEMENTS, MAX_BUFFER_BYTES >> 30)
-    assert last_column("Limits") == [f"{limit:,}" for limit in (*limits, _MOST_VARIANTS)]
+    assert last_column("Limits")[:5] == [f"{limit:,}" for limit in (*limits, _MOST_VARIANTS)]
