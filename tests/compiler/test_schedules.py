@@ -76,7 +76,7 @@ def test_rows_with_branches_and_inner_loops_run_in_lanes():
     [
         ((9, 13, 7), "SIMD kernel"),
         ((5, 70, 131), "SIMD kernel"),
-        ((150, 140, 130), "SIMD kernel"),
+        ((1500, 90, 70), "SIMD kernel"),
         ((6025, 9, 41), "SIMD kernel"),
         ((190, 200, 210), "BLAS"),
     ],
@@ -165,3 +165,12 @@ def test_whole_powers_are_exact_in_lanes():
     found = wg.jit(lambda x, y: x**y)(x, y)
     np.testing.assert_array_equal(found[::2], 3.0 ** y[::2])
     np.testing.assert_allclose(found, x**y, rtol=1e-14)
+
+
+def test_half_powers_are_as_in_numpy():
+    def powers(x):
+        return np.stack([x**-3.5, x**-1.5, x**-0.5, x**1.5, x**2.5])
+
+    x = np.array([0.0, -0.0, np.inf, -np.inf, np.nan, -2.0, 1e300, 1e-300, *RNG.uniform(0, 9, 30)])
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(wg.jit(powers)(x), powers(x), rtol=1e-15)

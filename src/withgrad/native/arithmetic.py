@@ -11,6 +11,7 @@ from withgrad.ir.algebra import FUSIBLE
 from withgrad.ir.nodes import BOOL, FLOAT, INT, Node
 from withgrad.native import kernels
 from withgrad.native.writer import RARELY, SCALARS, Val, Writer, constant
+from withgrad.passes.costs import is_half_power
 
 # A sum may always absorb a product, but only products marked fusible allow it: the user's own
 # arithmetic rounds exactly as NumPy's does.
@@ -130,6 +131,8 @@ def _on_floats(w: Writer, node: Node, args: list[Val]) -> Val | None:
         return w.select(w.binary("or", *zeros), constant(0.0), w.binary("fmul", *args))
     if op in _INTRINSICS:
         return w.intrinsic(_INTRINSICS[op], *args)
+    if op == "power" and is_half_power(node):
+        return _half_power(w, x, args[1].number)
     if op == "power" and any(arg.varies for arg in args):
         return _power(w, node, *args)
     if op == "zeta" and x.number == 2.0:
@@ -138,6 +141,16 @@ def _on_floats(w: Writer, node: Node, args: list[Val]) -> Val | None:
     if op in kernels.KERNELS:
         return _mended(w, node, args, kernels.call(w, op, *args), kernels.holds(w, op, *args))
     return None
+
+
+def _half_power(w: Writer, x: Val, exponent: float) -> Val:
+    """Powers such as 1.5, by a square root. Like pow, it treats -0 and -inf as positive."""
+    is_lowest = w.binary("fcmp oeq", x, constant(-math.inf))
+    base = w.select(is_lowest, constant(math.inf), w.binary("fadd", x, constant(0.0)))
+    result = w.intrinsic("sqrt", base)
+    for _ in range(int(abs(exponent))):
+        result = w.binary("fmul", result, base)
+    return result if exponent > 0 else w.binary("fdiv", constant(1.0), result)
 
 
 def _power(w: Writer, node: Node, x: Val, y: Val) -> Val:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from withgrad.ir import integers
-from withgrad.ir.nodes import ACCESSES, CHEAP, INT, STATEMENTS, Block, Node, Value, walk
+from withgrad.ir.nodes import ACCESSES, CHEAP, FLOAT, INT, STATEMENTS, Block, Node, Value, walk
 
 GUESSED_COUNT = 200
 SIMD_FUNCTIONS = frozenset(
@@ -31,6 +31,12 @@ def trips(loop: Node) -> int:
     return guess(loop.args[0]) if loop.args else GUESSED_COUNT
 
 
+def is_half_power(power: Node) -> bool:
+    """Whether an exponent is a small constant that ends in .5."""
+    exponent = power.args[1]
+    return type(exponent) is float and abs(exponent) < 4 and exponent % 1 == 0.5
+
+
 def operation_cost(node: Node) -> float:
     op = node.op
     if op in _FREE:
@@ -43,6 +49,8 @@ def operation_cost(node: Node) -> float:
         return 20_000
     if op in ("divide", "reciprocal", "sqrt"):
         return 4
+    if op == "power" and node.type is FLOAT:
+        return 9 if is_half_power(node) else 28
     return 1 if op in STATEMENTS and op != "draw" else 16 if op in SIMD_FUNCTIONS else 30
 
 

@@ -12,7 +12,7 @@ from withgrad.ir.builder import Builder, Index
 from withgrad.ir.nodes import FLOAT64, Block, Node, Storage, Value, blocks, walk
 from withgrad.passes.products import OVERWRITES, Matrix, Product, write_as_loops
 
-_CACHED_ELEMENTS = 2**15  # the most in the operand that every block uses
+_CACHED_ELEMENTS = 2**13  # the most in the operand that every block uses
 _ELEMENTS_FOR_OPEN_LENGTH = 2**12  # fewer, as the last rows then go one at a time
 _BLOCK_WORK = 2**18  # multiply-adds
 _KERNEL_ROWS = 12  # a multiple of every height that the kernel may choose
