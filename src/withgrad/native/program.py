@@ -10,7 +10,7 @@ import numpy as np
 from withgrad.ir.nodes import BOOL, BUFFER, Block, Node, type_of
 from withgrad.native import functions, layouts, target
 from withgrad.native.library import Library
-from withgrad.native.threads import run_chunks
+from withgrad.native.threads import load_board, run_chunks
 
 
 class _Site:
@@ -47,6 +47,8 @@ class Program:
         self.entry = library.function(functions.ENTRY)
         self.matches = library.function(layouts.MATCHES)
         self.sites = [_Site(node) for node in functions.call_sites(program)]
+        if any(site.op == "loop" for site in self.sites):
+            load_board()  # now, under the compiler's lock, which `fork` waits for
 
     def serve(self, run: Any, number: int, words: tuple[Any, ...]) -> None:
         site = self.sites[number]

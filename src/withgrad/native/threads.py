@@ -17,7 +17,7 @@ from withgrad.processors import thread_count
 _LONGEST_NAP = 0.01  # seconds
 _Environment = ctypes.c_int64 * (CHUNK_COUNT + 1)
 _Seat = ctypes.c_int64 * SEAT_WORDS
-_native = functools.cache(Board)
+load_board = functools.cache(Board)
 
 
 class _Job:
@@ -29,7 +29,7 @@ class _Job:
     def work(self) -> None:
         seat = _Seat()
         try:
-            _native().work(ctypes.addressof(seat), *self.addresses)
+            load_board().work(ctypes.addressof(seat), *self.addresses)
         except Exception as error:
             self.fail(seat[0], error)
 
@@ -48,10 +48,10 @@ class _Helper(threading.Thread):
         team, seat = self.team, _Seat()
         while True:
             try:
-                _native().help(team.address, ctypes.addressof(seat))
+                load_board().help(team.address, ctypes.addressof(seat))
             except Exception as error:
                 team.jobs[0].fail(seat[0], error)
-                _native().leave(team.address)
+                load_board().leave(team.address)
             # In this order, either the helper sees a new posting or the caller sees it asleep.
             self.asleep = True
             if team.board[0] & -POSTING == seat[SEEN]:
@@ -70,7 +70,7 @@ class _Team:
         self.jobs: dict[int, _Job] = {}  # the one in hand, claimed in one step
 
     def share(self, job: _Job) -> None:
-        native = _native()
+        native = load_board()
         try:
             if self.jobs.setdefault(0, job) is not job:
                 return job.work()
@@ -80,7 +80,8 @@ class _Team:
             start = time.perf_counter()
             while not native.close(self.address, 0):
                 time.sleep(min((time.perf_counter() - start) / 16, _LONGEST_NAP))
-        finally:
+            del self.jobs[0]  # not in a `finally`, which Ctrl-C could itself cut short
+        except BaseException:
             if self.jobs.get(0) is job:
                 # The environment lives on the caller's stack, so no helper may outlast this call.
                 job.words[CANCELLED] = 1
@@ -88,6 +89,7 @@ class _Team:
                     native.close(self.address, 1)
                 finally:
                     del self.jobs[0]
+            raise
 
     def _wake(self, count: int) -> None:
         for helper in self.helpers[:count]:
