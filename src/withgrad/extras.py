@@ -12,6 +12,6 @@ def import_extra(module: str, extra: str) -> Any:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
-            f"this needs {error.name}: in withgrad's folder, run `pip install '.[{extra}]'`",
+            f"this needs {error.name}: run `pip install 'withgrad[{extra}]'`",
             name=error.name,
         ) from None
