@@ -20,6 +20,19 @@ RNG = np.random.default_rng()  # the programs' `rng`, which is reset before each
 _file_numbers = itertools.count()
 
 
+class RoundingOtherwise:
+    """NumPy, with functions that differ in their last bits, as any two maths libraries do."""
+
+    def __init__(self, noise):
+        self.factor = 1 + 4e-16 * noise
+
+    def __getattr__(self, name):
+        function = getattr(np, name)
+        if name in ("sin", "cos", "tanh", "exp"):
+            return lambda x, **options: function(x, **options) * self.factor
+        return function
+
+
 class Case(NamedTuple):
     source: str
     mode: str = "value"  # or grad, later, descent, hvp, jvp
@@ -33,10 +46,11 @@ class Case(NamedTuple):
     threads: bool = False  # share even small loops between threads
     checkpoints: bool = False  # checkpoint even short recurrences
 
-    def function(self):
+    def function(self, noise=0):
         name, text = f"<fuzz {next(_file_numbers)}>", self.source
         linecache.cache[name] = (len(text), None, text.splitlines(True), name)
-        namespace = {"np": np, "wg": wg, "rng": RNG, "__name__": "fuzzed"}
+        numpy = RoundingOtherwise(noise) if noise else np
+        namespace = {"np": numpy, "wg": wg, "rng": RNG, "__name__": "fuzzed"}
         exec(compile(text, name, "exec"), namespace)
         return namespace["f"]
 

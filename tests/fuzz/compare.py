@@ -190,12 +190,22 @@ class Comparison:
             if gap <= (self.tolerance * max(scale, _size(a)) if a.dtype.kind == "f" else 0):
                 continue
             for noise in range(1, 6):
-                other = attempt(reference, self.case.arguments(call, noise)).numbers(writes)
-                if len(other) != len(wanted) or 100 * _gap(a, other[position]) >= gap:
+                other = self.disturbed(reference, call, noise).numbers(writes)
+                enough = min(gap, _size(a) or gap) / 100
+                if len(other) != len(wanted) or _gap(a, other[position]) >= enough:
                     raise Stop("unusable", "rounding decides its result")
             wrong = np.flatnonzero(~np.isclose(a, b, 1e-9, 1e-12, equal_nan=True))[:4]
             detail = f"at {wrong}: {b.flat[wrong]}, expected {a.flat[wrong]}"
             raise Stop(f"{who} number", f"call {call}, leaf {position} {detail}")
+
+    def disturbed(self, reference, call, noise):
+        """A reference's outcome, with the inputs and the maths library off by a few roundings."""
+        function = self.case.function(noise)
+        if reference is not self.plain:
+            function, _ = transformed(function, self.case)
+        outcome = attempt(function, self.case.arguments(call, noise))
+        assert outcome.error is None or isinstance(outcome.error, PROGRAM_ERRORS), outcome.error
+        return outcome
 
     def check_slope(self, eager, call):
         """Compares with central differences, which count only where two step sizes agree."""
@@ -213,9 +223,10 @@ class Comparison:
             result, error, *_ = attempt(function, arguments)
             return np.nan if error else along(result) if mode == "hvp" else result
 
-        result = eager.result
-        slope = result[1] if mode == "jvp" else along(result if mode == "hvp" else result[1])
-        estimates = []
+        def slope_in(result):
+            return result[1] if mode == "jvp" else along(result if mode == "hvp" else result[1])
+
+        slope, estimates = slope_in(eager.result), []
         for step in STEPS:
             up, down = height(step), height(-step)
             estimates.append((up - down) / (2 * step))
@@ -223,6 +234,11 @@ class Comparison:
                 return
         if abs(estimates[0] - estimates[1]) <= 1e-5 * (1 + abs(estimates[0])):
             if not abs(estimates[0] - slope) <= 1e-3 * (1 + abs(estimates[0])):
+                # Differences step right over a term such as sin(1e20 * x), whose slope is noise.
+                for noise in range(1, 6):
+                    other = slope_in(self.disturbed(self.function, call, noise).result)
+                    if 100 * abs(other - slope) >= abs(estimates[0] - slope):
+                        raise Stop("unusable", "rounding decides its result")
                 raise Stop("eager derivative", f"call {call}: {slope}, expected {estimates}")
 
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.fuzz.cases import Case
+from tests.fuzz import compare
+from tests.fuzz.cases import PARAMETERS, Case
 from tests.fuzz.compare import judge
 from tests.fuzz.programs import program_from
 from tests.fuzz.runner import Child, shrink
@@ -46,3 +47,18 @@ def test_a_dead_child_is_a_verdict_and_is_replaced():
     with Child() as child:
         assert child(Case("import os\nos._exit(1)\n")).kind == "crash or hang"
         assert child(Case(HEADER + "return x * s\n")).kind == "agreed"
+
+
+@pytest.mark.parametrize(
+    ("result", "verdict"),
+    [
+        ("np.sin(1e20 * s) + 1e20 * s", "unusable"),
+        ("np.sum(np.sin(x)) + doubled(s)", "eager derivative"),
+    ],
+)
+def test_the_judge_tells_rounding_from_a_wrong_slope(result, verdict):
+    source = (
+        "doubled = wg.custom_gradient(lambda g, ans, s: 3 * g)(lambda s: 2 * s)\n"
+        f"def f({', '.join(PARAMETERS)}):\n    return {result}\n"
+    )
+    assert compare.judge(Case(source, "grad")).kind == verdict
