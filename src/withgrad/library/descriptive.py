@@ -108,12 +108,16 @@ def pearsonr(x: Any, y: Any) -> Correlation:
     return Correlation(r, 2.0 * sp.betainc(half, half, 0.5 * (1.0 - abs(r))))
 
 
+_FLOAT32_RANKS = stats.rankdata(np.ones(1, np.float32)).dtype  # which changed in SciPy 1.18
+
+
 @implements(stats.rankdata)
 def rankdata(a: Any) -> Array:
     values = np.ravel(a)
     ordered = np.sort(values)
     ends = np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")
-    return where(np.any(values != values), np.nan, 0.5 * (ends + 1))
+    ranks = where(np.any(values != values), np.nan, 0.5 * (ends + 1))
+    return ranks.astype(_FLOAT32_RANKS) if values.dtype == np.float32 else ranks
 
 
 @implements(stats.boxcox)
