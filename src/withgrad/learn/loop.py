@@ -40,19 +40,15 @@ def batches_per_epoch(job: Job) -> int:
     return 1 if job.batch_size is None else (len(job.X) + job.batch_size - 1) // job.batch_size
 
 
-def _rows(data: Array, order: Array, start: int, size: int) -> Array:
-    columns = np.empty((data.shape[1], size))  # as the parts read them
-    for i in range(size):
-        columns[:, i] = data[order[start + i]]
-    return columns.T
-
-
 def _batch(job: Job, order: Array, number: int) -> tuple[Array, Array]:
     if job.batch_size is None:
         return (job.X[order], job.Y[order]) if job.shuffle else (job.X, job.Y)
     start = number * job.batch_size
     size = 1 if job.batch_size == 1 else min(job.batch_size, len(job.X) - start)
-    return _rows(job.X, order, start, size), _rows(job.Y, order, start, size)
+    X, Y = np.empty((job.X.shape[1], size)), np.empty((job.Y.shape[1], size))  # as parts read them
+    for i in range(size):
+        X[:, i], Y[:, i] = job.X[order[start + i]], job.Y[order[start + i]]
+    return X.T, Y.T
 
 
 def advance(
