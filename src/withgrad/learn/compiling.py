@@ -23,6 +23,7 @@ class _Architecture:
     def __init__(self) -> None:
         self.advance = wg.jit(advance)
         self.seconds_uncompiled = 0.0
+        self.pace: tuple[Any, int] = None, 1  # the last kind of run, and the stride that it reached
 
 
 @functools.lru_cache(maxsize=32)
@@ -40,6 +41,20 @@ class Advancer:
         is_large = compile is None and boxes > _MOST_BOXES_AT_ONCE
         self.cost = boxes * _COMPILE_SECONDS_PER_BOX if is_large else 0.0
         self.seconds_left = 0.0
+
+    @property
+    def stride(self) -> int:
+        """How many updates to start with. All, if a like run shows that it takes a moment."""
+        kind, stride = self.architecture.pace
+        return stride if kind == self._kind() and stride >= self.total else 1
+
+    @stride.setter
+    def stride(self, stride: int) -> None:
+        self.architecture.pace = self._kind(), stride
+
+    def _kind(self) -> Any:
+        held_out = None if self.job.validation is None else len(self.job.validation[0])
+        return self.job.X.shape, held_out, self.compile
 
     def __call__(self, progress: Progress, until: int, *buffers: Any) -> Progress:
         arguments: Any = (self.job, progress, np.array([until]), *buffers)

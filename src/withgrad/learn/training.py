@@ -149,12 +149,13 @@ class Run:
     def _drive(self, advance: Advancer, bar: tqdm) -> None:
         """Advances in strides that each take a moment. Their length does not affect the result."""
         order, recent = np.arange(len(self.X)), np.zeros((2, _MOST_EPOCHS_PER_CALL))
-        done, stride = 0, 1
+        done, stride = 0, advance.stride
         while done < advance.total and self._status() == RUNNING:
             start, until = time.perf_counter(), min(done + stride, advance.total)
             progress = advance(self.progress, until, order, recent, self.rng)
             speedup = min(_SECONDS_PER_CALL / (time.perf_counter() - start + 1e-9), 32)
-            stride = min(max(1, int(stride * speedup)), _MOST_EPOCHS_PER_CALL * self.per_epoch)
+            most = _MOST_EPOCHS_PER_CALL * self.per_epoch
+            advance.stride = stride = min(max(1, int((until - done) * speedup)), most)
             if done == 0:
                 bar.unpause()  # time spent compiling does not make a run long
             done = int(progress.counts[0])
