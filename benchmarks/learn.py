@@ -149,9 +149,8 @@ def sparse():
         "JAX, BCOO": sparse_jax(patterns, params, *columns, "BCOO"),
         "JAX, BCSR": sparse_jax(patterns, params, *columns, "BCSR"),
     }
-    rows = compared(
-        f"3 layers of {WIDTH}, 1% connected, {BATCHES} batches of {BATCH}", ours, rivals
-    )
+    task = f"3 layers of {WIDTH}, 1% connected, {BATCHES} batches of {BATCH}"
+    rows = compared(task, ours, rivals, bursts=15)  # bound by memory, so sensitive to other load
     for name, rival in rivals.items():
         np.testing.assert_allclose(rival(), ours().params[0]["weights"], atol=1e-10, err_msg=name)
     return rows
