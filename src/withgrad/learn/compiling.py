@@ -42,14 +42,12 @@ class Advancer:
         self.cost = boxes * _COMPILE_SECONDS_PER_BOX if is_large else 0.0
         self.seconds_left = 0.0
 
-    @property
-    def stride(self) -> int:
+    def first_stride(self) -> int:
         """How many updates to start with. All, if a like run shows that it takes a moment."""
         kind, stride = self.architecture.pace
         return stride if kind == self._kind() and stride >= self.total else 1
 
-    @stride.setter
-    def stride(self, stride: int) -> None:
+    def note_stride(self, stride: int) -> None:
         self.architecture.pace = self._kind(), stride
 
     def _kind(self) -> Any:

@@ -149,13 +149,14 @@ class Run:
     def _drive(self, advance: Advancer, bar: tqdm) -> None:
         """Advances in strides that each take a moment. Their length does not affect the result."""
         order, recent = np.arange(len(self.X)), np.zeros((2, _MOST_EPOCHS_PER_CALL))
-        done, stride = 0, advance.stride
+        done, stride = 0, advance.first_stride()
         while done < advance.total and self._status() == RUNNING:
             start, until = time.perf_counter(), min(done + stride, advance.total)
             progress = advance(self.progress, until, order, recent, self.rng)
             speedup = min(_SECONDS_PER_CALL / (time.perf_counter() - start + 1e-9), 32)
             most = _MOST_EPOCHS_PER_CALL * self.per_epoch
-            advance.stride = stride = min(max(1, int((until - done) * speedup)), most)
+            stride = min(max(1, int((until - done) * speedup)), most)
+            advance.note_stride(stride)
             if done == 0:
                 bar.unpause()  # time spent compiling does not make a run long
             done = int(progress.counts[0])

@@ -136,11 +136,12 @@ def _on_floats(w: Writer, node: Node, args: list[Val]) -> Val | None:
     if op == "power" and any(arg.varies for arg in args):
         return _power(w, node, *args)
     if op == "zeta" and x.number == 2.0:
-        quick = kernels.call(w, "trigamma", args[1])
-        return _mended(w, node, args, quick, kernels.holds(w, "trigamma", args[1]))
-    if op in kernels.KERNELS:
-        return _mended(w, node, args, kernels.call(w, op, *args), kernels.holds(w, op, *args))
-    return None
+        op, operands = "trigamma", args[1:]
+    elif op in kernels.KERNELS:
+        operands = args
+    else:
+        return None
+    return _mended(w, node, args, kernels.call(w, op, *operands), kernels.holds(w, op, *operands))
 
 
 def _half_power(w: Writer, x: Val, exponent: float) -> Val:

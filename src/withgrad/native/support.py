@@ -14,8 +14,9 @@ if hasattr(os, "sysconf"):
 SLOT_BYTES = 24  # the allocation, its aligned start, and its capacity
 
 # Like NumPy, ask Linux for huge pages: scattered reads otherwise wait on address translation.
-_HUGE_PAGE = 2**21 if sys.platform == "linux" else 2**62
-_ADVICE = "%advised = call i32 @madvise(ptr %page, i64 %whole, i32 14)" * (_HUGE_PAGE < 2**62)
+_HUGE_PAGE, _ADVICE = 2**62, ""  # elsewhere, no buffer counts as huge
+if sys.platform == "linux":
+    _HUGE_PAGE, _ADVICE = 2**21, "%advised = call i32 @madvise(ptr %page, i64 %whole, i32 14)"
 
 # Returns a slot's memory, enlarged if need be and keeping `keep` bytes, or null. Each slot
 # starts at its own offset into a huge page, or all would compete for the same places in the cache.

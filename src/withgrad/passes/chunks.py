@@ -7,11 +7,10 @@ neighbours' elements, as in the reverse of a stencil, the even chunks run and th
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 from withgrad.ir import integers
 from withgrad.ir.builder import Builder, Index
@@ -74,7 +73,7 @@ class _Chunks:
     def _count(self, step: float) -> Value:
         b, rounds = self.b, 2 if self.gap else 1
         work = b.multiply(self.trips, math.ceil(step))
-        sums = functools.reduce(b.add, [b.product(buffer.args) for buffer in self.sums], 0)
+        sums = reduce(b.add, [b.product(buffer.args) for buffer in self.sums], 0)
         each = b.apply("maximum", b.multiply(sums, _WORK_PER_SUM), THREADED_WORK // 4)
         count = b.apply("maximum", b.apply("floor_divide", work, each), 2 * rounds)
         if self.gap:

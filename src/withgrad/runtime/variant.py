@@ -134,7 +134,7 @@ class Variant:
             else "run = quiet"
         )
         arguments = ", ".join(inputs.arguments)
-        remembered = _remembered(self.differentiated)
+        remembered = _remembered(self.differentiated) if written else ()
         saves = [
             f"({a.passed}, {a.passed}.copy())"
             for a in written
