@@ -118,3 +118,16 @@ def add_in_place(d, b):
 )
 def test_what_an_array_would_do_differently_is_refused(f):
     refused(f, GAPS, BETA, because="to_numpy")
+
+
+@pytest.mark.parametrize("labelled", [pd.Series, pd.DataFrame])
+def test_a_write_that_pandas_would_not_see_is_refused(labelled):
+    @wg.jit
+    def total(data, a):
+        a[0] = 100.0
+        return data.sum().sum()
+
+    x = np.ones(3)
+    assert total(labelled(x, copy=True), x) == 3 and x[0] == 100
+    with pytest.raises(wg.CompileError, match="shares memory"):
+        total(labelled(x, copy=False), x)

@@ -24,6 +24,7 @@ from withgrad.passes.lowering import NeedsGuards
 from withgrad.runtime.compiled import MISS
 from withgrad.staging.context import now
 from withgrad.staging.inputs import Inputs, RunUncompiled
+from withgrad.staging.labelled import arrays_behind
 from withgrad.staging.outputs import Outputs
 from withgrad.staging.stage import stage
 
@@ -123,8 +124,12 @@ class Variant:
         yield f"if not program.matches({expected}, {', '.join(inputs.layouts)}): return MISS"
         if written:
             others = [array.path for array in inputs.arrays if array.path not in self.written]
-            arrays = ", ".join([str(len(written)), *self.written, *others])
-            yield f"if program.may_overlap({arrays}): refuse_overlap({arrays})"
+            if inputs.pandas_paths:
+                others.append(
+                    f"*{inputs.constant(arrays_behind)}({', '.join(inputs.pandas_paths)})"
+                )
+            yield f"arrays = {len(written)}, {', '.join([*self.written, *others])}"
+            yield "if program.may_overlap(*arrays): refuse_overlap(*arrays)"
         yield from outputs.before
         generators = f"[{', '.join(inputs.generators)}]"
         has_state = "call" in ops or inputs.generators

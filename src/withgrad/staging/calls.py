@@ -83,7 +83,7 @@ def call(function: Any, args: Args, kwargs: Kwargs) -> Any:
             *args,
             *kwargs.values(),
         )
-    if now.inputs.has_pandas and labelled.is_among((*args, *kwargs.values())):
+    if now.inputs.pandas_paths and labelled.is_among((*args, *kwargs.values())):
         if kind is np.ufunc or package_of(function) in ("numpy", "scipy"):
             return labelled.call_library(function, args, kwargs)
         if function in (reversed, dict):

@@ -54,12 +54,23 @@ def is_callers(x: Any) -> bool:
     return _is_of_pandas(type(x)) and id(x) in now.inputs.paths
 
 
+def arrays_behind(*given: Any) -> list[np.ndarray]:
+    """What pandas reads before a call, so would not see the call's writes to."""
+    parts = [
+        part
+        for x in given
+        for part in ([c for _, c in x.items()] if type(x).__name__ == "DataFrame" else [x])
+    ]
+    found = [getattr(part, "values", None) for part in parts]
+    return [array for array in found if isinstance(array, np.ndarray)]
+
+
 def _is_staged(x: Any) -> bool:
     return isinstance(x, StandIn) and _is_of_pandas(x.stands_for)
 
 
 def is_among(values: Any) -> bool:
-    return now.inputs.has_pandas and any(is_callers(x) or _is_staged(x) for x in values)
+    return bool(now.inputs.pandas_paths) and any(is_callers(x) or _is_staged(x) for x in values)
 
 
 def _prelude() -> Any:

@@ -68,7 +68,8 @@ class Loader(Guards):
         self.arrays: list[ArrayInput] = []
         self.generators: list[str] = []
         self.container_paths: list[str] = []  # things that could be one object in a later call
-        self.changes_objects = self.has_pandas = False
+        self.changes_objects = False
+        self.pandas_paths: list[str] = []
         self.changed_lists: set[int] = set()
         self.packed: set[int] = set()  # lists whose arrays the native code has only copies of
         self.forget_values()
@@ -148,7 +149,8 @@ class Loader(Guards):
         if kind is FunctionType:
             self.guard(f"{path}.__code__ is {self.constant(value.__code__)}")
             self.guard(f"{path}.__globals__ is {self.constant(value.__globals__)}")
-        self.has_pandas |= kind.__module__.startswith("pandas")
+        if kind.__module__.startswith("pandas"):
+            self.pandas_paths.append(path)
         return value  # its attributes are loaded as they are read
 
     def _has_varied(self, path: str, value: int, times: int = 1) -> bool:
