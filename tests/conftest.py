@@ -13,7 +13,7 @@ def checked_compiler():
     """Verifies the IR after every pass, and keeps compiled code out of the user's cache."""
     pipeline.observers.append(lambda name, program: verify(program))
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["WITHGRAD_CACHE_DIR"] = folder
+        os.environ.setdefault("WITHGRAD_CACHE_DIR", folder)
         yield
 
 

@@ -11,7 +11,7 @@ from unittest import mock
 import numpy as np
 
 import withgrad as wg
-from withgrad.native.target import Target
+from withgrad.backends.cpu.target import Target
 from withgrad.passes import chunks
 
 REALS = ("x", "y", "A", "w", "s")

@@ -7,7 +7,7 @@ import pytest
 
 import withgrad as wg
 from tests.runtime.support import WEIGHTS, array_loss, in_child, row_loss, table
-from withgrad.native import cache
+from withgrad.backends.cpu import cache
 
 
 @pytest.fixture(autouse=True)

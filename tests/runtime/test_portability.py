@@ -11,7 +11,7 @@ import withgrad as wg
 from examples import smnn
 from tests.programs.cases import CASES
 from tests.staging.test_programs import REFUSED
-from withgrad.native import functions, target
+from withgrad.backends.cpu import functions, target
 from withgrad.passes import pipeline
 from withgrad.trees import leaves
 

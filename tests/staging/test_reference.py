@@ -3,11 +3,11 @@
 import re
 from pathlib import Path
 
-from withgrad.native.support import MAX_BUFFER_BYTES
+from withgrad.backends.cpu.support import MAX_BUFFER_BYTES
 from withgrad.runtime.compiled import _MOST_VARIANTS
-from withgrad.staging.interpreter import Interpreter
-from withgrad.staging.iteration import MOST_UNROLLED
-from withgrad.staging.running import MOST_NESTED_CALLS, MOST_STATEMENTS
+from withgrad.staging.control.iteration import MOST_UNROLLED
+from withgrad.staging.interpreter.machine import Interpreter
+from withgrad.staging.interpreter.running import MOST_NESTED_CALLS, MOST_STATEMENTS
 
 PAGE = (Path(__file__).parents[2] / "docs" / "language.md").read_text()
 

@@ -24,7 +24,7 @@ from withgrad.ir.nodes import (
 from withgrad.ops import core
 from withgrad.ops.elementwise import BY_NAME
 from withgrad.passes.products import Product, find_batched, write_as_loops
-from withgrad.passes.simplify import Simplifier
+from withgrad.passes.simplify.rebuild import Simplifier
 
 
 class NeedsGuards(Exception):

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from withgrad.ir.nodes import Block
-from withgrad.passes.clearing import skip_clearing
-from withgrad.passes.copies import share_copies
-from withgrad.passes.dead_code import remove_dead_code
+from withgrad.passes.derive.regions import expand_innermost
 from withgrad.passes.fission import split_recurrences
-from withgrad.passes.fusion import fuse
 from withgrad.passes.lowering import Lowering
-from withgrad.passes.recurrences import carry_in_registers
 from withgrad.passes.reuse import reuse_memory
-from withgrad.passes.reverse.regions import expand_innermost
 from withgrad.passes.schedule import schedule
-from withgrad.passes.simplify import simplify
+from withgrad.passes.simplify.clearing import skip_clearing
+from withgrad.passes.simplify.copies import share_copies
+from withgrad.passes.simplify.dead_code import remove_dead_code
+from withgrad.passes.simplify.fusion import fuse
+from withgrad.passes.simplify.rebuild import simplify
+from withgrad.passes.simplify.recurrences import carry_in_registers
 from withgrad.passes.tall_products import split_tall_products
 
 # Called with each pass's name and result; the tests verify the IR here.

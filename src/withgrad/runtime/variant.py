@@ -14,18 +14,18 @@ from typing import Any
 
 import numpy as np
 
+from withgrad.backends.cpu import target
+from withgrad.backends.cpu.program import Program
 from withgrad.errors import CompileError, Location, user_location
 from withgrad.ir.effects import loop_writes, read_by, written_by
 from withgrad.ir.nodes import Block, walk
-from withgrad.native import target
-from withgrad.native.program import Program
 from withgrad.passes import pipeline
 from withgrad.passes.lowering import NeedsGuards
 from withgrad.runtime.compiled import MISS
+from withgrad.staging.boundary.inputs import Inputs, RunUncompiled
+from withgrad.staging.boundary.labelled import arrays_behind
+from withgrad.staging.boundary.outputs import Outputs
 from withgrad.staging.context import now
-from withgrad.staging.inputs import Inputs, RunUncompiled
-from withgrad.staging.labelled import arrays_behind
-from withgrad.staging.outputs import Outputs
 from withgrad.staging.stage import stage
 
 _RECURSION_LIMIT = 20_000

@@ -9,14 +9,14 @@ from withgrad.ir.builder import Builder
 from withgrad.ir.effects import is_ordered, written_by
 from withgrad.ir.nodes import Block, walk
 from withgrad.ops import registry
-from withgrad.staging import packing
-from withgrad.staging.aliasing import check_aliases
-from withgrad.staging.callbacks import publish_changes, raise_at_run_time
+from withgrad.staging.boundary import packing
+from withgrad.staging.boundary.callbacks import publish_changes, raise_at_run_time
+from withgrad.staging.boundary.inputs import Inputs
+from withgrad.staging.boundary.outputs import Outputs
 from withgrad.staging.context import Plan, Raised, Restage, now
 from withgrad.staging.heap import Heap
-from withgrad.staging.inputs import Inputs
-from withgrad.staging.interpreter import Interpreter
-from withgrad.staging.outputs import Outputs
+from withgrad.staging.interpreter.machine import Interpreter
+from withgrad.staging.numeric.aliasing import check_aliases
 
 
 class Staged(NamedTuple):

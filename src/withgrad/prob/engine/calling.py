@@ -10,7 +10,7 @@ import numpy as np
 
 from withgrad.eager.calls import call
 from withgrad.ops import core
-from withgrad.staging.intrinsics import INTRINSICS
+from withgrad.staging.interpreter.intrinsics import INTRINSICS
 
 F = TypeVar("F", bound=Callable[..., Any])
 

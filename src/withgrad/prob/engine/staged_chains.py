@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from withgrad.staging.context import now
-from withgrad.staging.frames import Closure, Frame
 from withgrad.staging.heap import Variable
-from withgrad.staging.intrinsics import INTRINSICS
-from withgrad.staging.objects import call
+from withgrad.staging.interpreter.frames import Closure, Frame
+from withgrad.staging.interpreter.intrinsics import INTRINSICS
+from withgrad.staging.interpreter.objects import call
 from withgrad.staging.values import identical, is_number, python_type
 
 Step = Any  # a named tuple of `kind`, `function` and `times`

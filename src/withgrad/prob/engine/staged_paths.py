@@ -12,13 +12,13 @@ import numpy as np
 
 from withgrad import CompileError, trees
 from withgrad.ir.nodes import BUFFER, FLOAT, FLOAT64, STATEMENTS, Block, Node, type_of, walk
-from withgrad.passes.reverse.activity import derivative_flow, reachable
+from withgrad.passes.derive.activity import derivative_flow, reachable
 from withgrad.prob.engine import jumps
 from withgrad.prob.engine.calling import as_user
 from withgrad.staging.context import now
-from withgrad.staging.host import adopt
-from withgrad.staging.intrinsics import INTRINSICS
-from withgrad.staging.objects import call
+from withgrad.staging.interpreter.intrinsics import INTRINSICS
+from withgrad.staging.interpreter.known import adopt
+from withgrad.staging.interpreter.objects import call
 from withgrad.staging.values import Array, as_scalar, is_number, scalar
 
 

@@ -1,0 +1,1 @@
+"""What turns the IR into running code, one folder for each kind of processor."""

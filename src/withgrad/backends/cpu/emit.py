@@ -1,0 +1,358 @@
+"""A scheduled program's statements, in LLVM.
+
+A SIMD loop runs its whole body, inner loops and branches included, for several iterations at once:
+branches become masks, and each buffer made inside gets one copy per lane.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from withgrad.backends.cpu import memory as access
+from withgrad.backends.cpu import support
+from withgrad.backends.cpu.arithmetic import compute
+from withgrad.backends.cpu.lane_sums import LaneSums
+from withgrad.backends.cpu.memory import Memory
+from withgrad.backends.cpu.prefetch import prefetch_rows
+from withgrad.backends.cpu.products import Products
+from withgrad.backends.cpu.stencils import Stencils
+from withgrad.backends.cpu.writer import RARELY, SCALARS, Module, Val, Writer, constant
+from withgrad.ir.nodes import STATEMENTS, Block, Node, Value
+from withgrad.passes.costs import block_cost
+from withgrad.passes.products import OVERWRITES, Product
+
+_STACK_BUFFER_BYTES, _STACK_BYTES = 2**14, 2**17
+_UNROLLED_COUNT, _UNROLLED_NODES = 20, 300
+_CYCLES_BETWEEN_POLLS = 2 * 10**7
+_UNPOLLED_CYCLES = 10**6
+
+
+class Statements:
+    """Writes statements into one function. Subclasses give it an entry, an exit and threads."""
+
+    def __init__(self, module: Module, sites: dict[Node, int], register_lanes: int) -> None:
+        self.w = Writer(module)
+        self.sites = sites
+        self.register_lanes = register_lanes
+        self.values: dict[Node, Any] = {}
+        self.sums: LaneSums | None = None
+        self.stencils: Stencils | None = None
+        self.slots: dict[object, int] = {}
+        self.stack_bytes = 0
+        self.budget = self.w.stack("i64")
+        self.w.do(f"store i64 {_CYCLES_BETWEEN_POLLS}, ptr {self.budget}")
+
+    @property
+    def registers(self) -> int:
+        """How many registers one value takes here."""
+        return -(-self.w.lanes // self.register_lanes)
+
+    def value(self, operand: Value) -> Any:
+        return self.values[operand] if type(operand) is Node else constant(operand)
+
+    def block(self, block: Block) -> None:
+        for node in block:
+            args = [self.value(arg) for arg in node.args]
+            if node.op in STATEMENTS:
+                self.values[node] = getattr(self, "on_" + node.op)(node, *args)
+            else:
+                self.values[node] = compute(self.w, node, args)
+
+    # Memory
+
+    def slot(self, home: int | None = None) -> str:
+        number = self.slots.setdefault(object() if home is None else home, len(self.slots))
+        offset = support.SLOT_BYTES * number
+        return self.w.let(f"getelementptr i8, ptr %slots, i64 {offset}")
+
+    def grow(self, slot: str, size: str, keep: str = "0") -> str:
+        w = self.w
+        pointer = w.let(f"call ptr @wg.grow(ptr {slot}, i64 {size}, i64 {keep})")
+        w.leave_if(w.let(f"icmp eq ptr {pointer}, null"), "out_of_memory", RARELY)
+        return pointer
+
+    def allocate(self, size: int) -> str:
+        if size > _STACK_BUFFER_BYTES or (size > 256 and self.stack_bytes > _STACK_BYTES):
+            return self.grow(self.slot(), str(min(size, 2**62)))
+        self.stack_bytes += size
+        return self.w.stack("i8", max(size, 8), 32 if size >= 32 else 8)
+
+    def bytes_of(self, memory: Memory, shape: list[Val]) -> Val:
+        """A buffer's size. One that would overflow comes out too large to allocate."""
+        w, unit = self.w, memory.dtype.itemsize * memory.lanes
+        fixed = unit * math.prod(n.number for n in shape if n.number is not None)
+        size, moving = constant(min(max(fixed, 0), 2**62)), [n for n in shape if n.number is None]
+        for extent in moving:
+            extent = w.intrinsic("smax", extent, constant(0))
+            operands = (f"i64 {size.text}", f"i64 {extent.text}", "i32 0")
+            size = Val(w.call("i64", "llvm.smul.fix.sat.i64", *operands), "i64")
+        return size
+
+    def on_alloc(self, node: Node, *shape: Val) -> Memory:
+        w, storage = self.w, node.attr
+        memory = Memory("", storage.dtype, list(shape), w.lanes, w.mask)
+        if storage.growable:
+            memory.pointer, memory.length, memory.slot = w.stack("ptr"), w.stack("i64"), self.slot()
+            w.do(f"store ptr {self.grow(memory.slot, '0')}, ptr {memory.pointer}")
+            w.do(f"store i64 0, ptr {memory.length}")
+            return memory
+        size = self.bytes_of(memory, memory.shape)
+        if storage.position is not None:
+            memory.pointer = f"%argument{storage.position}"
+        elif size.number is not None and storage.home is None:
+            memory.pointer = self.allocate(size.number)
+        else:
+            memory.pointer = self.grow(self.slot(storage.home), size.text)
+        if storage.zeroed:
+            w.clear(memory.pointer, size.text)
+        return memory
+
+    def on_parameter(self, node: Node) -> Val:
+        return Val(f"%argument{node.attr}", SCALARS[node.type])
+
+    def on_length(self, node: Node, memory: Memory) -> Val:
+        return Val(self.w.let(f"load i64, ptr {memory.length}"), "i64")
+
+    def on_reserve(self, node: Node, memory: Memory, rows: Val) -> None:
+        w = self.w
+        if rows.varies:
+            rows = access.reduce_lanes(w, "maximum", access.running_part(w, "maximum", rows))
+        length = self.on_length(node, memory)
+        rows = w.intrinsic("smax", rows, length)
+        size = self.bytes_of(memory, [rows, *memory.shape[1:]])
+        capacity = w.let(f"load i64, ptr {w.let(f'getelementptr i64, ptr {memory.slot}, i64 2')}")
+        with w.when(w.let(f"icmp uge i64 {size.text}, {capacity}"), RARELY):
+            kept = self.bytes_of(memory, [length, *memory.shape[1:]])
+            moved = self.grow(str(memory.slot), size.text, kept.text)
+            w.do(f"store ptr {moved}, ptr {memory.pointer}")
+        w.do(f"store i64 {rows.text}, ptr {memory.length}")
+
+    def on_load(self, node: Node, memory: Memory, *index: Val) -> Val:
+        return access.load(self.w, memory, memory.offset(self.w, list(index)))
+
+    def on_store(self, node: Node, memory: Memory, value: Val, *index: Val) -> None:
+        access.store(self.w, memory, memory.offset(self.w, list(index)), value)
+
+    def on_accumulate(self, node: Node, memory: Memory, value: Val, *index: Val) -> None:
+        if self.stencils is not None and self.stencils.add(node, memory, list(index), value):
+            return
+        w, shared = self.w, memory.lanes == 1 and not any(i.varies for i in index)
+        if shared and w.lanes > 1 and self.sums is not None and node.args[0] not in self.sums.inner:
+            if self.sums.add(node, memory, list(index), value):
+                return
+        access.accumulate(w, memory, memory.offset(w, list(index)), value, node.attr)
+
+    def on_gemm(self, node: Node, *args: Any) -> None:
+        products, product = Products(self.w, self.register_lanes, self.allocate), Product.of(args)
+        shape = Product.of(node.args)
+        write = products.through_blas if shape.needs_blas else products.small
+        (products.batched if shape.has_vector else write)(product, node.attr == OVERWRITES)
+
+    def on_draw(self, node: Node, generator: Val, *parameters: Val) -> Val:
+        w, scalar = self.w, SCALARS[node.type]
+        state = w.let(f"inttoptr i64 {generator.text} to ptr")
+        return Val(
+            w.call(scalar, f"wg.random.{node.attr}", f"ptr {state}", *map(w.typed, parameters)),
+            scalar,
+        )
+
+    # The interpreter
+
+    @contextmanager
+    def holding_gil(self) -> Iterator[None]:
+        held = self.w.call("i32", "PyGILState_Ensure")
+        yield
+        self.w.call("void", "PyGILState_Release", f"i32 {held}")
+
+    def call_back(self, node: Node, args: list[Any]) -> None:
+        """Calls `run(site, *args)`, with a buffer as its bytes followed by its extents."""
+        w, codes, passed = self.w, "L", [f"i64 {self.sites[node]}"]
+        with self.holding_gil():
+            for arg in args:
+                scalars = [arg]
+                if isinstance(arg, Memory):
+                    scalars = (
+                        [self.on_length(node, arg), *arg.shape[1:]] if arg.length else arg.shape
+                    )
+                    start, size = arg.base(w), self.bytes_of(arg, scalars).text
+                    view = w.call(
+                        "ptr", "PyMemoryView_FromMemory", f"ptr {start}", f"i64 {size}", "i32 512"
+                    )
+                    codes, passed = codes + "N", [*passed, f"ptr {view}"]
+                for scalar in scalars:
+                    scalar = w.cast("zext", scalar, "i64") if scalar.scalar == "i1" else scalar
+                    codes += "d" if scalar.scalar == "double" else "L"
+                    passed.append(w.typed(scalar))
+            form = w.module.string(f"wg.format.{codes}", codes)
+            w.module.declare("declare ptr @PyObject_CallFunction(ptr, ptr, ...)")
+            arguments = ", ".join(["ptr %run", f"ptr {form}", *passed])
+            result = w.let(f"call ptr (ptr, ptr, ...) @PyObject_CallFunction({arguments})")
+            w.call("void", "Py_DecRef", f"ptr {result}")
+        w.leave_if(w.let(f"icmp eq ptr {result}, null"), "failed", RARELY)
+
+    def on_call(self, node: Node, *args: Any) -> None:
+        self.call_back(node, list(args))
+
+    def on_check(self, node: Node, condition: Val, *values: Val) -> None:
+        w = self.w
+        failing = w.masked(w.binary("xor", condition, constant(True)))
+        with w.when(w.any(failing), RARELY):
+            first: Any = 0
+            if failing.vector:
+                bits = w.let(f"zext i{w.lanes} {w.bits(failing)} to i64")
+                first = w.call("i64", "llvm.cttz.i64", f"i64 {bits}", "i1 false")
+            self.call_back(node, [w.lane(value, first) for value in values])
+            w.do("br label %failed")
+            w.start(w.label(), False)
+
+    def poll(self, cycles: float) -> None:
+        """Counts work done, and now and then lets Ctrl-C through."""
+        w = self.w
+        left = w.let(
+            f"sub i64 {w.let(f'load i64, ptr {self.budget}')}, {math.ceil(min(cycles, 2**40))}"
+        )
+        w.do(f"store i64 {left}, ptr {self.budget}")
+        with w.when(w.let(f"icmp slt i64 {left}, 0"), RARELY):
+            w.do(f"store i64 {_CYCLES_BETWEEN_POLLS}, ptr {self.budget}")
+            self.check_interrupts()
+
+    def check_interrupts(self) -> None:
+        with self.holding_gil():
+            status = self.w.call("i32", "PyErr_CheckSignals")
+        self.w.leave_if(self.w.let(f"icmp ne i32 {status}, 0"), "failed", RARELY)
+
+    # Control flow
+
+    def on_if(self, node: Node, condition: Val) -> None:
+        w, outer = self.w, self.w.mask
+        for arm, holds in ((node.body, True), (node.orelse, False)):
+            if arm:
+                taken = condition if holds else w.binary("xor", condition, constant(True))
+                if taken.vector:
+                    w.mask = taken = w.masked(taken)
+                with w.when(w.any(taken)):
+                    self.block(arm)
+                w.mask = outer
+
+    def on_loop(self, node: Node, count: Val | None = None) -> None:
+        if node.attr.threaded:
+            self.threaded(node, count)
+        elif node.attr.lanes > 1 and count is not None:
+            self.simd_loop(node, count)
+        elif (
+            count is not None
+            and count.number is not None
+            and _unrolls(node, count.number, self.registers)
+        ):
+            for i in reversed(range(count.number)) if node.attr.reverse else range(count.number):
+                self.values[node] = constant(i)
+                self.block(node.body)
+        else:
+            self.plain_loop(node, count)
+
+    def threaded(self, node: Node, count: Any) -> None:
+        raise NotImplementedError
+
+    def poll_in(self, node: Node, count: Val | None) -> None:
+        registers = max(node.attr.lanes // self.register_lanes, 1)
+        cycles = (1 + block_cost(node.body, self.register_lanes)) * registers
+        if count is None or count.number is None:
+            # An innermost array loop is as short as memory; the loop around it does the counting.
+            if node.attr.source or any(inner.op == "loop" for inner in node.body):
+                self.poll(cycles)
+        elif cycles * count.number > _UNPOLLED_CYCLES * (1 if cycles > 1000 else 100):
+            self.poll(cycles)
+
+    def plain_loop(self, node: Node, count: Val | None) -> None:
+        w, outer, limit = self.w, self.w.mask, count
+        ends_early = bool(node.body) and node.body[-1].op == "leave"
+        if count is not None and count.varies:
+            limit = access.reduce_lanes(w, "maximum", access.running_part(w, "maximum", count))
+        running = None
+        if ends_early and w.lanes > 1:
+            running = w.stack(w.wide("i1"))
+            w.do(f"store {w.typed(outer or w.spread(constant(True)))}, ptr {running}")
+        with w.counting(limit) as (index, after):
+            if node.attr.reverse:
+                index = w.add(w.add(limit, constant(1), -1), index, -1)  # type: ignore[arg-type]
+            self.values[node] = index
+            self.poll_in(node, count)
+            if running:
+                w.mask = Val(w.let(f"load {w.wide('i1')}, ptr {running}"), "i1", True)
+            if count is not None and count.varies:
+                w.mask = w.masked(w.binary("icmp slt", index, count))
+                if running:
+                    w.leave_if(w.let(f"xor i1 {w.any(w.mask)}, true"), after)
+            self.block(node.body[:-1] if ends_early else node.body)
+            if ends_early:
+                going = w.binary("xor", self.value(node.body[-1].args[0]), constant(True))
+                if running:
+                    going = w.masked(going)
+                    w.do(f"store {w.typed(going)}, ptr {running}")
+                w.leave_if(w.let(f"xor i1 {w.any(going)}, true"), after)
+        w.mask = outer
+
+    def simd_loop(self, node: Node, count: Val) -> None:
+        w, lanes = self.w, node.attr.lanes
+
+        def run(first: Val, width: int, mask: Callable[[], Val] | None = None) -> None:
+            w.lanes = width
+            self.values[node] = (
+                first._replace(step=constant(1), number=None) if width > 1 else first
+            )
+            w.mask = mask() if mask else None
+            self.block(node.body)
+            w.lanes, w.mask = 1, None
+
+        self.stencils = stencils = Stencils(w, node)
+        if count.number == lanes:
+            run(constant(0), lanes)
+            stencils.flush()
+            self.stencils = None
+            return
+        self.sums = LaneSums(w, node, self.register_lanes, self.allocate)
+        if count.number is None:
+            whole = w.add(count, w.binary("srem", count, constant(lanes)), -1)
+        else:
+            whole = constant(count.number - count.number % lanes)
+        with w.counting(whole, lanes) as (first, _):
+            self.poll_in(node, count)
+            prefetch_rows(w, node, first, self.value)
+            run(first, lanes)
+        with w.when(w.let(f"icmp sgt i64 {whole.text}, 0")):
+            stencils.flush()
+        self.stencils = None
+        # Where most of the work is in kernels, a masked last step can share them.
+        has_kernels = any(inner.op == "gemm" for inner in self.sums.inner)
+        if count.number is None and _is_light(node):  # masked stores are slow on some processors
+            with w.counting(w.add(count, whole, -1)) as (step, _):
+                run(w.add(whole, step), 1)
+        elif count.number is None or (has_kernels and count.number > whole.number):
+            with w.when(w.let(f"icmp slt i64 {whole.text}, {count.text}")):
+                run(whole, lanes, lambda: w.binary("icmp slt", self.values[node], count))
+        elif count.number > whole.number:
+            run(whole, count.number - whole.number)
+        self.sums.finish()
+        self.sums = None
+
+
+def _is_light(loop: Node) -> bool:
+    return (
+        len(loop.body) <= 16
+        and loop.attr.lanes <= 8
+        and all(n.op in _UNROLLABLE for n in loop.body)
+    )
+
+
+def _unrolls(loop: Node, count: int, registers: int) -> bool:
+    return (
+        count <= _UNROLLED_COUNT
+        and count * len(loop.body) * registers <= _UNROLLED_NODES
+        and all(node.op in _UNROLLABLE for node in loop.body)
+    )
+
+
+_UNROLLABLE = {"load", "store", "accumulate", "add", "subtract", "multiply", "square", "negative"}

@@ -1,0 +1,149 @@
+"""Loads, stores and accumulations, for one lane or many."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from withgrad.backends.cpu.arithmetic import IDENTITIES, combine, narrow, stored_type, widen
+from withgrad.backends.cpu.writer import Val, Writer, constant
+
+
+@dataclass
+class Memory:
+    """A buffer. One made inside a SIMD loop has each element once per lane, side by side."""
+
+    pointer: str
+    dtype: np.dtype[Any]
+    shape: list[Val]
+    lanes: int = 1
+    mask: Val | None = None  # the lanes that were running when it was made
+    slot: str | None = None  # for a growable buffer, whose `pointer` and `length` are stack cells
+    length: str | None = None
+
+    def base(self, w: Writer) -> str:
+        return self.pointer if self.length is None else w.let(f"load ptr, ptr {self.pointer}")
+
+    def offset(self, w: Writer, index: list[Val]) -> Val:
+        total = index[0] if index else constant(0)
+        for position, extent in zip(index[1:], self.shape[1:]):
+            total = w.add(w.multiply(total, extent), position)
+        if self.lanes == 1:
+            return total
+        return w.add(w.multiply(total, constant(self.lanes)), Val("0", "i64", step=constant(1)))
+
+    def at(self, w: Writer, offset: str) -> str:
+        return w.let(f"getelementptr {stored_type(self.dtype)}, ptr {self.base(w)}, i64 {offset}")
+
+    def is_whole(self, w: Writer, offset: Val) -> bool:
+        """Whether a whole vector at this offset is safe to touch, whichever lanes are running."""
+        return w.mask is None or (self.lanes > 1 and _is_contiguous(offset))
+
+
+def _is_contiguous(offset: Val) -> bool:
+    return offset.step is not None and offset.step.number == 1
+
+
+def _scattered(w: Writer, memory: Memory, offset: Val) -> list[str]:
+    """Each lane's address. A lane that is not running gets the first element's."""
+    if w.mask is not None:
+        offset = w.select(w.mask, offset, constant(0))
+    if offset.step is None:
+        return [memory.at(w, w.lane(offset, lane).text) for lane in range(w.lanes)]
+    first = Val(offset.text, "i64")
+    steps = (w.multiply(offset.step, constant(lane)) for lane in range(w.lanes))
+    return [memory.at(w, w.add(first, step).text) for step in steps]
+
+
+def load(w: Writer, memory: Memory, offset: Val) -> Val:
+    scalar, align = stored_type(memory.dtype), memory.dtype.itemsize
+    wide = w.wide(scalar)
+    if not offset.varies:
+        text = w.let(f"load {scalar}, ptr {memory.at(w, offset.text)}")
+    elif not _is_contiguous(offset):
+        text = "poison"
+        for lane, address in enumerate(_scattered(w, memory, offset)):
+            element = w.let(f"load {scalar}, ptr {address}")
+            text = w.let(f"insertelement {wide} {text}, {scalar} {element}, i32 {lane}")
+    elif memory.is_whole(w, offset):
+        text = w.let(f"load {wide}, ptr {memory.at(w, offset.text)}, align {align}")
+    else:
+        symbol = f"llvm.masked.load.{w.suffix(scalar, True)}.p0"
+        address, mask = memory.at(w, offset.text), w.typed(w.mask)  # type: ignore[arg-type]
+        text = w.call(wide, symbol, f"ptr {address}", mask, f"{wide} zeroinitializer")
+    return widen(w, Val(text, scalar, offset.varies), memory.dtype)
+
+
+def store(w: Writer, memory: Memory, offset: Val, value: Val, op: str | None = None) -> None:
+    """Writes a value, or with `op` combines it into what is there."""
+    if offset.varies and not _is_contiguous(offset):
+        _store_each_lane(w, memory, offset, value, op)
+        return
+    if op is not None:
+        value = combine(w, op, load(w, memory, offset), value)
+    whole = not offset.varies or memory.is_whole(w, offset)
+    if whole and offset.varies and w.mask is not memory.mask:
+        value = w.select(w.mask, value, load(w, memory, offset))  # type: ignore[arg-type]
+    stored = narrow(w, w.spread(value) if offset.varies else value, memory.dtype)
+    address = memory.at(w, offset.text)
+    if whole:
+        w.do(f"store {w.typed(stored)}, ptr {address}, align {memory.dtype.itemsize}")
+    else:
+        symbol = f"llvm.masked.store.{w.suffix(stored.scalar, True)}.p0"
+        w.call("void", symbol, w.typed(stored), f"ptr {address}", w.typed(w.mask))  # type: ignore[arg-type]
+
+
+def _store_each_lane(w: Writer, memory: Memory, offset: Val, value: Val, op: str | None) -> None:
+    """One lane after another, since two lanes may reach the same element."""
+    addresses = _scattered(w, memory, offset)
+    unused = w.stack("i64") if w.mask is not None else None
+    for lane, address in enumerate(addresses):
+        if w.mask is not None:
+            address = w.let(f"select i1 {w.lane(w.mask, lane).text}, ptr {address}, ptr {unused}")
+        store(w, Memory(address, memory.dtype, []), constant(0), w.lane(value, lane), op)
+
+
+def _part(w: Writer, value: str, scalar: str, lanes: int, picks: range, filler: str) -> str:
+    wide = w.wide(scalar, lanes)
+    order = ", ".join(f"i32 {min(pick, lanes)}" for pick in picks)
+    return w.let(f"shufflevector {wide} {value}, {wide} {filler}, <{len(picks)} x i32> <{order}>")
+
+
+def fold_lanes(w: Writer, op: str, value: Val, start: Val | None, width: int) -> Val:
+    """Combines a vector's lanes, `width` at a time, into `start`. The result has `width` lanes."""
+    lanes, scalar = w.lanes, value.scalar
+    identity = f"splat ({scalar} {constant(IDENTITIES[op, scalar]).text})"
+    starts = range(0, lanes, width)
+    parts = [_part(w, value.text, scalar, lanes, range(k, k + width), identity) for k in starts]
+    w.lanes = width
+    for part in parts:
+        piece = Val(part, scalar, True)
+        start = piece if start is None else combine(w, op, start, piece)
+    w.lanes = lanes
+    return start  # type: ignore[return-value]
+
+
+def reduce_lanes(w: Writer, op: str, value: Val) -> Val:
+    lanes = w.lanes
+    while w.lanes > 2:
+        width = 1 << (w.lanes - 1).bit_length() - 1
+        value = fold_lanes(w, op, value, None, width)
+        w.lanes = width
+    total = combine(w, op, w.lane(value, 0), w.lane(value, 1)) if w.lanes == 2 else value
+    w.lanes = lanes
+    return total
+
+
+def running_part(w: Writer, op: str, value: Val) -> Val:
+    """The value as a vector, with lanes that are not running set to change nothing."""
+    if w.mask is None:
+        return w.spread(value)
+    return w.select(w.mask, value, constant(IDENTITIES[op, value.scalar]))
+
+
+def accumulate(w: Writer, memory: Memory, offset: Val, value: Val, op: str) -> None:
+    if w.lanes > 1 and not offset.varies:
+        value = reduce_lanes(w, op, running_part(w, op, value))
+    store(w, memory, offset, value, op)

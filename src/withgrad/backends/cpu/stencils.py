@@ -1,0 +1,106 @@
+"""Additions to neighbouring elements of one row, as the reverse of a stencil makes.
+
+Done one by one, each vector load would straddle the store before it and stall. So they are lined
+up in registers and added once, and the lanes that hang over the end wait for the next step.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+from withgrad.backends.cpu import memory as access
+from withgrad.backends.cpu.memory import Memory
+from withgrad.backends.cpu.writer import Val, Writer, constant
+from withgrad.ir import integers
+from withgrad.ir.nodes import FLOAT64, Node, walk
+from withgrad.passes.costs import trips
+
+_SHORT_ROW = 32
+_OVERHANG = 4
+_NOTHING = f"splat (double {constant(-0.0).text})"
+
+
+class _Row:
+    def __init__(self, w: Writer, shifts: dict[Node, int]) -> None:
+        self.shifts, self.reach = shifts, max(shifts.values())
+        self.values: list[tuple[int, Val]] = []
+        self.overhang, self.end = w.stack(w.wide("double", _OVERHANG)), w.stack("ptr")
+        w.do(f"store {w.wide('double', _OVERHANG)} {_NOTHING}, ptr {self.overhang}")
+
+
+class Stencils:
+    def __init__(self, w: Writer, loop: Node) -> None:
+        self.w, inner = w, set(walk(loop.body))
+        groups: dict[Any, dict[Node, int]] = defaultdict(dict)
+        for node in loop.body:
+            if node.op == "accumulate" and node.attr == "add" and node.index:
+                buffer, (*row, last) = node.args[0], node.index
+                shift, terms = integers.form(last)
+                fixed = inner.isdisjoint((buffer, *row, *terms)) and loop not in row
+                if fixed and terms.get(loop) == 1 and buffer.attr.dtype == FLOAT64:
+                    groups[buffer, *row, frozenset(terms.items())][node] = shift
+        self.rows: dict[Node, _Row] = {}
+        is_short = trips(loop) <= _SHORT_ROW
+        for (buffer, *place), shifts in groups.items():
+            least = min(shifts.values())
+            if is_short:  # the next row comes so soon that rows, too, must line up
+                others = [
+                    g for key, g in groups.items() if key[0] is buffer and key[-1] == place[-1]
+                ]
+                least = min(min(other.values()) for other in others)
+            only_added = all(n.op == "accumulate" for n in inner if buffer in n.args)
+            if only_added and 0 < max(shifts.values()) - least <= min(_OVERHANG, loop.attr.lanes):
+                self.rows |= dict.fromkeys(
+                    shifts, _Row(w, {n: k - least for n, k in shifts.items()})
+                )
+
+    def _shifted(self, text: str, lanes: int, picks: range) -> str:
+        wide = self.w.wide("double", lanes)
+        order = ", ".join(f"i32 {pick if 0 <= pick < lanes else lanes}" for pick in picks)
+        return self.w.let(
+            f"shufflevector {wide} {text}, {wide} {_NOTHING}, <{len(picks)} x i32> <{order}>"
+        )
+
+    def _sum(self, parts: list[str], lanes: int) -> str:
+        total = parts[0]
+        for part in parts[1:]:
+            total = self.w.let(f"fadd {self.w.wide('double', lanes)} {total}, {part}")
+        return total
+
+    def add(self, node: Node, memory: Memory, index: list[Val], value: Val) -> bool:
+        w, row = self.w, self.rows.get(node)
+        if row is None:
+            return False
+        row.values.append((row.shifts[node], w.spread(value)))
+        if len(row.values) == len(row.shifts):
+            lanes, kind = w.lanes, w.wide("double", _OVERHANG)
+            start = w.add(memory.offset(w, index), constant(-row.shifts[node]))
+            now = [self._shifted(v.text, lanes, range(-k, lanes - k)) for k, v in row.values]
+            now.append(
+                self._shifted(w.let(f"load {kind}, ptr {row.overhang}"), _OVERHANG, range(lanes))
+            )
+            later = [
+                self._shifted(v.text, lanes, range(lanes - k, lanes - k + _OVERHANG))
+                for k, v in row.values
+                if k
+            ]
+            access.store(w, memory, start, Val(self._sum(now, lanes), "double", True), "add")
+            w.do(f"store {kind} {self._sum(later, _OVERHANG)}, ptr {row.overhang}")
+            end = w.add(Val(start.text, "i64"), constant(lanes))
+            w.do(f"store ptr {memory.at(w, end.text)}, ptr {row.end}")
+            row.values.clear()
+        return True
+
+    def flush(self) -> None:
+        """Adds what is still waiting. At least one step must have run."""
+        w = self.w
+        for row in dict.fromkeys(self.rows.values()):
+            end = Memory(w.let(f"load ptr, ptr {row.end}"), FLOAT64, [])
+            waiting = w.let(f"load {w.wide('double', _OVERHANG)}, ptr {row.overhang}")
+            for k in range(row.reach):
+                value = Val(
+                    w.let(f"extractelement {w.wide('double', _OVERHANG)} {waiting}, i32 {k}"),
+                    "double",
+                )
+                access.store(w, end, constant(k), value, "add")

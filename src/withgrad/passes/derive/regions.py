@@ -1,0 +1,88 @@
+"""Finds the code that each `backward` node differentiates, and puts its backward pass there."""
+
+from __future__ import annotations
+
+from withgrad.errors import CompileError
+from withgrad.ir.effects import Summary
+from withgrad.ir.nodes import Block, Node, walk
+from withgrad.passes.derive.activity import find_active, find_single_writes
+from withgrad.passes.derive.checkpoints import add_checkpoints
+from withgrad.passes.derive.sweep import Sweep, hoist_allocations
+
+Path = list[tuple[Block, Node]]  # each enclosing block, with its statement that holds the node
+
+
+def _path_to(target: Node, block: Block) -> Path:
+    for node in block:
+        if node is target:
+            return [(block, node)]
+        for inner in (node.body, node.orelse):
+            rest = _path_to(target, inner) if inner else None
+            if rest:
+                return [(block, node), *rest]
+    return []
+
+
+def _starts_tracking(node: Node, inputs: set[Node]) -> bool:
+    return node in inputs if node.op == "track" else node.op == "copy" and node.args[0] in inputs
+
+
+def _region(request: Node, program: Block) -> tuple[Path, int]:
+    """The blocks from the first tracked input down to the request, and where the first starts."""
+    path, inputs = _path_to(request, program), set(request.args[1::2])
+    for depth, (block, _) in enumerate(path):
+        for position, node in enumerate(block):
+            if _starts_tracking(node, inputs):
+                return path[depth:], position
+    return path[-1:], path[-1][0].index(request)
+
+
+def _statements(path: Path, start: int) -> Block:
+    return [
+        n
+        for k, (block, last) in enumerate(path)
+        for n in block[start * (k == 0) : block.index(last)]
+    ]
+
+
+def expand_innermost(program: Block) -> bool:
+    """Expands every `backward` whose region holds no other. False if there was none."""
+    requests = [node for node in walk(program) if node.op == "backward"]
+    ready = [
+        request
+        for request in requests
+        if not any(n.op == "backward" for n in walk(_statements(*_region(request, program))))
+    ]
+    for request in ready:
+        _expand(request, program)
+    return bool(requests)
+
+
+def _expand(request: Node, program: Block) -> None:
+    for block, _ in _region(request, program)[0]:
+        hoist_allocations(block)
+    path, start = _region(request, program)
+    output, gradients = request.args[0], dict(zip(request.args[1::2], request.args[2::2]))
+
+    def survey() -> tuple[Block, set[Node]]:
+        region = path[0][0][start : path[0][0].index(path[0][1]) + 1]
+        return region, find_active(region, list(gradients), output)
+
+    surveyed, active = survey()
+    if add_checkpoints(path[0][0], surveyed[:-1], active):
+        surveyed, active = survey()
+    statements = _statements(path, start)
+    for _, enclosing in path[:-1]:
+        if enclosing.op == "loop" and not active.isdisjoint(Summary(enclosing).writes):
+            raise CompileError(
+                "a gradient is taken inside a loop of a value that earlier iterations build up",
+                "take the gradient after the loop, or open the `with gradient` block inside it",
+                request.location,
+            )
+    sweep = Sweep(active, find_single_writes(statements), gradients)
+    code = sweep.run(statements, surveyed, output)
+    vets = [Node("vet", (buffer,), location=request.location) for buffer in gradients.values()]
+    block = path[-1][0]
+    block[block.index(request) : block.index(request) + 1] = code + vets
+    sweep.tape.splice(path[0][0])
+    sweep.settle_replays(block)

@@ -1,0 +1,1 @@
+"""What passes between the caller and compiled code, in either direction."""

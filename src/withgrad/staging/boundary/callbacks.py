@@ -1,0 +1,176 @@
+"""Calls from native code back into the interpreter: printing, raising, and opaque functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from withgrad.errors import CompileError
+from withgrad.ir.nodes import BOOL8, BUFFER, Callback, Value, type_of
+from withgrad.staging.boundary.rebuilding import Speller, is_unchanged
+from withgrad.staging.context import (
+    Raised,
+    fail_unless,
+    is_caught_here,
+    now,
+    refuse_if_caught,
+    require,
+)
+from withgrad.staging.heap import state_of
+from withgrad.staging.values import (
+    UINT64,
+    Array,
+    Deferred,
+    Rng,
+    allocate,
+    python_type,
+    require_held,
+    whole,
+)
+
+
+class _Arguments(Speller):
+    def __init__(self, copies: bool) -> None:
+        super().__init__()
+        self.values: list[Value] = []
+        self.copies = copies
+
+    def number(self, value: Value) -> str:
+        self.values.append(value)
+        return f"values[{len(self.values) - 1}]"
+
+    def array(self, array: Array) -> str:
+        # The user's code might keep an array, whose memory belongs to the native call.
+        return self.number(whole(array)) + (".copy()" if self.copies else "")
+
+    def reach(self, path: str) -> str:
+        return path if path in now.inputs.constants else f"run.objects[{now.inputs.keep(path)}]"
+
+    def original(self, value: Any, path: str) -> str | None:
+        return self.reach(path) if self.is_current(value) else None
+
+    def is_current(self, value: Any) -> bool:
+        """Whether the caller's own object shows what the program has made of it."""
+        initial = self.initial_states.get(id(value))
+        if initial is not None and not is_unchanged(value, initial):
+            return False
+        if initial is not None or isinstance(value, tuple):
+            return all(map(self.is_current, state_of(value).values()))
+        return type(value) not in (Array, Rng)
+
+    def function(self, expression: str) -> Callable[..., Any]:
+        return eval(f"lambda run, *values: {expression}", now.inputs.constants)  # type: ignore[no-any-return]
+
+
+class _Changes(_Arguments):
+    def original(self, value: Any, path: str) -> str:
+        return self.reach(path)
+
+
+def publish_changes() -> None:
+    """Hands the caller the changes made so far to attributes, containers and globals."""
+    arguments = _Changes(True)
+    changes = arguments.changes()
+    if changes:
+        now.inputs.published.update(changes)
+        update = arguments.function(f"[{', '.join(call for _, call in changes.values())}]")
+        now.builder.emit(
+            "call", tuple(arguments.values), attr=Callback(update, 0, False, "changes")
+        )
+
+
+def prepare(value: Any, copies: bool) -> tuple[Callable[..., Any], list[Value]]:
+    arguments = _Arguments(copies)
+    return arguments.function(arguments.spell(value)), arguments.values
+
+
+def raise_at_run_time(raised: Raised) -> None:
+    exception = raised.exception
+    if exception is None:
+        return
+    refuse_if_caught(python_type(exception))
+    if type(exception) is not Deferred:  # each call gets a fresh one
+        exception = Deferred(type(exception), _copy_of_exception, (exception,))
+    kept = len(now.inputs.kept)
+    make, values = prepare(exception, True)
+    if len(now.inputs.kept) == kept and all(type_of(value) is not BUFFER for value in values):
+        check = now.builder.check if raised.is_published else fail_unless
+        check(False, lambda *found: make(None, *found), *values)
+        return
+    if not raised.is_published:
+        publish_changes()
+
+    def throw(run: Any, *found: Any) -> None:
+        raise make(run, *found)
+
+    now.builder.emit("call", tuple(values), attr=Callback(throw, 0, False, "raise"))
+
+
+def _copy_of_exception(error: BaseException) -> BaseException:
+    fresh = type(error).__new__(type(error), *error.args)
+    fresh.args = error.args
+    vars(fresh).update(vars(error))
+    return fresh
+
+
+def run_for_effect(call: Deferred) -> None:
+    """Makes a call, such as `print`, at this point of the program."""
+    kept = len(now.inputs.kept)
+    make, values = prepare(call, True)
+    if len(now.inputs.kept) > kept:  # it can see some of the caller's objects
+        publish_changes()
+
+    def act(run: Any, *found: Any) -> None:
+        if run.is_new_effect():
+            make(run, *found)
+
+    now.builder.emit("call", tuple(values), attr=Callback(act, 0, False, "effect"))
+
+
+def run_into(
+    outputs: list[Array],
+    call: Deferred,
+    name: str,
+    pure: bool,
+    trusted: bool,
+    can_fail: bool = False,
+) -> None:
+    """Makes a call whose result, an array or a tuple of them, fills the outputs."""
+    may_fail = trusted and can_fail and is_caught_here(LinAlgError)
+    if can_fail and not may_fail:
+        refuse_if_caught(LinAlgError if trusted else Exception)
+    make, values = prepare(call, not trusted)
+    count, location = len(outputs), now.builder.location
+
+    def compute(run: Any, *found: Any) -> None:
+        result = make(run, *found[count:])
+        for output, part in zip(found, result if isinstance(result, tuple) else (result,)):
+            if np.shape(part) != output.shape or not np.can_cast(
+                np.result_type(part), output.dtype, "same_kind"
+            ):
+                raise CompileError(
+                    f"{name} gave {np.result_type(part)} of shape {np.shape(part)}, "
+                    f"where {output.dtype} of shape {output.shape} was expected",
+                    "describe its result with `result=`",
+                    location,
+                )
+            if output.dtype == UINT64:
+                require_held(np.asarray(part))
+            output[...] = part
+
+    def attempt(run: Any, succeeded: np.ndarray, *found: Any) -> None:
+        try:
+            compute(run, *found)
+            succeeded[...] = True
+        except LinAlgError:
+            succeeded[...] = False
+
+    status = [allocate((), BOOL8)] if may_fail else []
+    buffers = [output.buffer for output in status + outputs]
+    callback = Callback(attempt if may_fail else compute, len(buffers), pure, name)
+    now.builder.emit("call", (*buffers, *values), attr=callback)
+    if may_fail:
+        require(status[0].element(()), LinAlgError, lambda: f"{name} failed on this matrix")

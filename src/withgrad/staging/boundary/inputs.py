@@ -1,0 +1,117 @@
+"""The caller's variables that compiled code reads or sets: globals, cells and attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from withgrad.staging.boundary.loading import Loader, RunUncompiled
+from withgrad.staging.heap import Variable
+from withgrad.staging.values import UNBOUND
+
+__all__ = ["Inputs", "RunUncompiled"]
+
+
+class Place(NamedTuple):
+    """A variable of the caller's, which `setter(*paths, value)` sets."""
+
+    variable: Variable
+    initial: Any
+    setter: Callable[..., None]
+    paths: tuple[str, ...]
+
+
+def _set_attribute(owner: Any, name: str, value: Any) -> None:
+    if value is not UNBOUND:
+        setattr(owner, name, value)
+
+
+def _set_entry(namespace: dict[str, Any], name: str, value: Any) -> None:
+    if value is UNBOUND:
+        namespace.pop(name, None)
+    else:
+        namespace[name] = value
+
+
+class Inputs(Loader):
+    """`hopeful` is false once a call has raised `NeedsCaution`."""
+
+    def __init__(self, sizes: dict[str, set[int]], flexible: bool, hopeful: bool = True) -> None:
+        super().__init__(sizes, flexible)
+        self.hopeful = hopeful
+        self.is_repeatable = False  # nothing that a call does can be seen before it returns
+
+    def forget_values(self) -> None:
+        super().forget_values()
+        self.places: dict[Any, Place] = {}
+        self.published: set[int] = set()  # what was handed back part of the way through the call
+
+    def start_again(self) -> None:
+        Loader.__init__(self, self.sizes, self.flexible)
+
+    def roots(self) -> list[Any]:
+        values = [place.variable.value for place in self.places.values()]
+        return values + [mirror for mirror, _, _ in self.mirrors]
+
+    def _place(self, key: Any, value: Any, getter: str, setter: Any, *paths: str) -> Variable:
+        if key not in self.places:
+            staged = self.load(value, self.step(getter, *paths))
+            self.places[key] = Place(Variable(staged, -1), staged, setter, paths)
+        return self.places[key].variable
+
+    def path_of(self, owner: Any) -> str | None:
+        """How a function, class or module is reached; None for a library's, which stay put."""
+        if id(owner) in self.paths:
+            return self.paths[id(owner)]
+        module = (
+            owner.__name__ if isinstance(owner, ModuleType) else getattr(owner, "__module__", "")
+        )
+        if str(module).partition(".")[0] in ("withgrad", "numpy", "scipy", "math", "builtins"):
+            return None
+        self.paths[id(owner)] = path = self.constant(owner)
+        if type(owner) is FunctionType:
+            self.guard(f"{path}.__code__ is {self.constant(owner.__code__)}")
+        return path
+
+    def attribute(self, owner: Any, name: str, path: str) -> Variable:
+        key = (id(owner), name)
+        if key in self.places:
+            return self.places[key].variable
+        if path not in self.constants and path not in self.container_paths:
+            self.container_paths.append(path)
+        value, getter = getattr(owner, name, UNBOUND), "getattr({}, {}, UNBOUND)"
+        return self._place(key, value, getter, _set_attribute, path, self.constant(name))
+
+    def entry(self, namespace: dict[str, Any], name: str, path: str | None = None) -> Variable:
+        key = (id(namespace), name)
+        if key in self.places:
+            return self.places[key].variable
+        paths = (path or self.constant(namespace), self.constant(name))
+        value = namespace.get(name, UNBOUND)
+        return self._place(key, value, "{}.get({}, UNBOUND)", _set_entry, *paths)
+
+    def global_variable(self, function: FunctionType, name: str, internal: bool) -> Variable:
+        if internal:
+            return Variable(function.__globals__.get(name, UNBOUND), -1)
+        return self.entry(function.__globals__, name)
+
+    def cell(self, function: Any, position: int) -> Variable:
+        cell, path = function.__closure__[position], self.path_of(function)
+        if path is None:
+            return Variable(cell.cell_contents, -1)
+        reach = self.step("{}.__closure__[{}]", path, str(position))
+        if id(cell) in self.places:
+            self.guard(f"{reach} is {self.paths[id(cell)]}")
+        self.paths.setdefault(id(cell), reach)
+        paths = (reach, self.constant("cell_contents"))
+        value = cell.cell_contents
+        return self._place(id(cell), value, "{}.cell_contents", _set_attribute, *paths)
+
+    def defaults_of(self, function: FunctionType) -> tuple[Any, Any]:
+        path = self.path_of(function)
+        if path is None or not (function.__defaults__ or function.__kwdefaults__):
+            return function.__defaults__, function.__kwdefaults__
+        return self.attribute(function, "__defaults__", path).value, self.attribute(
+            function, "__kwdefaults__", path
+        ).value

@@ -1,0 +1,118 @@
+"""The caller's long lists, which the wrapper copies into arrays so that loops stay loops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+
+from withgrad.ir.nodes import Node, Value
+from withgrad.staging.containers.columns import Numeric, Ragged, Uniform
+from withgrad.staging.containers.stored import Buffered
+from withgrad.staging.context import now
+from withgrad.staging.control.merging import Number
+from withgrad.staging.values import NUMPY, PYTHON, Array, Deferred, DType, is_supported
+
+_LONGEST_MIRRORED_LIST = 64
+_LARGEST_MEAN_SIZE = 4096  # larger arrays cost more to copy on every call than to compile for
+
+
+class Packed(Ragged):
+    """The caller's arrays, of different lengths."""
+
+    def __init__(self, data: Node, other_extents: tuple[int, ...]) -> None:
+        super().__init__(data.attr.dtype, (None, *other_extents))
+        self.data = data
+
+    def widened(self, other: Any) -> Packed | None:
+        return self if other is self else None
+
+    def get(self, buffers: Iterator[Node], row: Value) -> Array:
+        return self.view(self.data, buffers, row)
+
+    def put(self, buffers: Iterator[Node], row: Value, value: Array) -> None:
+        unpack()
+
+    def getter(self, columns: Iterator[Array]) -> Deferred:
+        unpack()
+
+
+def unpack() -> NoReturn:
+    """Stages the function again, with each array loaded by itself."""
+    now.plan.packs_lists = False
+    now.plan.revise()
+
+
+def require_original(array: Array) -> None:
+    """Call where an array leaves compiled code, since the caller would expect its own."""
+    if array.buffer in now.inputs.packed_data:
+        unpack()
+
+
+def contents_of(items: list[Any], path: str) -> Buffered | None:
+    """None for a list whose entries are better loaded one by one."""
+    if len(items) <= _LONGEST_MIRRORED_LIST:
+        return None
+    kinds = set(map(type, items))
+    if kinds <= {float, int, np.float64, np.int64}:
+        return _numbers(items, kinds, path)
+    if kinds == {np.ndarray} and now.plan.packs_lists and not now.plan.final:
+        return _arrays(items, path)
+    return None
+
+
+def _computed(function: Any, items: list[Any], path: str) -> Node:
+    inputs = now.inputs
+    step = inputs.step("{}({})", inputs.constant(function), path)
+    return inputs.temporary(function(items), step)  # type: ignore[no-any-return]
+
+
+def _numbers(items: list[Any], kinds: set[type], path: str) -> Buffered | None:
+    inputs, data = now.inputs, np.array(items)
+    mixed = len({issubclass(kind, float) for kind in kinds}) > 1
+    if data.dtype.kind not in "fi" or (mixed and now.plan.exact_numbers):
+        return None
+    inputs.guard(f"set(map(type, {path})) == {inputs.constant(kinds)}")
+    passed = inputs.step("np.array({}, {})", path, inputs.constant(data.dtype))
+    buffer = inputs.temporary(data, passed)
+    number = Number(data.dtype, PYTHON if kinds <= {int, float} else NUMPY, mixed)
+    return Buffered(Numeric(number), [buffer], buffer.args[0], -1)
+
+
+def _forms(arrays: list[np.ndarray]) -> set[tuple[type, DType, int, tuple[int, ...]]]:
+    return {(type(array), array.dtype, array.ndim, array.shape[1:]) for array in arrays}
+
+
+def _lengths(arrays: list[np.ndarray]) -> np.ndarray:
+    return np.fromiter(map(len, arrays), np.int64, len(arrays))
+
+
+def _starts(arrays: list[np.ndarray]) -> np.ndarray:
+    sizes = np.fromiter([array.size for array in arrays], np.int64, len(arrays))
+    return np.cumsum(sizes) - sizes  # type: ignore[no-any-return]
+
+
+def _end_to_end(arrays: list[np.ndarray]) -> np.ndarray:
+    return np.concatenate(arrays).ravel()
+
+
+def _stacked(arrays: list[np.ndarray]) -> np.ndarray:
+    return np.array(arrays, order="C")
+
+
+def _arrays(items: list[np.ndarray], path: str) -> Buffered | None:
+    inputs, forms, first = now.inputs, _forms(items), items[0]
+    is_small = sum(item.size for item in items) <= _LARGEST_MEAN_SIZE * len(items)
+    is_plain = first.ndim and first.dtype.isnative and is_supported(first.dtype)
+    if len(forms) > 1 or not (is_small and is_plain):
+        return None
+    inputs.guard(f"{inputs.constant(_forms)}({path}) == {inputs.constant(forms)}")
+    if np.all(_lengths(items) == len(first)):
+        data = _computed(_stacked, items, path)
+        contents = Buffered(Uniform(first.dtype, data.args[1:]), [data], data.args[0], -1)
+    else:
+        data, *columns = (_computed(f, items, path) for f in (_end_to_end, _starts, _lengths))
+        contents = Buffered(Packed(data, first.shape[1:]), columns, columns[0].args[0], -1)
+    inputs.packed_data.add(data)
+    return contents

@@ -1,0 +1,1 @@
+"""Lists, dicts and sets whose contents or lengths depend on the data."""

@@ -1,0 +1,100 @@
+"""A `try` being staged. A clause is staged at each place that raises, as one arm of a branch."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from withgrad.ir.nodes import DTYPES, Value, type_of
+from withgrad.staging.containers.lists import MustStore
+from withgrad.staging.context import NeedsKnownValue, Raised, now
+from withgrad.staging.control.branches import Branch, branch
+from withgrad.staging.values import PYTHON, UNBOUND, Deferred, python_type, scalar
+
+Clause = tuple[Any, str | None, list[ast.stmt]]  # what it catches, by which name, and its body
+
+
+class Handler:
+    """One that `cleans_up` stands for a `finally` or `with`, which no exception may bypass."""
+
+    def __init__(self, clauses: list[Clause], cleans_up: bool = False) -> None:
+        self.clauses, self.cleans_up, self.frame = clauses, cleans_up, now.interpreter.frame
+        self.depth, self.scope_depth = len(now.heap.regions), len(now.builder.scopes)
+        self.open_arms = contextlib.ExitStack()
+
+    def clause_for(self, kind: type) -> Any:
+        return next((clause for clause in self.clauses if issubclass(kind, clause[0])), None)
+
+    def catches(self, kind: type) -> bool:
+        return self.cleans_up or self.clause_for(kind) is not None
+
+    def handles(self, exception: Any) -> bool:
+        return exception is not None and self.clause_for(python_type(exception)) is not None
+
+    def is_next_for(self, kind: type) -> bool:
+        depths = (len(now.heap.regions), len(now.builder.scopes))
+        return depths == (self.depth, self.scope_depth) and self.clause_for(kind) is not None
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        outer, now.handlers = now.handlers, [*now.handlers, self]
+        try:
+            yield
+        finally:
+            now.handlers = outer
+
+    def attempt(self, body: Callable[[], None], otherwise: Callable[[], None]) -> None:
+        try:
+            with self.open_arms:
+                try:
+                    with self.active():
+                        body()
+                except Raised as raised:
+                    if not self.handles(raised.exception):
+                        raise
+                    self.run(raised.exception)
+                else:
+                    otherwise()
+        except MustStore as needed:
+            if now.heap.regions_since(needed.items):
+                raise
+            raise NeedsKnownValue(
+                "a list grows in a `try` block after something that may raise",
+                "append to it after the `try` statement",
+            ) from None
+
+    def run(self, exception: Any) -> None:
+        _, name, body = self.clause_for(python_type(exception))
+        handlers, now.handlers = now.handlers, [h for h in now.handlers if h is not self]
+        self.frame.caught.append(exception)
+        try:
+            with now.interpreter.inside(self.frame):
+                if name:
+                    self.frame.variable(name).set(exception)
+                now.interpreter.block(body)
+                if name:
+                    self.frame.variable(name).set(UNBOUND)
+        finally:
+            now.handlers = handlers
+            self.frame.caught.pop()
+
+    def divert(self, passes: Value, kind: type, error: Any, values: tuple[Value, ...]) -> None:
+        """Turns a run-time check into a branch to the clause that catches its failure."""
+
+        def fail() -> None:
+            numbers = [scalar(value, DTYPES[type_of(value)], PYTHON) for value in values]
+            raise Raised(Deferred(kind, error, numbers))
+
+        branch(now.builder.apply("invert", passes), fail, lambda: None)
+
+    def continue_in(self, staged: Branch, position: int) -> None:
+        def merge(kind: Any, error: Any, traceback: Any) -> None:
+            if kind is None:
+                staged.merge()
+
+        self.open_arms.push(merge)
+        self.open_arms.enter_context(staged.arm(position))
+        self.depth += 1
+        self.scope_depth += 1

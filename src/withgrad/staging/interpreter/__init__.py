@@ -1,0 +1,1 @@
+"""Python's syntax, calls and attributes, run on staged values."""

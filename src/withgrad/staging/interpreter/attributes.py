@@ -1,0 +1,204 @@
+"""Reading and setting attributes of staged values."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from types import FunctionType, MemberDescriptorType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from withgrad.errors import CompileError
+from withgrad.ops import registry
+from withgrad.source import is_opaque
+from withgrad.staging import prelude
+from withgrad.staging.boundary import labelled
+from withgrad.staging.context import Raised, now
+from withgrad.staging.control.branches import distribute
+from withgrad.staging.heap import state_of
+from withgrad.staging.interpreter.frames import Bound, Closure
+from withgrad.staging.interpreter.known import adopt, natively
+from withgrad.staging.interpreter.objects import (
+    CONTAINERS,
+    bound_value,
+    call,
+    class_member,
+    special_method,
+)
+from withgrad.staging.values import (
+    UNBOUND,
+    Array,
+    Deferred,
+    Dynamic,
+    Either,
+    Range,
+    Scalar,
+    is_mixed,
+    needs_exact_type,
+    python_type,
+)
+
+
+def get_attribute(x: Any, name: str) -> Any:
+    found = distribute(lambda owner: find_attribute(owner, name), x)
+    return bound_value(
+        found, AttributeError, f"'{python_type(x).__name__}' object has no attribute '{name}'"
+    )
+
+
+def _array_attribute(x: Any, name: str) -> Any:
+    if name in ("shape", "ndim", "size", "dtype"):
+        if name == "dtype" and is_mixed(x) and not now.interpreter.frame.internal:
+            needs_exact_type(x)
+        return getattr(x, name)
+    if name in registry.PROPERTIES:
+        return call(registry.PROPERTIES[name], x)
+    if (np.ndarray, name) in registry.METHODS:
+        return Bound(registry.METHODS[np.ndarray, name], x)
+    if name == "is_integer":
+        return Bound(prelude.is_integer, x)
+    if hasattr(python_type(x), name):
+        raise CompileError(
+            f"compiled code does not support the attribute `{name}` of a {python_type(x).__name__}"
+        )
+    return UNBOUND
+
+
+def find_attribute(x: Any, name: str) -> Any:
+    kind = python_type(x)
+    if name == "__class__":
+        return kind
+    if type(x) in (Scalar, Array) or (
+        isinstance(x, np.number | np.bool_) and (np.ndarray, name) in registry.METHODS
+    ):
+        return _array_attribute(x, name)
+    if (kind, name) in registry.METHODS:
+        return Bound(registry.METHODS[kind, name], x)
+    if isinstance(x, prelude.StandIn):
+        return _of_stand_in(x, name)
+    if type(x) is Closure:
+        return x.attribute(name).value
+    if type(x) is Super:
+        return _from_class(x.instance, name, x.classes)
+    if type(x) is Deferred and kind is str:
+        return Bound(getattr(str, name), x)
+    if isinstance(x, Dynamic) and type(x) is not Range:
+        raise CompileError(
+            f"compiled code does not support the attribute `{name}` of a {kind.__name__}"
+        )
+    if kind in (list, dict, set, tuple, str) or (
+        isinstance(x, CONTAINERS) and kind.__module__ == "collections"
+    ):
+        if not callable(getattr(kind, name, None)):
+            return getattr(x, name, UNBOUND)
+        return Bound(getattr(kind, name), x)
+    inherited = next((vars(cls)[name] for cls in kind.__mro__ if name in vars(cls)), None)
+    if isinstance(inherited, property) and _is_followed(inherited.fget):
+        return call(_function_in(kind, name, "fget"), x)
+    if isinstance(inherited, functools.cached_property) and _is_followed(inherited.func):
+        return _cached(x, name)
+    if id(x) in now.heap.births or isinstance(x, tuple):
+        state = {} if isinstance(x, tuple) else state_of(x)
+        return state[name] if name in state else _from_class(x, name, kind.__mro__)
+    outside = isinstance(x, type | ModuleType | FunctionType)
+    path = now.inputs.path_of(x) if outside else now.inputs.paths.get(id(x))
+    if path is None:
+        return adopt(getattr(x, name, UNBOUND))
+    if labelled.is_callers(x) and callable(getattr(kind, name, None)):
+        return Bound(labelled.method_named(name), x)
+    if labelled.is_callers(x) and name == "values":
+        return labelled.values_of(x)
+    return now.inputs.attribute(x, name, path).value
+
+
+def _is_followed(function: Any) -> bool:
+    return type(function) is FunctionType and not is_opaque(function)
+
+
+def _function_in(cls: type, name: str, part: str) -> Any:
+    """The function behind a property, guarded against being redefined."""
+    return find_attribute(class_member(cls, name), part)
+
+
+def _cached(x: Any, name: str) -> Any:
+    """A `functools.cached_property`."""
+    inputs, entry = now.inputs, None
+    if id(x) not in now.heap.births:
+        entry = inputs.entry(vars(x), name, inputs.step("vars({})", inputs.paths[id(x)]))
+
+    def fill(value: Any) -> Any:
+        if value is UNBOUND:
+            value = call(_function_in(type(x), name, "func"), x)
+        return value
+
+    value = distribute(fill, entry.value if entry else vars(x).get(name, UNBOUND))
+    if entry:
+        entry.set(value)
+    else:
+        now.heap.record(x)
+        vars(x)[name] = value
+    return value
+
+
+def _of_stand_in(x: Any, name: str) -> Any:
+    found = vars(x)[name] if name in vars(x) else _from_class(x, name, type(x).__mro__)
+    if found is UNBOUND and (hasattr(x.stands_for, name) or x.stands_for.__name__ == "Series"):
+        raise CompileError(
+            f"compiled code does not support `{name}` of this {x.stands_for.__name__}",
+            x.way_out,
+        )
+    return found
+
+
+def _from_class(x: Any, name: str, classes: tuple[type, ...]) -> Any:
+    owner = next((cls for cls in classes if name in vars(cls)), None)
+    if owner is None:
+        fallback = special_method(x, "__getattr__")
+        return call(fallback, name) if fallback else UNBOUND
+    raw = vars(owner)[name]
+    if isinstance(raw, property):
+        return call(raw.fget, x)
+    if isinstance(raw, FunctionType) or owner is object:
+        return Bound(find_attribute(owner, name), x)
+    if hasattr(raw, "__get__") and not isinstance(raw, staticmethod | classmethod):
+        return UNBOUND if type(raw) is MemberDescriptorType else natively(raw.__get__, x)
+    return find_attribute(owner, name)
+
+
+class Super:
+    def __init__(self, cls: type, instance: Any) -> None:
+        order = type(instance).__mro__
+        self.instance, self.classes = instance, order[order.index(cls) + 1 :]
+
+
+def set_attribute(x: Any, name: str, value: Any) -> None:
+    inherited = getattr(type(x), name, None)
+    if type(x) is Either:
+        distribute(lambda owner: set_attribute(owner, name, value), x)
+    elif type(x) is Closure:
+        x.attribute(name).set(value)
+    elif (
+        isinstance(inherited, property)
+        and inherited.fset is not None
+        and not isinstance(x, Dynamic)
+    ):
+        call(inherited.fset, x, value)
+    elif special_method(x, "__setattr__"):
+        call(special_method(x, "__setattr__"), name, value)
+    elif dataclasses.is_dataclass(x) and x.__dataclass_params__.frozen:  # type: ignore[union-attr]
+        raise Raised(dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}"))
+    else:
+        store_attribute(x, name, value)
+
+
+def store_attribute(x: Any, name: str, value: Any) -> None:
+    if id(x) in now.heap.births and not isinstance(x, CONTAINERS):
+        now.heap.change(x)
+        natively(object.__setattr__, x, name, value)
+    elif id(x) in now.inputs.paths and not (isinstance(x, Dynamic) or labelled.is_callers(x)):
+        now.inputs.attribute(x, name, now.inputs.paths[id(x)]).set(value)
+    else:
+        raise CompileError(
+            f"compiled code cannot set the attribute `{name}` of a {python_type(x).__name__}"
+        )

@@ -1,0 +1,142 @@
+"""Functions and their running calls, as the interpreter sees them."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable, Iterator
+from types import FunctionType
+from typing import Any
+
+from withgrad.errors import CompileError, is_internal
+from withgrad.source import NoSource, definition_of
+from withgrad.staging.context import Raised, now
+from withgrad.staging.heap import Variable
+from withgrad.staging.interpreter.syntax import Outline, outline_of
+from withgrad.staging.values import UNBOUND, UNUSED, Dynamic
+
+
+class Closure:
+    """A function. `real` is the outermost function around it that exists outside the compiler."""
+
+    stands_for = FunctionType
+
+    def __init__(
+        self,
+        outline: Outline,
+        real: FunctionType,
+        parent: Frame | None,
+        defaults: Any = None,
+        keywords: Any = None,
+    ) -> None:
+        self.outline, self.real, self.parent = outline, real, parent
+        self.defaults, self.keywords = defaults, keywords
+        self.__name__ = outline.name
+        self.birth = now.heap.time
+        self.attributes: dict[str, Variable] = {}
+
+    def attribute(self, name: str) -> Variable:
+        if name not in self.attributes:
+            initial = self.__name__ if name in ("__name__", "__qualname__") else UNBOUND
+            self.attributes[name] = Variable(initial, self.birth)
+        return self.attributes[name]
+
+    @classmethod
+    def of(cls, function: FunctionType) -> Closure:
+        try:
+            return cls(outline_of(definition_of(function)), function, None)
+        except NoSource as reason:
+            raise CompileError(
+                f"the source of {function.__qualname__} cannot be read: {reason}",
+                "define it in a file or a notebook cell and import it afresh, "
+                "or use wg.grad without wg.jit",
+            ) from None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise CompileError(
+            "a function made in compiled code is passed to one that cannot be compiled"
+        )
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        if len(args) == self.outline.positional_count and not kwargs:
+            return list(args)
+        defaults, keywords = (
+            (self.defaults, self.keywords) if self.parent else now.inputs.defaults_of(self.real)
+        )
+        binder = FunctionType(self.outline.binder, {}, None, tuple(defaults or ()))
+        binder.__kwdefaults__ = keywords
+        try:
+            values: list[Any] = binder(*args, **kwargs)
+        except TypeError as error:
+            if is_internal(self.real.__code__.co_filename):
+                raise CompileError(
+                    f"withgrad does not support this form of the call: {error}"
+                ) from None
+            raise Raised(error) from None
+        if self.outline.node.args.kwarg:
+            now.heap.born(values[-1])
+        return values
+
+
+class Bound:
+    """A method with its instance."""
+
+    def __init__(self, function: Any, owner: Any) -> None:
+        self.function, self.owner = function, owner
+
+    __call__ = Closure.__call__
+
+
+class Frame:
+    def __init__(self, closure: Closure, arguments: list[Any]) -> None:
+        self.closure, self.outline = closure, closure.outline
+        self.file = closure.real.__code__.co_filename
+        self.internal = is_internal(self.file)
+        self.variables = {name: Variable() for name in self.outline.locals}
+        for name, value in zip(self.outline.parameters, arguments):
+            self.variables[name].value = value
+        self.depth = len(now.heap.regions)
+        # How control is leaving the current statement. Each may be known only at run time.
+        self.halted, self.broke, self.returned = Variable(False), Variable(False), Variable(False)
+        self.result = Variable(UNUSED)
+        self.emit: Callable[[Any], Any] | None = None  # what a generator does with each item
+        self.caught: list[Any] = []
+
+    def variable(self, name: str) -> Variable:
+        frame: Frame | None = self
+        while frame is not None and name not in frame.outline.globals:
+            if name in frame.variables:
+                return frame.variables[name]
+            frame = frame.closure.parent
+        real = self.closure.real
+        if frame is None and name in real.__code__.co_freevars:
+            return now.inputs.cell(real, real.__code__.co_freevars.index(name))  # type: ignore[no-any-return]
+        found: Variable = now.inputs.global_variable(real, name, self.internal)
+        if found.value is UNBOUND and name not in self.outline.globals:
+            return Variable(getattr(builtins, name, UNBOUND))
+        return found
+
+    def visible_variables(self) -> Iterator[Variable]:
+        yield from self.variables.values()
+        if self.closure.parent is not None:
+            yield from self.closure.parent.visible_variables()
+
+
+class OneShot(Dynamic):
+    """An iterator. Compiled code can run through one only once."""
+
+    def __init__(self) -> None:
+        self.used = Variable(False)
+
+    def require_unused(self) -> None:
+        if self.used.value is not False:
+            raise CompileError("an iterator is used more than once", "make a list of it first")
+
+    def use(self) -> None:
+        self.require_unused()
+        self.used.set(True)
+
+
+class Generator(OneShot):
+    def __init__(self, closure: Closure, arguments: list[Any]) -> None:
+        super().__init__()
+        self.closure, self.arguments = closure, arguments

@@ -1,0 +1,247 @@
+"""Python's operators and truth, on staged values."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from withgrad.errors import CompileError
+from withgrad.ir.nodes import BOOL, FLOAT64, INT64, Value
+from withgrad.ops import core
+from withgrad.ops.overloaded import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
+from withgrad.staging import prelude
+from withgrad.staging.boundary import labelled
+from withgrad.staging.containers.inner_lists import pooled_of
+from withgrad.staging.containers.items import change_natively, length
+from withgrad.staging.containers.stored import stored_of
+from withgrad.staging.context import NeedsKnownValue, Raised, now, require
+from withgrad.staging.control.branches import branch, distribute
+from withgrad.staging.interpreter.known import adopt, deferred, is_static, natively
+from withgrad.staging.interpreter.objects import (
+    CONTAINERS,
+    call,
+    refuse_foreign,
+    special_method,
+    to_array,
+)
+from withgrad.staging.numeric import arithmetic, arrays, indexing
+from withgrad.staging.values import (
+    UNBOUND,
+    Array,
+    Deferred,
+    Either,
+    Range,
+    Rng,
+    Scalar,
+    as_index,
+    as_scalar,
+    boolean,
+    integer,
+    is_number,
+    needs_exact_type,
+    python_type,
+)
+
+_UFUNCS = BINARY_OPERATORS | COMPARISONS | UNARY_OPERATORS
+_MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
+
+
+def truth(x: Any) -> Value:
+    b = now.builder
+    if type(x) is bool:
+        return x
+    if type(x) is Either:
+        return as_scalar(distribute(lambda option: boolean(truth(option)), x)).node
+    if type(x) is Array:
+        ambiguous = "The truth value of an array with more than one element is ambiguous."
+        require(b.apply("equal", b.product(x.extents), 1), ValueError, ambiguous)
+        return b.convert(x.read().element((0,) * x.ndim), BOOL)
+    if type(x) is Scalar:
+        return b.convert(x.node, BOOL)
+    if special_method(x, "__bool__"):
+        return truth(call(special_method(x, "__bool__")))
+    if type(x) is Deferred and x.kind is str:
+        raise NeedsKnownValue("text made from run-time values is tested", "test the values")
+    if isinstance(x, list | dict | Range) or special_method(x, "__len__"):
+        return truth(length(x))
+    return type(x) is Rng or natively(bool, x)
+
+
+def operate(name: str, *operands: Any) -> Any:
+    """A Python operator, by the name of its method."""
+    kinds = set(map(type, operands))
+    if Either in kinds:
+        return distribute(functools.partial(operate, name), *operands)
+    if not kinds <= {Scalar, Array, int, float}:
+        result = _on_objects(name, operands)
+        if result is not NotImplemented:
+            return result
+    if Scalar not in kinds and Array not in kinds:
+        return adopt(natively(getattr(operator, f"__{name}__"), *operands))
+    if name == "pow" and now.plan.exact_numbers and set(map(python_type, operands)) == {int}:
+        return _power_of_ints(*operands)
+    if name == "matmul":
+        return call(core.matmul, *operands)
+    return arithmetic.operate(_UFUNCS[name], [to_array(x) for x in operands])
+
+
+def _power_of_ints(base: Any, exponent: Any) -> Any:
+    b, power = now.builder, as_index(exponent)
+    return branch(
+        b.apply("less", power, 0),
+        lambda: operate("pow", call(float, base), exponent),
+        lambda: arithmetic.operate(np.power, [base, integer(b.apply("maximum", power, 0))]),
+    )
+
+
+def _on_objects(name: str, operands: tuple[Any, ...]) -> Any:
+    if labelled.is_among(operands):
+        return labelled.operate(name, operands)
+    x, y = operands[0], operands[-1]
+    for own, other, method in ((x, operands[1:], name), (y, (x,), _MIRRORED.get(name, "r" + name))):
+        found = special_method(own, f"__{method}__")
+        result = call(found, *other) if found else NotImplemented
+        if result is not NotImplemented:
+            return result
+    for operand in operands:
+        refuse_foreign(operand)
+    if Array in map(type, operands) and any(special_method(v, "__array__") for v in operands):
+        return operate(name, *map(to_array, operands))
+    for operand in operands:
+        if isinstance(operand, prelude.StandIn):
+            raise CompileError(
+                f"compiled code has no such operator for this {operand.stands_for.__name__}",
+                operand.way_out,
+            )
+    if name in ("eq", "ne"):
+        if name == "ne" and special_method(x, "__eq__"):
+            return negate(operate("eq", x, y))
+        if (
+            dataclasses.is_dataclass(x)
+            and type(x) is type(y)
+            and type(x).__eq__ is not object.__eq__
+        ):
+            names = [field.name for field in dataclasses.fields(x) if field.compare]
+            return operate(name, *[tuple([getattr(v, n) for n in names]) for v in operands])
+        if id(x) in now.heap.births and type(x).__eq__ is object.__eq__:
+            now.heap.is_same(x, y)
+    kinds = [python_type(operand) for operand in operands]
+    if name in _MIRRORED and Deferred in map(type, operands):
+        raise NeedsKnownValue("text made from run-time values is compared", "compare the values")
+    numeric = [is_number(v) or type(v) is Array for v in operands]
+    if kinds[0] is str and name in ("mod", "add", "mul") and not is_static(operands):
+        return deferred(str, getattr(operator, name), operands)
+    if (
+        any(numeric)
+        and name in ("eq", "ne")
+        and not all(n or isinstance(v, list | tuple) for n, v in zip(numeric, operands))
+    ):
+        return name == "ne"
+    if isinstance(x, list | tuple) and isinstance(y, list | tuple) and not is_static(operands):
+        if name in _MIRRORED and isinstance(x, list) == isinstance(y, list):
+            return call(prelude.compare_sequences, getattr(operator, name), x, y)
+        if name == "add" and (stored_of(x) or stored_of(y)):
+            return call(prelude.joined, x, y)
+    if name == "mul" and Array not in map(type, operands) and {list, tuple} & set(kinds):
+        items, count = (x, y) if isinstance(x, list | tuple) else (y, x)
+        if type(count) is Scalar or stored_of(items):
+            return call(prelude.repeated, items, count)
+    if any(type(v) in (Scalar, Array) for v in operands) and not all(
+        n or isinstance(v, list | tuple | range | complex) for n, v in zip(numeric, operands)
+    ):
+        raise Raised(
+            TypeError(
+                f"unsupported operand type(s): {' and '.join(repr(k.__name__) for k in kinds)}"
+            )
+        )
+    return NotImplemented
+
+
+def _can_accumulate(x: Array, y: Any) -> bool:
+    """Whether `x += y` needs no temporary sum to round, or fail, as it does in NumPy."""
+    if x.dtype not in (FLOAT64, INT64) or not (is_number(y) or type(y) is Array):
+        return False
+    addend = y if type(y) is Array else as_scalar(y)
+    return bool(addend.ndim <= x.ndim and np.can_cast(addend.dtype, x.dtype))
+
+
+def update(name: str, x: Any, y: Any) -> Any:
+    """`x op= y`."""
+    if Either in (type(x), type(y)):
+        return distribute(functools.partial(update, name), x, y)
+    if labelled.is_among((x, y)):
+        return labelled.update(name, x, y)
+    if type(x) is Array and name in ("add", "sub") and _can_accumulate(x, y):
+        addend = y if name == "add" else operate("neg", arrays.cast(y, x.dtype))
+        indexing.put(x, [Ellipsis], addend, adds=True)
+        return x
+    if type(x) is Array:
+        result = operate(name, x, y)
+        if not np.can_cast(result.dtype, x.dtype, "same_kind"):
+            needs_exact_type(y)
+            raise Raised(TypeError(f"Cannot cast the output from {result.dtype!r} to {x.dtype!r}"))
+        if result.ndim > x.ndim:
+            raise Raised(ValueError("non-broadcastable output operand"))
+        indexing.put(x, [Ellipsis], result)
+        return x
+    if special_method(x, f"__i{name}__"):
+        return call(special_method(x, f"__i{name}__"), y)
+    if (
+        isinstance(x, list)
+        and name == "add"
+        and issubclass(python_type(y), np.ndarray | np.generic)
+    ):
+        return operate(name, x, y)  # NumPy's reflected operator comes first
+    if type(x) is list and name == "add":
+        call(prelude.extend, x, y)
+        return x
+    if isinstance(x, CONTAINERS):
+        return change_natively(x, getattr(operator, f"__i{name}__"), y)
+    return operate(name, x, y)
+
+
+def contains(container: Any, item: Any) -> Any:
+    if Either in (type(container), type(item)):
+        return distribute(contains, container, item)
+    if labelled.is_among([container]):
+        return labelled.contains(container, item)
+    if special_method(container, "__contains__"):
+        return call(special_method(container, "__contains__"), item)
+    if type(container) is Array:
+        return call(np.any, operate("eq", container, item))
+    if isinstance(container, dict) and is_static(item) and isinstance(item, Hashable):
+        return distribute(lambda value: value is not UNBOUND, container.get(item, UNBOUND))
+    if is_static((container, item)):
+        return natively(operator.contains, container, item)
+    return call(prelude.contains, container, item)
+
+
+def _note_test_for_none(x: Either, holds: Value) -> None:
+    nones = {k for k, option in enumerate(x.options) if option is None}
+    arms = (x.tag, set(range(len(x.options))) - nones), (x.tag, nones)
+    now.heap.tests[holds], now.heap.tests[now.builder.apply("invert", holds)] = arms, arms[::-1]
+
+
+def is_same(x: Any, y: Any) -> Any:
+    if Either in (type(x), type(y)):
+        result = distribute(is_same, x, y)
+        if y is None and type(result) is Scalar:
+            _note_test_for_none(x, result.node)
+        return result
+    if python_type(x) is bool and python_type(y) is bool:
+        return operate("eq", x, y)
+    if type(x) is Array and type(y) is Array and x is not y:
+        now.builder.emit("note", (x.buffer, y.buffer), attr="differ")
+    a, b = pooled_of(x), pooled_of(y)
+    if a and b and a.pool is b.pool:
+        return boolean(now.builder.apply("equal", a.number, b.number))
+    return now.heap.is_same(x, y)
+
+
+def negate(x: Any) -> Any:
+    return boolean(now.builder.apply("invert", truth(x)))

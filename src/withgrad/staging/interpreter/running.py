@@ -1,0 +1,117 @@
+"""Runs functions and their blocks of statements, which control may leave at run time."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from withgrad.errors import CompileError
+from withgrad.ir.nodes import Value
+from withgrad.staging.control.branches import branch
+from withgrad.staging.heap import Variable
+from withgrad.staging.interpreter.expressions import Expressions
+from withgrad.staging.interpreter.frames import Closure, Frame, Generator
+from withgrad.staging.interpreter.operators import truth
+from withgrad.staging.interpreter.syntax import always_leaves, private_names
+
+MOST_NESTED_CALLS = 200
+MOST_STATEMENTS = 60_000
+
+
+class Running(Expressions):
+    def __init__(self) -> None:
+        self.frames = []
+        self.unrolled = 1  # how many copies of the current statement unrolling makes
+        self.loop_counts: list[Value] = []
+        self.statement_count = 0
+
+    @contextlib.contextmanager
+    def inside(self, frame: Frame) -> Iterator[None]:
+        if len(self.frames) > MOST_NESTED_CALLS:
+            raise CompileError(
+                f"calls nest more than {MOST_NESTED_CALLS} deep; "
+                "recursion must end at a depth known while compiling",
+                "give it a depth limit that counts down from a constant, or use a loop",
+            )
+        self.frames.append(frame)
+        try:
+            yield
+        finally:
+            self.frames.pop()
+
+    def run(self, closure: Closure, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        arguments = closure.bind(args, kwargs)
+        if closure.outline.is_generator:
+            return Generator(closure, arguments)
+        frame = Frame(closure, arguments)
+        with self.inside(frame):
+            self.block(frame.outline.body)
+        return frame.result.value
+
+    def run_generator(self, generator: Generator, visit: Callable[[Any], Value]) -> None:
+        generator.use()
+        frame, consumer = Frame(generator.closure, generator.arguments), self.frame
+
+        def emit(item: Any) -> Value:
+            with self.inside(consumer):
+                return visit(item)
+
+        frame.emit = emit
+        with self.inside(frame):
+            self.block(frame.outline.body)
+
+    def variables(self, names: list[str]) -> list[Variable]:
+        return [self.frame.variables[name] for name in names if name in self.frame.variables]
+
+    def private(self, *statements: ast.stmt) -> list[Variable]:
+        return self.variables(private_names(self.frame.outline, statements))
+
+    def block(self, statements: list[ast.stmt]) -> None:
+        frame = self.frame
+        for position, statement in enumerate(statements):
+            if frame.halted.value is not False:
+                self.unless_halted(statements[position:])
+                return
+            self.statement_count += 1
+            self.require_room(0)
+            self.locate(statement)
+            if isinstance(statement, ast.If) and (
+                always_leaves(statement.body) or always_leaves(statement.orelse)
+            ):
+                self.on_If(statement, statements[position + 1 :])
+                return
+            self.visit(statement)
+
+    def require_room(self, more_statements: int) -> None:
+        if self.statement_count + more_statements > MOST_STATEMENTS:
+            raise CompileError(
+                f"unrolled, the function has over {MOST_STATEMENTS} statements",
+                "use loops over arrays",
+            )
+
+    def resume(self) -> None:
+        """Where control is known not to be leaving, says so."""
+        for flag in (self.frame.halted, self.frame.broke, self.frame.returned):
+            if flag.value is not False:
+                flag.set(False)
+
+    def carry_on(self, statements: list[ast.stmt]) -> None:
+        self.resume()
+        self.block(statements)
+
+    def unless_halted(self, statements: list[ast.stmt]) -> None:
+        halted, private = truth(self.frame.halted.value), self.private(*statements)
+        branch(halted, lambda: None, lambda: self.carry_on(statements), private)
+
+    def on_If(self, node: ast.If, rest: Any = ()) -> None:
+        """`rest` is what follows an `if` that one arm always leaves: it belongs to the other."""
+        condition = self.condition(node.test)
+        private = () if type(condition) is bool else self.private(node, *rest)
+        branch(
+            condition,
+            lambda: self.block([*node.body, *rest]),
+            lambda: self.block([*node.orelse, *rest]),
+            private,
+        )

@@ -1,0 +1,1 @@
+"""Numbers and arrays: their operations, as IR."""
