@@ -1,6 +1,7 @@
 import os
 import signal
 import tempfile
+import types
 
 import pytest
 
@@ -21,3 +22,24 @@ def checked_compiler():
 def working_ctrl_c():
     """A process started in the background inherits an ignored SIGINT, and some tests send one."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--long",
+        type=int,
+        metavar="SEED",
+        help="run only the differential tests, on many more cases, drawn from this seed",
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("long", None) is not None:
+        items[:] = [item for item in items if "effort" in getattr(item, "fixturenames", ())]
+
+
+@pytest.fixture(scope="session")
+def effort(request):
+    """How hard a differential test tries: `effort.long`, and the `effort.seed` to draw from."""
+    seed = request.config.getoption("long", None)
+    return types.SimpleNamespace(long=seed is not None, seed=seed or 0)
