@@ -6,18 +6,14 @@ import ast
 import dis
 import functools
 import linecache
-import sys
-import sysconfig
 from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
-from withgrad.errors import is_internal
+from withgrad.errors import is_internal, is_library
 
 HOOKS = "_withgrad_hooks"  # the one free variable that rewritten code adds
 Definition = ast.FunctionDef | ast.Lambda
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
-_OPAQUE_PACKAGES = {"numpy", "scipy", "pandas", "matplotlib", "sklearn", "optree", "opt_einsum"}
 
 
 class NoSource(Exception):
@@ -26,11 +22,7 @@ class NoSource(Exception):
 
 def is_opaque(function: FunctionType) -> bool:
     """Whether a function belongs to a library whose insides withgrad does not follow."""
-    package = str(function.__globals__.get("__name__")).partition(".")[0]
-    file = function.__code__.co_filename
-    return package in _OPAQUE_PACKAGES or (
-        package in sys.stdlib_module_names and file.startswith((_STANDARD_LIBRARY, "<frozen"))
-    )
+    return is_library(function.__globals__, function.__code__.co_filename)
 
 
 class _MangleNames(ast.NodeTransformer):

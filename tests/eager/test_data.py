@@ -141,5 +141,5 @@ def test_a_dict_written_with_tracked_keys(x, slope):
         return sum(key * value for key, value in written.items()) + (x > 1) * sum(built)
 
     assert wg.value_and_grad(f)(x) == (f(x), slope)
-    with pytest.raises(TypeError, match="value_of"):
+    with pytest.raises(TypeError, match="list of pairs"):
         wg.grad(lambda x: len({x}))(x)

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from withgrad.errors import Refusal
+
 REAL_ONLY = "withgrad works on real numbers; complex values are not supported"
 
 _SHARED_SIZE = 256
@@ -15,9 +17,12 @@ _snapshots: weakref.WeakValueDictionary[Any, np.ndarray] = weakref.WeakValueDict
 
 def require_real(dtype: np.dtype[Any]) -> None:
     if dtype.kind == "c":
-        raise TypeError(REAL_ONLY)
+        raise Refusal(REAL_ONLY, "keep the real and imaginary parts in separate arrays")
     if dtype.kind not in "fiub":
-        raise TypeError(f"withgrad works on arrays of real numbers, not of dtype {dtype}")
+        raise Refusal(
+            f"withgrad works on arrays of real numbers, not of dtype {dtype}",
+            "convert the data with .astype(float)",
+        )
 
 
 def snapshot(array: np.ndarray) -> np.ndarray:
@@ -37,7 +42,7 @@ def snapshot(array: np.ndarray) -> np.ndarray:
 def frozen(x: Any) -> Any:
     """A snapshot of anything that NumPy takes for a number or an array."""
     if isinstance(x, np.ma.MaskedArray | np.matrix):
-        raise TypeError(f"withgrad does not support {type(x).__name__}; use a plain array")
+        raise Refusal(f"withgrad does not support {type(x).__name__}; use a plain array")
     copy = snapshot(np.asarray(x))
     return copy[()] if np.isscalar(x) else copy
 

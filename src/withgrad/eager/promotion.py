@@ -22,6 +22,7 @@ from withgrad.eager.tracked import (
     operand_of,
     promoted,
 )
+from withgrad.errors import Refusal
 
 
 def with_promotion(run: Callable[[], Any]) -> Any:
@@ -44,7 +45,10 @@ def _promote(array: np.ndarray) -> TrackedArray:
     if twins is None or owner.dtype != array.dtype or not owner.flags.writeable:
         raise would_drop("array")
     if owner.base is not None and not owner.flags.forc:
-        raise TypeError("a tracked value cannot be written into strided memory that NumPy borrows")
+        raise Refusal(
+            "a tracked value cannot be written into strided memory that NumPy borrows",
+            "write into a copy of the array",
+        )
     start = Node(STORE, None, ())
     if observers.get():  # its size counts, but what `np.empty` left in it is no computed NaN
         start.report("forward", np.broadcast_to(0.0, owner.shape), ())

@@ -20,6 +20,7 @@ from withgrad.eager.recording import (
 )
 from withgrad.eager.refusals import no_derivative, would_drop
 from withgrad.eager.tracked import Tracked, TrackedArray, promoted, wrap
+from withgrad.errors import Refusal
 from withgrad.ops import registry
 from withgrad.ops.elementwise import BY_FUNCTION
 from withgrad.ops.overloaded import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
@@ -116,7 +117,7 @@ def _array_ufunc(self: Tracked, ufunc: np.ufunc, method: str, *inputs: Any, **kw
     targets = inputs[:1] if method == "at" else kwargs.get("out", ())
     into_plain = any(isinstance(x, np.ndarray) and x.dtype.kind == "f" for x in targets)
     if into_plain and promoted.get() is None:
-        return _on_plain_values(function, inputs, kwargs, would_drop("array"))
+        return _on_plain_values(function, inputs, kwargs, lambda: would_drop("array"))
     if method == "__call__" and (ufunc in BY_FUNCTION or kwargs):
         function = ufunc.__call__
     elif "out" in kwargs:
@@ -129,15 +130,15 @@ def _function_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     stand_in = registry.substitute(function)
     if stand_in is not None:
         return call(stand_in, *args, **kwargs)
-    refusal = no_derivative(getattr(function, "__name__", function))
-    return _on_plain_values(function, args, kwargs, refusal)
+    name = getattr(function, "__name__", function)
+    return _on_plain_values(function, args, kwargs, lambda: no_derivative(name))
 
 
-def _on_plain_values(function: Any, args: Any, kwargs: Any, refusal: TypeError) -> Any:
+def _on_plain_values(function: Any, args: Any, kwargs: Any, refusal: Callable[[], Refusal]) -> Any:
     """After their block, tracked values convert like plain ones."""
     tracked = [x for x in leaves((args, kwargs)) if isinstance(x, Tracked)]
     if not tracked or any(x.is_open for x in tracked):
-        raise refusal
+        raise refusal()
     args, kwargs = tree_map(
         lambda x: x.escape("array") if isinstance(x, Tracked) else x, (args, kwargs)
     )
@@ -154,7 +155,7 @@ def _attribute(name: str, x: Tracked) -> Any:
     if name in ("is_integer", "strides"):
         return found
     if x.is_open:
-        raise TypeError(f"withgrad cannot differentiate the array attribute `{name}`")
+        raise no_derivative(f"the array attribute `{name}`")
     return getattr(x.escape("array"), name)
 
 

@@ -19,6 +19,7 @@ from withgrad.eager.tracked import (
     private_copy,
     wrap,
 )
+from withgrad.errors import Refusal
 from withgrad.ops import core
 from withgrad.ops.elementwise import Elementwise
 from withgrad.ops.primitive import Primitive
@@ -81,9 +82,10 @@ def _custom_result(value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple([_custom_result(part) for part in value])
     if holds_tracked(value) and operand_of(value).is_open:
-        raise TypeError(
+        raise Refusal(
             "a function with a custom gradient used a tracked value that is not one of its "
-            "positional arguments, so its rule cannot account for it. Pass it as an argument"
+            "positional arguments, so its rule cannot account for it",
+            "Pass it as an argument",
         )
     return np.array(plain(operand_of(value)))[()]
 

@@ -5,43 +5,58 @@ from __future__ import annotations
 import sys
 import traceback
 
-from withgrad.errors import is_internal
+from withgrad.errors import Refusal, is_internal, is_users
+from withgrad.source import HOOKS
 
-_LIBRARIES = ("numpy", "pandas", "scipy", "sklearn")
+_OWN_RULE = "wrap it in a function whose derivative you give with wg.custom_gradient"
 
 
-def no_derivative(name: object) -> TypeError:
-    return TypeError(
-        f"withgrad cannot differentiate {name}. Give it a derivative with wg.custom_gradient, "
-        "or pass it wg.value_of(x) if none is needed"
+def no_derivative(name: object, argument: str = "") -> Refusal:
+    where = f" in {argument}" if argument else ""
+    return Refusal(
+        f"withgrad cannot differentiate {name}{where}",
+        f"write it with supported functions, or {_OWN_RULE}",
     )
 
 
-def would_drop(kind: str) -> TypeError:
+def would_drop(kind: str) -> Refusal:
     """For converting a tracked value to a plain float, array or other `kind`."""
     problem = f"a tracked value was converted to a plain {kind}, which would drop its derivative"
-    if function := _library_function():
-        return TypeError(
-            f"{no_derivative(function)}. Inside it, {problem}. If it is among the supported "
-            "functions, call it under wg.grad or wg.jit, not in a bare `with gradient` block"
+    function, is_followed = _innermost_call()
+    if not is_followed:
+        inside = f"inside {function}, " if function else ""
+        return Refusal(
+            f"{inside}{problem}. withgrad does not follow this line, so it cannot see forms such "
+            "as plain[i] = tracked, np.array([tracked]) and math.exp(tracked)",
+            _how_to_be_followed(),
         )
-    return TypeError(
-        f"{problem}. In a bare `with gradient` block, or a function whose source cannot be read, "
-        "forms such as plain[i] = tracked, np.array([tracked]) and math.exp(tracked) cannot be "
-        "followed: put the code in a function and use wg.grad or wg.jit. To leave tracking on "
-        "purpose, use wg.value_of; for a function that withgrad cannot see into, use "
-        "wg.custom_gradient"
-    )
+    if function:
+        return Refusal(
+            f"withgrad cannot differentiate {function}: inside it, {problem}",
+            f"write it with supported functions, or {_OWN_RULE}",
+        )
+    return Refusal(problem, f"keep the value in NumPy's float arrays and functions, or {_OWN_RULE}")
 
 
-def _library_function() -> str | None:
-    """The public function of another library that the user's innermost line is calling."""
+def _innermost_call() -> tuple[str | None, bool]:
+    """The library function that the user's innermost line calls, and whether it was rewritten."""
     found = None
     for frame, _ in traceback.walk_stack(sys._getframe()):
-        code, package = frame.f_code, str(frame.f_globals.get("__name__")).partition(".")[0]
-        if package in _LIBRARIES:
-            if not code.co_qualname.startswith("_") and "<" not in code.co_qualname:
-                found = f"{package}'s {code.co_qualname}"
-        elif not is_internal(code.co_filename):
-            break
-    return found
+        code = frame.f_code
+        if is_users(frame):
+            return found, HOOKS in code.co_freevars
+        is_public = not code.co_qualname.startswith("_") and "<" not in code.co_qualname
+        if is_public and not is_internal(code.co_filename):
+            package = str(frame.f_globals.get("__name__")).partition(".")[0]
+            found = f"{package}'s {code.co_qualname}"
+    return found, False
+
+
+def _how_to_be_followed() -> str:
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+    if any(frame.f_code.co_name == "with_promotion" for frame in frames):
+        return (
+            "call this function directly from the differentiated one, and define it in a file or "
+            "a notebook cell, so that its source can be read"
+        )
+    return "move the body of the `with gradient` block into a function, and use wg.grad on that"

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from withgrad.eager.tracked import Tracked, TrackedArray
+from withgrad.errors import Refusal
 
 _WAY_OUT = "; convert the pandas data with .to_numpy() first"
 
@@ -29,7 +30,7 @@ class TrackedSeries(TrackedArray):
 
     def _require_complete(self) -> None:
         if np.isnan(self.contents()).any():
-            raise TypeError("withgrad does not skip missing values as pandas would" + _WAY_OUT)
+            raise Refusal("withgrad does not skip missing values as pandas would" + _WAY_OUT)
 
     def _primitive(self, op: Any, operands: tuple[Any, ...], options: dict[str, Any]) -> Any:
         self._require_complete()
@@ -50,7 +51,7 @@ class TrackedSeries(TrackedArray):
             _require_aligned([self.index, index.index])
         if not (is_mask or isinstance(index, slice) or index is ...):
             if not np.array_equal(self.index, np.arange(len(self))):
-                raise TypeError("withgrad does not index by pandas labels" + _WAY_OUT)
+                raise Refusal("withgrad does not index by pandas labels" + _WAY_OUT)
 
     def __getitem__(self, index: Any) -> Any:
         self._require_positional(index)
@@ -69,14 +70,14 @@ class TrackedSeries(TrackedArray):
 
 def _require_aligned(indexes: list[Any]) -> None:
     if not all(index.equals(indexes[0]) for index in indexes[1:]):
-        raise TypeError("withgrad does not align pandas data whose labels differ" + _WAY_OUT)
+        raise Refusal("withgrad does not align pandas data whose labels differ" + _WAY_OUT)
 
 
 def relabelled(result: Any, operands: tuple[Any, ...]) -> Any:
     """The result of an elementwise operation, some of whose operands were pandas data."""
     labelled = [x for x in operands if hasattr(type(x), "iloc")]
     if any(x.ndim != 1 for x in labelled):
-        raise TypeError("withgrad does not do elementwise arithmetic on a DataFrame" + _WAY_OUT)
+        raise Refusal("withgrad does not do elementwise arithmetic on a DataFrame" + _WAY_OUT)
     _require_aligned([x.index for x in labelled])
     return row_labelled(result, labelled[0])
 

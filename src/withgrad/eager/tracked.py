@@ -16,6 +16,7 @@ import numpy as np
 from withgrad.eager.constants import frozen, frozen_index, snapshot
 from withgrad.eager.graph import GATHER, STORE, VIEW, Node, Window, owner_of, plain
 from withgrad.eager.refusals import would_drop
+from withgrad.errors import Refusal
 from withgrad.ops import core
 from withgrad.ops.overloaded import Overloaded
 from withgrad.ops.primitive import primitive
@@ -73,9 +74,12 @@ class Tracked(Overloaded):
         return self.__copy__()
 
     def __hash__(self) -> int:
-        raise TypeError(
+        if isinstance(self, TrackedArray):
+            raise TypeError("unhashable type: 'numpy.ndarray'")
+        raise Refusal(
             "a tracked value is unhashable, since a set, dict or cache keyed on it would lose its "
-            "derivative. Keep it in a list of pairs, or use wg.value_of for a constant key"
+            "derivative",
+            "remove the cache, or keep the values in a list of pairs",
         )
 
 
@@ -156,7 +160,10 @@ class TrackedArray(Tracked):
         index, source = frozen_index(index), operand_of(value)
         root, window = self.located()
         if kind is STORE and window.overlaps:
-            raise TypeError("withgrad cannot follow a write to a view whose elements overlap")
+            raise Refusal(
+                "withgrad cannot follow a write to a view whose elements overlap",
+                "write into a copy of the view",
+            )
         if root.memory is None:
             root.memory = root.geometry.copy("K")
         assign: Any = operator.setitem if kind is STORE else np.add.at

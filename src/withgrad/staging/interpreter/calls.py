@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from withgrad.eager import calls as eager
-from withgrad.errors import CompileError
+from withgrad.errors import CompiledRefusal, CompileError, Refusal
 from withgrad.ir.effects import is_ordered
 from withgrad.ir.nodes import walk
 from withgrad.ops import core, registry
@@ -153,6 +153,8 @@ def _call_object(function: Any, name: str, args: Args, kwargs: Kwargs) -> Any:
         if issubclass(function, enum.Enum):
             return call(prelude.member_with, (function, *args), kwargs)
         if issubclass(function, BaseException):
+            if function is Refusal:
+                function, kwargs = CompiledRefusal, kwargs | {"location": now.builder.location}
             static = is_static((args, kwargs))
             return (
                 natively(function, *args, **kwargs)
