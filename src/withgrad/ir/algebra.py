@@ -10,7 +10,7 @@ import numpy as np
 from withgrad.errors import CompileError, Location
 from withgrad.ir import integers
 from withgrad.ir.integers import at_most
-from withgrad.ir.nodes import BOOL, DTYPES, FLOAT, INT, Block, Node, Value, same, type_of
+from withgrad.ir.nodes import BOOL, FLOAT, INT, Block, Node, Type, Value, same, type_of
 from withgrad.ops.elementwise import BY_NAME
 
 COMPARISONS = frozenset({"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"})
@@ -71,7 +71,7 @@ class Algebra:
                 return self.scopes[scope.depth - 1]
         return self.scopes[-1]
 
-    def pure(self, op: str, args: tuple[Value, ...], kind: str, attr: Any = None) -> Node:
+    def pure(self, op: str, args: tuple[Value, ...], kind: Type, attr: Any = None) -> Node:
         key = (op, kind, attr, *[a if type(a) is Node else repr(a) for a in args])
         depth = self.depth_of(args) if self.hoists else 0
         for scope in self.scopes[depth:]:
@@ -120,14 +120,14 @@ class Algebra:
             total = self.multiply(factor, total)
         return total
 
-    def convert(self, value: Value, kind: str) -> Value:
+    def convert(self, value: Value, kind: Type) -> Value:
         if type_of(value) is kind:
             return value
         if kind is BOOL:
             return self.apply("not_equal", value, self.convert(0, type_of(value)))
         if type(value) is not Node:
             with np.errstate(all="ignore"):
-                return np.array(value).astype(DTYPES[kind]).item()
+                return np.array(value).astype(kind).item()
         return self.pure("convert", (value,), kind)
 
     def narrow(self, value: Value, dtype: np.dtype[Any]) -> Value:

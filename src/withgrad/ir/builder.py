@@ -22,6 +22,7 @@ from withgrad.ir.nodes import (
     Loop,
     Node,
     Storage,
+    Type,
     Value,
     element_type,
     is_constant,
@@ -53,7 +54,7 @@ class Builder(Algebra):
         # buffer -> index -> value. The inner dicts are replaced, never changed.
         self.known: dict[Node, dict[Any, Value]] = {}
 
-    def emit(self, op: str, args: Index, kind: str = VOID, attr: Any = None) -> Node:
+    def emit(self, op: str, args: Index, kind: Type = VOID, attr: Any = None) -> Node:
         """Appends a node where it stands."""
         if self.hoists:
             self.depth_of(args)
@@ -333,10 +334,10 @@ class _ObservedBuilder(Builder):
             observer(node)
         return node
 
-    def emit(self, op: str, args: Index, kind: str = VOID, attr: Any = None) -> Node:
+    def emit(self, op: str, args: Index, kind: Type = VOID, attr: Any = None) -> Node:
         return self._shown(super().emit(op, args, kind, attr))
 
-    def pure(self, op: str, args: Index, kind: str, attr: Any = None) -> Node:
+    def pure(self, op: str, args: Index, kind: Type, attr: Any = None) -> Node:
         return self._shown(super().pure(op, args, kind, attr))
 
 

@@ -2,41 +2,23 @@
 
 from __future__ import annotations
 
-from withgrad.ir.nodes import BUFFER, Block, Node, walk
-
-_WRITE_FIRST = frozenset({"store", "accumulate", "reserve", "copy", "gemm", "vet"})
+from withgrad.ir.nodes import Block, Node, walk
+from withgrad.ir.operations import OPERATIONS
 
 
 def written_by(node: Node) -> tuple[Node, ...]:
     """The buffers that a node itself changes."""
-    op = node.op
-    if op in _WRITE_FIRST:
-        return node.args[:1]
-    if op == "call" or op == "rule":
-        return node.args[: node.attr.outputs]
-    return node.args[2::2] if op == "backward" else ()
+    return OPERATIONS[node.op].writes(node)
 
 
 def read_by(node: Node) -> tuple[Node, ...]:
     """The buffers whose contents a node itself uses. Adding to a buffer does not count."""
-    op = node.op
-    if op == "load" or op == "length":
-        return node.args[:1]
-    if op == "copy" or op == "gemm":
-        return node.args[1 : 2 if op == "copy" else 3]
-    if op == "call" or op == "rule":
-        start = node.attr.outputs if op == "call" else 0
-        return tuple([a for a in node.args[start:] if type(a) is Node and a.type is BUFFER])
-    return ()
+    return OPERATIONS[node.op].reads(node)
 
 
 def is_ordered(node: Node) -> bool:
     """Whether a node acts on the world outside: it prints, or advances a generator."""
-    return node.op == "draw" or (node.op == "call" and not node.attr.pure)
-
-
-def only_adds(node: Node) -> bool:
-    return node.op == "gemm" or (node.op == "accumulate" and node.attr == "add")
+    return OPERATIONS[node.op].is_ordered(node)
 
 
 class Summary:
@@ -54,23 +36,22 @@ class Summary:
             for operand in node.args:
                 if type(operand) is Node:
                     uses.add(operand)
-            op = node.op
-            if op == "load":
-                reads.add(node.args[0])
-            elif op in _EFFECTFUL:
-                reads.update(read_by(node))
-                writes.update(written_by(node))
-                if not only_adds(node):
-                    overwrites.update(written_by(node))
-                self.ordered = self.ordered or is_ordered(node)
-                self.checks = self.checks or op == "check" or op == "call"
+            operation = OPERATIONS[node.op]
+            if not operation.is_pure:
+                reads.update(operation.reads(node))
+                if written := operation.writes(node):
+                    writes.update(written)
+                    if not operation.only_adds(node):
+                        overwrites.update(written)
+                self.ordered = self.ordered or operation.is_ordered(node)
+                self.checks = self.checks or operation.may_raise
         self.defined = defined
         self.uses, self.reads = uses - defined, reads - defined
         self.writes, self.overwrites = writes - defined, overwrites - defined
         # A check guards what follows it. One inside a loop guards only that loop and its reverse.
         self.guards = self.checks and root.op != "loop"
         self.reverses = root.op == "loop" and root.attr.adjoint and not self.checks
-        self.is_barrier = root.op == "backward" or root.op == "leave"
+        self.is_barrier = OPERATIONS[root.op].is_barrier
 
     def absorb(self, other: Summary) -> None:
         for name in vars(other):
@@ -97,9 +78,6 @@ class Summary:
         )
 
 
-_EFFECTFUL = _WRITE_FIRST | {"length", "call", "rule", "backward", "draw", "check", "leave"}
-
-
 def loop_writes(block: Block, found: dict[Node, set[Node]]) -> set[Node]:
     """The buffers a block writes; `found` gains the same for each loop inside it."""
     written: set[Node] = set()
@@ -108,6 +86,6 @@ def loop_writes(block: Block, found: dict[Node, set[Node]]) -> set[Node]:
             inner = loop_writes(node.body, found) | loop_writes(node.orelse, found)
             found[node] = inner
             written |= inner
-        elif node.op in _EFFECTFUL:
+        else:
             written.update(written_by(node))
     return written

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from withgrad.ir.algebra import Algebra
-from withgrad.ir.nodes import BOOL, DTYPES, FLOAT, INT, TYPES, Value, type_of
+from withgrad.ir.nodes import BOOL, FLOAT, INT, TYPES, Value, type_of
 from withgrad.ops.elementwise import BY_FUNCTION, Elementwise, where
 from withgrad.ops.overloaded import Overloaded
 
@@ -37,7 +37,7 @@ class Term(Overloaded):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return DTYPES[type_of(self.value)]
+        return type_of(self.value)
 
     def _operator(self, ufunc: np.ufunc, *operands: Any) -> Term:
         return self._elementwise(BY_FUNCTION[ufunc], operands)
@@ -56,7 +56,7 @@ class Term(Overloaded):
         condition = [builder.convert(values.pop(0), BOOL)] if op is where else []
         kind = max(map(type_of, values), key=_WIDTH.__getitem__)
         if kind is not FLOAT and isinstance(op.function, np.ufunc):
-            dtypes = (DTYPES[kind],) * len(values)
+            dtypes = (kind,) * len(values)
             kind = TYPES[op.function.resolve_dtypes((*dtypes, None))[-2].kind]
         elif op.name == "chain":
             kind = FLOAT

@@ -3,31 +3,7 @@
 A program is a list of nodes. Scalars are immutable; everything that changes lives in a buffer,
 so loops and branches carry no values. An operand is a node or a Python `int`, `float` or `bool`.
 
-| op | args | attr |
-|---|---|---|
-| an elementwise operation's name | its operands | |
-| `parameter` | | position among the entry's arguments |
-| `convert` | x | |
-| `narrow` | x | the dtype to round or wrap to |
-| `assume` | x | bounds that x is known to keep |
-| `alloc` (the buffer itself) | *shape | `Storage` |
-| `load` | buffer, *index | |
-| `store` | buffer, value, *index | |
-| `accumulate` | buffer, value, *index | `add`, `maximum` or `minimum` |
-| `reserve`, `length` | buffer, rows / buffer | grows, or measures, a growable buffer |
-| `copy` | target, source | None, `track` or `stop` |
-| `gemm` | c, a, b, m, n, k, then offset and two strides for each | c += a @ b; true if guarded |
-| `loop` (its own index) | count, or nothing | `Loop` |
-| `leave` | condition | ends the loop whose body it ends |
-| `if` | condition | |
-| `check` | condition, *values | makes the exception from the values |
-| `call` | *written buffers, *inputs | `Callback` |
-| `draw` | generator, *parameters | the sampler's C name and signature |
-| `track` | x | a differentiated input |
-| `rule` | *outputs, *inputs | `Rule`: the outputs' derivative |
-| `vet` | buffer | gives up on the unguarded chain rule if it holds NaN |
-| `note` | *buffers | what staging did to arrays that may be aliases |
-| `backward` | e, then an input and a buffer for its gradient, repeated | |
+`operations` lists what a node can be. A `float` operand takes the type of the floats beside it.
 
 An index has one entry per axis, or a single entry that counts through the whole buffer.
 """
@@ -37,17 +13,21 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Final, Literal
 
 import numpy as np
 
 from withgrad.errors import Location
 
-FLOAT, INT, BOOL, BUFFER, VOID = "float", "int", "bool", "buffer", "void"
+Type = np.dtype[Any] | Literal["buffer", "void"]
+BUFFER: Final = "buffer"
+VOID: Final = "void"
 FLOAT64, INT64, BOOL8 = np.dtype(np.float64), np.dtype(np.int64), np.dtype(np.bool_)
-DTYPES = {FLOAT: FLOAT64, INT: INT64, BOOL: BOOL8}
+# The types of scalars, which are compared with `is`. Shorter integers are held in 64 bits.
+FLOAT, FLOAT32, INT, BOOL = FLOAT64, np.dtype(np.float32), INT64, BOOL8
+DTYPES = {kind: kind for kind in (FLOAT, FLOAT32, INT, BOOL)}
 TYPES = {"f": FLOAT, "i": INT, "u": INT, "b": BOOL}
-ZEROS = {FLOAT: 0.0, INT: 0, BOOL: False}
+ZEROS = {FLOAT: 0.0, FLOAT32: 0.0, INT: 0, BOOL: False}
 _CONSTANT_TYPES = {float: FLOAT, int: INT, bool: BOOL}
 
 Value = Any  # a Node, or a Python int, float or bool
@@ -65,13 +45,13 @@ class Node:
         self,
         op: str,
         args: tuple[Value, ...],
-        type: str = VOID,
+        type: Type = VOID,
         attr: Any = None,
         location: Any = None,
     ) -> None:
         self.op = op
         self.args = args
-        self.type = type
+        self.type: Any = type
         self.attr = attr
         self.location: Location | None = location
         self.body: Block = _NO_BLOCK
@@ -135,12 +115,7 @@ class Rule:
     name: str
 
 
-ACCESSES = frozenset({"load", "store", "accumulate"})
-# Everything else is a pure function of scalar operands.
-STATEMENTS = ACCESSES | {
-    *("alloc", "reserve", "length", "copy", "gemm", "loop", "leave", "if", "check", "call"),
-    *("draw", "track", "rule", "backward", "note", "parameter", "vet"),
-}
+STATEMENTS: set[str] = set()
 CHEAP = frozenset(
     "add subtract multiply negative absolute maximum minimum where chain convert narrow assume "
     "less less_equal greater greater_equal equal not_equal bitwise_and bitwise_or bitwise_xor "
@@ -148,12 +123,21 @@ CHEAP = frozenset(
 )
 
 
-def type_of(value: Value) -> str:
+def type_of(value: Value) -> Any:
     return value.type if type(value) is Node else _CONSTANT_TYPES[type(value)]
 
 
-def element_type(buffer: Node) -> str:
-    return TYPES[buffer.attr.dtype.kind]
+def is_float(kind: Type) -> bool:
+    return kind is FLOAT or kind is FLOAT32
+
+
+def scalar_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The type in which a dtype's values are computed."""
+    return TYPES[dtype.kind]
+
+
+def element_type(buffer: Node) -> np.dtype[Any]:
+    return scalar_type(buffer.attr.dtype)
 
 
 def same(a: Value, b: Value) -> bool:
@@ -203,7 +187,7 @@ def clone(block: Block, mapping: dict[Node, Value]) -> Block:
     for node in block:
         args = tuple([mapping.get(a, a) if type(a) is Node else a for a in node.args])
         copy = mapping[node] = Node(node.op, args, node.type, node.attr, node.location)
-        if node.op in ("loop", "if"):
+        if node.body is not _NO_BLOCK:
             copy.body, copy.orelse = clone(node.body, mapping), clone(node.orelse, mapping)
         result.append(copy)
     return result

@@ -6,19 +6,15 @@ import dataclasses
 from typing import Any
 
 from withgrad.ir.nodes import (
-    ACCESSES,
-    BOOL,
-    BUFFER,
-    INT,
     VOID,
     Block,
     Callback,
     Node,
     Rule,
-    element_type,
     type_of,
     walk,
 )
+from withgrad.ir.operations import OPERATIONS
 
 
 def _describe(attr: Any) -> str:
@@ -49,31 +45,26 @@ def show(program: Block) -> str:
     return "\n".join(lines)
 
 
-def verify(block: Block, visible: frozenset[Node] = frozenset(), owner: Node | None = None) -> None:
+def verify(program: Block) -> None:
     """Raises AssertionError at the first node that breaks a rule of the IR."""
-    defined = set(visible)
-    for node in block:
-        assert all(a in defined for a in node.args if type(a) is Node), (
-            f"{node.op} uses an unseen node"
-        )
-        kinds = [type_of(a) for a in node.args]
-        if node.op in ACCESSES:
-            buffer = node.args[0]
-            assert buffer.type is BUFFER and len(node.index) in (1, len(buffer.args)), "bad index"
-            assert all(type_of(i) is INT for i in node.index), "an index is not an integer"
-            value = node.type if node.op == "load" else kinds[1]
-            assert value is element_type(buffer), f"{node.op} of the wrong type"
-        elif node.op in ("if", "leave", "check", "where"):
-            assert kinds[0] is BOOL, f"{node.op} on a {kinds[0]}"
-        elif node.op in ("alloc", "loop"):
-            assert all(kind is INT for kind in kinds), "an extent is not an integer"
-        elif node.op in ("add", "subtract", "multiply", "divide"):
-            assert kinds == [node.type] * 2, f"{node.op} of {kinds}"
-        if node.op == "leave":
-            assert owner is not None and owner.op == "loop" and node is block[-1], "misplaced leave"
-        if node.body or node.orelse:
-            inner = frozenset(defined | {node})
-            verify(node.body, inner, node)
-            verify(node.orelse, inner, node)
-        if node.op != "loop":
-            defined.add(node)
+    visible: set[Node] = set()
+
+    def check(block: Block, owner: Node | None) -> None:
+        for node in block:
+            assert all(a in visible for a in node.args if type(a) is Node), (
+                f"{node.op} uses an unseen node"
+            )
+            assert OPERATIONS[node.op].check(node), (
+                f"malformed {node.op}: {node.type} of {[str(type_of(a)) for a in node.args]}"
+            )
+            if node.op == "leave":
+                assert owner and owner.op == "loop" and node is block[-1], "misplaced leave"
+            visible.add(node)
+            if node.body or node.orelse:
+                check(node.body, node)
+                check(node.orelse, node)
+            if node.op == "loop":
+                visible.remove(node)
+        visible.difference_update(block)
+
+    check(program, None)

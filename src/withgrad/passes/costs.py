@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 
 from withgrad.ir import integers
-from withgrad.ir.nodes import ACCESSES, CHEAP, FLOAT, INT, STATEMENTS, Block, Node, Value, walk
+from withgrad.ir.nodes import FLOAT, INT, Block, Node, Value, walk
+from withgrad.ir.operations import OPERATIONS, Cost, is_access
+from withgrad.ir.products import Product
 
 GUESSED_COUNT = 200
 SIMD_FUNCTIONS = frozenset(
@@ -15,7 +17,14 @@ SIMD_FUNCTIONS = frozenset(
 SUMS_IN_LANES = 2**14  # the largest array that gets a partial sum per lane
 _CACHED_ELEMENTS = 2**16
 _CACHE_MISS = 8  # on average, as several overlap
-_FREE = frozenset({"assume", "alloc", "parameter", "identity"})
+_CYCLES = {
+    Cost.FREE: 0,
+    Cost.CHEAP: 0.5,
+    Cost.WRITE: 1,
+    Cost.DIVISION: 4,
+    Cost.FUNCTION: 30,
+    Cost.INTERPRETER: 20_000,
+}
 
 
 def guess(count: Value) -> int:
@@ -38,20 +47,15 @@ def is_half_power(power: Node) -> bool:
 
 
 def operation_cost(node: Node) -> float:
-    op = node.op
-    if op in _FREE:
-        return 0
-    if op in CHEAP or op in ("load", "check", "leave", "length"):
-        return 0.25 if node.type is INT else 0.5
-    if op == "gemm":
-        return 50 + math.prod(map(guess, node.args[3:6])) / (2 if 1 in node.args[3:6] else 8)
-    if op == "call":
-        return 20_000
-    if op in ("divide", "reciprocal", "sqrt"):
-        return 4
-    if op == "power" and node.type is FLOAT:
+    cost = OPERATIONS[node.op].cost
+    if cost is Cost.CHEAP and node.type is INT:
+        return _CYCLES[cost] / 2
+    if cost is Cost.PRODUCT:
+        product = Product.of(node.args)
+        return 50 + math.prod(map(guess, product.sides)) / (2 if product.has_vector else 8)
+    if node.op == "power" and node.type is FLOAT:
         return 9 if is_half_power(node) else 28
-    return 1 if op in STATEMENTS and op != "draw" else 16 if op in SIMD_FUNCTIONS else 30
+    return 16 if node.op in SIMD_FUNCTIONS else _CYCLES[cost]
 
 
 def _is_uncached(buffer: Node) -> bool:
@@ -94,7 +98,7 @@ def _memory_cost(block: Block) -> float:
     """The wait for buffers too large for the cache, which lanes do not shorten."""
     total = 0.0
     for node in block:
-        if node.op in ACCESSES and _is_uncached(node.args[0]):
+        if is_access(node) and _is_uncached(node.args[0]):
             total += _CACHE_MISS if is_scattered(node, -1) else 1
         elif node.body or node.orelse:
             repeats = trips(node) if node.op == "loop" else 1
@@ -139,7 +143,7 @@ class SimdCost:
                 total += trips(node) * (1 + self.block(node.body)) * (1.5 if uneven else 1)
             elif node.op == "if":
                 total += 2 + self.block(node.body) + self.block(node.orelse)
-            elif node.op in ACCESSES:
+            elif is_access(node):
                 total += self.access(node)
             elif node.op in ("gemm", "call", "draw"):
                 return math.inf

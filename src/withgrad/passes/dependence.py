@@ -6,8 +6,10 @@ from collections.abc import Hashable
 from typing import Any
 
 from withgrad.ir import integers
-from withgrad.ir.effects import Summary, is_ordered, read_by, written_by
-from withgrad.ir.nodes import ACCESSES, STATEMENTS, Node, Value, is_constant, walk
+from withgrad.ir.effects import Summary, read_by, written_by
+from withgrad.ir.nodes import Node, Value, is_constant, walk
+from withgrad.ir.operations import OPERATIONS, is_access
+from withgrad.ir.products import Product
 
 
 class Use:
@@ -65,7 +67,7 @@ def _slices(index: tuple[Value, ...], loop: Node, inner: set[Node], more: int = 
 
 
 def _product_slices(product: Node, loop: Node, inner: set[Node]) -> set[Hashable]:
-    m, n, _, offset, down, across = product.args[3:9]
+    (_, offset, down, across), _, _, m, n, _ = Product.of(product.args)
     if not is_constant((m, n, down, across)) or min(down, across) < 0:
         return set()
     return _slices((offset,), loop, inner, (m - 1) * down + (n - 1) * across)
@@ -75,7 +77,7 @@ def neighbourhood(loop: Node, buffer: Node) -> int | None:
     """A distance at which two iterations are sure to touch different parts of a buffer."""
     inner = set(walk(loop.body))
     uses = [node for node in inner if buffer in node.args]
-    if any(node.op not in ACCESSES for node in uses):
+    if any(not is_access(node) for node in uses):
         return None
     reaches = [_reaches(node.index, loop, inner) for node in uses]
     distances = []
@@ -94,14 +96,14 @@ class Footprint:
         nodes = list(walk(loop.body))
         inner, checks = set(nodes), False
         for node in nodes:
-            op = node.op
-            if op in ACCESSES:
+            op, operation = node.op, OPERATIONS[node.op]
+            if operation.is_access:
                 if node.args[0] not in inner:
                     kind = node.attr if op == "accumulate" else op
                     self.note(node.args[0], Use({kind}, _slices(node.index, loop, inner)))
-            elif op in STATEMENTS:
+            elif not operation.is_pure:
                 checks = checks or op == "check"
-                if is_ordered(node):
+                if operation.is_ordered(node):
                     self.obstacle = "it draws random numbers" if op == "draw" else "it prints"
                 for kind, buffers in (("load", read_by(node)), ("store", written_by(node))):
                     for buffer in buffers:

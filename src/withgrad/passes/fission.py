@@ -10,7 +10,8 @@ from dataclasses import replace
 
 from withgrad.ir import integers
 from withgrad.ir.builder import Builder
-from withgrad.ir.nodes import DTYPES, STATEMENTS, Block, Loop, Node, Storage, Value, clone, walk
+from withgrad.ir.nodes import DTYPES, Block, Loop, Node, Storage, Value, clone, walk
+from withgrad.ir.operations import is_pure
 from withgrad.passes.costs import operation_cost, trips
 from withgrad.passes.dependence import Footprint
 
@@ -48,9 +49,7 @@ def _early_part(loop: Node, footprint: Footprint) -> Block:
     for node in loop.body:
         if all(arg in early or arg not in inner for arg in node.args):
             unchanging = node.op == "load" and footprint.uses[node.args[0]].kinds == {"load"}
-            if node.op not in STATEMENTS or (
-                unchanging and integers.in_bounds(node.args[0], node.index)
-            ):
+            if is_pure(node) or (unchanging and integers.in_bounds(node.args[0], node.index)):
                 early[node] = None
     return list(early) if _is_worth_it(list(early)) else []
 
@@ -63,7 +62,7 @@ def _late_part(loop: Node, footprint: Footprint, early: set[Node]) -> Block:
         use = footprint.uses.get(node.args[0]) if node.op == "accumulate" else None
         is_total = use is not None and use.is_reduction and Node not in map(type, node.index)
         is_total = is_total and node.args[0].attr.role != "argument"  # seen if the loop raises
-        if is_total or not (node.op in STATEMENTS or node in needed or node in early):
+        if is_total or not (not is_pure(node) or node in needed or node in early):
             late.append(node)
         else:
             needed.update(arg for inner in walk([node]) for arg in inner.args if type(arg) is Node)

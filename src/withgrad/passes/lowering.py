@@ -21,9 +21,10 @@ from withgrad.ir.nodes import (
     static_size,
     walk,
 )
+from withgrad.ir.products import GUARDED, Product
 from withgrad.ops import core
 from withgrad.ops.elementwise import BY_NAME
-from withgrad.passes.products import Product, find_batched, write_as_loops
+from withgrad.passes.products import find_batched, needs_blas, write_as_loops
 from withgrad.passes.simplify.rebuild import Simplifier
 
 
@@ -90,8 +91,8 @@ class Lowering(Simplifier):
         b.each(target.args, lambda index: b.store(target, index, b.load(source, index)), target)
 
     def on_gemm(self, node: Node, *args: Value) -> None:
-        product, guarded = Product.of(args), self.guarded and node.attr is True
-        is_small = not product.needs_blas
+        product, guarded = Product.of(args), self.guarded and node.attr in (GUARDED, True)
+        is_small = not needs_blas(product)
         if is_small if guarded else product.has_vector and node not in self.batched:
             write_as_loops(self.builder, product, guarded)
         elif guarded:

@@ -2,76 +2,20 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from withgrad.ir.algebra import FUSIBLE
 from withgrad.ir.builder import Builder, Index
-from withgrad.ir.nodes import Block, Node, Value, is_constant, walk
+from withgrad.ir.nodes import Block, Node, Value, walk
+from withgrad.ir.products import Matrix, Product
 from withgrad.passes.costs import trips, varying_values
 from withgrad.passes.dependence import Footprint
 
-OVERWRITES = "overwrites"  # c = a @ b: nothing was in c, which need not be cleared first
 _FEWEST_ROWS = 8
 _KERNEL_WORK = 2**21  # above this many multiply-adds, BLAS has cache blocking and threads to gain
 
 
-class Matrix(NamedTuple):
-    """One operand of a `gemm`."""
-
-    buffer: Value
-    offset: Value
-    down: Value
-    across: Value
-
-    @property
-    def transposed(self) -> Matrix:
-        return self._replace(down=self.across, across=self.down)
-
-
-class Product(NamedTuple):
-    """c (m by n) += a (m by k) @ b (k by n)."""
-
-    c: Matrix
-    a: Matrix
-    b: Matrix
-    m: Value
-    n: Value
-    k: Value
-
-    @classmethod
-    def of(cls, args: Index) -> Product:
-        c, a, b = (Matrix(args[i], *args[6 + 3 * i : 9 + 3 * i]) for i in range(3))
-        return cls(c, a, b, *args[3:6])
-
-    @property
-    def args(self) -> Index:
-        matrices = (self.c, self.a, self.b)
-        return (*[x.buffer for x in matrices], *self[3:], *[n for x in matrices for n in x[1:]])
-
-    @property
-    def transposed(self) -> Product:
-        return Product(
-            self.c.transposed, self.b.transposed, self.a.transposed, self.n, self.m, self.k
-        )
-
-    @property
-    def has_vector(self) -> bool:
-        return 1 in (self.m, self.n, self.k)
-
-    @property
-    def is_known(self) -> bool:
-        """Whether its sides and strides are fixed."""
-        return is_constant((*self[3:], *self.c[2:], *self.a[2:], *self.b[2:]))
-
-    @property
-    def needs_blas(self) -> bool:
-        is_small = self.is_known and self.m * self.n * self.k <= _KERNEL_WORK
-        return not self.has_vector and not is_small
-
-    def split(self) -> tuple[Matrix, list[Matrix]]:
-        """For a vector product: its one true matrix, and its two vectors."""
-        operands = [self.c, self.a, self.b]
-        return operands.pop(0 if self.k == 1 else 1 if self.n == 1 else 2), operands
+def needs_blas(p: Product) -> bool:
+    is_small = p.is_known and p.m * p.n * p.k <= _KERNEL_WORK
+    return not p.has_vector and not is_small
 
 
 def find_batched(block: Block) -> set[Node]:
@@ -123,3 +67,6 @@ def write_as_loops(builder: Builder, product: Product, guarded: bool) -> None:
         builder.accumulate(c.buffer, place(c, i, j), term)
 
     builder.each(tuple([extents[axis] for axis in order]), visit, c.buffer)
+
+
+Product.needs_blas = property(needs_blas)  # type: ignore[attr-defined]

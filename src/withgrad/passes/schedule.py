@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 from withgrad.ir.nodes import Block, Node, walk
+from withgrad.ir.products import Product
 from withgrad.passes.chunks import share_between_threads
 from withgrad.passes.costs import SIMD_FUNCTIONS, SimdCost, operation_cost, trips
 from withgrad.passes.dependence import Footprint
-from withgrad.passes.products import Product, can_batch
+from withgrad.passes.products import can_batch, needs_blas
 from withgrad.passes.row_copies import copy_rows
 
 _ONE_STEP = 16  # a loop this short runs as a single vector
@@ -21,7 +22,7 @@ def schedule(program: Block, lanes: int) -> Block:
     choices: dict[Node, int] = {}
     _choose_lanes(program, lanes, footprints, choices)
     _apply_lanes(program, footprints, choices, False)
-    uses_blas = any(n.op == "gemm" and Product.of(n.args).needs_blas for n in walk(program))
+    uses_blas = any(n.op == "gemm" and needs_blas(Product.of(n.args)) for n in walk(program))
     if not uses_blas:  # its threads spin between calls, and would fight ours
         share_between_threads(program, lanes, footprints)
     return program

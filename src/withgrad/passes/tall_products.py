@@ -10,7 +10,8 @@ from dataclasses import replace
 
 from withgrad.ir.builder import Builder, Index
 from withgrad.ir.nodes import FLOAT64, Block, Node, Storage, Value, blocks, walk
-from withgrad.passes.products import OVERWRITES, Matrix, Product, write_as_loops
+from withgrad.ir.products import OVERWRITES, Matrix, Product
+from withgrad.passes.products import needs_blas, write_as_loops
 
 _CACHED_ELEMENTS = 2**13  # the most in the operand that every block uses
 _ELEMENTS_FOR_OPEN_LENGTH = 2**12  # fewer, as the last rows then go one at a time
@@ -24,7 +25,7 @@ def split_tall_products(program: Block) -> None:
     large = {
         node: _by_rows(Product.of(node.args))
         for node in walk(program)
-        if node.op == "gemm" and Product.of(node.args).needs_blas
+        if node.op == "gemm" and needs_blas(Product.of(node.args))
     }
     if large and all(map(_is_tall, large.values())):
         for block in list(blocks(program)):

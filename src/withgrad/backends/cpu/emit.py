@@ -20,9 +20,11 @@ from withgrad.backends.cpu.prefetch import prefetch_rows
 from withgrad.backends.cpu.products import Products
 from withgrad.backends.cpu.stencils import Stencils
 from withgrad.backends.cpu.writer import RARELY, SCALARS, Module, Val, Writer, constant
-from withgrad.ir.nodes import STATEMENTS, Block, Node, Value
+from withgrad.ir.nodes import Block, Node, Value
+from withgrad.ir.operations import is_pure
+from withgrad.ir.products import OVERWRITES, Product
 from withgrad.passes.costs import block_cost
-from withgrad.passes.products import OVERWRITES, Product
+from withgrad.passes.products import needs_blas
 
 _STACK_BUFFER_BYTES, _STACK_BYTES = 2**14, 2**17
 _UNROLLED_COUNT, _UNROLLED_NODES = 20, 300
@@ -56,7 +58,7 @@ class Statements:
     def block(self, block: Block) -> None:
         for node in block:
             args = [self.value(arg) for arg in node.args]
-            if node.op in STATEMENTS:
+            if not is_pure(node):
                 self.values[node] = getattr(self, "on_" + node.op)(node, *args)
             else:
                 self.values[node] = compute(self.w, node, args)
@@ -148,7 +150,7 @@ class Statements:
     def on_gemm(self, node: Node, *args: Any) -> None:
         products, product = Products(self.w, self.register_lanes, self.allocate), Product.of(args)
         shape = Product.of(node.args)
-        write = products.through_blas if shape.needs_blas else products.small
+        write = products.through_blas if needs_blas(shape) else products.small
         (products.batched if shape.has_vector else write)(product, node.attr == OVERWRITES)
 
     def on_draw(self, node: Node, generator: Val, *parameters: Val) -> Val:

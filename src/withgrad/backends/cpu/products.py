@@ -10,7 +10,7 @@ from withgrad.backends.cpu import support
 from withgrad.backends.cpu.memory import Memory
 from withgrad.backends.cpu.writer import Module, Val, Writer, constant
 from withgrad.ir.nodes import FLOAT64
-from withgrad.passes.products import Matrix, Product
+from withgrad.ir.products import Matrix, Product
 
 _ACCUMULATORS = 12  # vector registers, leaving some for the operands
 _PANEL_DEPTH = 64

@@ -7,7 +7,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from withgrad.ir.nodes import Block, Node, Value, blocks, same, static_size, walk
-from withgrad.passes.products import OVERWRITES, Product
+from withgrad.ir.products import OVERWRITES, Product
 
 Pattern = tuple[Value, ...]  # an index, with None for a whole axis
 

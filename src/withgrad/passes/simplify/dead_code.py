@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from withgrad.ir.effects import read_by, written_by
-from withgrad.ir.nodes import ACCESSES, STATEMENTS, Block, Node, is_constant
-
-_ROOTS = frozenset({"check", "call", "draw", "backward"})
+from withgrad.ir.nodes import Block, Node, is_constant
+from withgrad.ir.operations import OPERATIONS, is_access
 
 
 def _element(node: Node) -> object:
     """The one element a node touches, or None if it could be any."""
-    if node.op in ACCESSES:
+    if is_access(node):
         index = node.index
         if len(index) == len(node.args[0].args) and is_constant(index):
             return index
@@ -27,11 +25,12 @@ def remove_dead_code(program: Block) -> Block:
     def survey(block: Block, owner: Node | None) -> None:
         for node in block:
             owners[node] = owner
-            if node.op not in STATEMENTS or node.op == "load":
+            operation = OPERATIONS[node.op]
+            if operation.is_pure:
                 continue
-            if node.op in _ROOTS or (node.op == "alloc" and node.attr.role == "result"):
+            if operation.is_essential or (node.op == "alloc" and node.attr.role == "result"):
                 pending.append(node)
-            for buffer in written_by(node):
+            for buffer in operation.writes(node):
                 if buffer.attr.position is None:
                     writers[buffer][_element(node)].append(node)
                 else:
@@ -50,11 +49,11 @@ def remove_dead_code(program: Block) -> Block:
         pending.extend([a for a in node.args if type(a) is Node and a not in live])
         if owners[node] not in live:
             pending.append(owners[node])  # type: ignore[arg-type]
-        if node.op in STATEMENTS:
+        operation = OPERATIONS[node.op]
+        if not operation.is_pure:
             if node.op == "loop" and node.body and node.body[-1].op == "leave":
                 pending.append(node.body[-1])
-            # A tracked copy must stay for its gradient even if nothing reads it.
-            for buffer in node.args[1::2] if node.op == "backward" else read_by(node):
+            for buffer in operation.reads(node) + operation.keeps(node):
                 groups, element = writers[buffer], _element(node)
                 for key in list(groups) if element is None else (element, None):
                     pending.extend(groups.pop(key, ()))

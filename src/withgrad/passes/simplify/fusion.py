@@ -6,7 +6,8 @@ from collections import defaultdict
 
 from withgrad.ir import integers
 from withgrad.ir.effects import Summary
-from withgrad.ir.nodes import ACCESSES, Block, Node, Value, same, walk
+from withgrad.ir.nodes import Block, Node, Value, same, walk
+from withgrad.ir.operations import is_access
 from withgrad.passes.costs import is_scattered
 from withgrad.passes.dependence import Footprint, Statement, split_around
 from withgrad.passes.simplify.clearing import is_everything, note_filled
@@ -109,7 +110,7 @@ def _localise_buffers(statements: list[Statement]) -> Block:
         if loop not in accesses:
             accesses[loop] = _uses_by_buffer(loop, candidates)
         inside = accesses[loop][buffer]
-        if any(node.op not in ACCESSES for node in inside):
+        if any(not is_access(node) for node in inside):
             continue
         if len(users[buffer]) == 1 and _drop_own_axis(buffer, loop, inside):
             loop.body.insert(0, buffer)

@@ -6,17 +6,16 @@ from withgrad.ir import integers
 from withgrad.ir.builder import TINY_EXTENT, Builder
 from withgrad.ir.effects import loop_writes, written_by
 from withgrad.ir.nodes import (
-    CHEAP,
     FLOAT,
     INT,
     INT64,
-    STATEMENTS,
     Block,
     Node,
     Value,
     element_type,
     walk,
 )
+from withgrad.ir.operations import is_access, is_cheap, is_pure
 from withgrad.passes.simplify.dead_code import remove_dead_code
 
 _UNROLLED_NODES = 160
@@ -34,7 +33,7 @@ def _counter_bounds(program: Block) -> dict[Node, integers.Span]:
         if node.op == "alloc" and not node.args and node.attr.dtype == INT64:
             if node.attr.position is None:
                 bounds[node] = (0, 2**62)
-        elif node.op in STATEMENTS:
+        elif not is_pure(node):
             for cell in written_by(node):
                 if cell in bounds:
                     direct = node.op in ("store", "accumulate")
@@ -74,7 +73,7 @@ class Simplifier:
             handler = getattr(self, "on_" + node.op, None)
             if handler is not None:
                 values[node] = handler(node, *args)
-            elif node.op in STATEMENTS:
+            elif not is_pure(node):
                 values[node] = builder.emit(node.op, tuple(args), node.type, node.attr)
             else:
                 values[node] = self.elementwise(node, args)
@@ -167,12 +166,12 @@ class Simplifier:
         """Whether both arms are safe and cheap enough to run always, selecting their writes."""
         arithmetic = 0
         for node in (*branch.body, *branch.orelse):
-            if node.op in ("load", "store", "accumulate"):
+            if is_access(node):
                 buffer = node.args[0]
                 if not integers.in_bounds(buffer, node.index) or node.attr not in (None, "add"):
                     return False
                 arithmetic += bool(node.index)
-            elif node.op in CHEAP:
+            elif is_cheap(node):
                 arithmetic += node.type is FLOAT
             else:
                 return False

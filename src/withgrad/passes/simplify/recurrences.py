@@ -6,7 +6,8 @@ from collections import defaultdict
 from typing import Any
 
 from withgrad.ir import integers
-from withgrad.ir.nodes import ACCESSES, BUFFER, Block, Node, Storage, blocks, element_type, walk
+from withgrad.ir.nodes import BUFFER, Block, Node, Storage, blocks, element_type, walk
+from withgrad.ir.operations import is_access
 
 _LONGEST_LAG = 4
 
@@ -37,7 +38,7 @@ def _columns(loop: Node) -> list[list[Node]]:
 
 def _steps_with(node: Node, loop: Node) -> bool:
     return (
-        node.op in ACCESSES
+        is_access(node)
         and bool(node.index)
         and integers.form(node.index[0])[1] == {loop: 1}
         and Node not in map(type, node.index[1:])

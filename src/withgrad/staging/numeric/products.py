@@ -12,6 +12,7 @@ from withgrad.ir import integers
 from withgrad.ir.algebra import FUSIBLE
 from withgrad.ir.builder import Index
 from withgrad.ir.nodes import FLOAT64, Value, is_constant
+from withgrad.ir.products import GUARDED, Matrix, Product
 from withgrad.passes.costs import guess
 from withgrad.staging.context import Raised, now, require
 from withgrad.staging.numeric.arithmetic import broadcast_extents, stretched
@@ -89,8 +90,9 @@ def _emit_gemm(matrices: list[Array], guarded: bool) -> None:
         require(builder.apply("less", size, 2**31), CompileError, too_long)
 
     def multiply(index: Index) -> None:
-        layouts = [v for x in matrices for v in (*x.locate(index), *x.steps[-2], *x.steps[-1])]
-        buffers = [x.buffer for x in matrices]
-        builder.emit("gemm", (*buffers, *sizes, *layouts), attr=guarded or None)
+        operands = [
+            Matrix(x.buffer, *x.locate(index), *x.steps[-2], *x.steps[-1]) for x in matrices
+        ]
+        builder.emit("gemm", Product(*operands, *sizes).args, attr=GUARDED if guarded else None)
 
     builder.each(a.extents[:-2], multiply, c.buffer)
