@@ -12,6 +12,7 @@ from collections.abc import Callable
 from inspect import Parameter
 from types import MethodType
 
+from withgrad.errors import Refusal
 from withgrad.ops import registry
 
 Function = Callable[..., object]
@@ -65,10 +66,10 @@ def _is_default(value: object, default: object) -> bool:
     return value is default or (plain and value == default)
 
 
-def _refusal(original: Function, what: str) -> TypeError:
-    return TypeError(
-        f"withgrad does not support {what} of {name_of(original)}. "
-        "Leave it out, and do that step separately"
+def _refusal(original: Function, what: str) -> Refusal:
+    return Refusal(
+        f"withgrad does not support {what} of {name_of(original)}",
+        "leave it out, and do that step separately",
     )
 
 
