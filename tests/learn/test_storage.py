@@ -1,3 +1,4 @@
+import collections
 import dataclasses
 import os
 from pathlib import Path
@@ -19,6 +20,7 @@ def test_a_file_of_version_1_still_loads():
     assert model(params, [1, -1]).tolist() == [3.25]
     assert params[2]["counts"][0] == 3 and params[2]["counts"][1].dtype == np.float32
     assert params[2]["unused"] is None
+    assert repr(load(VERSION_1, like=params)) == repr(params)
 
 
 def test_round_trip(tmp_path):
@@ -43,6 +45,35 @@ def test_classes_come_from_like(tmp_path):
     assert_close(load(tmp_path / "p", (Line(np.zeros(2), 0.0),)), (Line(np.ones(2), 3.0),))
     with pytest.raises(ValueError, match=r"params\[0\].slope.*\(2,\).*\(3,\)"):
         load(tmp_path / "p", (Line(np.zeros(3), 0.0),))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda **fields: dataclasses.make_dataclass("Line", fields)(**fields),
+        lambda **fields: collections.namedtuple("Line", fields)(**fields),
+        collections.OrderedDict,
+        dict,
+    ],
+    ids=["dataclass", "namedtuple", "OrderedDict", "dict"],
+)
+def test_like_is_filled_by_name(tmp_path, make):
+    path = tmp_path / "p"
+    save(path, [make(slope=1.0, note="text", level=make(b=2.0, a=3.0), unused=None)])
+    like = [make(unused=None, level=make(a=0.0, b=0.0), note="", slope=0.0)]
+    expected = [make(unused=None, level=make(a=3.0, b=2.0), note="text", slope=1.0)]
+    assert repr(load(path, like)) == repr(expected)
+
+    save(path, make(slope=1.0, level=2.0))
+    for like, text in [
+        (make(slope=0.0, height=0.0), "level.* has a value but `like` has nothing"),
+        (make(slope=0.0, level=0.0, extra=0.0), "extra.* has nothing but `like` has a value"),
+        (make(slope=0.0, level=None), "level.* has a value but `like` has nothing"),
+        (make(slope=0.0, level=""), "level.* has shape .. but `like` has text"),
+        ((0.0, 0.0), "`like` has a sequence"),
+    ]:
+        with pytest.raises(ValueError, match=text):
+            load(path, like)
 
 
 def test_no_damage_goes_unnoticed(tmp_path):

@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ from withgrad.trees import flatten, unflatten
 
 FORMAT, VERSION = "withgrad.params", 1
 Tensors = dict[str, np.ndarray]
+Description = list[Any]  # a part of the tree in JSON: its kind, and its contents
+_CONTAINERS = {"dict": "a dict", "record": "fields", "list": "a sequence", "tuple": "a sequence"}
 
 
 def save(path: str | os.PathLike[str], params: Tree) -> None:
@@ -48,7 +51,8 @@ def load(path: str | os.PathLike[str], like: Tree = None) -> Tree:
     """Reads what `save` wrote.
 
     A file cannot name a class to run, so dataclasses come back as namedtuples. Given `like`, such
-    as `learner.init()`, the result has its classes, and must have its shapes.
+    as `learner.init()`, the result has its classes. Fields and keys are matched by name, and
+    names and shapes must agree.
     """
     with open(path, "rb"):  # for Python's own errors about a missing file or a folder
         pass
@@ -61,21 +65,51 @@ def load(path: str | os.PathLike[str], like: Tree = None) -> Tree:
         raise ValueError(f"{path} is damaged, or is not a safetensors file: {error}") from None
     if metadata.get("sha256") != _digest(metadata.get("tree", ""), tensors):
         raise ValueError(f"{path} is damaged: its contents do not match its checksum")
-    params = _rebuilt(json.loads(metadata["tree"]), tensors)
+    description = json.loads(metadata["tree"])
     if like is None:
-        return params
-    expected: Tensors = {}
-    _described(like, "params", expected)
-    for name in sorted(expected.keys() | tensors.keys()):
-        found, wanted = (
-            f"shape {own[name].shape}" if name in own else "nothing" for own in (tensors, expected)
-        )
-        if found != wanted:
-            raise ValueError(f"for {name}, {path} has {found} but `like` has {wanted}")
-    return unflatten(flatten(like)[1], flatten(params)[0])
+        return _rebuilt(description, tensors)
+    # Each leaf of `like` is replaced by its number, so that the values can be found by name.
+    examples, structure = flatten(like)
+    found = dict(
+        _matched(description, unflatten(structure, range(len(examples))), "params", str(path))
+    )
+    values = []
+    for k, example in enumerate(examples):
+        name, value = found[k][0], _rebuilt(found[k][1], tensors)
+        if _leaf_kind(value) != _leaf_kind(example):
+            raise _mismatch(name, str(path), _leaf_kind(value), _leaf_kind(example))
+        values.append(value)
+    return unflatten(structure, values)
 
 
-def _check_format(path: Any, metadata: dict[str, str]) -> None:
+def _leaf_kind(leaf: Tree) -> str:
+    return "text" if isinstance(leaf, str) else f"shape {np.shape(leaf)}"
+
+
+def _mismatch(name: str, path: str, found: str, wanted: str) -> ValueError:
+    return ValueError(f"for {name}, {path} has {found} but `like` has {wanted}")
+
+
+def _matched(
+    description: Description, node: Tree, name: str, path: str
+) -> Iterator[tuple[int, tuple[str, Description]]]:
+    """Each number among the leaves of `node`, with its name and the saved part of that name."""
+    kind, contents = description
+    own_kind, children = _opened(node)
+    found, wanted = _CONTAINERS.get(kind, "a value"), _CONTAINERS.get(own_kind, "a value")
+    found, wanted = "nothing" if contents is None else found, "nothing" if node is None else wanted
+    if found != wanted:
+        raise _mismatch(name, path, found, wanted)
+    if kind in _CONTAINERS:
+        saved = dict(enumerate(contents) if kind in ("list", "tuple") else contents)
+        for key in saved | children:
+            part = saved.get(key, ["constant", None])
+            yield from _matched(part, children.get(key), _part_name(name, kind, key), path)
+    elif node is not None:
+        yield node, (name, description)
+
+
+def _check_format(path: str | os.PathLike[str], metadata: dict[str, str]) -> None:
     if metadata.get("format") != FORMAT:
         raise ValueError(f"{path} was not written by withgrad.learn.save, or is damaged")
     if metadata.get("version") != str(VERSION):
@@ -93,23 +127,35 @@ def _digest(tree: str, tensors: Tensors) -> str:
     return digest.hexdigest()
 
 
-def _described(node: Tree, name: str, tensors: Tensors) -> Any:
-    """A `[kind, contents]` pair for JSON. The numbers go into `tensors`, named as in Python."""
+def _opened(node: Tree) -> tuple[str, dict[str | int, Tree]]:
+    """The kind of a container, and its parts by key, field or position."""
+    if isinstance(node, dict):
+        return "dict", node
+    if dataclasses.is_dataclass(node):
+        return "record", {f.name: getattr(node, f.name) for f in dataclasses.fields(node)}
+    if isinstance(node, tuple) and hasattr(node, "_fields"):
+        return "record", dict(zip(node._fields, node))
+    if isinstance(node, tuple | list):
+        return "tuple" if isinstance(node, tuple) else "list", dict(enumerate(node))
+    return "leaf", {}
+
+
+def _part_name(name: str, kind: str, key: str | int) -> str:
+    return f"{name}.{key}" if kind == "record" else f"{name}[{key!r}]"
+
+
+def _described(node: Tree, name: str, tensors: Tensors) -> Description:
+    """The numbers go into `tensors`, named as in Python."""
     if node is None or isinstance(node, str):
         return ["constant", node]
-    if isinstance(node, dict):
-        if not all(type(key) in (str, int) for key in node):
+    kind, children = _opened(node)
+    if kind in _CONTAINERS:
+        if not all(type(key) in (str, int) for key in children):
             raise TypeError(f"cannot save {name}: its keys must be strings or integers")
-        return ["dict", [[k, _described(v, f"{name}[{k!r}]", tensors)] for k, v in node.items()]]
-    if dataclasses.is_dataclass(node) or hasattr(node, "_fields"):
-        fields = getattr(node, "_fields", None) or [f.name for f in dataclasses.fields(node)]
-        return [
-            "record",
-            [[f, _described(getattr(node, f), f"{name}.{f}", tensors)] for f in fields],
-        ]
-    if isinstance(node, tuple | list):
-        items = [_described(item, f"{name}[{k}]", tensors) for k, item in enumerate(node)]
-        return ["tuple" if isinstance(node, tuple) else "list", items]
+        parts = {k: _described(v, _part_name(name, kind, k), tensors) for k, v in children.items()}
+        return [kind, list(parts.values() if kind in ("list", "tuple") else parts.items())]
+    if np.ma.is_masked(node):
+        raise TypeError(f"cannot save {name}: its mask would be lost, so fill it in first")
     array = np.asarray(node)
     if array.dtype.kind not in "fiub" or array.dtype.itemsize > 8:
         raise TypeError(f"cannot save {name}: this {type(node).__name__} is not of real numbers")
@@ -118,7 +164,7 @@ def _described(node: Tree, name: str, tensors: Tensors) -> Any:
     return ["number" if is_python else "scalar" if isinstance(node, np.generic) else "array", name]
 
 
-def _rebuilt(description: Any, tensors: Tensors) -> Tree:
+def _rebuilt(description: Description, tensors: Tensors) -> Tree:
     match description:
         case ["constant", value]:
             return value
