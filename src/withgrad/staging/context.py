@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-import enum
-from collections.abc import Callable
-from contextlib import nullcontext
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any
 
 from withgrad.errors import CompileError, NeedsCaution
 from withgrad.ir.builder import Builder
 from withgrad.ir.nodes import Value
+
+if TYPE_CHECKING:
+    from withgrad.staging.boundary.inputs import Inputs
+    from withgrad.staging.control.handlers import Handler
+    from withgrad.staging.heap import Heap
+    from withgrad.staging.interpreter.machine import Interpreter
+    from withgrad.staging.retries import Plan
 
 _CHANGES_LOST = (
     "This ended a compiled call: its writes to arrays stand, but its changes to attributes, "
@@ -29,64 +35,27 @@ class Raised(Exception):
         self.is_published = is_published  # the caller has been handed the changes to its objects
 
 
-class Restage(Exception):
-    """The plan has changed, so staging starts again."""
-
-
-class Tactic(enum.Enum):
-    """A slower way of staging, taken up only when a function is refused without it."""
-
-    KEEP_IDENTITY = "containers from before a branch or loop are chosen between, and not merged"
-    HOLD_ANYTHING = "lists in buffers hold unlike items, arrays of any shape, and other lists"
-    UNROLL_RECORDS = "a loop that puts dicts or objects in a list is unrolled, so they can change"
-    COPY_ROWS = "an array that is taken from such a list is a copy, so its row can be replaced"
-    TABULATE_ANYTHING = "a dict takes keys at run time whatever its values are"
-
-
-class Plan:
-    """Where the quick way of staging a function has turned out not to do."""
-
-    def __init__(self, hopeful: bool) -> None:
-        self.hopeful = hopeful  # a variable that an iteration may have set is taken to be set
-        self.has_hoped = False
-        self.exact_numbers = False  # an int and a float that meet stay an int or a float
-        self.tables: set[Any] = set()  # the expressions whose dicts or sets get keys at run time
-        self.final = False  # only derivative rules are left to stage
-        self.tactics: set[Tactic] = set()
-        self.proposed: set[Tactic] = set()
-        self.packs_lists = True  # the caller's long lists of arrays are copied into one buffer
-        self.pool_layouts: dict[Any, Any] = {}  # these two belong to `pools`
-        self.joined_pools: dict[Any, Any] = {}
-
-    def uses(self, tactic: Tactic) -> bool:
-        return tactic in self.tactics
-
-    def propose(self, tactic: Tactic) -> None:
-        """Call before a refusal that a tactic might avoid."""
-        if not self.uses(tactic):
-            self.proposed.add(tactic)
-
-    def take_up_proposals(self) -> bool:
-        new, self.proposed = self.proposed, set()
-        self.tactics |= new
-        return bool(new)
-
-    def revise(self) -> NoReturn:
-        """Call after a change to the plan."""
-        if self.final:
-            raise CompileError("a derivative rule uses containers in a way that cannot be compiled")
-        raise Restage
-
-
 class Context:
-    """One function is staged at a time, under the compiler's lock."""
+    """The attempt in progress. One function is staged at a time, under the compiler's lock."""
 
-    builder: Builder
     plan: Plan
-    heap: Any
-    inputs: Any
-    interpreter: Any
-    handlers: list[Any]  # the `try` statements being staged
+    builder: Builder
+    heap: Heap
+    inputs: Inputs
+    interpreter: Interpreter
+    handlers: list[Handler]  # the `try` statements being staged
+
+    @contextmanager
+    def fresh(self, plan: Plan) -> Iterator[None]:
+        """Nothing outlives an attempt. Staging may run user code that compiles, so they nest."""
+        outer = dict(vars(self))
+        vars(self).clear()
+        self.plan, self.builder, self.handlers = plan, Builder(), []
+        try:
+            yield
+        finally:
+            vars(self).clear()
+            vars(self).update(outer)
 
 
 now = Context()
@@ -94,7 +63,7 @@ now = Context()
 
 def is_caught_here(kind: type[BaseException]) -> bool:
     """Whether a `try` with no loop or branch between it and here would handle an exception."""
-    return bool(now.handlers) and kind is not CompileError and now.handlers[-1].is_next_for(kind)
+    return bool(now.handlers) and now.handlers[-1].is_next_for(kind)
 
 
 def refuse_if_caught(kind: type[BaseException]) -> None:
@@ -141,8 +110,8 @@ def fail_unless(condition: Value, error: Callable[..., BaseException], *values: 
     Handing them back at each check keeps loops out of SIMD, so that is done only once a call has
     failed. That call is made again, unless it has already written, printed or drawn something.
     """
-    b, inputs = now.builder, now.inputs
-    if not (inputs.hopeful or now.plan.final) and now.heap.has_changed_callers:
+    b, inputs, may_call_again = now.builder, now.inputs, now.plan.may_call_again
+    if not (may_call_again or now.plan.final) and now.heap.has_changed_callers:
         with b.when(b.apply("invert", condition)) if condition is not False else nullcontext():
             now.interpreter.publish_changes()
             b.check(False, error, *values)
@@ -150,7 +119,7 @@ def fail_unless(condition: Value, error: Callable[..., BaseException], *values: 
 
     def with_changes_lost(*found: Any) -> BaseException:
         exception = error(*found)
-        if inputs.changes_objects and inputs.hopeful:
+        if inputs.changes_objects and may_call_again:
             if inputs.is_repeatable:
                 return NeedsCaution()
             exception.add_note(_CHANGES_LOST)

@@ -7,8 +7,9 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from withgrad.staging.context import NeedsKnownValue, Tactic, now
+from withgrad.staging.context import NeedsKnownValue, now
 from withgrad.staging.prelude import StandIn
+from withgrad.staging.retries import Tactic
 from withgrad.staging.values import UNBOUND, Dynamic, Either, identical
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-from withgrad.errors import CompileError
+from withgrad.errors import CompileError, Location, user_location
 from withgrad.ir.builder import Builder
 from withgrad.ir.effects import is_ordered, written_by
 from withgrad.ir.nodes import Block, walk
@@ -13,31 +14,64 @@ from withgrad.staging.boundary import packing
 from withgrad.staging.boundary.callbacks import publish_changes, raise_at_run_time
 from withgrad.staging.boundary.inputs import Inputs
 from withgrad.staging.boundary.outputs import Outputs
-from withgrad.staging.context import Plan, Raised, Restage, now
+from withgrad.staging.context import Raised, now
 from withgrad.staging.heap import Heap
 from withgrad.staging.interpreter.machine import Interpreter
 from withgrad.staging.numeric.aliasing import check_aliases
+from withgrad.staging.retries import Plan, Restage, until_it_compiles
+
+T = TypeVar("T")
+Build = Callable[[Block, Inputs, Outputs], T]
 
 
-class Staged(NamedTuple):
-    program: Block
-    outputs: Outputs
+def compile_call(
+    function: object,
+    args: tuple[object, ...],
+    kwargs: dict[str, object],
+    sizes: dict[str, set[int]],
+    plan: Plan,
+    build: Build[T],
+) -> T:
+    """What `build` makes of the staged program. A refusal of its own may have it restaged too.
 
-
-def stage(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], inputs: Inputs) -> Staged:
-    """`inputs` gains the checks and arguments. In them the call is `function`, `args`, `kwargs`."""
+    In the checks that the inputs gain, the call is `function`, `args` and `kwargs`.
+    """
     registry.load_library()
-    now.plan = Plan(inputs.hopeful)
+
+    def attempt() -> T:
+        now.heap, now.interpreter = Heap(), Interpreter()
+        now.inputs = Inputs(sizes, now.plan.opens_sizes)
+        try:
+            program, outputs = _attempt(function, args, kwargs, now.inputs)
+            now.plan.final = True
+            return build(program, now.inputs, outputs)
+        except RecursionError:
+            reason = "the function, or a structure in it, nests too deeply or refers to itself"
+            raise CompileError(reason, location=_last_location()) from None
+        except CompileError as error:
+            error.location = error.location or _last_location()
+            raise
+
+    return until_it_compiles(plan, attempt)
+
+
+def _last_location() -> Location:
+    return now.builder.location or user_location()
+
+
+def stage(function: Any, args: Any, kwargs: Any, inputs: Inputs) -> tuple[Block, Outputs]:
+    registry.load_library()
+    now.plan = Plan(inputs.hopeful, False)
     while True:
+        now.builder, now.heap, now.inputs, now.handlers = Builder(), Heap(), inputs, []
+        now.interpreter = Interpreter()
         try:
             staged = _attempt(function, args, kwargs, inputs)
         except Restage:
             pass
         except CompileError:
-            if not now.plan.take_up_proposals():
-                if not inputs.packed:
-                    raise
-                now.plan.packs_lists = False
+            if now.plan.after_refusal() is not now.plan:
+                raise
         else:
             now.plan.final = True
             return staged
@@ -59,9 +93,7 @@ def _has_visible_effects(program: Block) -> bool:
 
 def _attempt(
     function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], inputs: Inputs
-) -> Staged:
-    now.builder, now.heap, now.inputs, now.handlers = Builder(), Heap(), inputs, []
-    now.interpreter = Interpreter()
+) -> tuple[Block, Outputs]:
     result = None
     try:
         staged = [
@@ -80,12 +112,12 @@ def _attempt(
         raise_at_run_time(Raised(raised.exception, True))
     outputs = Outputs(result)
     program = now.builder.scopes[0].block
-    if now.plan.has_hoped or inputs.changes_objects:
+    if now.plan.has_speculated or inputs.changes_objects:
         inputs.is_repeatable = not _has_visible_effects(program)
-    if now.plan.hopeful and now.plan.has_hoped and not inputs.is_repeatable:
-        now.plan.hopeful = False  # a failed hope could not be undone by calling again
+    if now.plan.speculates and now.plan.has_speculated and not inputs.is_repeatable:
+        now.plan.speculates = False  # a failed guard could not be undone by calling again
         raise Restage
     if inputs.packed and (inputs.packed & inputs.changed_lists or _writes_arguments(program)):
         packing.unpack()  # a write could be to, or show in, one of the packed arrays
     check_aliases(program)
-    return Staged(program, outputs)
+    return program, outputs

@@ -21,7 +21,8 @@ from withgrad.ir.nodes import (
     is_constant,
     same,
 )
-from withgrad.staging.context import NeedsKnownValue, Raised, Restage, now, require
+from withgrad.staging.context import NeedsKnownValue, Raised, now, require
+from withgrad.staging.retries import Restage
 
 # Whose scalar it is: Python's own do not widen float32, and raise where NumPy's warn.
 NUMPY, PYTHON = 0, 1

@@ -35,8 +35,6 @@ def _set_entry(namespace: dict[str, Any], name: str, value: Any) -> None:
 
 
 class Inputs(Loader):
-    """`hopeful` is false once a call has raised `NeedsCaution`."""
-
     def __init__(self, sizes: dict[str, set[int]], flexible: bool, hopeful: bool = True) -> None:
         super().__init__(sizes, flexible)
         self.hopeful = hopeful

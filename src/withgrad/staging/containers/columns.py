@@ -12,9 +12,10 @@ import numpy as np
 from withgrad.ir import integers
 from withgrad.ir.builder import Index
 from withgrad.ir.nodes import INT64, Node, Storage, Value, same
-from withgrad.staging.context import NeedsKnownValue, Tactic, now
+from withgrad.staging.context import NeedsKnownValue, now
 from withgrad.staging.control.merging import Number
 from withgrad.staging.heap import instance_with, rebuilt, state_of
+from withgrad.staging.retries import Tactic
 from withgrad.staging.values import (
     Array,
     Deferred,

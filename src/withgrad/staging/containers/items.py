@@ -19,7 +19,7 @@ from withgrad.staging.boundary import labelled
 from withgrad.staging.containers import lists
 from withgrad.staging.containers.columns import Options, Ragged
 from withgrad.staging.containers.stored import stored_of
-from withgrad.staging.context import NeedsKnownValue, Raised, Tactic, now
+from withgrad.staging.context import NeedsKnownValue, Raised, now
 from withgrad.staging.control import iteration
 from withgrad.staging.control.branches import distribute
 from withgrad.staging.heap import state_of
@@ -34,6 +34,7 @@ from withgrad.staging.interpreter.objects import (
     to_array,
 )
 from withgrad.staging.numeric import arrays, indexing
+from withgrad.staging.retries import Tactic
 from withgrad.staging.values import (
     UNBOUND,
     Array,

@@ -25,10 +25,11 @@ from withgrad.staging.containers.columns import (
 )
 from withgrad.staging.containers.inner_lists import Nested, Pooled, pool_at, pooled_of, widen_pool
 from withgrad.staging.containers.stored import Buffered, Stored, stored_of
-from withgrad.staging.context import NeedsKnownValue, Raised, Tactic, now
+from withgrad.staging.context import NeedsKnownValue, Raised, now
 from withgrad.staging.control.merging import Boundary, Number
 from withgrad.staging.heap import state_of
 from withgrad.staging.numeric import indexing
+from withgrad.staging.retries import MustStore, Tactic
 from withgrad.staging.values import (
     Array,
     Dynamic,
@@ -41,28 +42,6 @@ from withgrad.staging.values import (
 
 T = TypeVar("T")
 _LONGEST_UNROLLED_FILL = 8
-
-
-class MustStore(Exception):
-    """A list has to move into buffers, before the outermost region that is younger than it."""
-
-    def __init__(self, items: list[Any], move: Callable[[], Any]) -> None:
-        self.items, self.move = items, move
-
-
-def with_room_to_grow(attempt: Callable[[], T]) -> T:
-    """Stages a branch or loop, moving lists into buffers first where it turns out to need that."""
-    moves: list[Callable[[], Any]] = []
-    while True:
-        try:
-            while moves:
-                moves[-1]()
-                moves.pop()
-            return attempt()
-        except MustStore as needed:
-            if now.heap.regions_since(needed.items):
-                raise
-            moves.append(needed.move)
 
 
 def _move(items: list[Any], move: Callable[[], T]) -> T:

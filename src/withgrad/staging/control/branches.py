@@ -8,11 +8,11 @@ from typing import Any
 
 from withgrad.ir.nodes import Node, Value
 from withgrad.staging.boundary.callbacks import raise_at_run_time
-from withgrad.staging.containers import lists
 from withgrad.staging.context import Raised, now
 from withgrad.staging.control import merging
 from withgrad.staging.control.merging import Boundary, Kind, Number
 from withgrad.staging.heap import Slot, Variable
+from withgrad.staging.retries import with_room_to_grow
 from withgrad.staging.values import UNBOUND, UNUSED, Either, as_scalar, identical, is_number
 
 _LONGEST_SUM = 12
@@ -145,7 +145,7 @@ def branch(
     """`yes() if condition else no()`."""
     if type(condition) is bool:
         return yes() if condition else no()
-    return lists.with_room_to_grow(lambda: _both_arms(Branch(condition, private), (yes, no)))()
+    return with_room_to_grow(lambda: _both_arms(Branch(condition, private), (yes, no)))()
 
 
 def _both_arms(staged: Branch, bodies: tuple[Callable[[], Any], ...]) -> Callable[[], Any]:

@@ -7,12 +7,14 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from withgrad.errors import CompileError, Refusal
 from withgrad.ir.nodes import DTYPES, Value, type_of
-from withgrad.staging.containers.lists import MustStore
 from withgrad.staging.context import NeedsKnownValue, Raised, now
 from withgrad.staging.control.branches import Branch, branch
+from withgrad.staging.retries import MustStore
 from withgrad.staging.values import PYTHON, UNBOUND, Deferred, python_type, scalar
 
+_REFUSALS = (CompileError, Refusal)  # plain Python would not raise these, so no clause is for them
 Clause = tuple[Any, str | None, list[ast.stmt]]  # what it catches, by which name, and its body
 
 
@@ -25,10 +27,12 @@ class Handler:
         self.open_arms = contextlib.ExitStack()
 
     def clause_for(self, kind: type) -> Any:
+        if issubclass(kind, _REFUSALS):
+            return None
         return next((clause for clause in self.clauses if issubclass(kind, clause[0])), None)
 
     def catches(self, kind: type) -> bool:
-        return self.cleans_up or self.clause_for(kind) is not None
+        return (self.cleans_up and not issubclass(kind, _REFUSALS)) or bool(self.clause_for(kind))
 
     def handles(self, exception: Any) -> bool:
         return exception is not None and self.clause_for(python_type(exception)) is not None

@@ -14,10 +14,11 @@ from withgrad.staging.containers import lists
 from withgrad.staging.containers.stored import stored_of
 from withgrad.staging.context import NeedsKnownValue, Raised, now, require
 from withgrad.staging.control.branches import branch, distribute
-from withgrad.staging.control.loops import Body, ChangesType, Hints, RolledLoop, Rotates
+from withgrad.staging.control.loops import Body, Hints, RolledLoop
 from withgrad.staging.heap import Variable
 from withgrad.staging.interpreter.frames import Generator, OneShot
 from withgrad.staging.numeric import indexing
+from withgrad.staging.retries import ChangesType, Rotates
 from withgrad.staging.values import (
     Array,
     Dynamic,

@@ -9,13 +9,13 @@ from typing import Any
 from withgrad.ir import integers
 from withgrad.ir.nodes import Loop, Node, Value
 from withgrad.staging.boundary.callbacks import raise_at_run_time
-from withgrad.staging.containers import lists
 from withgrad.staging.containers.stored import stored_of
 from withgrad.staging.context import NeedsKnownValue, Raised, now
 from withgrad.staging.control import merging
 from withgrad.staging.control.branches import is_temporary, reuse_carry_cell
 from withgrad.staging.control.merging import Block, Boundary, Choice, Kind, Number, Same
 from withgrad.staging.heap import Region, Slot, Variable
+from withgrad.staging.retries import ChangesType, Rotates, with_room_to_grow
 from withgrad.staging.values import (
     UNBOUND,
     UNUSED,
@@ -44,17 +44,6 @@ class Hints:
     private: Collection[Variable] = ()  # not read outside the loop
 
 
-class ChangesType(Exception):
-    """The first iteration leaves a variable with another shape or dtype, as `total = 0` does."""
-
-
-class Rotates(Exception):
-    """The loop's arrays trade places, and are back where they were after `period` iterations."""
-
-    def __init__(self, period: int) -> None:
-        self.period = period
-
-
 def slot_of(variable: Variable) -> Slot:
     now.heap.owners[id(variable)] = variable
     return Slot(id(variable), None)
@@ -81,7 +70,7 @@ class RolledLoop:
 
     def stage(self) -> None:
         for _ in range(_MOST_ATTEMPTS):
-            if lists.with_room_to_grow(self.attempt):
+            if with_room_to_grow(self.attempt):
                 return
         raise NeedsKnownValue(
             "a variable keeps changing its type or structure from one iteration to the next",

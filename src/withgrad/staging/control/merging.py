@@ -13,8 +13,9 @@ import numpy as np
 
 from withgrad.ir import integers
 from withgrad.ir.nodes import DTYPES, INT64, TYPES, Node, Storage, Value, same
-from withgrad.staging.context import Tactic, now
+from withgrad.staging.context import now
 from withgrad.staging.heap import rebuilt, state_of
+from withgrad.staging.retries import Tactic
 from withgrad.staging.values import (
     UNBOUND,
     UNUSED,

@@ -66,7 +66,7 @@ class Expressions:
     def on_Name(self, node: ast.Name) -> Any:
         variable = self.frame.variable(node.id)
         if may_be_unbound(variable.value):
-            if _may_hope_for(variable):
+            if _speculates_on(variable):
                 return objects.bound_value(variable.value, NeedsCaution, node.id)
             variable.read_unbound = True
             error = UnboundLocalError if node.id in self.frame.variables else NameError
@@ -249,12 +249,12 @@ def _is_constructor(function: Any) -> bool:
     return isinstance(function, type) or getattr(function, "__name__", "") == "fromkeys"
 
 
-def _may_hope_for(variable: Variable) -> bool:
+def _speculates_on(variable: Variable) -> bool:
     """Whether to take it that this iteration has set a variable, so that no loop carries it."""
     plan, since = now.plan, now.heap.regions_since(variable)
-    hopes = plan.hopeful and not (plan.final or now.handlers or variable.read_unbound)
-    if hopes and variable.value is not UNBOUND and any(region.repeats for region in since):
-        plan.has_hoped = True
+    may_guess = plan.speculates and not (plan.final or now.handlers or variable.read_unbound)
+    if may_guess and variable.value is not UNBOUND and any(region.repeats for region in since):
+        plan.has_speculated = True
         return True
     return False
 

@@ -7,12 +7,16 @@ from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any
 
-from withgrad.errors import CompileError, is_internal
+from withgrad.errors import CompiledRefusal, CompileError, Refusal, is_internal
+from withgrad.library import signatures
+from withgrad.library.signatures import Args, Kwargs
 from withgrad.source import NoSource, definition_of
 from withgrad.staging.context import Raised, now
 from withgrad.staging.heap import Variable
 from withgrad.staging.interpreter.syntax import Outline, outline_of
 from withgrad.staging.values import UNBOUND, UNUSED, Dynamic
+
+_LEAVE_IT_OUT = "leave that argument out, or make the call outside the compiled function"
 
 
 class Closure:
@@ -67,14 +71,25 @@ class Closure:
         try:
             values: list[Any] = binder(*args, **kwargs)
         except TypeError as error:
-            if is_internal(self.real.__code__.co_filename):
-                raise CompileError(
-                    f"withgrad does not support this form of the call: {error}"
-                ) from None
-            raise Raised(error) from None
+            if not is_internal(self.real.__code__.co_filename):
+                raise Raised(error) from None
+            return self.bind(*self._translated(args, kwargs, error))
         if self.outline.node.args.kwarg:
             now.heap.born(values[-1])
         return values
+
+    def _translated(self, args: Args, kwargs: Kwargs, error: TypeError) -> tuple[Args, Kwargs]:
+        """A call that does not fit a stand-in, read by the signature of the real function."""
+        try:
+            call = None if self.parent else signatures.translated(self.real, args, kwargs)
+        except Refusal as refusal:
+            raise CompiledRefusal(refusal.reason, refusal.way_out) from None
+        except TypeError as refusal:
+            raise CompileError(str(refusal), _LEAVE_IT_OUT) from None
+        if call is None:
+            reason = f"withgrad does not support this form of the call: {error}"
+            raise CompileError(reason, _LEAVE_IT_OUT) from None
+        return call
 
 
 class Bound:

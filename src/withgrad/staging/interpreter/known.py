@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.errors import CompileError, is_internal
+from withgrad.errors import CompiledRefusal, CompileError, Refusal, is_internal
 from withgrad.source import is_opaque
 from withgrad.staging.containers import lists
 from withgrad.staging.containers.stored import stored_of
@@ -108,6 +108,8 @@ def natively(function: Any, *args: Any, **kwargs: Any) -> Any:
             return function(*args, **kwargs)
     except (CompileError, RecursionError):
         raise
+    except Refusal as refusal:
+        raise CompiledRefusal(refusal.reason, refusal.way_out) from None
     except (TypeError, AttributeError) as error:
         if is_static((args, kwargs)):
             raise Raised(error) from None

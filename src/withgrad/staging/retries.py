@@ -1,0 +1,147 @@
+"""Every way in which staging starts again.
+
+Staging speculates: it first takes the quickest form of everything, and restages when the program
+turns out to need a slower one. From the innermost out:
+
+| What is staged again | Because | Signal |
+|---|---|---|
+| a loop's body | what it carries has widened, or changes type or place | `ChangesType`, `Rotates` |
+| a loop, unrolled | something in it must be a constant | `NeedsKnownValue` |
+| a branch or loop | a list from before it must move into buffers | `MustStore` |
+| the function | the plan has been revised | `Restage` |
+| the function | it was refused, and the plan has a fallback left | `CompileError` |
+| the function, after a call | a guard in the native code failed | `NeedsCaution` |
+
+The loops' own signals are caught in `control/iteration.py`, and the last by `jit`. A plan only ever
+moves toward slower forms, of which there are finitely many, so restaging ends.
+"""
+
+from __future__ import annotations
+
+import ast
+import enum
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, NoReturn, TypeVar
+
+from withgrad.errors import CompileError
+from withgrad.staging.context import now
+
+if TYPE_CHECKING:
+    from withgrad.staging.containers.columns import Layout
+
+T = TypeVar("T")
+
+
+class Restage(Exception):
+    """The plan has changed, so staging starts again."""
+
+
+class ChangesType(Exception):
+    """The first iteration leaves a variable with another shape or dtype, as `total = 0` does."""
+
+
+class Rotates(Exception):
+    """The loop's arrays trade places, and are back where they were after `period` iterations."""
+
+    def __init__(self, period: int) -> None:
+        self.period = period
+
+
+class MustStore(Exception):
+    """A list has to move into buffers, before the outermost region that is younger than it."""
+
+    def __init__(self, items: object, move: Callable[[], object]) -> None:
+        self.items, self.move = items, move
+
+
+class Tactic(enum.Enum):
+    """A slower way of staging, taken up only when a function needs it."""
+
+    KEEP_IDENTITY = "containers from before a branch or loop are chosen between, and not merged"
+    HOLD_ANYTHING = "lists in buffers hold unlike items, arrays of any shape, and other lists"
+    UNROLL_RECORDS = "a loop that puts dicts or objects in a list is unrolled, so they can change"
+    COPY_ROWS = "an array that is taken from such a list is a copy, so its row can be replaced"
+    TABULATE_ANYTHING = "a dict takes keys at run time whatever its values are"
+    EXACT_FLAVOURS = "a Python number and a NumPy one that meet each stay what they are"
+    COPY_RESHAPED = "reshaping an array whose layout in NumPy is unknown gives a copy"
+
+
+class Plan:
+    """What staging has learnt about a function, which outlasts each attempt."""
+
+    def __init__(self, may_call_again: bool, opens_sizes: bool) -> None:
+        self.may_call_again = may_call_again  # no guard has failed yet
+        self.opens_sizes = opens_sizes  # lengths that have varied between calls are not constants
+        self.speculates = may_call_again  # a variable that an iteration may have set is set
+        self.has_speculated = False
+        self.exact_numbers = False  # an int and a float that meet stay an int or a float
+        self.packs_lists = True  # the caller's long lists of arrays are copied into one buffer
+        self.final = False  # only derivative rules are left to stage
+        self.tactics: set[Tactic] = set()
+        self.proposed: set[Tactic] = set()
+        self.tables: set[ast.expr] = set()  # those whose dicts or sets get keys at run time
+        self.pool_layouts: dict[Hashable, Layout] = {}  # these two belong to `inner_lists`
+        self.joined_pools: dict[Hashable, Hashable] = {}
+
+    def uses(self, tactic: Tactic) -> bool:
+        return tactic in self.tactics
+
+    def propose(self, tactic: Tactic) -> None:
+        """Call before a refusal that a tactic might avoid."""
+        if not self.uses(tactic):
+            self.proposed.add(tactic)
+
+    def require(self, tactic: Tactic) -> None:
+        """Call where the program would be wrong without a tactic."""
+        if not self.uses(tactic):
+            self.tactics.add(tactic)
+            self.revise()
+
+    def revise(self) -> NoReturn:
+        """Call after a change to the plan."""
+        if self.final:
+            raise CompileError("a derivative rule uses containers in a way that cannot be compiled")
+        raise Restage
+
+    def after_refusal(self) -> Plan | None:
+        """The plan to try next, once the attempt in progress has been refused."""
+        self.final = False
+        if self.proposed:
+            self.tactics, self.proposed = self.tactics | self.proposed, set()
+        elif now.inputs.packed:
+            self.packs_lists = False
+        elif now.inputs.used_flexibility:
+            return Plan(self.may_call_again, opens_sizes=False)
+        else:
+            return None
+        return self
+
+
+def until_it_compiles(plan: Plan, attempt: Callable[[], T]) -> T:
+    """Makes attempts, each in a context of its own, until one succeeds or no plan is left."""
+    while True:
+        with now.fresh(plan):
+            try:
+                return attempt()
+            except Restage:
+                pass
+            except CompileError:
+                fallback = plan.after_refusal()
+                if fallback is None:
+                    raise
+                plan = fallback
+
+
+def with_room_to_grow(attempt: Callable[[], T]) -> T:
+    """Stages a branch or loop, moving lists into buffers first where it turns out to need that."""
+    moves: list[Callable[[], object]] = []
+    while True:
+        try:
+            while moves:
+                moves[-1]()
+                moves.pop()
+            return attempt()
+        except MustStore as needed:
+            if now.heap.regions_since(needed.items):
+                raise
+            moves.append(needed.move)
