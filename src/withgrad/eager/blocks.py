@@ -10,6 +10,7 @@ from withgrad.eager.backward import backward
 from withgrad.eager.constants import REAL_ONLY
 from withgrad.eager.graph import INPUT, Level, Node, clock, newest_level, plain
 from withgrad.eager.tracked import Tracked, lift, operand_of, wrap
+from withgrad.errors import Refusal
 from withgrad.ops import core
 
 NOT_AN_INPUT = (
@@ -18,7 +19,8 @@ NOT_AN_INPUT = (
 )
 LOST = (
     "this value was computed after its block ended, through plain numbers or a later block, so its "
-    "derivative is no longer known. Compute it inside the `with gradient` block"
+    "derivative is no longer known",
+    "compute it inside the `with gradient` block",
 )
 _NUMPY = (np.ndarray, np.generic)
 
@@ -27,11 +29,16 @@ def open_block(leaves: list[Any]) -> tuple[Level, list[Any]]:
     """A new level, and a tracked copy of each leaf."""
     level = Level()
     newest_level.set(level)
-    return level, [_track(lift(leaf), level) for leaf in leaves]
+    try:
+        return level, [_track(lift(leaf), level) for leaf in leaves]
+    except BaseException:
+        close_block(level)
+        raise
 
 
 def close_block(level: Level) -> None:
     level.open = False
+    level.refusals.close()
 
 
 def _track(leaf: Any, level: Level) -> Tracked:
@@ -46,14 +53,14 @@ def _track(leaf: Any, level: Level) -> Tracked:
                 finished.superseded = True
                 finished.note_escape()
     elif isinstance(leaf, np.ma.MaskedArray | np.matrix):
-        raise TypeError(f"cannot differentiate with respect to a {type(leaf).__name__}")
+        raise Refusal(f"cannot differentiate with respect to a {type(leaf).__name__}")
     else:
         value = leaf
     array = np.array(value)
     if array.dtype.kind == "c":
-        raise TypeError(REAL_ONLY)
+        raise Refusal(REAL_ONLY)
     if array.dtype.kind not in "fiub":
-        raise TypeError(f"cannot differentiate with respect to a {type(leaf).__name__}")
+        raise Refusal(f"cannot differentiate with respect to a {type(leaf).__name__}")
     if array.dtype.kind != "f":
         array = array.astype(np.float64)
     node = Node(INPUT, array[()] if core.is_scalar(leaf) else array, parents, level)
@@ -89,7 +96,7 @@ def _refuse_if_lost(output: Any, levels: set[Level]) -> None:
     seen = output.read().levels if isinstance(output, Tracked) else frozenset()
     for level in levels:
         if level.superseded and len(seen) > 1:
-            raise TypeError(LOST)
+            raise Refusal(*LOST)
         # A gradient is made of NumPy's types; a converted value may be a Python float as well.
         for since, suspects in (level.answered, _NUMPY), (level.escaped, (*_NUMPY, float)):
             if since is None:
@@ -99,7 +106,7 @@ def _refuse_if_lost(output: Any, levels: set[Level]) -> None:
             else:
                 lost = isinstance(output, (*suspects, Tracked))
             if lost:
-                raise TypeError(LOST)
+                raise Refusal(*LOST)
 
 
 def _takes_in(output: Node, since: int, suspects: tuple[type, ...]) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from withgrad.errors import Location, user_location
+from withgrad.errors import Location, RefusalLog, user_location
 
 clock = itertools.count()
 
@@ -22,10 +22,11 @@ class Level:
     of the first departures, on `clock`, tell which later results to distrust.
     """
 
-    __slots__ = ("answered", "escaped", "open", "superseded", "swept")
+    __slots__ = ("answered", "escaped", "open", "refusals", "superseded", "swept")
 
     def __init__(self) -> None:
         self.open = True
+        self.refusals = RefusalLog.opened()
         self.swept = False  # a backward pass has reached its inputs
         self.answered: int | None = None  # it gave a plain gradient
         self.escaped: int | None = None  # something it tracked was converted

@@ -8,36 +8,21 @@ from collections.abc import Iterable
 from withgrad.errors import CompileError
 from withgrad.ir import integers
 from withgrad.ir.effects import written_by
-from withgrad.ir.nodes import BUFFER, FLOAT, STATEMENTS, Block, Node, Value, element_type, walk
-from withgrad.ops.elementwise import BY_NAME
-
-PASS_THROUGH = ("narrow", "track", "identity")
+from withgrad.ir.nodes import BUFFER, Block, Node, Value, element_type, is_float, walk
+from withgrad.ir.operations import OPERATIONS, is_pure
 
 
 def derivative_flow(node: Node) -> tuple[tuple[Node, ...], tuple[Value, ...]]:
     """What a node gives a derivative to, and what from."""
-    op, args = node.op, node.args
-    if op == "load":
-        return (node,), args[:1]
-    if op == "store" or (op == "accumulate" and node.attr == "add"):
-        return args[:1], args[1:2]
-    if op == "gemm":
-        return args[:1], args[1:3]
-    if op == "copy":
-        return args[:1], args[1:] if node.attr in (None, "track") else ()
-    if op == "rule":
-        return args[: node.attr.outputs], args[node.attr.outputs :]
-    if op in PASS_THROUGH:
-        return (node,), args
-    if op in STATEMENTS or node.type is not FLOAT or op == "convert":
+    operation = OPERATIONS[node.op]
+    if operation.is_pure and not is_float(node.type):
         return (), ()
-    return (node,), tuple([a for a, partial in zip(args, BY_NAME[op].partials) if partial])
+    return operation.targets(node), operation.sources(node)
 
 
 def _is_real(value: Value) -> bool:
-    return (
-        type(value) is Node
-        and (element_type(value) if value.type is BUFFER else value.type) is FLOAT
+    return type(value) is Node and is_float(
+        element_type(value) if value.type is BUFFER else value.type
     )
 
 
@@ -87,7 +72,7 @@ def find_single_writes(region: Block) -> set[Node]:
             elif node.body or node.orelse:
                 survey(node.body, [*loops, node] if node.op == "loop" else loops)
                 survey(node.orelse, loops)
-            elif node.op in STATEMENTS:
+            elif not is_pure(node):
                 for buffer in written_by(node):
                     writers[buffer].append(node)
                 if node.op == "store":

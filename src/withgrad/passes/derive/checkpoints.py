@@ -11,7 +11,8 @@ import os
 
 from withgrad.ir.builder import Builder
 from withgrad.ir.effects import Summary
-from withgrad.ir.nodes import FLOAT, INT, STATEMENTS, Block, Loop, Node, Value, clone, walk
+from withgrad.ir.nodes import FLOAT, INT, Block, Loop, Node, Value, clone, walk
+from withgrad.ir.operations import is_pure
 from withgrad.passes.costs import guess, trips
 from withgrad.passes.dependence import Footprint
 
@@ -33,7 +34,7 @@ def _taped_values(block: Block, active: set[Node]) -> float:
             total += repeats * (
                 _taped_values(node.body, active) + _taped_values(node.orelse, active)
             )
-        elif node in active and node.op not in STATEMENTS and node.op not in _LINEAR:
+        elif node in active and is_pure(node) and node.op not in _LINEAR:
             total += (
                 0.5 if sum(type(a) is Node for a in node.args) > 1 or len(node.args) == 1 else 0
             )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from dataclasses import replace
-from typing import Any
 
 from withgrad.errors import CompileError
 from withgrad.ir.builder import Builder
@@ -13,20 +12,20 @@ from withgrad.ir.formulas import Term, evaluate
 from withgrad.ir.nodes import (
     BOOL8,
     BUFFER,
-    FLOAT,
-    FLOAT64,
-    STATEMENTS,
     Block,
     Node,
     Storage,
     Value,
     blocks,
     clone,
+    element_type,
+    type_of,
     walk,
 )
+from withgrad.ir.operations import OPERATIONS, Derivative, is_pure
+from withgrad.ir.products import GUARDED, Matrix, Product
 from withgrad.ops.elementwise import BY_NAME, pull_back
 from withgrad.passes.dependence import Footprint, split_around
-from withgrad.passes.derive.activity import PASS_THROUGH
 from withgrad.passes.derive.tape import Frame, Tape, flat_index
 
 _TAPED_COUNT = 32  # a loop up to this long saves its costly values; a longer one is recomputed
@@ -79,7 +78,7 @@ class Sweep:
             return
         if value not in home.cells:
             with b.within(home.scope):
-                home.cells[value] = b.alloc((), Storage(FLOAT64, True, role="cotangent"))
+                home.cells[value] = b.alloc((), Storage(value.type, True, role="cotangent"))
         b.accumulate(home.cells[value], (), b.apply("chain", g, factor))
 
     def adjoint(self, node: Node, frame: Frame) -> tuple[Value, Value]:
@@ -87,7 +86,7 @@ class Sweep:
         b, terms = self.builder, frame.adjoints.get(node, {})
         if node in frame.cells:
             terms[b.load(frame.cells[node])] = 1.0
-        if len(terms) == 1 and frame.waits_on_itself and node.op not in STATEMENTS:
+        if len(terms) == 1 and frame.waits_on_itself and is_pure(node):
             return next(iter(terms.items()))
         products = [b.apply("chain", g, factor) for g, factor in terms.items()]
         return functools.reduce(b.add, products, -0.0) if terms else None, 1.0
@@ -98,34 +97,31 @@ class Sweep:
             with self.builder.within(self.tape.homes.get(buffer, self.region).scope):
                 shape = self.tape.final_shape(buffer)
                 self.shadows[buffer] = self.builder.alloc(
-                    shape, Storage(FLOAT64, True, role="cotangent")
+                    shape, Storage(element_type(buffer), True, role="cotangent")
                 )
         return self.shadows[buffer]
 
     def reverse(self, frame: Frame) -> None:
         for node in reversed(frame.block):
             self.builder.location = node.location
-            if node.op in ("loop", "if"):
-                if any(self.touches_active(inner) for inner in walk([node])):
-                    (self.loop if node.op == "loop" else self.branch)(node, frame)
-            elif node.op in STATEMENTS and node.op not in ("load", "track"):
-                if self.touches_active(node) and node.op in _REVERSED_WRITES:
-                    getattr(self, node.op)(node, frame)
-            elif node in self.active:
+            operation = OPERATIONS[node.op]
+            if operation.derivative in (Derivative.RULES, Derivative.BLOCKS):
+                if node in self.active or any(map(self.writes_active, walk([node]))):
+                    operation.rule("transpose")(self, node, frame)
+            elif node in self.active and node.type is not BUFFER:
                 g, factor = self.adjoint(node, frame)
                 if g is not None:
                     self.scalar(node, g, factor, frame)
 
-    def touches_active(self, node: Node) -> bool:
-        return node.op in STATEMENTS and not self.active.isdisjoint(written_by(node))
+    def writes_active(self, node: Node) -> bool:
+        return not self.active.isdisjoint(written_by(node))
 
     def scalar(self, node: Node, g: Value, factor: Value, frame: Frame) -> None:
         builder, tape = self.builder, self.tape
-        if node.op == "load":
-            builder.accumulate(self.shadow(node.args[0]), tape.fetch_all(node.index), g)
-        elif node.op in PASS_THROUGH:
+        if OPERATIONS[node.op].derivative is Derivative.IDENTITY:
             if node in self.gradients:
                 builder.accumulate(self.gradients[node], (), g)
+            g, factor = (builder.convert(x, type_of(node.args[0])) for x in (g, factor))
             self.add_adjoint(node.args[0], g, frame, factor)
         else:
             operands = [_Fetched(tape, value) for value in (node, *node.args)]
@@ -144,7 +140,15 @@ class Sweep:
                         whole = builder.apply("chain", g, factor)
                         self.add_adjoint(arg, evaluate(builder, times_slope, whole), frame)
 
-    def accumulate(self, node: Node, frame: Frame) -> None:
+    @OPERATIONS["load"].defines("transpose")
+    def load(self, node: Node, frame: Frame) -> None:
+        g, _ = self.adjoint(node, frame)
+        if g is not None:
+            self.builder.accumulate(self.shadow(node.args[0]), self.tape.fetch_all(node.index), g)
+
+    @OPERATIONS["store"].defines("transpose")
+    @OPERATIONS["accumulate"].defines("transpose")
+    def write(self, node: Node, frame: Frame) -> None:
         buffer, value = node.args[:2]
         clears = node.op == "store" and node not in self.single
         if clears or self.is_active(value):
@@ -153,41 +157,40 @@ class Sweep:
             if clears:
                 self.builder.store(shadow, index, 0.0)
 
-    store = accumulate
-
+    @OPERATIONS["copy"].defines("transpose")
     def copy(self, node: Node, frame: Frame) -> None:
         if node.attr in (None, "track") and node.args[1] in self.active:
             b, target, source = self.builder, *map(self.shadow, node.args)
             b.each(target.args, lambda index: b.accumulate(source, index, b.load(target, index)))
 
+    @OPERATIONS["gemm"].defines("transpose")
     def gemm(self, node: Node, frame: Frame) -> None:
-        tape, (c, a, b, *sizes) = self.tape, node.args
-        m, n, k = tape.fetch_all(tuple(sizes[:3]))
-        layouts = [tuple(sizes[start : start + 3]) for start in (3, 6, 9)]
-        result = (self.shadow(c), *tape.fetch_all(layouts[0]))
+        tape, p = self.tape, Product.of(node.args)
+        m, n, k = tape.fetch_all(p.sides)
 
-        def transposed(buffer: Node, layout: tuple[Value, ...], shape: tuple[Value, ...]) -> Any:
-            if tape.is_intact(buffer, node, frame):
-                offset, rows, columns = tape.fetch_all(layout)
-                return buffer, offset, columns, rows
+        def cotangent(x: Matrix) -> Matrix:
+            return Matrix(self.shadow(x.buffer), *tape.fetch_all(x[1:]))
+
+        def as_it_was(x: Matrix, shape: tuple[Value, ...]) -> Matrix:
+            if tape.is_intact(x.buffer, node, frame):
+                return Matrix(x.buffer, *tape.fetch_all(x[1:]))
 
             def locate(f: Builder, index: tuple[Value, ...]) -> tuple[Value]:
-                steps = [f.multiply(i, stride) for i, stride in zip(index, layout[1:])]
-                return (f.add(layout[0], f.add(*steps)),)
+                steps = [f.multiply(i, stride) for i, stride in zip(index, (x.down, x.across))]
+                return (f.add(x.offset, f.add(*steps)),)
 
-            return *tape.snapshot(node, frame, buffer, shape, locate), 1, tape.fetch(shape[1])
+            saved = tape.snapshot(node, frame, x.buffer, shape, locate)
+            return Matrix(*saved, tape.fetch(shape[1]), 1)
 
-        def emit(target: Any, left: Any, right: Any, *shape: Value) -> None:
-            args = (target[0], left[0], right[0], *shape, *target[1:], *left[1:], *right[1:])
-            self.builder.emit("gemm", args, attr=True)
+        g = cotangent(p.c)
+        if p.a.buffer in self.active:
+            to_a = Product(cotangent(p.a), g, as_it_was(p.b, (p.k, p.n)).transposed, m, k, n)
+            self.builder.emit("gemm", to_a.args, attr=GUARDED)
+        if p.b.buffer in self.active:
+            to_b = Product(cotangent(p.b), as_it_was(p.a, (p.m, p.k)).transposed, g, k, n, m)
+            self.builder.emit("gemm", to_b.args, attr=GUARDED)
 
-        if a in self.active:
-            target = (self.shadow(a), *tape.fetch_all(layouts[1]))
-            emit(target, result, transposed(b, layouts[2], (sizes[2], sizes[1])), m, k, n)
-        if b in self.active:
-            target = (self.shadow(b), *tape.fetch_all(layouts[2]))
-            emit(target, transposed(a, layouts[1], (sizes[0], sizes[2])), result, k, n, m)
-
+    @OPERATIONS["rule"].defines("transpose")
     def rule(self, node: Node, frame: Frame) -> None:
         count = node.attr.outputs
         values = [self._as_it_was(buffer, node, frame) for buffer in node.args]
@@ -211,6 +214,7 @@ class Sweep:
         b.each(shape, lambda i: b.store(copy, i, b.load(saved, (flat_index(b, i, shape, start),))))
         return copy
 
+    @OPERATIONS["if"].defines("transpose")
     def branch(self, node: Node, frame: Frame) -> None:
         new = self.builder.control("if", (self.tape.fetch(node.args[0]),))
         for block, target in ((node.body, new.body), (node.orelse, new.orelse)):
@@ -218,6 +222,7 @@ class Sweep:
                 self.reverse(self.tape.enter(Frame(frame, node, block, scope)))
         self.builder.append(new)
 
+    @OPERATIONS["loop"].defines("transpose")
     def loop(self, node: Node, frame: Frame) -> None:
         independent, summary = Footprint(node).obstacle is None, Summary(node)
         state = summary.reads & summary.writes
@@ -249,7 +254,7 @@ class Sweep:
             if value.type is not BUFFER:
                 found[value] = self.tape.fetch(value)
                 if value in self.active:
-                    found[value] = self.builder.emit("identity", (found[value],), FLOAT)
+                    found[value] = self.builder.emit("identity", (found[value],), value.type)
                     self.originals[found[value]] = value
         return found
 
@@ -288,9 +293,6 @@ class Sweep:
             else:
                 for inner in blocks(backward.body):
                     inner[:] = [n for n in inner if first.writes.isdisjoint(written_by(n))]
-
-
-_REVERSED_WRITES = ("store", "accumulate", "copy", "gemm", "rule")
 
 
 def hoist_allocations(block: Block) -> None:

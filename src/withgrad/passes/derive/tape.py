@@ -18,20 +18,19 @@ from withgrad.ir.effects import written_by
 from withgrad.ir.integers import MAX_EXTENT
 from withgrad.ir.nodes import (
     BUFFER,
-    CHEAP,
-    DTYPES,
-    FLOAT,
     INT,
     INT64,
-    STATEMENTS,
     Block,
     Node,
     Storage,
+    Type,
     Value,
     blocks,
+    is_float,
     static_size,
     walk,
 )
+from withgrad.ir.operations import is_cheap, is_pure
 from withgrad.passes.costs import guess
 
 _RECOMPUTED_DEPTH = 5
@@ -83,7 +82,7 @@ class Rows:
         self.index = index
         self.shape = shape
         self.reserve = reserve
-        self.records: dict[str, Node] = {}
+        self.records: dict[Type, Node] = {}
 
 
 class Tape:
@@ -99,7 +98,7 @@ class Tape:
         if frame.root is frame:
             for position, node in enumerate(walk(surveyed or frame.block)):
                 frame.positions[node] = position
-                if node.op in STATEMENTS:
+                if not is_pure(node):
                     frame.last_writes.update(dict.fromkeys(written_by(node), position))
         return frame
 
@@ -159,7 +158,7 @@ class Tape:
         if value.op == "load":
             repeatable = self.is_intact(value.args[0], value, self.homes[value])
         else:
-            repeatable = value.op in CHEAP or (value.type is INT and value.op not in STATEMENTS)
+            repeatable = is_cheap(value) or (value.type is INT and is_pure(value))
         # Indices are always recomputed, which keeps them recognisably contiguous.
         is_index = value.type is INT and value.op in ("add", "multiply", "subtract", "assume")
         if not repeatable or (depth <= 0 and not is_index):
@@ -169,7 +168,7 @@ class Tape:
             needed |= self._missing(arg, depth - 1)
             if len(needed) > 1 and not is_index:
                 return {value}
-        if value.type is not FLOAT and any(node.type is FLOAT for node in needed):
+        if not is_float(value.type) and any(is_float(node.type) for node in needed):
             return {value}
         return needed
 
@@ -229,9 +228,7 @@ class Tape:
         shares = loop is not None and (is_short or not loop.independent)
         tape = rows.records.get(value.type) if shares else None
         if tape is None:
-            tape = rows.records[value.type] = self._declare_rows(
-                frame, rows, (), DTYPES[value.type]
-            )
+            tape = rows.records[value.type] = self._declare_rows(frame, rows, (), value.type)
             tape.args = (*tape.args[:axis], *(0,) * shares, *tape.args[axis:])
         slot = tape.args[axis : axis + shares]
         if shares:

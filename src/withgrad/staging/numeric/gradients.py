@@ -6,7 +6,7 @@ from typing import Any
 
 from withgrad.errors import CompileError
 from withgrad.ir.builder import is_tiny
-from withgrad.ir.nodes import FLOAT, FLOAT64, Node
+from withgrad.ir.nodes import FLOAT64, Node, element_type, scalar_type
 from withgrad.ops.elementwise import weigh
 from withgrad.staging.context import Raised, now
 from withgrad.staging.control.branches import distribute
@@ -37,7 +37,7 @@ def _track(leaf: Any) -> Any:
     dtype = leaf.dtype if leaf.dtype.kind == "f" else FLOAT64
 
     def mark(value: Any) -> Node:
-        marks.append(b.emit("track", (converted(value, leaf.dtype, dtype),), FLOAT))
+        marks.append(b.emit("track", (converted(value, leaf.dtype, dtype),), scalar_type(dtype)))
         return marks[-1]
 
     tracked: Any
@@ -75,7 +75,9 @@ def pullback(outputs: list[Any], cotangents: list[Any], inputs: list[Any]) -> li
         )
     marks = dict.fromkeys(mark for leaf in inputs for mark in now.heap.tracked[id(leaf)][1])
     slopes = {
-        mark: allocate(mark.args if mark.op == "alloc" else (), FLOAT64, zeroed=True)
+        mark: allocate(mark.args, element_type(mark), zeroed=True)
+        if mark.op == "alloc"
+        else allocate((), mark.type, zeroed=True)
         for mark in marks
     }
     b.emit(
@@ -89,8 +91,8 @@ def pullback(outputs: list[Any], cotangents: list[Any], inputs: list[Any]) -> li
 
 def _gradient(leaf: Any, slopes: list[Array]) -> Any:
     if type(leaf) is Array and not is_tiny(leaf.extents):
-        return slopes[0] if leaf.dtype == FLOAT64 else arrays.cast(slopes[0], leaf.dtype)
-    values = iter([converted(slope.element(()), FLOAT64, leaf.dtype) for slope in slopes])
+        return slopes[0] if leaf.dtype == slopes[0].dtype else arrays.cast(slopes[0], leaf.dtype)
+    values = iter([converted(slope.element(()), slope.dtype, leaf.dtype) for slope in slopes])
     if type(leaf) is Scalar:
         return scalar(next(values), leaf.dtype)
     return generate(leaf.extents, leaf.dtype, lambda _: next(values))
