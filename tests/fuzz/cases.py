@@ -11,8 +11,8 @@ from unittest import mock
 import numpy as np
 
 import withgrad as wg
+from withgrad.backends.cpu.scheduling import chunks
 from withgrad.backends.cpu.target import Target
-from withgrad.passes import chunks
 
 REALS = ("x", "y", "A", "w", "s")
 PARAMETERS = (*REALS, "z", "idx", "q", "cn", "cm")

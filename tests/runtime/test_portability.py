@@ -12,7 +12,7 @@ from examples import smnn
 from tests.programs.cases import CASES
 from tests.staging.test_programs import REFUSED
 from withgrad.backends.cpu import functions, target
-from withgrad.passes import pipeline
+from withgrad.backends.cpu.scheduling.pipeline import lower
 from withgrad.trees import leaves
 
 X86_64, AARCH64 = 62, 183  # in an ELF header
@@ -45,7 +45,7 @@ def training_loop():
 
 
 def object_for(program, machine):
-    text = functions.write_module(pipeline.lower(program, False, machine.lanes), machine.lanes)
+    text = functions.write_module(lower(program, False, machine.lanes), machine.lanes)
     assert f"<{machine.lanes} x double>" in text
     return target.machine_code(text, machine)
 

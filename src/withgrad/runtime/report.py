@@ -7,9 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from withgrad.backends.cpu.scheduling.products import needs_blas
 from withgrad.errors import Location
 from withgrad.ir.nodes import Block, Node, walk
-from withgrad.passes.products import Product
+from withgrad.ir.products import Product
 from withgrad.runtime.variant import compile_variant
 
 
@@ -111,7 +112,7 @@ def _product(node: Node) -> str:
     product = Product.of(node.args)
     if product.has_vector:
         return "one SIMD matrix product for each batch of rows"
-    return "BLAS" if product.needs_blas else "SIMD kernel"
+    return "BLAS" if needs_blas(product) else "SIMD kernel"
 
 
 def _schedule(loop: Node, lanes: int) -> str:

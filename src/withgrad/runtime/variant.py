@@ -16,11 +16,12 @@ import numpy as np
 
 from withgrad.backends.cpu import target
 from withgrad.backends.cpu.program import Program
+from withgrad.backends.cpu.scheduling.lowering import NeedsGuards
+from withgrad.backends.cpu.scheduling.pipeline import lower
 from withgrad.errors import CompileError, Location, user_location
 from withgrad.ir.effects import loop_writes, read_by, written_by
 from withgrad.ir.nodes import Block, walk
 from withgrad.passes import pipeline
-from withgrad.passes.lowering import NeedsGuards
 from withgrad.runtime.compiled import MISS
 from withgrad.staging.boundary.inputs import Inputs, RunUncompiled
 from withgrad.staging.boundary.labelled import arrays_behind
@@ -106,7 +107,7 @@ class Variant:
     def build(self, guarded: bool) -> None:
         machine = target.host()
         self.guarded = guarded
-        self.scheduled = pipeline.lower(self.differentiated, guarded, machine.lanes)
+        self.scheduled = lower(self.differentiated, guarded, machine.lanes)
         self.program = Program(self.scheduled, machine, bool(self.written))
         self.namespace.update(program=self.program, quiet=Run(self.program))
 

@@ -12,7 +12,7 @@ import scipy.special
 
 import withgrad as wg
 from withgrad.backends.cpu.kernels import KERNELS, define
-from withgrad.passes.costs import SIMD_FUNCTIONS
+from withgrad.backends.cpu.scheduling.costs import SIMD_FUNCTIONS
 
 llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()

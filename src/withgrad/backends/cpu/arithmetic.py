@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from withgrad.backends.cpu import kernels
+from withgrad.backends.cpu.scheduling.costs import is_half_power
 from withgrad.backends.cpu.writer import RARELY, SCALARS, Val, Writer, constant
 from withgrad.ir.algebra import FUSIBLE
 from withgrad.ir.nodes import BOOL, FLOAT, INT, Node
-from withgrad.passes.costs import is_half_power
 
 # A sum may always absorb a product, but only products marked fusible allow it: the user's own
 # arithmetic rounds exactly as NumPy's does.

@@ -18,13 +18,13 @@ from withgrad.backends.cpu.lane_sums import LaneSums
 from withgrad.backends.cpu.memory import Memory
 from withgrad.backends.cpu.prefetch import prefetch_rows
 from withgrad.backends.cpu.products import Products
+from withgrad.backends.cpu.scheduling.costs import block_cost
+from withgrad.backends.cpu.scheduling.products import needs_blas
 from withgrad.backends.cpu.stencils import Stencils
 from withgrad.backends.cpu.writer import RARELY, SCALARS, Module, Val, Writer, constant
 from withgrad.ir.nodes import Block, Node, Value
 from withgrad.ir.operations import is_pure
 from withgrad.ir.products import OVERWRITES, Product
-from withgrad.passes.costs import block_cost
-from withgrad.passes.products import needs_blas
 
 _STACK_BUFFER_BYTES, _STACK_BYTES = 2**14, 2**17
 _UNROLLED_COUNT, _UNROLLED_NODES = 20, 300

@@ -8,10 +8,10 @@ from typing import Any
 from withgrad.backends.cpu import layouts, support
 from withgrad.backends.cpu.emit import Statements
 from withgrad.backends.cpu.memory import Memory
+from withgrad.backends.cpu.scheduling.costs import block_cost
 from withgrad.backends.cpu.writer import RARELY, Module, Val, Writer
 from withgrad.ir.effects import Summary
 from withgrad.ir.nodes import BOOL, FLOAT, Block, Node, walk
-from withgrad.passes.costs import block_cost
 
 ENTRY, RELEASE = "wg.entry", "wg.release"
 _FASTCALL = "(ptr %self, ptr %args, i64 %count)"

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from withgrad.backends.cpu import memory as access
 from withgrad.backends.cpu.arithmetic import IDENTITIES
 from withgrad.backends.cpu.memory import Memory
+from withgrad.backends.cpu.scheduling.costs import summed_size
 from withgrad.backends.cpu.writer import Val, Writer, constant
 from withgrad.ir.nodes import BOOL8, Node, walk
-from withgrad.passes.costs import summed_size
 
 _SHORT_BODY = 16
 

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from withgrad.backends.cpu.scheduling.costs import operation_cost
 from withgrad.ir import integers
 from withgrad.ir.builder import Builder
 from withgrad.ir.nodes import DTYPES, Block, Loop, Node, Storage, Value, clone, walk
 from withgrad.ir.operations import is_pure
-from withgrad.passes.costs import operation_cost, trips
+from withgrad.passes.costs import trips
 from withgrad.passes.dependence import Footprint
 
 _STRETCH = 64

@@ -12,10 +12,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
 
+from withgrad.backends.cpu.scheduling.costs import step_cost
 from withgrad.ir import integers
 from withgrad.ir.builder import Builder, Index
 from withgrad.ir.nodes import Block, Loop, Node, Storage, Value, clone, walk
-from withgrad.passes.costs import guess, step_cost
+from withgrad.passes.costs import guess
 from withgrad.passes.dependence import Footprint, neighbourhood
 
 THREADED_WORK = 400_000  # cycles; a sleeping thread takes nearly half as long to wake

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from withgrad.backends.cpu.scheduling.products import needs_blas, write_as_loops
 from withgrad.ir.builder import Builder, Index
 from withgrad.ir.nodes import FLOAT64, Block, Node, Storage, Value, blocks, walk
 from withgrad.ir.products import OVERWRITES, Matrix, Product
-from withgrad.passes.products import needs_blas, write_as_loops
 
 _CACHED_ELEMENTS = 2**13  # the most in the operand that every block uses
 _ELEMENTS_FOR_OPEN_LENGTH = 2**12  # fewer, as the last rows then go one at a time

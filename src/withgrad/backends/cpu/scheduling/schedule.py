@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from withgrad.backends.cpu.scheduling.chunks import share_between_threads
+from withgrad.backends.cpu.scheduling.costs import SIMD_FUNCTIONS, SimdCost, operation_cost
+from withgrad.backends.cpu.scheduling.products import can_batch, needs_blas
+from withgrad.backends.cpu.scheduling.row_copies import copy_rows
 from withgrad.ir.nodes import Block, Node, walk
 from withgrad.ir.products import Product
-from withgrad.passes.chunks import share_between_threads
-from withgrad.passes.costs import SIMD_FUNCTIONS, SimdCost, operation_cost, trips
+from withgrad.passes.costs import trips
 from withgrad.passes.dependence import Footprint
-from withgrad.passes.products import can_batch, needs_blas
-from withgrad.passes.row_copies import copy_rows
 
 _ONE_STEP = 16  # a loop this short runs as a single vector
 _LIGHT_SUM = 4  # operations that differ between lanes

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from withgrad.backends.cpu.scheduling.costs import varying_values
 from withgrad.ir.algebra import FUSIBLE
 from withgrad.ir.builder import Builder, Index
 from withgrad.ir.nodes import Block, Node, Value, walk
 from withgrad.ir.products import Matrix, Product
-from withgrad.passes.costs import trips, varying_values
+from withgrad.passes.costs import trips
 from withgrad.passes.dependence import Footprint
 
 _FEWEST_ROWS = 8
@@ -67,6 +68,3 @@ def write_as_loops(builder: Builder, product: Product, guarded: bool) -> None:
         builder.accumulate(c.buffer, place(c, i, j), term)
 
     builder.each(tuple([extents[axis] for axis in order]), visit, c.buffer)
-
-
-Product.needs_blas = property(needs_blas)  # type: ignore[attr-defined]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from withgrad.backends.cpu.scheduling.products import find_batched, needs_blas, write_as_loops
 from withgrad.ir import formulas
 from withgrad.ir.algebra import FUSIBLE
 from withgrad.ir.effects import loop_writes, written_by
@@ -24,7 +25,6 @@ from withgrad.ir.nodes import (
 from withgrad.ir.products import GUARDED, Product
 from withgrad.ops import core
 from withgrad.ops.elementwise import BY_NAME
-from withgrad.passes.products import find_batched, needs_blas, write_as_loops
 from withgrad.passes.simplify.rebuild import Simplifier
 
 

@@ -1,0 +1,1 @@
+"""Passes that fit a program to a processor: its lanes, threads, caches and BLAS."""
