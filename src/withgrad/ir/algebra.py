@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,12 @@ class Algebra:
         self.scopes = [Scope([], 0, None)]
         self.hoists = hoists
         self.location: Location | None = None
+        self.observers: tuple[Callable[[Node], None], ...] = ()
+
+    def _shown(self, node: Node) -> Node:
+        for observer in self.observers:
+            observer(node)
+        return node
 
     def depth_of(self, operands: tuple[Value, ...]) -> int:
         depth = 0
@@ -76,12 +83,12 @@ class Algebra:
         depth = self.depth_of(args) if self.hoists else 0
         for scope in self.scopes[depth:]:
             if key in scope.shared:
-                return scope.shared[key]
+                return self._shown(scope.shared[key])
         home = self.outermost(depth) if self.hoists else self.scopes[-1]
         node = home.shared[key] = Node(op, args, kind, attr, self.location)
         node.scope = home
         home.block.append(node)
-        return node
+        return self._shown(node)
 
     def apply(self, op: str, *args: Value, attr: Any = None) -> Value:
         """An elementwise operation on operands that already have one type."""

@@ -47,8 +47,6 @@ def is_tiny(shape: Index) -> bool:
 
 
 class Builder(Algebra):
-    observers: tuple[Callable[[Node], None], ...] = ()
-
     def __init__(self, hoists: bool = True) -> None:
         super().__init__(hoists)
         # buffer -> index -> value. The inner dicts are replaced, never changed.
@@ -66,18 +64,16 @@ class Builder(Algebra):
         for buffer in written_by(node):
             scope.written.add(buffer)
             self.known.pop(buffer, None)
-        return node
+        return self._shown(node)
 
     @contextmanager
     def observed(self, observer: Callable[[Node], None]) -> Iterator[None]:
         """Shows `observer` each node that `emit` or `pure` gives, even one that is shared."""
-        # A change of class, so that a builder that nobody observes pays for no test.
-        outside = self.__class__, self.observers
-        self.__class__, self.observers = _ObservedBuilder, (*self.observers, observer)
+        outside, self.observers = self.observers, (*self.observers, observer)
         try:
             yield
         finally:
-            self.__class__, self.observers = outside
+            self.observers = outside
 
     # Memory
 
@@ -326,19 +322,6 @@ class Builder(Algebra):
                     nest((*index, counter))
 
         nest(())
-
-
-class _ObservedBuilder(Builder):
-    def _shown(self, node: Node) -> Node:
-        for observer in self.observers:
-            observer(node)
-        return node
-
-    def emit(self, op: str, args: Index, kind: Type = VOID, attr: Any = None) -> Node:
-        return self._shown(super().emit(op, args, kind, attr))
-
-    def pure(self, op: str, args: Index, kind: Type, attr: Any = None) -> Node:
-        return self._shown(super().pure(op, args, kind, attr))
 
 
 def _distinct(key: Any, index: Index, buffer: Node) -> bool:

@@ -115,6 +115,15 @@ class Rule:
     name: str
 
 
+@dataclass(frozen=True)
+class Request:
+    """What a derivative is asked of: `outputs` buffers to write, operands, then `marks` inputs."""
+
+    outputs: int
+    marks: int
+    detail: object = None
+
+
 STATEMENTS: set[str] = set()
 CHEAP = frozenset(
     "add subtract multiply negative absolute maximum minimum where chain convert narrow assume "

@@ -120,6 +120,14 @@ def _inputs(node: Node) -> tuple[Value, ...]:
     return node.args[node.attr.outputs :]
 
 
+def _operands(node: Node) -> tuple[Value, ...]:
+    return node.args[node.attr.outputs : len(node.args) - node.attr.marks]
+
+
+def _marks(node: Node) -> tuple[Value, ...]:
+    return node.args[len(node.args) - node.attr.marks :]
+
+
 def _buffers(select: Select) -> Select:
     return lambda node: tuple([a for a in select(node) if type_of(a) is BUFFER])
 
@@ -257,6 +265,14 @@ _RECORDS = (
         "backward", Cost.WRITE, lambda n: _all(BUFFER, n.args[2::2]), Derivative.NONE,
         writes=_args(2, None, 2), keeps=_args(1, None, 2), is_essential=True, is_barrier=True,
     ),
+    # *written buffers, *operands, *tracked inputs; `Request`. `passes.derive` says what they ask.
+    *[
+        Operation(
+            name, Cost.WRITE, _has_output_buffers, Derivative.NONE, reads=_buffers(_operands),
+            writes=_outputs, keeps=_marks, is_essential=True, is_barrier=True,
+        )
+        for name in ("forward", "pattern")
+    ],
 )  # fmt: skip
 
 # An elementwise operation that is not listed here costs a library function.

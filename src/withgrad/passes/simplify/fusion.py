@@ -7,7 +7,7 @@ from collections import defaultdict
 from withgrad.ir import integers
 from withgrad.ir.effects import Summary
 from withgrad.ir.nodes import Block, Node, Value, same, walk
-from withgrad.ir.operations import is_access
+from withgrad.ir.operations import OPERATIONS, is_access
 from withgrad.passes.costs import is_scattered
 from withgrad.passes.dependence import Footprint, Statement, split_around
 from withgrad.passes.simplify.clearing import is_everything, note_filled
@@ -116,7 +116,7 @@ def _localise_buffers(statements: list[Statement]) -> Block:
             loop.body.insert(0, buffer)
             moved.add(buffer)
         elif _is_overwritten_first(loop.body, buffer) and not any(
-            node.op == "backward" for node, _ in users[buffer]
+            OPERATIONS[node.op].keeps(node) for node, _ in users[buffer]
         ):
             private = Node("alloc", buffer.args, buffer.type, buffer.attr, buffer.location)
             loop.body.insert(0, private)

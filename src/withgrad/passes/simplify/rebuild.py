@@ -15,7 +15,7 @@ from withgrad.ir.nodes import (
     element_type,
     walk,
 )
-from withgrad.ir.operations import is_access, is_cheap, is_pure
+from withgrad.ir.operations import OPERATIONS, is_access, is_cheap, is_pure
 from withgrad.passes.simplify.dead_code import remove_dead_code
 
 _UNROLLED_NODES = 160
@@ -55,9 +55,7 @@ class Simplifier:
         self.writes: dict[Node, set[Node]] = {}
         loop_writes(program, self.writes)
         self.counters = _counter_bounds(program)
-        self.tracked = {
-            leaf for node in walk(program) if node.op == "backward" for leaf in node.args[1::2]
-        }
+        self.tracked = {leaf for node in walk(program) for leaf in OPERATIONS[node.op].keeps(node)}
 
     def run(self) -> Block:
         self.block(self.program)
