@@ -29,7 +29,7 @@ class Compiled(Wrapper):
         super().__init__(function)
         self.variants: list[Any] = []
         self.sizes: dict[str, set[int]] = {}
-        self.hopeful = True
+        self.speculates = True
         self.elements = 0  # in the arrays of the last call that was compiled
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -44,7 +44,7 @@ class Compiled(Wrapper):
                 if variant is not None:
                     return variant.first_call(args, kwargs)
             except NeedsCaution:  # nothing that the call has done so far can be seen
-                self.variants, self.hopeful = [], False
+                self.variants, self.speculates = [], False
                 again = True
             if again:
                 return self(*args, **kwargs)
@@ -62,7 +62,7 @@ class Compiled(Wrapper):
         flexible = len(self.variants) != 1 or elements <= _TRIAL_RATIO * self.elements
         self.elements = elements
         variant = compile_variant(
-            self.__wrapped__, args, kwargs, self.sizes, self.hopeful, flexible
+            self.__wrapped__, args, kwargs, self.sizes, self.speculates, flexible
         )
         if variant is not None:
             self.variants = [variant, *self.variants[: _MOST_VARIANTS - 1]]

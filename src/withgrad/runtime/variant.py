@@ -18,7 +18,7 @@ from withgrad.backends.cpu import target
 from withgrad.backends.cpu.program import Program
 from withgrad.backends.cpu.scheduling.lowering import NeedsGuards
 from withgrad.backends.cpu.scheduling.pipeline import lower
-from withgrad.errors import CompileError, Location, user_location
+from withgrad.errors import CompileError, user_location
 from withgrad.ir.effects import loop_writes, read_by, written_by
 from withgrad.ir.nodes import Block, walk
 from withgrad.passes import pipeline
@@ -26,8 +26,8 @@ from withgrad.runtime.compiled import MISS
 from withgrad.staging.boundary.inputs import Inputs, RunUncompiled
 from withgrad.staging.boundary.labelled import arrays_behind
 from withgrad.staging.boundary.outputs import Outputs
-from withgrad.staging.context import now
-from withgrad.staging.stage import stage
+from withgrad.staging.retries import Plan
+from withgrad.staging.stage import compile_call
 
 _RECURSION_LIMIT = 20_000
 _compiling = threading.RLock()
@@ -190,14 +190,11 @@ class Variant:
 def _compiler() -> Iterator[None]:
     with _compiling:
         limit, collecting = sys.getrecursionlimit(), gc.isenabled()
-        outer = dict(vars(now))  # staging may run user code that itself compiles
         sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
         gc.disable()  # scanning the many new nodes would take a third of the time
         try:
             yield
         finally:
-            vars(now).clear()
-            vars(now).update(outer)
             sys.setrecursionlimit(limit)
             if collecting:
                 gc.enable()
@@ -208,39 +205,19 @@ def compile_variant(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     sizes: dict[str, set[int]],
-    hopeful: bool = True,
+    speculates: bool = True,
     flexible: bool = True,
 ) -> Variant | None:
     """Compiles a call. None if it involves values that uncompiled code is tracking."""
+
+    def build(program: Block, inputs: Inputs, outputs: Outputs) -> Variant:
+        return Variant(function, pipeline.differentiate(program), inputs, outputs)
+
     with _compiler():
-        start, inputs = time.perf_counter(), Inputs(sizes, flexible, hopeful)
+        start = time.perf_counter()
         try:
-            try:
-                variant = _compile(function, args, kwargs, inputs)
-            except CompileError:
-                if not inputs.used_flexibility:
-                    raise
-                variant = _compile(function, args, kwargs, Inputs(sizes, False, hopeful))
+            variant = compile_call(function, args, kwargs, sizes, Plan(speculates, flexible), build)
         except RunUncompiled:
             return None
-        except CompileError as error:
-            error.location = error.location or _last_location()
-            raise
         variant.seconds = time.perf_counter() - start
         return variant
-
-
-def _last_location() -> Location:
-    return now.builder.location or user_location()
-
-
-def _compile(
-    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], inputs: Inputs
-) -> Variant:
-    try:
-        program, outputs = stage(function, args, kwargs, inputs)
-        return Variant(function, pipeline.differentiate(program), inputs, outputs)
-    except RecursionError:
-        raise CompileError(
-            "the function, or a structure in it, nests too deeply or refers to itself"
-        ) from None
