@@ -107,15 +107,6 @@ class Callback:
 
 
 @dataclass(frozen=True)
-class Rule:
-    """`emit(builder, needed, cotangents, outputs, inputs, targets)` adds to the target buffers."""
-
-    emit: Callable[..., None]
-    outputs: int
-    name: str
-
-
-@dataclass(frozen=True)
 class Request:
     """What a derivative is asked of: `outputs` buffers to write, operands, then `marks` inputs."""
 

@@ -14,7 +14,6 @@ from withgrad.ir import nodes
 from withgrad.ir.nodes import (
     BOOL,
     BUFFER,
-    FLOAT,
     INT,
     Node,
     Value,
@@ -251,10 +250,10 @@ _RECORDS = (
     ),
     # x, an input to differentiate in
     Operation("track", Cost.WRITE, _keeps_type, Derivative.IDENTITY, _itself, _args(0)),
-    # *outputs, *inputs; `Rule`, which gives the outputs' derivative
+    # *outputs, *inputs, *captured values; `functions.Rule`, which gives the outputs' derivative
     Operation(
-        "rule", Cost.WRITE, _has_output_buffers, Derivative.RULES, _outputs, _inputs,
-        reads=_buffers(_args(0)), writes=_outputs,
+        "rule", Cost.WRITE, _has_output_buffers, Derivative.RULES, _outputs,
+        lambda n: _inputs(n)[: n.attr.inputs], reads=_buffers(_args(0)), writes=_outputs,
     ),
     # a buffer, in which NaN means that the chain rule has to be guarded
     Operation("vet", Cost.WRITE, _takes(BUFFER), Derivative.NONE, writes=_args(0)),
@@ -292,7 +291,7 @@ def _elementwise(name: str) -> Operation:
         operands = node.args[conditions:]
         kind = node.type
         if kind is BOOL:  # a comparison does not tell its operands' type
-            kind = next((a.type for a in operands if type(a) is Node), FLOAT)
+            kind = next((a.type for a in operands if type(a) is Node), type_of(operands[0]))
         return _all(BOOL, node.args[:conditions]) and all(_has_type(a, kind) for a in operands)
 
     def sources(node: Node) -> tuple[Value, ...]:

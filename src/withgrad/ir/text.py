@@ -5,12 +5,12 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
+from withgrad.ir.functions import Rule
 from withgrad.ir.nodes import (
     VOID,
     Block,
     Callback,
     Node,
-    Rule,
     type_of,
     walk,
 )

@@ -111,7 +111,7 @@ def fail_unless(condition: Value, error: Callable[..., BaseException], *values: 
     failed. That call is made again, unless it has already written, printed or drawn something.
     """
     b, inputs, may_call_again = now.builder, now.inputs, now.plan.may_call_again
-    if not (may_call_again or now.plan.final) and now.heap.has_changed_callers:
+    if not (may_call_again or now.heap.open_rules) and now.heap.has_changed_callers:
         with b.when(b.apply("invert", condition)) if condition is not False else nullcontext():
             now.interpreter.publish_changes()
             b.check(False, error, *values)

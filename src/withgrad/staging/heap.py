@@ -138,6 +138,7 @@ class Heap:
     def __init__(self) -> None:
         self.time = 0
         self.has_changed_callers = False
+        self.open_blocks = self.open_rules = 0  # `with gradient`, and derivative rules
         self.regions: list[Region] = []
         self.owners: dict[int, Any] = {}  # keeps each alive, so that ids stay unique
         self.births: dict[int, int] = {}

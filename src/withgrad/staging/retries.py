@@ -9,6 +9,7 @@ turns out to need a slower one. From the innermost out:
 | a loop, unrolled | something in it must be a constant | `NeedsKnownValue` |
 | a branch or loop | a list from before it must move into buffers | `MustStore` |
 | the function | the plan has been revised | `Restage` |
+| the function | a derivative reached a rule that was not staged | `NeedsHigherOrder` |
 | the function | it was refused, and the plan has a fallback left | `CompileError` |
 | the function, after a call | a guard in the native code failed | `NeedsCaution` |
 
@@ -24,6 +25,7 @@ from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 from withgrad.errors import CompileError
+from withgrad.ir.functions import NeedsHigherOrder
 from withgrad.staging.context import now
 
 if TYPE_CHECKING:
@@ -76,7 +78,9 @@ class Plan:
         self.has_speculated = False
         self.exact_numbers = False  # an int and a float that meet stay an int or a float
         self.packs_lists = True  # the caller's long lists of arrays are copied into one buffer
-        self.final = False  # only derivative rules are left to stage
+        self.extra_orders = 0  # of derivative rules, beyond one for each open `with gradient`
+        # The user's custom functions and rules that the interpreter has to run, and why.
+        self.opaque: dict[Hashable, CompileError] = {}
         self.tactics: set[Tactic] = set()
         self.proposed: set[Tactic] = set()
         self.tables: set[ast.expr] = set()  # those whose dicts or sets get keys at run time
@@ -99,13 +103,10 @@ class Plan:
 
     def revise(self) -> NoReturn:
         """Call after a change to the plan."""
-        if self.final:
-            raise CompileError("a derivative rule uses containers in a way that cannot be compiled")
         raise Restage
 
     def after_refusal(self) -> Plan | None:
         """The plan to try next, once the attempt in progress has been refused."""
-        self.final = False
         if self.proposed:
             self.tactics, self.proposed = self.tactics | self.proposed, set()
         elif now.inputs.packed:
@@ -125,6 +126,8 @@ def until_it_compiles(plan: Plan, attempt: Callable[[], T]) -> T:
                 return attempt()
             except Restage:
                 pass
+            except NeedsHigherOrder:
+                plan.extra_orders += 1
             except CompileError:
                 fallback = plan.after_refusal()
                 if fallback is None:

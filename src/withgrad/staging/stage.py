@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from withgrad.errors import CompileError, Location, user_location
-from withgrad.ir.builder import Builder
 from withgrad.ir.effects import is_ordered, written_by
 from withgrad.ir.nodes import Block, walk
 from withgrad.ops import registry
@@ -43,7 +42,6 @@ def compile_call(
         now.inputs = Inputs(sizes, now.plan.opens_sizes)
         try:
             program, outputs = _attempt(function, args, kwargs, now.inputs)
-            now.plan.final = True
             return build(program, now.inputs, outputs)
         except RecursionError:
             reason = "the function, or a structure in it, nests too deeply or refers to itself"
@@ -57,25 +55,6 @@ def compile_call(
 
 def _last_location() -> Location:
     return now.builder.location or user_location()
-
-
-def stage(function: Any, args: Any, kwargs: Any, inputs: Inputs) -> tuple[Block, Outputs]:
-    registry.load_library()
-    now.plan = Plan(inputs.hopeful, False)
-    while True:
-        now.builder, now.heap, now.inputs, now.handlers = Builder(), Heap(), inputs, []
-        now.interpreter = Interpreter()
-        try:
-            staged = _attempt(function, args, kwargs, inputs)
-        except Restage:
-            pass
-        except CompileError:
-            if now.plan.after_refusal() is not now.plan:
-                raise
-        else:
-            now.plan.final = True
-            return staged
-        inputs.start_again()
 
 
 def _writes_arguments(program: Block) -> bool:
@@ -112,7 +91,7 @@ def _attempt(
         raise_at_run_time(Raised(raised.exception, True))
     outputs = Outputs(result)
     program = now.builder.scopes[0].block
-    if now.plan.has_speculated or inputs.changes_objects:
+    if now.plan.has_speculated or inputs.changes_objects or inputs.calls_users_code:
         inputs.is_repeatable = not _has_visible_effects(program)
     if now.plan.speculates and now.plan.has_speculated and not inputs.is_repeatable:
         now.plan.speculates = False  # a failed guard could not be undone by calling again

@@ -97,7 +97,7 @@ def may_be_whole(x: Any) -> bool:
 
 def needs_exact_type(x: Any) -> None:
     """Call where the program could tell an int from the equal float."""
-    if is_mixed(x) and not (now.plan.exact_numbers or now.plan.final):
+    if is_mixed(x) and not now.plan.exact_numbers:
         now.plan.exact_numbers = True
         raise Restage
 

@@ -192,11 +192,14 @@ class Sweep:
 
     @OPERATIONS["rule"].defines("transpose")
     def rule(self, node: Node, frame: Frame) -> None:
-        count = node.attr.outputs
-        values = [self._as_it_was(buffer, node, frame) for buffer in node.args]
+        count, inputs = node.attr.outputs, OPERATIONS["rule"].sources(node)
+        values = [
+            self._as_it_was(x, node, frame) if type_of(x) is BUFFER else self.tape.fetch(x)
+            for x in node.args
+        ]
         cotangents = [self.shadow(buffer) for buffer in node.args[:count]]
-        targets = [self.shadow(b) if b in self.active else None for b in node.args[count:]]
-        self.builder.scopes[-1].block += node.attr.emit(cotangents, values, targets)
+        targets = [self.shadow(b) if b in self.active else None for b in inputs]
+        self.builder.scopes[-1].block += node.attr.pullback(cotangents, values, targets)
 
     def _as_it_was(self, buffer: Node, node: Node, frame: Frame) -> Node:
         """A buffer, in the backward pass, with the contents that a `rule` left it with."""

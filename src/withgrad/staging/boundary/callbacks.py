@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
+from types import MemberDescriptorType
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from numpy.linalg import LinAlgError
 from withgrad.errors import CompileError
 from withgrad.ir.nodes import BOOL8, BUFFER, Callback, Value, type_of
 from withgrad.staging.boundary.rebuilding import Speller, is_unchanged
+from withgrad.staging.boundary.watching import watched
 from withgrad.staging.context import (
     Raised,
     fail_unless,
@@ -50,7 +53,7 @@ class _Arguments(Speller):
         return path if path in now.inputs.constants else f"run.objects[{now.inputs.keep(path)}]"
 
     def original(self, value: Any, path: str) -> str | None:
-        return self.reach(path) if self.is_current(value) else None
+        return self.reach(path) if type(value) is not Array and self.is_current(value) else None
 
     def is_current(self, value: Any) -> bool:
         """Whether the caller's own object shows what the program has made of it."""
@@ -59,7 +62,9 @@ class _Arguments(Speller):
             return False
         if initial is not None or isinstance(value, tuple):
             return all(map(self.is_current, state_of(value).values()))
-        return type(value) not in (Array, Rng)
+        if type(value) is Array:  # native code works in the caller's memory, unless it is strided
+            return any(a.buffer is value.buffer and a.passed == a.path for a in now.inputs.arrays)
+        return type(value) is not Rng
 
     def function(self, expression: str) -> Callable[..., Any]:
         return eval(f"lambda run, *values: {expression}", now.inputs.constants)  # type: ignore[no-any-return]
@@ -110,18 +115,27 @@ def raise_at_run_time(raised: Raised) -> None:
 
 
 def _copy_of_exception(error: BaseException) -> BaseException:
+    """Its `__init__` may take other arguments than its `args`, so the fields are copied instead."""
     fresh = type(error).__new__(type(error), *error.args)
     fresh.args = error.args
     vars(fresh).update(vars(error))
+    for cls in type(error).__mro__:
+        for field in vars(cls).values():  # slots, and the fields of built-in exceptions
+            if type(field) is MemberDescriptorType:
+                with suppress(AttributeError):  # it is unset, or `__new__` has fixed it
+                    if (value := field.__get__(error)) is not getattr(fresh, field.__name__, None):
+                        field.__set__(fresh, value)
     return fresh
 
 
-def run_for_effect(call: Deferred) -> None:
+def run_for_effect(call: Deferred, is_users: bool = False) -> None:
     """Makes a call, such as `print`, at this point of the program."""
     kept = len(now.inputs.kept)
     make, values = prepare(call, True)
-    if len(now.inputs.kept) > kept:  # it can see some of the caller's objects
+    if is_users or len(now.inputs.kept) > kept:  # it can see some of the caller's objects
         publish_changes()
+    if is_users:
+        make = watched(make, call)
 
     def act(run: Any, *found: Any) -> None:
         if run.is_new_effect():
@@ -130,19 +144,42 @@ def run_for_effect(call: Deferred) -> None:
     now.builder.emit("call", tuple(values), attr=Callback(act, 0, False, "effect"))
 
 
-def run_into(
-    outputs: list[Array],
-    call: Deferred,
-    name: str,
-    pure: bool,
-    trusted: bool,
-    can_fail: bool = False,
-) -> None:
-    """Makes a call whose result, an array or a tuple of them, fills the outputs."""
-    may_fail = trusted and can_fail and is_caught_here(LinAlgError)
+def run_users(outputs: list[Array], call: Deferred, name: str) -> None:
+    """Fills the outputs from a function of the user's, which may use any of the caller's things."""
+    refuse_if_caught(Exception)
+    make, values = prepare(call, True)
+    publish_changes()
+    # Until it is seen to change something, it is taken to be free to run again or out of turn.
+    is_pure = now.plan.may_call_again
+    callback = Callback(_filling(outputs, watched(make, call), name), len(outputs), is_pure, name)
+    now.builder.emit("call", (*[output.buffer for output in outputs], *values), attr=callback)
+
+
+def run_ours(outputs: list[Array], call: Deferred, name: str, can_fail: bool = False) -> None:
+    """Fills the outputs from a function of the library's, which may raise `LinAlgError`."""
+    may_fail = can_fail and is_caught_here(LinAlgError)
     if can_fail and not may_fail:
-        refuse_if_caught(LinAlgError if trusted else Exception)
-    make, values = prepare(call, not trusted)
+        refuse_if_caught(LinAlgError)
+    make, values = prepare(call, False)
+    compute = _filling(outputs, make, name)
+
+    def attempt(run: Any, succeeded: np.ndarray, *found: Any) -> None:
+        try:
+            compute(run, *found)
+            succeeded[...] = True
+        except LinAlgError:
+            succeeded[...] = False
+
+    status = [allocate((), BOOL8)] if may_fail else []
+    buffers = [output.buffer for output in status + outputs]
+    callback = Callback(attempt if may_fail else compute, len(buffers), True, name)
+    now.builder.emit("call", (*buffers, *values), attr=callback)
+    if may_fail:
+        require(status[0].element(()), LinAlgError, lambda: f"{name} failed on this matrix")
+
+
+def _filling(outputs: list[Array], make: Callable[..., Any], name: str) -> Callable[..., None]:
+    """A callback that puts what `make` gives, an array or a tuple of them, into the outputs."""
     count, location = len(outputs), now.builder.location
 
     def compute(run: Any, *found: Any) -> None:
@@ -161,16 +198,4 @@ def run_into(
                 require_held(np.asarray(part))
             output[...] = part
 
-    def attempt(run: Any, succeeded: np.ndarray, *found: Any) -> None:
-        try:
-            compute(run, *found)
-            succeeded[...] = True
-        except LinAlgError:
-            succeeded[...] = False
-
-    status = [allocate((), BOOL8)] if may_fail else []
-    buffers = [output.buffer for output in status + outputs]
-    callback = Callback(attempt if may_fail else compute, len(buffers), pure, name)
-    now.builder.emit("call", (*buffers, *values), attr=callback)
-    if may_fail:
-        require(status[0].element(()), LinAlgError, lambda: f"{name} failed on this matrix")
+    return compute

@@ -38,15 +38,10 @@ class Inputs(Loader):
     def __init__(self, sizes: dict[str, set[int]], flexible: bool, hopeful: bool = True) -> None:
         super().__init__(sizes, flexible)
         self.hopeful = hopeful
+        self.calls_users_code = False
         self.is_repeatable = False  # nothing that a call does can be seen before it returns
-
-    def forget_values(self) -> None:
-        super().forget_values()
         self.places: dict[Any, Place] = {}
         self.published: set[int] = set()  # what was handed back part of the way through the call
-
-    def start_again(self) -> None:
-        Loader.__init__(self, self.sizes, self.flexible)
 
     def roots(self) -> list[Any]:
         values = [place.variable.value for place in self.places.values()]

@@ -72,17 +72,12 @@ class Loader(Guards):
         self.pandas_paths: list[str] = []
         self.changed_lists: set[int] = set()
         self.packed: set[int] = set()  # lists whose arrays the native code has only copies of
-        self.forget_values()
-
-    def forget_values(self) -> None:
-        """Starts on another piece of IR, which shares the wrapper but no nodes."""
         self.seen: dict[int, tuple[Any, Any, str]] = {}
         self.paths: dict[int, str] = {}  # by the id of the staged value
         self.mirrors: list[tuple[Any, dict[Any, Any], str]] = []
         self.extents: dict[int, tuple[Value, str]] = {}
         self.packed_data: set[Node] = set()
         self.floats: dict[Node, Any] = {}
-        self.expressions = {}
 
     def load(self, value: Any, path: str) -> Any:
         kind = type(value)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from withgrad.ir.nodes import DTYPES, Callback, Node, Storage, Value, type_of
-from withgrad.staging.boundary import packing
+from withgrad.staging.boundary import packing, watching
 from withgrad.staging.boundary.rebuilding import Speller
 from withgrad.staging.context import now
 from withgrad.staging.values import Array, Scalar, copy_of, integer, whole
@@ -47,6 +47,8 @@ class Outputs(Speller):
         self.numbers: dict[str, list[Value]] = {}
         for array in now.inputs.arrays:
             Array(array.buffer).read()
+        if now.inputs.calls_users_code:
+            self.before.append(watching.preparation())
         changes = self.changes().values()
         self.changed = list(dict.fromkeys(path for path, _ in changes))
         self.after += [update for _, update in changes]

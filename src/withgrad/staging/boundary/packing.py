@@ -57,7 +57,7 @@ def contents_of(items: list[Any], path: str) -> Buffered | None:
     kinds = set(map(type, items))
     if kinds <= {float, int, np.float64, np.int64}:
         return _numbers(items, kinds, path)
-    if kinds == {np.ndarray} and now.plan.packs_lists and not now.plan.final:
+    if kinds == {np.ndarray} and now.plan.packs_lists:
         return _arrays(items, path)
     return None
 

@@ -113,7 +113,7 @@ def _call_library(function: Any, key: Any, args: Args, kwargs: Kwargs) -> Any:
     if kind is np.ufunc or getattr(function, "__module__", None) == "math":
         if all(map(is_number, args)) and is_static((args, kwargs)):
             return natively(function, *args, **kwargs)
-    if function is chain and not now.plan.final:
+    if function is chain and not now.heap.open_rules:
         # Only a gradient is computed again if an unguarded product makes it NaN.
         product = arithmetic.elementwise(chain, [objects.to_array(x) for x in args])
         return call(prelude.guarded_product, (product, *args), {})
@@ -145,7 +145,7 @@ def _call_object(function: Any, name: str, args: Args, kwargs: Kwargs) -> Any:
         inner = attributes.get_attribute(function, "__wrapped__")
         if function.compiles:
             return call(inner, args, kwargs)
-        return callbacks.run_for_effect(Deferred(object, inner, args, kwargs))
+        return callbacks.run_for_effect(Deferred(object, inner, args, kwargs), is_users=True)
     if type(function) is MethodType and not isinstance(function.__self__, type):
         if not is_opaque(function.__func__):  # type: ignore[arg-type]
             return call(function.__func__, (function.__self__, *args), kwargs)

@@ -252,7 +252,9 @@ def _is_constructor(function: Any) -> bool:
 def _speculates_on(variable: Variable) -> bool:
     """Whether to take it that this iteration has set a variable, so that no loop carries it."""
     plan, since = now.plan, now.heap.regions_since(variable)
-    may_guess = plan.speculates and not (plan.final or now.handlers or variable.read_unbound)
+    may_guess = plan.speculates and not (
+        now.heap.open_rules or now.handlers or variable.read_unbound
+    )
     if may_guess and variable.value is not UNBOUND and any(region.repeats for region in since):
         plan.has_speculated = True
         return True

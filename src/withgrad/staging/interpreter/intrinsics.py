@@ -116,7 +116,7 @@ def _round(number: Any, ndigits: Any = None) -> Any:
     if not as_scalar(number).flavour:
         return call(np.round, number, ndigits)
     result = allocate((), number.dtype)  # Python rounds in decimal, unlike NumPy
-    callbacks.run_into([result], Deferred(object, round, (number, ndigits)), "round", True, True)
+    callbacks.run_ours([result], Deferred(object, round, (number, ndigits)), "round")
     return scalar(result.element(()), result.dtype, PYTHON)
 
 
@@ -355,7 +355,7 @@ INTRINSICS |= {
     blocks.pullback: gradients.pullback,
     blocks.plain_value: primitives.without_derivative,
     blocks.settled: lambda leaf: leaf,
-    blocks.close_block: lambda level: None,
+    blocks.close_block: gradients.close_block,
     blocks.mark_answered: lambda inputs: None,
 }
 for _rearranging in (trees.flatten, trees.unflatten, trees.leaves_like, trees.leaf_names):

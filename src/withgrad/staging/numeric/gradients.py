@@ -26,7 +26,12 @@ from withgrad.staging.values import (
 
 
 def open_block(leaves: list[Any]) -> tuple[None, list[Any]]:
+    now.heap.open_blocks += 1
     return None, now.heap.born([_track(leaf) for leaf in leaves])
+
+
+def close_block(level: None) -> None:
+    now.heap.open_blocks = max(now.heap.open_blocks - 1, 0)  # each way out of it is staged
 
 
 def _track(leaf: Any) -> Any:

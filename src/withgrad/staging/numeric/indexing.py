@@ -218,7 +218,7 @@ def get(array: Array, parts: list[Any]) -> Any:
 def put(array: Array, parts: list[Any], value: Any, adds: bool = False) -> None:
     """Assigns to `array[parts]`, or adds once for each time an element is picked."""
     b = now.builder
-    if is_mixed(array) and not now.plan.final and not now.interpreter.frame.internal:
+    if is_mixed(array) and not now.interpreter.frame.internal:
         needs_exact_type(array)  # an array of ints would truncate
     if type(value) is Array and not value.extents:
         value = as_scalar(value)

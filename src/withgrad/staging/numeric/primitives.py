@@ -1,26 +1,21 @@
-"""Primitives on stand-ins: their loops or a call back, and their derivative rule."""
+"""Primitives on stand-ins: their loops, or a call back."""
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
 
 from withgrad import trees
 from withgrad.errors import CompileError
-from withgrad.ir import integers
-from withgrad.ir.builder import Builder
-from withgrad.ir.nodes import INT, Block, Node, Rule, Value, clone
-from withgrad.ops.core import unbroadcast
 from withgrad.ops.primitive import Primitive
 from withgrad.staging.boundary import callbacks
 from withgrad.staging.context import Raised, is_caught_here, now
-from withgrad.staging.heap import Heap
-from withgrad.staging.interpreter.known import natively, with_plain_lists
+from withgrad.staging.interpreter.known import natively
 from withgrad.staging.interpreter.objects import call, to_array
-from withgrad.staging.numeric import arrays, indexing
-from withgrad.staging.numeric.aliasing import check_aliases
+from withgrad.staging.numeric import arrays
+from withgrad.staging.numeric.rules import RuleSite, key_of, shaped_like
+from withgrad.staging.retries import Restage
 from withgrad.staging.values import (
     Array,
     Deferred,
@@ -53,48 +48,39 @@ def apply(op: Primitive, operands: tuple[Any, ...], options: dict[str, Any]) -> 
     result = NotImplemented if op.inline is None else call(op.inline, *operands, **options)
     if result is not NotImplemented:
         return result
-    leaves, structure = trees.flatten(with_plain_lists((operands, options)))
-    leaves = [Array(whole(x)) if type(x) is Array else x for x in leaves]
-    result = _value_of(op, *trees.unflatten(structure, map(without_derivative, leaves)))
+    operands = tuple([Array(whole(x)) if type(x) is Array else x for x in operands])
+    site = RuleSite(op, operands, options)
+    operands = tuple(map(without_derivative, operands))
+    result = _by_kernel(op, operands, options)
+    is_opaque = result is NotImplemented
+    if is_opaque:
+        result = _by_interpreter(op, operands, options)
     if op.vjp is None:
         return result
     parts = list(result) if isinstance(result, tuple) else [result]
     if not all(is_number(part) or type(part) is Array for part in parts):
         raise CompileError(f"{op.name} has a custom gradient, so must return arrays or numbers")
     outputs = [copied(arrays.as_array(part), "seal") for part in parts]
-    inputs = [arrays.as_array(x) for x in leaves if type(x) in (Scalar, Array)]
-    emit: Any = functools.partial(_stage_rule, op, result, leaves, structure)
-    now.builder.emit(
-        "rule", tuple([x.buffer for x in outputs + inputs]), attr=Rule(emit, len(outputs), op.name)
-    )
-    return _like(result, outputs)
+    site.emit(result, [output.buffer for output in outputs], is_opaque)
+    return shaped_like(result, outputs)
 
 
-def _like(examples: Any, values: list[Array]) -> Any:
-    if isinstance(examples, tuple):
-        return tuple([_like(example, [value]) for example, value in zip(examples, values)])
-    return values[0] if type(examples) is Array else item_or_array(values[0])
-
-
-def _value_of(op: Primitive, operands: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    trusted = not op.is_custom
+def _by_kernel(op: Primitive, operands: tuple[Any, ...], options: dict[str, Any]) -> Any:
     # A `try` cannot catch what a kernel's loops raise, but it can catch what a call back does.
-    has_to_call = (
-        trusted and op.can_fail and op.result is not None and is_caught_here(np.linalg.LinAlgError)
-    )
-    if op.kernel is not None and not has_to_call:
-        block = now.builder.scopes[-1].block
-        start = len(block)
-        try:
-            result = call(op.kernel, *operands, **options)
-        except CompileError:
-            if trusted:
-                raise
-            # The user's function is opaque, so it runs uncompiled; it must not also print twice.
-            block[start:] = [node for node in block[start:] if node.op not in ("call", "draw")]
-        else:
-            if result is not NotImplemented:
-                return result
+    is_tried = op.can_fail and op.result is not None and is_caught_here(np.linalg.LinAlgError)
+    key = key_of(op, "function")
+    if op.kernel is None or key in now.plan.opaque or (is_tried and not op.is_custom):
+        return NotImplemented
+    try:
+        return call(op.kernel, *operands, **options)
+    except CompileError as refusal:
+        if not op.is_custom:
+            raise
+        now.plan.opaque[key] = refusal
+        raise Restage from None  # which undoes whatever part of the function was staged
+
+
+def _by_interpreter(op: Primitive, operands: tuple[Any, ...], options: dict[str, Any]) -> Any:
     examples = (
         _probe(op, operands, options)
         if op.result is None
@@ -104,14 +90,11 @@ def _value_of(op: Primitive, operands: tuple[Any, ...], options: dict[str, Any])
     outputs = [allocate(part.extents, part.dtype) for part in parts]
     if op.takes_out:
         options = {**options, "out": outputs[0]}
-    callbacks.run_into(
-        outputs,
-        Deferred(object, op.forward, operands, options),
-        op.name,
-        True,
-        trusted,
-        op.can_fail,
-    )
+    forward = Deferred(object, op.forward, operands, options)
+    if op.is_custom:
+        callbacks.run_users(outputs, forward, op.name)
+    else:
+        callbacks.run_ours(outputs, forward, op.name, op.can_fail)
     values = tuple(map(item_or_array, outputs))
     return values if isinstance(examples, tuple) else values[0]
 
@@ -139,59 +122,3 @@ def _probe(op: Primitive, operands: tuple[Any, ...], options: dict[str, Any]) ->
         ]
     )
     return parts if isinstance(found, tuple) else parts[0]
-
-
-def _stage_rule(
-    op: Primitive,
-    result: Any,
-    leaves: list[Any],
-    structure: Any,
-    cotangents: list[Node],
-    values: list[Node],
-    targets: list[Node | None],
-) -> Block:
-    """The code of a primitive's `vjp`, staged on placeholders that then become the real buffers."""
-    b = now.builder = Builder()
-    now.heap = Heap()
-    now.inputs.forget_values()
-    actual: dict[Node, Value] = {}
-    extents: dict[Value, Value] = {}
-
-    def placeholder(buffer: Node, like: Node) -> Array:
-        for extent in like.args:
-            if type(extent) is Node and extent not in extents:
-                unknown = b.emit("parameter", (), INT)
-                actual[unknown], extents[extent] = extent, b.assume(unknown, 0, integers.MAX_EXTENT)
-        array = allocate(tuple([extents.get(n, n) for n in like.args]), buffer.attr.dtype)
-        actual[array.buffer] = buffer
-        return array
-
-    count = len(cotangents)
-    g = _like(result, list(map(placeholder, cotangents, values)))
-    answer = _like(result, [placeholder(value, value) for value in values[:count]])
-    remaining = iter(zip(values[count:], targets))
-    arguments, sums = [], []
-    for leaf in leaves:
-        value, target = next(remaining) if type(leaf) in (Scalar, Array) else (None, None)
-        arguments.append(leaf if value is None else _like(leaf, [placeholder(value, value)]))
-        sums.append(False if target is None else placeholder(target, value))  # type: ignore[arg-type]
-    (operands, options), (totals, option_totals) = (
-        trees.unflatten(structure, x) for x in (arguments, sums)
-    )
-    if any(type(total) is Array for total in trees.leaves(option_totals)):
-        raise CompileError(
-            f"a tracked value is passed to {op.name} by keyword", "pass it by position"
-        )
-    needed = tuple([type(total) is Array for total in totals])
-    try:
-        for total, part in zip(totals, call(op.vjp, needed, g, answer, *operands, **options)):
-            if type(total) is Array and part is not None:
-                indexing.put(total, [Ellipsis], _unbroadcast(to_array(part), total), adds=True)
-    except Raised as raised:
-        callbacks.raise_at_run_time(raised)
-    check_aliases(b.scopes[0].block)
-    return clone([node for node in b.scopes[0].block if node not in actual], actual)
-
-
-def _unbroadcast(part: Any, like: Array) -> Any:
-    return call(unbroadcast, part, like.shape) if type(part) is Array else part
