@@ -103,3 +103,55 @@ def test_readers_never_see_half_of_a_write():
 
     with ThreadPoolExecutor(4) as pool:
         assert all(code in versions for code in pool.map(write_then_read, range(100)))
+
+
+posix_only = pytest.mark.skipif(not hasattr(os, "geteuid"), reason="needs POSIX permissions")
+
+
+@posix_only
+def test_the_folder_and_its_entries_are_private(folder):
+    mask = os.umask(0)
+    try:
+        is_loaded_from_disk()
+    finally:
+        os.umask(mask)
+    assert [path.stat().st_mode & 0o777 for path in (folder, *entries(folder))] == [0o700, 0o600]
+
+
+@posix_only
+@pytest.mark.parametrize("mode", [0o777, 0o770, 0o1777])
+def test_a_folder_that_others_can_write_to_is_not_used(folder, mode):
+    is_loaded_from_disk()
+    folder.chmod(mode)
+    with pytest.warns(UserWarning, match="without its cache"):
+        assert not is_loaded_from_disk()
+        is_loaded_from_disk(30)
+    assert len(entries(folder)) == 1
+
+
+@posix_only
+def test_an_entry_that_others_can_write_to_is_replaced(folder):
+    is_loaded_from_disk()
+    entries(folder)[0].chmod(0o666)
+    assert not is_loaded_from_disk()
+    assert is_loaded_from_disk()
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    monkeypatch.setenv("WITHGRAD_CACHE_DIR", "~/code")
+    cache.write("entry", b"code")
+    assert entries(tmp_path) == [tmp_path / "code" / "entry"]
+
+
+def test_the_least_recently_used_entries_go_first(folder, monkeypatch):
+    monkeypatch.setenv("WITHGRAD_CACHE_BYTES", "5500")
+    keys = [cache.key_of(k) for k in range(6)]
+    for age, key in enumerate(keys[:5]):
+        cache.write(key, bytes(1000))
+        os.utime(folder / key, (age, age))
+    (folder / "notes.txt").write_bytes(bytes(10_000))
+    cache.read(keys[0])
+    cache.write(keys[5], bytes(1000))
+    assert {path.name for path in entries(folder)} == {keys[0], *keys[3:], "notes.txt"}

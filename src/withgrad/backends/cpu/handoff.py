@@ -1,8 +1,8 @@
-"""The native side of sharing a loop between threads: a board on which the caller posts it.
+"""The native side of sharing a loop between threads: a mailbox in which the caller posts it.
 
 Waking a sleeping thread takes as long as a small loop does, so a helper that has finished watches
-the board for a moment before it goes back to sleep. Only the caller posts and closes; a helper
-joins only while the board is open, and the caller goes on only when all who joined have left.
+the mailbox for a moment before it goes back to sleep. Only the caller posts and closes; a helper
+joins only while the mailbox is open, and the caller goes on only when all who joined have left.
 """
 
 from __future__ import annotations
@@ -10,10 +10,10 @@ from __future__ import annotations
 from withgrad.backends.cpu import target
 from withgrad.backends.cpu.library import Library
 
-# The board is four words: its state, and the posted worker with its environment and run. The state
-# counts the helpers at work in its low bits; above them are an "open" bit and the posting's number.
-# A thread's seat is two words: the chunk that it is on, and the last posting that it has seen.
-BOARD_WORDS, SEAT_WORDS, SEEN = 4, 2, 1
+# The mailbox is four words: its state, and the posted worker with its environment and run. The
+# state counts the helpers at work in its low bits; above them are an "open" bit and the posting's
+# number. A thread's progress is two words: its present chunk, and the last posting it has seen.
+MAILBOX_WORDS, PROGRESS_WORDS, SEEN = 4, 2, 1
 POSTING = 2**17
 _OPEN = 2**16
 _LOOKS = 8000  # about 0.2 ms
@@ -40,31 +40,31 @@ _DONE = """
   ret ptr %done"""
 
 _POST = f"""
-  %job = getelementptr ptr, ptr %board, i64 1
+  %job = getelementptr ptr, ptr %mailbox, i64 1
   %with.worker = insertvalue [3 x ptr] poison, ptr %worker, 0
   %with.environment = insertvalue [3 x ptr] %with.worker, ptr %environment, 1
   %whole = insertvalue [3 x ptr] %with.environment, ptr %run, 2
   store [3 x ptr] %whole, ptr %job
-  atomicrmw add ptr %board, i64 {POSTING + _OPEN} seq_cst{_DONE}"""
+  atomicrmw add ptr %mailbox, i64 {POSTING + _OPEN} seq_cst{_DONE}"""
 
 _WORK = f"""
   %thread = call ptr @PyEval_SaveThread()
-  %fine = call i1 %worker(ptr %environment, ptr %run, ptr %seat)
+  %fine = call i1 %worker(ptr %environment, ptr %run, ptr %progress)
   call void @PyEval_RestoreThread(ptr %thread)
   br i1 %fine, label %succeeded, label %failed
 failed:
   ret ptr null
 succeeded:{_DONE}"""
 
-_LEAVE = f"  atomicrmw sub ptr %board, i64 1 seq_cst{_DONE}"
+_LEAVE = f"  atomicrmw sub ptr %mailbox, i64 1 seq_cst{_DONE}"
 
 _CLOSE = f"""
-  atomicrmw and ptr %board, i64 {~_OPEN} seq_cst
+  atomicrmw and ptr %mailbox, i64 {~_OPEN} seq_cst
   %thread = call ptr @PyEval_SaveThread()
   br label %look
 look:
   %looks = phi i64 [0, %entry], [%next, %wait]
-  %state = load atomic i64, ptr %board seq_cst, align 8
+  %state = load atomic i64, ptr %mailbox seq_cst, align 8
   %working = and i64 %state, {_OPEN - 1}
   %empty = icmp eq i64 %working, 0
   br i1 %empty, label %exit, label %wait
@@ -82,13 +82,13 @@ exit:
   ret ptr %done"""
 
 _HELP = f"""
-  %seen.at = getelementptr i64, ptr %seat, i64 {SEEN}
-  %job = getelementptr ptr, ptr %board, i64 1
+  %seen.at = getelementptr i64, ptr %progress, i64 {SEEN}
+  %job = getelementptr ptr, ptr %mailbox, i64 1
   %thread = call ptr @PyEval_SaveThread()
   br label %look
 look:
   %looks = phi i64 [0, %entry], [%next, %wait], [0, %join], [0, %leave], [0, %missed]
-  %state = load atomic i64, ptr %board seq_cst, align 8
+  %state = load atomic i64, ptr %mailbox seq_cst, align 8
   %posting = and i64 %state, {-POSTING}
   %seen = load i64, ptr %seen.at
   %new = icmp ne i64 %posting, %seen
@@ -102,7 +102,7 @@ missed:
   br label %look
 join:
   %more = add i64 %state, 1
-  %attempt = cmpxchg ptr %board, i64 %state, i64 %more seq_cst seq_cst
+  %attempt = cmpxchg ptr %mailbox, i64 %state, i64 %more seq_cst seq_cst
   %joined = extractvalue {{i64, i1}} %attempt, 1
   br i1 %joined, label %work, label %look
 work:
@@ -111,10 +111,10 @@ work:
   %worker = extractvalue [3 x ptr] %whole, 0
   %environment = extractvalue [3 x ptr] %whole, 1
   %run = extractvalue [3 x ptr] %whole, 2
-  %fine = call i1 %worker(ptr %environment, ptr %run, ptr %seat)
+  %fine = call i1 %worker(ptr %environment, ptr %run, ptr %progress)
   br i1 %fine, label %leave, label %failed
 leave:
-  atomicrmw sub ptr %board, i64 1 seq_cst
+  atomicrmw sub ptr %mailbox, i64 1 seq_cst
   br label %look
 wait:
   PAUSE
@@ -128,11 +128,11 @@ idle:
   call void @PyEval_RestoreThread(ptr %thread){_DONE}"""
 
 _FUNCTIONS = {
-    "post": ("board worker environment run", _POST),
-    "work": ("seat worker environment run", _WORK),
-    "close": ("board insist", _CLOSE),
-    "help": ("board seat", _HELP),
-    "leave": ("board", _LEAVE),
+    "post": ("mailbox worker environment run", _POST),
+    "work": ("progress worker environment run", _WORK),
+    "close": ("mailbox insist", _CLOSE),
+    "help": ("mailbox progress", _HELP),
+    "leave": ("mailbox", _LEAVE),
 }
 _DECLARATIONS = """
 declare ptr @PyLong_AsVoidPtr(ptr)
@@ -149,7 +149,7 @@ def module_text(machine: target.Target) -> str:
     return text.replace("PAUSE", pause) + _DECLARATIONS + declaration
 
 
-class Board:
+class Handoff:
     """The functions, each of which takes addresses as integers.
 
     `work` takes chunks until none is left. `close` says whether every helper has left, after

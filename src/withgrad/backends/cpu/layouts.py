@@ -13,11 +13,9 @@ from withgrad.backends.cpu.writer import Module, Val, Writer
 
 MATCHES, MAY_OVERLAP = "wg.matches", "wg.may_overlap"
 RELEVANT_FLAGS = 0x501  # C-contiguous, aligned, writeable
-DATA, _RANK, _EXTENTS, _STRIDES, _, _DTYPE, _FLAGS = (
-    object.__basicsize__ + 8 * k for k in range(7)
-)
-_KIND = object.__basicsize__ + 8  # followed by the type's letter and the byte order
-_ITEM_SIZE = _KIND + 16
+DATA, RANK, EXTENTS, STRIDES, _, DTYPE, FLAGS = (object.__basicsize__ + 8 * k for k in range(7))
+KIND = object.__basicsize__ + 8  # followed by the type's letter and the byte order
+ITEM_SIZE = KIND + 16
 
 
 def describe(array: np.ndarray) -> bytes:
@@ -68,12 +66,12 @@ def write_matches(module: Module) -> None:
     w.do(f"store ptr {w.call('ptr', 'PyBytes_AsString', f'ptr {w.first}')}, ptr {cursor}")
     with w.counting(w.array_count) as (k, _):
         array = w.array(k)
-        expect(w.field("i24", w.field("ptr", array, _DTYPE), _KIND))
-        expect(w.let(f"and i64 {w.field('i32', array, _FLAGS)}, {RELEVANT_FLAGS}"))
-        rank = w.field("i32", array, _RANK)
+        expect(w.field("i24", w.field("ptr", array, DTYPE), KIND))
+        expect(w.let(f"and i64 {w.field('i32', array, FLAGS)}, {RELEVANT_FLAGS}"))
+        rank = w.field("i32", array, RANK)
         expect(rank)
         with w.counting(Val(rank, "i64")) as (axis, _):
-            expect(w.along(axis, array, _EXTENTS))
+            expect(w.along(axis, array, EXTENTS))
     w.answer(MATCHES, True)
 
 
@@ -84,11 +82,11 @@ def write_may_overlap(module: Module) -> None:
     def span(position: Val) -> list[str]:
         array, cells = w.array(position), (w.stack("i64"), w.stack("i64"))
         start = w.field("i64", array, DATA)
-        end = w.let(f"add i64 {start}, {w.field('i64', w.field('ptr', array, _DTYPE), _ITEM_SIZE)}")
+        end = w.let(f"add i64 {start}, {w.field('i64', w.field('ptr', array, DTYPE), ITEM_SIZE)}")
         w.do(f"store i64 {start}, ptr {cells[0]}\nstore i64 {end}, ptr {cells[1]}")
-        with w.counting(Val(w.field("i32", array, _RANK), "i64")) as (axis, _):
-            steps = w.let(f"sub i64 {w.along(axis, array, _EXTENTS)}, 1")
-            reach = w.let(f"mul i64 {steps}, {w.along(axis, array, _STRIDES)}")
+        with w.counting(Val(w.field("i32", array, RANK), "i64")) as (axis, _):
+            steps = w.let(f"sub i64 {w.along(axis, array, EXTENTS)}, 1")
+            reach = w.let(f"mul i64 {steps}, {w.along(axis, array, STRIDES)}")
             for cell, side in zip(cells, ("smin", "smax")):
                 part = w.call("i64", f"llvm.{side}.i64", f"i64 {reach}", "i64 0")
                 moved = w.let(f"add i64 {w.field('i64', cell, 0)}, {part}")

@@ -11,6 +11,7 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from withgrad.backends.cpu import cache, symbols, target
+from withgrad.backends.cpu.assumptions import check_platform
 
 _METH_FASTCALL = 0x80
 
@@ -35,6 +36,7 @@ class Library:
     def __init__(
         self, text: str, machine: target.Target, exports: list[str], cleanup: str | None = None
     ) -> None:
+        check_platform()
         key = cache.key_of(text, machine, llvmlite.__version__)
         code = cache.read(key)
         self.from_cache = code is not None

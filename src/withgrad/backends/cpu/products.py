@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
+from withgrad.backends.cpu import blas
 from withgrad.backends.cpu import memory as access
-from withgrad.backends.cpu import support
 from withgrad.backends.cpu.memory import Memory
 from withgrad.backends.cpu.writer import Module, Val, Writer, constant
 from withgrad.ir.nodes import FLOAT64
@@ -222,13 +221,7 @@ class Products:
 
     def through_blas(self, p: Product, overwrites: bool) -> None:
         w = self.w
-        w.module.parts["@wg.gemm"] = support.GEMM
-        for line in support.GEMM_NEEDS:
-            w.module.declare(line)
         by_columns = w.let(f"icmp eq i64 {p.c.down.text}, 1")
         for condition, q in ((by_columns, p), (w.let(f"xor i1 {by_columns}, true"), p.transposed)):
             with w.when(condition):
-                pointers: Any = [f"ptr {x.buffer.at(w, x.offset.text)}" for x in q[:3]]
-                sizes = [f"i64 {x.text}" for x in (q.m, q.n, q.k, q.c.across, *q.a[2:], *q.b[2:])]
-                arguments = ", ".join([*pointers, *sizes, f"double {float(not overwrites)}"])
-                w.do(f"call void @wg.gemm({arguments})")
+                blas.multiply(w, q, overwrites)

@@ -9,7 +9,7 @@ import numpy as np
 
 from withgrad.backends.cpu import functions, layouts, target
 from withgrad.backends.cpu.library import Library
-from withgrad.backends.cpu.threads import load_board, run_chunks
+from withgrad.backends.cpu.threads import load_handoff, run_chunks
 from withgrad.ir.nodes import BOOL, BUFFER, Block, Node, type_of
 
 
@@ -48,7 +48,7 @@ class Program:
         self.matches = library.function(layouts.MATCHES)
         self.sites = [_Site(node) for node in functions.call_sites(program)]
         if any(site.op == "loop" for site in self.sites):
-            load_board()  # now, under the compiler's lock, which `fork` waits for
+            load_handoff()  # now, under the compiler's lock, which `fork` waits for
 
     def serve(self, run: Any, number: int, words: tuple[Any, ...]) -> None:
         site = self.sites[number]

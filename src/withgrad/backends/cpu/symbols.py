@@ -6,10 +6,12 @@ import ctypes
 import functools
 import re
 
+from withgrad.backends.cpu import blas
+from withgrad.backends.cpu.assumptions import UNCOMPILED
 from withgrad.errors import CompileError
 from withgrad.ops.elementwise import BY_NAME
 
-_REFERENCE = re.compile(r"@(Py\w+|wg\.(?:loop|data|random)\.[\w.]+|wg\.dgemm)")
+_REFERENCE = re.compile(r"@(Py\w+|wg\.(?:loop|data|random)\.[\w.]+|wg\.blas\.\w+)")
 
 
 class _UFunc(ctypes.Structure):
@@ -31,26 +33,19 @@ def _ufunc_loop(part: str, name: str, codes: str) -> int:
     if wanted not in signatures:
         raise CompileError(f"{name} has no native form for these types ({wanted})")
     fields, position = _UFunc.from_address(id(ufunc)), signatures.index(wanted)
+    if tuple(fields.counts[:3]) != (ufunc.nin, ufunc.nout, ufunc.nargs):
+        raise CompileError(
+            "this NumPy's ufuncs are not laid out as compiled code expects", UNCOMPILED
+        )
     if part == "loop":
         return int(fields.functions[position])
     return ((fields.data[position] if fields.data else None) or 0) + 1
 
 
-def _dgemm() -> int:
-    from scipy.linalg import cython_blas  # slow to import, and only large products need it
-
-    capsule = cython_blas.__pyx_capi__["dgemm"]
-    name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
-        ("PyCapsule_GetName", ctypes.pythonapi)
-    )
-    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    return int(pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name(capsule)))
-
-
 @functools.cache
 def address_of(symbol: str) -> int:
-    if symbol == "wg.dgemm":
-        return _dgemm()
+    if symbol.startswith("wg.blas."):
+        return blas.address_of(symbol.removeprefix("wg.blas."))
     library: ctypes.CDLL = ctypes.pythonapi
     if symbol.startswith("wg.random."):
         from numpy.random import _generator
@@ -58,6 +53,8 @@ def address_of(symbol: str) -> int:
         library, symbol = ctypes.CDLL(_generator.__file__), symbol.removeprefix("wg.random.")
     elif symbol.startswith("wg."):
         return _ufunc_loop(*symbol.split(".")[1:])
+    if not hasattr(library, symbol):
+        raise CompileError(f"this build of Python or NumPy does not export {symbol}", UNCOMPILED)
     return int(ctypes.cast(getattr(library, symbol), ctypes.c_void_p).value or 0)
 
 

@@ -11,6 +11,24 @@ import llvmlite.binding as llvm
 
 LOCK = threading.RLock()  # LLVM's global state is not thread-safe
 
+# LLVM ends the process at a name that it cannot use, and code for a newer processor would crash,
+# so WITHGRAD_CPU names a standard level of x86-64. Each needs these features, and those before it.
+_LEVELS = {
+    "x86-64": "sse2",
+    "x86-64-v2": "cx16 popcnt sse3 ssse3 sse4.1 sse4.2",
+    "x86-64-v3": "avx avx2 bmi bmi2 f16c fma lzcnt movbe",
+    "x86-64-v4": "avx512f avx512bw avx512cd avx512dq avx512vl",
+}
+_PROCESSORS = {
+    "x86-64": "k8 opteron athlon64 amdfam10 nocona core2 penryn atom bonnell btver1",
+    "x86-64-v2": "nehalem corei7 westmere sandybridge ivybridge silvermont goldmont tremont btver2 "
+    "bdver1 bdver2 bdver3",
+    "x86-64-v3": "haswell core-avx2 broadwell skylake alderlake raptorlake "
+    "bdver4 znver1 znver2 znver3",
+    "x86-64-v4": "skylake-avx512 cascadelake icelake-client icelake-server tigerlake "
+    "sapphirerapids znver4 znver5",
+}
+
 
 class Target(NamedTuple):
     triple: str
@@ -33,10 +51,31 @@ def _detected() -> Target:
     )
 
 
+@functools.cache
+def _older(detected: Target) -> dict[str, Target]:
+    """The processors whose code this one can run, by name."""
+    found = {"generic": detected._replace(cpu="generic", features="")}
+    features: list[str] = []
+    for level, needs in _LEVELS.items():
+        features += ["+" + name for name in needs.split()]
+        if set(features).issubset(detected.features.split(",")):
+            names = [level, *_PROCESSORS[level].split()]
+            found |= dict.fromkeys(names, Target(detected.triple, level, ",".join(features)))
+    return found | {detected.cpu: detected}
+
+
 def host() -> Target:
     """This processor, or the older one that WITHGRAD_CPU names, such as `x86-64`."""
-    cpu = os.environ.get("WITHGRAD_CPU")
-    return _detected()._replace(cpu=cpu, features="") if cpu else _detected()
+    name, detected = os.environ.get("WITHGRAD_CPU"), _detected()
+    if not name:
+        return detected
+    if name not in _older(detected):
+        choices = ", ".join(dict.fromkeys(older.cpu for older in _older(detected).values()))
+        raise ValueError(
+            f"WITHGRAD_CPU is {name!r}, which names no processor whose code this one can run; "
+            f"leave it unset, or choose from {choices}"
+        )
+    return _older(detected)[name]
 
 
 @functools.cache

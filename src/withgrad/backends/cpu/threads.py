@@ -11,13 +11,13 @@ import threading
 import time
 
 from withgrad.backends.cpu.functions import CANCELLED, CHUNK_COUNT, NEXT_CHUNK
-from withgrad.backends.cpu.handoff import BOARD_WORDS, POSTING, SEAT_WORDS, SEEN, Board
+from withgrad.backends.cpu.handoff import MAILBOX_WORDS, POSTING, PROGRESS_WORDS, SEEN, Handoff
 from withgrad.processors import thread_count
 
 _LONGEST_NAP = 0.01  # seconds
 _Environment = ctypes.c_int64 * (CHUNK_COUNT + 1)
-_Seat = ctypes.c_int64 * SEAT_WORDS
-load_board = functools.cache(Board)
+_Progress = ctypes.c_int64 * PROGRESS_WORDS
+load_handoff = functools.cache(Handoff)
 
 
 class _Job:
@@ -27,11 +27,11 @@ class _Job:
         self.errors: dict[int, Exception] = {}
 
     def work(self) -> None:
-        seat = _Seat()
+        progress = _Progress()
         try:
-            load_board().work(ctypes.addressof(seat), *self.addresses)
+            load_handoff().work(ctypes.addressof(progress), *self.addresses)
         except Exception as error:
-            self.fail(seat[0], error)
+            self.fail(progress[0], error)
 
     def fail(self, chunk: int, error: Exception) -> None:
         # Earlier chunks are already under way, and one of them may hold the first error.
@@ -42,20 +42,20 @@ class _Helper(threading.Thread):
     def __init__(self, team: _Team) -> None:
         super().__init__(name="withgrad", daemon=True)
         self.team, self.asleep = team, False
-        self.bell: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self.wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()
 
     def run(self) -> None:
-        team, seat = self.team, _Seat()
+        team, progress = self.team, _Progress()
         while True:
             try:
-                load_board().help(team.address, ctypes.addressof(seat))
+                load_handoff().help(team.address, ctypes.addressof(progress))
             except Exception as error:
-                team.jobs[0].fail(seat[0], error)
-                load_board().leave(team.address)
+                team.jobs[0].fail(progress[0], error)
+                load_handoff().leave(team.address)
             # In this order, either the helper sees a new posting or the caller sees it asleep.
             self.asleep = True
-            if team.board[0] & -POSTING == seat[SEEN]:
-                self.bell.get()
+            if team.mailbox[0] & -POSTING == progress[SEEN]:
+                self.wakeups.get()
             self.asleep = False
 
 
@@ -64,13 +64,13 @@ class _Team:
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self.board = (ctypes.c_int64 * BOARD_WORDS)()
-        self.address = ctypes.addressof(self.board)
+        self.mailbox = (ctypes.c_int64 * MAILBOX_WORDS)()
+        self.address = ctypes.addressof(self.mailbox)
         self.helpers: list[_Helper] = []
         self.jobs: dict[int, _Job] = {}  # the one in hand, claimed in one step
 
     def share(self, job: _Job) -> None:
-        native = load_board()
+        native = load_handoff()
         try:
             if self.jobs.setdefault(0, job) is not job:
                 return job.work()
@@ -94,7 +94,7 @@ class _Team:
     def _wake(self, count: int) -> None:
         for helper in self.helpers[:count]:
             if helper.asleep:
-                helper.bell.put(None)
+                helper.wakeups.put(None)
         if len(self.helpers) < count:
             with contextlib.suppress(RuntimeError):  # Python is exiting, so the caller does it all
                 for _ in range(count - len(self.helpers)):
