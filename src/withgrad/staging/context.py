@@ -104,6 +104,14 @@ def require(
         raise Raised()
 
 
+def refuse_unless(condition: Value, reason: str, way_out: str) -> None:
+    """Refuses the program, or those calls of it in which a condition fails."""
+    if condition is False:
+        raise CompileError(reason, way_out)
+    location = now.builder.location
+    now.builder.check(condition, lambda: CompileError(reason, way_out, location))
+
+
 def fail_unless(condition: Value, error: Callable[..., BaseException], *values: Value) -> None:
     """Ends the call with an exception, taking care of its changes to the caller's objects.
 

@@ -152,6 +152,7 @@ class Heap:
         self.lengths: dict[Variable, Any] = {}  # the stored list that each length belongs to
         self.mixed: set[Any] = set()  # buffers of floats that are ints on some paths
         self.pools: dict[Any, Any] = {}  # memory for the items of lists, which lasts the whole call
+        self.watched: dict[int, set[Tactic]] = defaultdict(set)  # see `assume_unchanged`
         self.tracked: dict[int, Any] = {}  # each differentiated input, and its marks in the IR
 
     def born(self, thing: Any, birth: int | None = None) -> Any:
@@ -174,6 +175,17 @@ class Heap:
             self.copies.update(map(id, self.twins.get(id(thing), [thing])))
             self.owners[id(thing)] = thing
         return thing
+
+    def assume_unchanged(self, thing: object, otherwise: Tactic) -> bool:
+        """Speculates that a buffer or list is not changed from here on. False if one has been."""
+        self.owners[id(thing)] = thing
+        self.watched[id(thing)].add(otherwise)
+        return not now.plan.uses(otherwise)
+
+    def end_assumptions(self, thing: object) -> None:
+        """Call where a buffer or list is changed."""
+        for tactic in self.watched.get(id(thing), ()):
+            now.plan.require(tactic)
 
     def birth(self, thing: Any) -> int:
         return thing.birth if type(thing) is Variable else self.births.get(id(thing), -1)

@@ -65,6 +65,7 @@ class Tactic(enum.Enum):
     COPY_ROWS = "an array that is taken from such a list is a copy, so its row can be replaced"
     TABULATE_ANYTHING = "a dict takes keys at run time whatever its values are"
     EXACT_FLAVOURS = "a Python number and a NumPy one that meet each stay what they are"
+    READ_IN_TURN = "`pairwise` and `cycle` read each item once, since the sequence changes"
     COPY_RESHAPED = "reshaping an array whose layout in NumPy is unknown gives a copy"
 
 

@@ -265,6 +265,7 @@ class Array(Dynamic):
     def write(self) -> Array:
         if self.readonly:
             raise Raised(ValueError("assignment destination is read-only"))
+        now.heap.end_assumptions(self.buffer)
         now.builder.emit("note", (self.buffer,), attr="write")
         return self
 

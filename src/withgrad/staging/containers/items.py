@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 from collections import Counter, defaultdict
-from collections.abc import ItemsView, Sized, ValuesView
+from collections.abc import Callable, ItemsView, KeysView, Sized, ValuesView
 from typing import Any
 
 import numpy as np
@@ -258,13 +258,23 @@ def iterable(x: Any) -> Any:
     require_all_keys(x)
     found = natively(iter, x)
     if isinstance(x, ItemsView | ValuesView):  # the loop may change entries that are yet to come
-        return iteration.Items(len(x), lambda i: _adopted(get_item(tuple(x), integer(i))), False)
+        return _entries(x, lambda: tuple(x))
+    if isinstance(x, dict | set | KeysView):
+        keys = tuple(found)
+        return _entries(x, lambda: keys)
     if isinstance(x, Sized):
         return tuple(map(_adopted, found))
     first = natively(tuple, itertools.islice(found, iteration.MOST_UNROLLED + 1))
     if len(first) > iteration.MOST_UNROLLED:
         raise CompileError("an iterator is too long to unroll", "loop over a range or an array")
     return tuple(map(adopt, first))
+
+
+def _entries(x: Sized, current: Callable[[], tuple[object, ...]]) -> iteration.Items:
+    def get(i: Value) -> Any:
+        return _adopted(get_item(current(), integer(i)))
+
+    return iteration.Items(len(x), get, False, [(x, len(x))])
 
 
 def _adopted(x: Any) -> Any:

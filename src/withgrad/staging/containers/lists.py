@@ -172,6 +172,7 @@ def is_plain(items: list[Any]) -> bool:
 
 
 def changed(items: Any) -> None:
+    now.heap.end_assumptions(items)
     if pooled := pooled_of(items):
         pooled.pool.note_use(is_changed=True)
     else:

@@ -12,7 +12,7 @@ from withgrad.ir.nodes import Value
 from withgrad.staging import prelude
 from withgrad.staging.containers import lists
 from withgrad.staging.containers.stored import stored_of
-from withgrad.staging.context import NeedsKnownValue, Raised, now, require
+from withgrad.staging.context import NeedsKnownValue, Raised, now, refuse_unless, require
 from withgrad.staging.control.branches import branch, distribute
 from withgrad.staging.control.loops import Body, Hints, RolledLoop
 from withgrad.staging.heap import Variable
@@ -51,8 +51,11 @@ class Items(OneShot):
 
     def require_steady(self) -> None:
         for source, count in self.sources:
-            reason = "a list changes length during a loop over it"
-            require(now.builder.apply("equal", lists.length(source), count), CompileError, reason)
+            refuse_unless(
+                now.builder.apply("equal", lists.length(source), count),
+                f"a {type(source).__name__} changes length during a loop over it",
+                "loop over a copy, or use `while`",
+            )
 
     def next(self, *default: Any) -> Any:
         self.require_unused()
@@ -72,6 +75,7 @@ class Items(OneShot):
 
     def rest(self) -> Items:
         self.use()
+        self.require_steady()
         b, start = now.builder, as_index(self.taken.value)
         count = b.apply("maximum", b.subtract(self.count, start), 0)
         if start == 0:
@@ -214,8 +218,7 @@ def for_each(iterable: Any, visit: Callable[[Any], Value], hints: Hints, unroll_
         count = items.count
 
         def body(i: Value) -> Value:
-            if type(i) is int:
-                items.require_steady()
+            items.require_steady()
             return visit(items.get(i))
 
         small = (

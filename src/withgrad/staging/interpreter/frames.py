@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable, Iterator
-from types import FunctionType
+from types import FunctionType, GeneratorType
 from typing import Any
 
 from withgrad.errors import CompiledRefusal, CompileError, Refusal, is_internal
@@ -139,6 +139,8 @@ class Frame:
 class OneShot(Dynamic):
     """An iterator. Compiled code can run through one only once."""
 
+    stands_for: type = type(iter(()))
+
     def __init__(self) -> None:
         self.used = Variable(False)
 
@@ -152,6 +154,8 @@ class OneShot(Dynamic):
 
 
 class Generator(OneShot):
+    stands_for = GeneratorType
+
     def __init__(self, closure: Closure, arguments: list[Any]) -> None:
         super().__init__()
         self.closure, self.arguments = closure, arguments

@@ -24,6 +24,7 @@ from withgrad.ops.overloaded import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATO
 from withgrad.staging import prelude
 from withgrad.staging.boundary import callbacks
 from withgrad.staging.containers import copying, items, lists
+from withgrad.staging.containers.inner_lists import pooled_of
 from withgrad.staging.containers.stored import stored_of
 from withgrad.staging.context import NeedsKnownValue, Raised, now, require
 from withgrad.staging.control import iteration
@@ -42,6 +43,7 @@ from withgrad.staging.interpreter.known import (
 )
 from withgrad.staging.interpreter.objects import call, special_method, to_array
 from withgrad.staging.numeric import arrays, gradients, indexing, primitives, products
+from withgrad.staging.retries import Tactic
 from withgrad.staging.values import (
     PYTHON,
     UNBOUND,
@@ -276,6 +278,15 @@ def _structural(function: Any) -> Callable[..., Any]:
         return adopt(natively(function, *with_plain_lists(args), **kwargs))
 
     return rearrange
+
+
+@_for(prelude.stays_unchanged)
+def _stays_unchanged(sequence: object) -> bool:
+    if type(sequence) is Array:
+        return sequence.ndim > 1 or now.heap.assume_unchanged(sequence.buffer, Tactic.READ_IN_TURN)
+    if type(sequence) is list and not pooled_of(sequence):
+        return now.heap.assume_unchanged(sequence, Tactic.READ_IN_TURN)
+    return type(sequence) in (tuple, str, range)
 
 
 def _dtype_of(x: Any) -> Any:

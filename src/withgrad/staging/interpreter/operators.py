@@ -19,7 +19,7 @@ from withgrad.staging.boundary import labelled
 from withgrad.staging.containers.inner_lists import pooled_of
 from withgrad.staging.containers.items import change_natively, length
 from withgrad.staging.containers.stored import stored_of
-from withgrad.staging.context import NeedsKnownValue, Raised, now, require
+from withgrad.staging.context import NeedsKnownValue, Raised, now, refuse_unless, require
 from withgrad.staging.control.branches import branch, distribute
 from withgrad.staging.interpreter.known import adopt, deferred, is_static, natively
 from withgrad.staging.interpreter.objects import (
@@ -48,6 +48,7 @@ from withgrad.staging.values import (
 )
 
 _UFUNCS = BINARY_OPERATORS | COMPARISONS | UNARY_OPERATORS
+_NEVER_A_NUMBER = (type(None), str, bytes, dict, set, frozenset, slice)
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
@@ -136,12 +137,8 @@ def _on_objects(name: str, operands: tuple[Any, ...]) -> Any:
     numeric = [is_number(v) or type(v) is Array for v in operands]
     if kinds[0] is str and name in ("mod", "add", "mul") and not is_static(operands):
         return deferred(str, getattr(operator, name), operands)
-    if (
-        any(numeric)
-        and name in ("eq", "ne")
-        and not all(n or isinstance(v, list | tuple) for n, v in zip(numeric, operands))
-    ):
-        return name == "ne"
+    if name in ("eq", "ne") and numeric[0] != numeric[1] and not is_static(operands):
+        return _equality_of_unlike(name, *(operands if numeric[0] else operands[::-1]))
     if isinstance(x, list | tuple) and isinstance(y, list | tuple) and not is_static(operands):
         if name in _MIRRORED and isinstance(x, list) == isinstance(y, list):
             return call(prelude.compare_sequences, getattr(operator, name), x, y)
@@ -160,6 +157,22 @@ def _on_objects(name: str, operands: tuple[Any, ...]) -> Any:
             )
         )
     return NotImplemented
+
+
+def _equality_of_unlike(name: str, number: Any, other: object) -> Any:
+    """`==` or `!=` of a number or array with something else."""
+    kind, is_numpy = python_type(other), issubclass(python_type(number), np.ndarray | np.generic)
+    if issubclass(kind, list | tuple | range):
+        return operate(name, number, to_array(other)) if is_numpy else name == "ne"
+    if not (issubclass(kind, _NEVER_A_NUMBER) or kind.__eq__ in (object.__eq__, type.__eq__)):
+        if not (special_method(other, "__eq__") or dataclasses.is_dataclass(kind)):
+            raise CompileError(
+                f"compiled code cannot compare a number with a {kind.__name__}",
+                "convert it with float() outside the compiled function",
+            )
+    if type(number) is Array and number.ndim:
+        return arrays.full(number.shape, name == "ne", bool)
+    return name == "ne"
 
 
 def _can_accumulate(x: Array, y: Any) -> bool:
@@ -227,16 +240,29 @@ def _note_test_for_none(x: Either, holds: Value) -> None:
     now.heap.tests[holds], now.heap.tests[now.builder.apply("invert", holds)] = arms, arms[::-1]
 
 
+def _is_same_number(x: Value, y: Value) -> bool:
+    b = now.builder
+    has_number = b.apply("bitwise_or", b.apply("equal", x, x), b.apply("equal", y, y))
+    refuse_unless(
+        b.apply("bitwise_and", b.apply("not_equal", x, y), has_number),
+        "whether two equal numbers, or two NaNs, are one object is not known in compiled code",
+        "compare with `==`, by position, or with np.isnan",
+    )
+    return False
+
+
 def is_same(x: Any, y: Any) -> Any:
     if Either in (type(x), type(y)):
         result = distribute(is_same, x, y)
         if y is None and type(result) is Scalar:
             _note_test_for_none(x, result.node)
         return result
-    if python_type(x) is bool and python_type(y) is bool:
+    if python_type(x) is python_type(y) and python_type(x) in (bool, np.bool_):
         return operate("eq", x, y)
     if type(x) is Array and type(y) is Array and x is not y:
         now.builder.emit("note", (x.buffer, y.buffer), attr="differ")
+    if Scalar in (type(x), type(y)) and x is not y and python_type(x) is python_type(y):
+        return _is_same_number(as_scalar(x).node, as_scalar(y).node)
     a, b = pooled_of(x), pooled_of(y)
     if a and b and a.pool is b.pool:
         return boolean(now.builder.apply("equal", a.number, b.number))

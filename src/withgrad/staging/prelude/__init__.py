@@ -1,6 +1,6 @@
 """Python's own functions, written in the Python that compiles. Only the interpreter runs these."""
 
-from withgrad.staging.prelude.classes import Members, Table, table_of, transposed
+from withgrad.staging.prelude.classes import Members, Table, repeated, table_of, transposed
 from withgrad.staging.prelude.functions import deep_copies, guarded_product, is_integer, member_with
 from withgrad.staging.prelude.iterators import enumerate_lazily, first, zip_lazily
 from withgrad.staging.prelude.sequences import (
@@ -13,10 +13,9 @@ from withgrad.staging.prelude.sequences import (
     insert,
     joined,
     look_up,
-    repeated,
     set_slice,
 )
-from withgrad.staging.prelude.table import STAND_INS, StandIn
+from withgrad.staging.prelude.table import STAND_INS, StandIn, stays_unchanged
 
 __all__ = [
     "Members",
@@ -40,6 +39,7 @@ __all__ = [
     "member_with",
     "repeated",
     "set_slice",
+    "stays_unchanged",
     "table_of",
     "transposed",
     "zip_lazily",

@@ -3,13 +3,29 @@
 from __future__ import annotations
 
 import collections
+import operator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
 from withgrad.errors import CompileError
-from withgrad.staging.prelude.sequences import bisect_left
+from withgrad.ops import core
+from withgrad.staging.prelude.ordering import bisect_left
 from withgrad.staging.prelude.table import StandIn, stands_in_for
+
+
+def _require_orderable(key: object) -> None:
+    if isinstance(key, tuple):
+        for part in key:
+            _require_orderable(part)
+    elif not core.is_scalar(key):
+        raise CompileError(
+            "a dict or set whose keys come from the data is given a key that is not a number",
+            "keep such keys in another dict",
+        )
+    elif key != key:
+        raise CompileError("NaN is used as a dict's key", "leave such entries out")
 
 
 class Table(StandIn):
@@ -24,28 +40,27 @@ class Table(StandIn):
         for key, value in pairs:
             self[key] = value
 
-    def real(self) -> Any:
+    def real(self) -> object:
         return self.stands_for(dict(zip(self._keys, self._values)))
 
-    def _rank(self, key: Any) -> Any:
-        if key != key:
-            raise CompileError("NaN is used as a dict's key", "leave such entries out")
+    def _rank(self, key: object) -> int:
+        _require_orderable(key)
         return bisect_left(self._order, key, key=lambda row: self._keys[row])
 
-    def _holds(self, rank: Any, key: Any) -> bool:
+    def _holds(self, rank: int, key: object) -> bool:
         return bool(rank < len(self._order) and self._keys[self._order[rank]] == key)
 
-    def __contains__(self, key: Any) -> bool:
+    def __contains__(self, key: object) -> bool:
         return self._holds(self._rank(key), key)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         rank = self._rank(key)
         return self._values[self._order[rank]] if self._holds(rank, key) else self.__missing__(key)
 
-    def __missing__(self, key: Any) -> Any:
+    def __missing__(self, key: object) -> Any:
         raise KeyError(key)
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: Any) -> None:
         rank = self._rank(key)
         if self._holds(rank, key):
             self._values[self._order[rank]] = value
@@ -57,36 +72,81 @@ class Table(StandIn):
     def __len__(self) -> int:
         return len(self._keys)
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[Any]:
         return iter(self._keys)
 
-    def get(self, key: Any, default: Any = None) -> Any:
+    def get(self, key: object, default: Any = None) -> Any:
         rank = self._rank(key)
         return self._values[self._order[rank]] if self._holds(rank, key) else default
 
-    def setdefault(self, key: Any, default: Any = None) -> Any:
+    def setdefault(self, key: object, default: Any = None) -> Any:
         if key not in self:
             self[key] = default
         return self[key]
 
-    def keys(self) -> Any:
-        return self._keys
+    def keys(self) -> Keys:
+        return Keys(self)
 
-    def values(self) -> Any:
-        return self._values
+    def values(self) -> Values:
+        return Values(self)
 
-    def items(self) -> Any:
-        return list(zip(self._keys, self._values))
+    def items(self) -> Entries:
+        return Entries(self)
+
+
+class _View(StandIn):
+    way_out = "make a list or a set of it first"
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+
+class Keys(_View):
+    stands_for = type({}.keys())
+
+    def real(self) -> object:
+        return self._table.keys()
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._table._keys)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._table
+
+
+class Values(_View):
+    stands_for = type({}.values())
+
+    def real(self) -> object:
+        return self._table.values()
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._table._values)
+
+
+class Entries(_View):
+    stands_for = type({}.items())
+
+    def real(self) -> object:
+        return self._table.items()
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        return zip(self._table._keys, self._table._values)
 
 
 class DefaultTable(Table):
     stands_for = collections.defaultdict
     default_factory: Any
 
-    def real(self) -> Any:
+    def real(self) -> object:
         return collections.defaultdict(self.default_factory, zip(self._keys, self._values))
 
-    def __missing__(self, key: Any) -> Any:
+    def __missing__(self, key: object) -> Any:
+        if self.default_factory is None:
+            raise KeyError(key)
         self[key] = value = self.default_factory()
         return value
 
@@ -94,7 +154,7 @@ class DefaultTable(Table):
 class CountTable(Table):
     stands_for = collections.Counter
 
-    def __missing__(self, key: Any) -> int:
+    def __missing__(self, key: object) -> int:
         return 0
 
 
@@ -109,21 +169,21 @@ class Members(StandIn):
     def in_any_order(self) -> Any:
         return [member for member, present in self._present.items() if present]
 
-    def real(self) -> Any:
+    def real(self) -> object:
         return {member for member, present in self._present.items() if present}
 
-    def add(self, member: Any) -> None:
+    def add(self, member: object) -> None:
         self._present[member] = True
 
-    def discard(self, member: Any) -> None:
+    def discard(self, member: object) -> None:
         self._present[member] = False
 
-    def remove(self, member: Any) -> None:
+    def remove(self, member: object) -> None:
         if member not in self:
             raise KeyError(member)
         self.discard(member)
 
-    def __contains__(self, member: Any) -> Any:
+    def __contains__(self, member: object) -> Any:
         return self._present.get(member, False)
 
     def __len__(self) -> Any:
@@ -141,7 +201,7 @@ def table_of(mapping: Any) -> Any:
 
 
 @stands_in_for(collections.Counter)
-def counter(iterable: Any) -> Any:
+def counter(iterable: Any, /) -> Any:
     counts: Any = collections.Counter()
     for key, count in (
         iterable.items() if isinstance(iterable, dict) else [(x, 1) for x in iterable]
@@ -154,12 +214,14 @@ def counter(iterable: Any) -> Any:
 class Deque(StandIn):
     stands_for = collections.deque
 
-    def __init__(self, iterable: Any = (), maxlen: Any = None) -> None:
+    def __init__(self, iterable: Iterable[object] = (), maxlen: int | None = None) -> None:
+        if maxlen is not None and maxlen < 0:
+            raise ValueError("maxlen must be non-negative")
         self._items: list[Any] = []
         self.maxlen = maxlen
         self.extend(iterable)
 
-    def real(self) -> Any:
+    def real(self) -> object:
         return collections.deque(self._items, self.maxlen)
 
     def append(self, item: Any) -> None:
@@ -172,8 +234,8 @@ class Deque(StandIn):
         if self.maxlen is not None and len(self._items) > self.maxlen:
             self._items.pop()
 
-    def extend(self, iterable: Any) -> None:
-        for item in list(iterable):
+    def extend(self, iterable: Iterable[object]) -> None:
+        for item in iterable if isinstance(iterable, Iterator) else list(iterable):
             self.append(item)
 
     def pop(self) -> Any:
@@ -182,23 +244,23 @@ class Deque(StandIn):
     def popleft(self) -> Any:
         return self._items.pop(0)
 
-    def rotate(self, n: Any = 1) -> None:
+    def rotate(self, n: int = 1) -> None:
         for _ in range(n % len(self._items) if self._items else 0):
             self._items.insert(0, self._items.pop())
 
-    def __getitem__(self, position: Any) -> Any:
-        return self._items[position]
+    def __getitem__(self, position: int) -> Any:
+        return self._items[operator.index(position)]
 
-    def __setitem__(self, position: Any, item: Any) -> None:
-        self._items[position] = item
+    def __setitem__(self, position: int, item: object) -> None:
+        self._items[operator.index(position)] = item
 
     def __len__(self) -> int:
         return len(self._items)
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[Any]:
         return iter(self._items)
 
-    def __array__(self) -> Any:
+    def __array__(self) -> np.ndarray:
         return np.array(self._items)
 
     def __copy__(self) -> Deque:
@@ -215,7 +277,7 @@ class LongTuple(StandIn):
     def __init__(self, items: list[Any]) -> None:
         self._items = items
 
-    def real(self) -> Any:
+    def real(self) -> object:
         return tuple(self._items)
 
     def __getitem__(self, index: Any) -> Any:
@@ -224,17 +286,24 @@ class LongTuple(StandIn):
     def __len__(self) -> int:
         return len(self._items)
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[Any]:
         return iter(self._items)
 
-    def __array__(self) -> Any:
+    def __array__(self) -> np.ndarray:
         return np.array(self._items)
+
+
+def repeated(items: Sequence[object], times: int) -> list[object] | LongTuple:
+    result = [item for _ in range(times) for item in items]
+    return LongTuple(result) if isinstance(items, tuple) else result
 
 
 def transposed(rows: list[Any]) -> Any:
     """`zip(*rows)`."""
     if len(rows) == 0:
         raise CompileError("zip(*rows) is given no rows", "test for an empty list first")
+    if any(len(row) < len(rows[0]) for row in rows):
+        raise CompileError("zip(*rows) is given rows of different lengths", "cut them to one first")
     columns = []
     for k in tuple(range(len(rows[0]))):
         columns.append(LongTuple([row[k] for row in rows]))
@@ -249,7 +318,7 @@ class Vectorized(StandIn):
     def __init__(self, pyfunc: Any, otypes: Any = None) -> None:
         self.pyfunc, self.otypes = pyfunc, otypes
 
-    def real(self) -> Any:
+    def real(self) -> object:
         return np.vectorize(self.pyfunc, self.otypes)
 
 
@@ -261,7 +330,7 @@ class Polynomial(StandIn):
         given = np.atleast_1d(c_or_r)
         self.coeffs = given[np.argmax(given != 0) if np.any(given) else len(given) - 1 :]
 
-    def real(self) -> Any:
+    def real(self) -> object:
         return np.poly1d(self.coeffs)
 
     def deriv(self, m: int = 1) -> Polynomial:

@@ -6,12 +6,17 @@ import copy
 import dataclasses
 import functools
 import operator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
+from withgrad.errors import CompileError
 from withgrad.ops import elementwise
-from withgrad.staging.prelude.table import stands_in_for
+from withgrad.staging.prelude.ordering import all_but_first
+from withgrad.staging.prelude.table import NOTHING, stands_in_for
+
+T = TypeVar("T")
 
 
 @stands_in_for(divmod)
@@ -20,11 +25,14 @@ def divmod_(x: Any, y: Any) -> tuple[Any, Any]:
 
 
 @stands_in_for(functools.reduce)
-def reduce(function: Any, iterable: Any, *initial: Any) -> Any:
-    items = iterable if isinstance(iterable, np.ndarray) else list(iterable)
-    total = initial[0] if initial else items[0]
-    for item in items if initial else items[1:]:
-        total = function(total, item)
+def reduce(function: Callable[..., Any], iterable: Any, /, *initial: object) -> Any:
+    total = initial[0] if initial else NOTHING
+    if not initial and isinstance(iterable, np.ndarray | range) and len(iterable) > 0:
+        total, iterable = iterable[0], all_but_first(iterable)
+    for item in iterable:
+        total = item if total is NOTHING else function(total, item)
+    if total is NOTHING:
+        raise TypeError("reduce() of empty iterable with no initial value")
     return total
 
 
@@ -38,7 +46,7 @@ def deep_copies(items: list[Any]) -> list[Any]:
     return [copy.deepcopy(item) for item in items]
 
 
-def is_integer(x: Any) -> bool:
+def is_integer(x: float) -> bool:
     return bool(x % 1 == 0)
 
 
@@ -48,7 +56,7 @@ def guarded_product(product: Any, x: Any, y: Any) -> Any:
 
 def member_with(enumeration: Any, value: Any) -> Any:
     for member in enumeration:
-        if member is value or member.value == value:
+        if member.value == value or member is value:
             return member
     raise ValueError(f"{value!r} is not a valid {enumeration.__qualname__}")
 
@@ -59,7 +67,10 @@ def _plain(x: Any, record: Any) -> Any:
         names = [field.name for field in dataclasses.fields(type(x))]
         return record([(name, _plain(getattr(x, name), record)) for name in names])
     if isinstance(x, dict):
-        return {key: _plain(value, record) for key, value in x.items()}
+        entries = copy.copy(x)
+        for key, value in x.items():
+            entries[key] = _plain(value, record)
+        return entries
     if isinstance(x, list | tuple):
         parts = [_plain(part, record) for part in x]
         return type(x)(*parts) if hasattr(x, "_fields") else type(x)(parts)
@@ -87,21 +98,34 @@ def wraps(wrapped: Any) -> Any:
 
 
 @stands_in_for(functools.cache)
-def cache(function: Any) -> Any:
-    results: dict[Any, Any] = {}
-
-    def cached(*args: Any, **kwargs: Any) -> Any:
-        key = (*args, *kwargs.items())
-        if key not in results:
-            results[key] = function(*args, **kwargs)
-        return results[key]
-
-    return cached
+def cache(user_function: Callable[..., T], /) -> Callable[..., T]:
+    return _cached(user_function, None)
 
 
 @stands_in_for(functools.lru_cache)
-def lru_cache(maxsize: Any = 128) -> Any:
-    return cache(maxsize) if callable(maxsize) else cache
+def lru_cache(maxsize: Any = 128) -> Callable[..., object]:
+    return _cached(maxsize, 128) if callable(maxsize) else lambda f: _cached(f, maxsize)
+
+
+def _cached(function: Callable[..., T], maxsize: int | None) -> Callable[..., T]:
+    results: dict[object, T] = {}
+    misses = 0
+
+    def cached(*args: object, **kwargs: object) -> T:
+        nonlocal misses
+        # Python keeps a lone int apart from the equal float.
+        key = (args, tuple(kwargs.items()), len(args) == 1 and not kwargs and type(args[0]) is int)
+        if key not in results:
+            misses = misses if maxsize is None else misses + 1
+            results[key] = function(*args, **kwargs)
+        elif maxsize is not None and misses > maxsize:
+            raise CompileError(
+                "an `lru_cache` made in compiled code is asked for a result that it may have dropped",
+                "give it `maxsize=None`",
+            )
+        return results[key]
+
+    return cached
 
 
 @stands_in_for(operator.itemgetter)

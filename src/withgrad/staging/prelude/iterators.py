@@ -1,32 +1,39 @@
-"""The lazy builtins and `itertools`, as generators."""
+"""The lazy builtins and `itertools`, as generators.
+
+Each reads its inputs when the real one does, since a loop may change them as it goes.
+"""
 
 from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
+from withgrad.errors import CompileError
 from withgrad.ops import core
-from withgrad.staging.prelude.table import stands_in_for
+from withgrad.staging.prelude.table import NOTHING, stands_in_for, stays_unchanged
+
+T = TypeVar("T")
+Row = tuple[object, ...]
 
 
 @stands_in_for(map)
-def map_(function: Any, *iterables: Any) -> Iterator[Any]:
+def map_(function: Callable[..., T], /, *iterables: Iterable[object]) -> Iterator[T]:
     for items in zip(*iterables):
         yield function(*items)
 
 
 @stands_in_for(filter)
-def filter_(function: Any, iterable: Any) -> Iterator[Any]:
+def filter_(function: Callable[[T], object] | None, iterable: Iterable[T], /) -> Iterator[T]:
     for item in iterable:
         if item if function is None else function(item):
             yield item
 
 
-def first(iterator: Any, *default: Any) -> Any:
+def first(iterator: Iterator[T], *default: T) -> T:
     for item in iterator:
         return item
     if default:
@@ -34,74 +41,18 @@ def first(iterator: Any, *default: Any) -> Any:
     raise StopIteration
 
 
-@stands_in_for(itertools.product)
-def product(*iterables: Any, repeat: int = 1) -> Iterator[Any]:
-    pools = [_pool(iterable) for iterable in iterables] * repeat
-    if not pools:
-        yield ()
-    else:
-        for item in pools[0]:
-            for rest in product(*pools[1:]):
-                yield (item, *rest)
-
-
-@stands_in_for(itertools.combinations)
-def combinations(iterable: Any, r: int, start: Any = 0) -> Iterator[Any]:
-    pool = iterable if isinstance(iterable, list) else _pool(iterable)
-    if r == 0:
-        yield ()
-    else:
-        for k in range(start, len(pool)):
-            for rest in combinations(pool, r - 1, k + 1):
-                yield (pool[k], *rest)
-
-
-@stands_in_for(itertools.chain)
-def chain(*iterables: Any) -> Iterator[Any]:
-    return chain_all(iterables)
-
-
-@stands_in_for(itertools.pairwise)
-def pairwise(iterable: Any) -> Any:
-    items = iterable if isinstance(iterable, np.ndarray) else list(iterable)
-    return zip(items[:-1], items[1:])
-
-
-@stands_in_for(itertools.accumulate)
-def accumulate(iterable: Any, func: Any = operator.add, *, initial: Any = None) -> Iterator[Any]:
-    total = initial
-    if initial is not None:
-        yield total
-    for item in iterable:
-        total = item if total is None else func(total, item)
-        yield total
-
-
-@stands_in_for(itertools.count)
-def count(start: Any = 0, step: Any = 1) -> Iterator[Any]:
-    while True:
-        yield start
-        start = start + step
-
-
-@stands_in_for(np.ndindex)
-def ndindex(*shape: Any) -> Iterator[Any]:
-    return product(*[range(n) for n in (shape if core.is_scalar(shape[0]) else shape[0])])
-
-
-@stands_in_for(np.ndenumerate)
-def ndenumerate(array: Any) -> Iterator[Any]:
-    for index in ndindex(array.shape):
-        yield index, array[index]
-
-
-def enumerate_lazily(generator: Any, position: Any) -> Iterator[Any]:
+def enumerate_lazily(generator: Iterator[T], position: int) -> Iterator[tuple[int, T]]:
     for item in generator:
         yield position, item
         position = position + 1
 
 
-def zip_lazily(before: Any, generator: Any, after: Any, strict: bool) -> Iterator[Any]:
+def zip_lazily(
+    before: Sequence[Row] | None,
+    generator: Iterator[object],
+    after: Sequence[Row] | None,
+    strict: bool,
+) -> Iterator[Row]:
     """`zip` of a generator with the zipped sequences on each side, advanced just as far."""
     position = 0
     if strict or before is None or len(before) > 0:
@@ -119,57 +70,192 @@ def zip_lazily(before: Any, generator: Any, after: Any, strict: bool) -> Iterato
         raise ValueError("zip() arguments differ in length")
 
 
-def _pool(iterable: Any) -> Any:
-    return iterable if isinstance(iterable, range | np.ndarray) else list(iterable)
+@stands_in_for(itertools.zip_longest)
+def zip_longest(*iterables: Any, fillvalue: object = None) -> Iterator[Row]:
+    sources = tuple([x if isinstance(x, Iterator) else _indexable(x) for x in iterables])
+    lazy = [x for x in sources if isinstance(x, Iterator)]
+    if len(lazy) > 1:
+        raise CompileError("zip_longest is given several iterators", "make lists of all but one")
+
+    def row(k: int, item: object) -> Row:
+        return tuple(
+            [
+                item if isinstance(x, Iterator) else x[k] if k < len(x) else fillvalue
+                for x in sources
+            ]
+        )
+
+    def longest() -> int:
+        return max([0 if isinstance(x, Iterator) else len(x) for x in sources], default=0)
+
+    done = 0
+    for item in lazy[0] if lazy else ():
+        yield row(done, item)
+        done = done + 1
+    end = longest()
+    for k in range(done, end):
+        yield row(k, fillvalue)
+        if longest() != end:
+            raise CompileError("a list changes length during a loop over it", "loop over a copy")
+
+
+def _indexable(iterable: Any) -> Any:
+    return iterable if isinstance(iterable, range | list | np.ndarray) else list(iterable)
+
+
+def _snapshot(iterable: Any) -> Any:
+    """What `tuple(iterable)` would hold: a vector's numbers, but views of a matrix's rows."""
+    if isinstance(iterable, np.ndarray):
+        return iterable.copy() if iterable.ndim == 1 else iterable
+    return iterable if isinstance(iterable, range) else list(iterable)
+
+
+def _require_count(name: str, value: int) -> None:
+    if value < 0:
+        raise ValueError(f"{name} must be non-negative")
+
+
+@stands_in_for(itertools.product)
+def product(*iterables: Iterable[object], repeat: int = 1) -> Iterator[Row]:
+    _require_count("repeat", repeat)
+    return _product(tuple([_snapshot(iterable) for iterable in iterables]) * repeat)
+
+
+def _product(factors: tuple[Sequence[object], ...]) -> Iterator[Row]:
+    if not factors:
+        yield ()
+    else:
+        for item in factors[0]:
+            for rest in _product(factors[1:]):
+                yield (item, *rest)
+
+
+@stands_in_for(itertools.combinations)
+def combinations(iterable: Iterable[object], r: int) -> Iterator[Row]:
+    _require_count("r", r)
+    return _combinations(_snapshot(iterable), r, 0, 1)
 
 
 @stands_in_for(itertools.combinations_with_replacement)
-def combinations_with_replacement(iterable: Any, r: int, start: Any = 0) -> Iterator[Any]:
-    pool = _pool(iterable)
+def combinations_with_replacement(iterable: Iterable[object], r: int) -> Iterator[Row]:
+    _require_count("r", r)
+    return _combinations(_snapshot(iterable), r, 0, 0)
+
+
+def _combinations(items: Sequence[object], r: int, start: int, gap: int) -> Iterator[Row]:
     if r == 0:
         yield ()
     else:
-        for k in range(start, len(pool)):
-            for rest in combinations_with_replacement(pool, r - 1, k):
-                yield (pool[k], *rest)
+        for k in range(start, len(items)):
+            for rest in _combinations(items, r - 1, k + gap, gap):
+                yield (items[k], *rest)
 
 
 @stands_in_for(itertools.permutations)
-def permutations(iterable: Any, r: Any = None, taken: tuple[int, ...] = ()) -> Iterator[Any]:
-    pool = _pool(iterable)
-    if len(taken) == (len(pool) if r is None else r):
-        yield tuple([pool[k] for k in taken])
+def permutations(iterable: Iterable[object], r: int | None = None) -> Iterator[Row]:
+    items = _snapshot(iterable)
+    length = len(items) if r is None else r
+    _require_count("r", length)
+    return _permutations(items, core.fixed(length), ())
+
+
+def _permutations(items: Sequence[object], r: int, taken: tuple[int, ...]) -> Iterator[Row]:
+    if len(taken) == r:
+        yield tuple([items[k] for k in taken])
     else:
-        for k in range(len(pool)):
+        for k in range(len(items)):
             if k not in taken:
-                yield from permutations(pool, r, (*taken, k))
+                yield from _permutations(items, r, (*taken, k))
+
+
+@stands_in_for(itertools.chain)
+def chain(*iterables: Iterable[T]) -> Iterator[T]:
+    return chain_all(iterables)
 
 
 @stands_in_for(itertools.chain.from_iterable)
-def chain_all(iterables: Any) -> Iterator[Any]:
+def chain_all(iterables: Iterable[Iterable[T]], /) -> Iterator[T]:
     for iterable in iterables:
         yield from iterable
 
 
+@stands_in_for(itertools.pairwise)
+def pairwise(iterable: Any, /) -> Iterator[tuple[object, object]]:
+    if stays_unchanged(iterable):  # then no iteration waits for the one before
+        return zip(iterable[:-1], iterable[1:])
+    return _pairs_in_turn(iterable)
+
+
+def _pairs_in_turn(iterable: Iterable[object]) -> Iterator[tuple[object, object]]:
+    previous: object = NOTHING
+    for item in iterable:
+        if previous is not NOTHING:
+            yield previous, item
+        previous = item
+
+
+@stands_in_for(itertools.accumulate)
+def accumulate(
+    iterable: Iterable[object], func: Callable[..., object] | None = None, *, initial: object = None
+) -> Iterator[object]:
+    combine, total = operator.add if func is None else func, NOTHING if initial is None else initial
+    if initial is not None:
+        yield total
+    for item in iterable:
+        total = item if total is NOTHING else combine(total, item)
+        yield total
+
+
+@stands_in_for(itertools.count)
+def count(start: float = 0, step: float = 1) -> Iterator[float]:
+    while True:
+        yield start
+        start = start + step
+
+
+@stands_in_for(np.ndindex)
+def ndindex(*shape: Any) -> Iterator[Row]:
+    extents = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
+    for extent in extents:
+        _require_count("a dimension", extent)
+    return _product(tuple([range(extent) for extent in extents]))
+
+
+@stands_in_for(np.ndenumerate)
+def ndenumerate(arr: Any) -> Iterator[tuple[Row, object]]:
+    array: Any = np.asarray(arr)
+    return ((index, array[index]) for index in ndindex(array.shape))
+
+
 @stands_in_for(itertools.repeat)
-def repeat(object: Any, times: Any = None) -> Iterator[Any]:
+def repeat(object: T, times: int | None = None) -> Iterator[T]:
     for _ in count() if times is None else range(times):
         yield object
 
 
 @stands_in_for(itertools.cycle)
-def cycle(iterable: Any) -> Iterator[Any]:
-    pool = _pool(iterable)
-    while len(pool) > 0:
-        yield from pool
+def cycle(iterable: Any, /) -> Iterator[object]:
+    saved = iterable
+    if not stays_unchanged(iterable):
+        saved = []
+        for item in iterable:
+            saved.append(item)
+            yield item
+    while len(saved) > 0:
+        yield from saved
 
 
 @stands_in_for(itertools.islice)
-def islice(iterable: Any, *bounds: Any) -> Iterator[Any]:
+def islice(iterable: Iterable[T], /, *bounds: Any) -> Iterator[T]:
     start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
-    start, step, position = start or 0, step or 1, 0
-    if start < 0 or step < 0 or (stop is not None and stop < 0):
-        raise ValueError("the bounds of islice() must not be negative")
+    start, step = 0 if start is None else start, 1 if step is None else step
+    if start < 0 or step <= 0 or (stop is not None and stop < 0):
+        raise ValueError("the bounds of islice() must not be negative, nor its step zero")
+    return _slice_of(iterable, operator.index(start), stop, operator.index(step))
+
+
+def _slice_of(iterable: Iterable[T], start: int, stop: int | None, step: int) -> Iterator[T]:
+    position = 0
     if stop is None or max(start, stop) > 0:
         for item in iterable:
             if position >= start and (stop is None or position < stop):
@@ -181,7 +267,7 @@ def islice(iterable: Any, *bounds: Any) -> Iterator[Any]:
 
 
 @stands_in_for(itertools.takewhile)
-def takewhile(predicate: Any, iterable: Any) -> Iterator[Any]:
+def takewhile(predicate: Callable[[T], object], iterable: Iterable[T], /) -> Iterator[T]:
     for item in iterable:
         if not predicate(item):
             return
@@ -189,7 +275,7 @@ def takewhile(predicate: Any, iterable: Any) -> Iterator[Any]:
 
 
 @stands_in_for(itertools.dropwhile)
-def dropwhile(predicate: Any, iterable: Any) -> Iterator[Any]:
+def dropwhile(predicate: Callable[[T], object], iterable: Iterable[T], /) -> Iterator[T]:
     started = False
     for item in iterable:
         started = started or not predicate(item)
@@ -198,20 +284,13 @@ def dropwhile(predicate: Any, iterable: Any) -> Iterator[Any]:
 
 
 @stands_in_for(itertools.starmap)
-def starmap(function: Any, iterable: Any) -> Iterator[Any]:
+def starmap(function: Callable[..., T], iterable: Iterable[Iterable[object]], /) -> Iterator[T]:
     for arguments in iterable:
         yield function(*arguments)
 
 
 @stands_in_for(itertools.compress)
-def compress(data: Any, selectors: Any) -> Iterator[Any]:
+def compress(data: Iterable[T], selectors: Iterable[object]) -> Iterator[T]:
     for item, chosen in zip(data, selectors):
         if chosen:
             yield item
-
-
-@stands_in_for(itertools.zip_longest)
-def zip_longest(*iterables: Any, fillvalue: Any = None) -> Iterator[Any]:
-    pools = [_pool(iterable) for iterable in iterables]
-    for k in range(max([len(pool) for pool in pools], default=0)):
-        yield tuple([pool[k] if k < len(pool) else fillvalue for pool in pools])

@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
 F = TypeVar("F")
 STAND_INS: dict[Any, Any] = {}
+
+
+class _Absent(enum.Enum):
+    NOTHING = "no item yet, where None could be one"
+
+
+NOTHING = _Absent.NOTHING
 
 
 def stands_in_for(original: Any) -> Callable[[F], F]:
@@ -15,6 +23,11 @@ def stands_in_for(original: Any) -> Callable[[F], F]:
         return function
 
     return enter
+
+
+def stays_unchanged(sequence: object) -> bool:
+    """Whether this is a sequence whose items nothing replaces from here on."""
+    raise NotImplementedError("the interpreter answers this")
 
 
 class StandIn:
