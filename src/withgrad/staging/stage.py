@@ -15,6 +15,7 @@ from withgrad.staging.boundary.inputs import Inputs
 from withgrad.staging.boundary.outputs import Outputs
 from withgrad.staging.context import Raised, now
 from withgrad.staging.heap import Heap
+from withgrad.staging.interpreter.failures import failures_named
 from withgrad.staging.interpreter.machine import Interpreter
 from withgrad.staging.numeric.aliasing import check_aliases
 from withgrad.staging.retries import Plan, Restage, until_it_compiles
@@ -41,7 +42,8 @@ def compile_call(
         now.heap, now.interpreter = Heap(), Interpreter()
         now.inputs = Inputs(sizes, now.plan.opens_sizes)
         try:
-            program, outputs = _attempt(function, args, kwargs, now.inputs)
+            with failures_named():
+                program, outputs = _attempt(function, args, kwargs, now.inputs)
             return build(program, now.inputs, outputs)
         except RecursionError:
             reason = "the function, or a structure in it, nests too deeply or refers to itself"
@@ -91,7 +93,8 @@ def _attempt(
         raise_at_run_time(Raised(raised.exception, True))
     outputs = Outputs(result)
     program = now.builder.scopes[0].block
-    if now.plan.has_speculated or inputs.changes_objects or inputs.calls_users_code:
+    has_guards = now.plan.has_speculated or now.plan.has_guards
+    if has_guards or inputs.changes_objects or inputs.calls_users_code:
         inputs.is_repeatable = not _has_visible_effects(program)
     if now.plan.speculates and now.plan.has_speculated and not inputs.is_repeatable:
         now.plan.speculates = False  # a failed guard could not be undone by calling again

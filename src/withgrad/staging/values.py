@@ -64,7 +64,7 @@ class Dynamic:
 class Scalar(Dynamic):
     """A number. One that is `mixed` stands for a narrower type on some paths, as 0.0 for 0."""
 
-    __slots__ = ("dtype", "flavour", "mixed", "node")
+    __slots__ = ("dtype", "flavour", "may_be_python", "mixed", "node")
     shape, ndim, size = (), 0, 1
 
     def __init__(self, node: Value, dtype: DType, flavour: int) -> None:
@@ -72,6 +72,7 @@ class Scalar(Dynamic):
         self.dtype = dtype
         self.flavour = flavour
         self.mixed = False
+        self.may_be_python = False  # NumPy's here, but Python's on some paths: see `flavours`
 
 
 def is_mixed(x: Any) -> bool:
@@ -164,6 +165,9 @@ def _promoted(either: Either) -> Scalar:
     for position, other in enumerate(others, 1):
         node = b.apply("where", b.apply("equal", either.tag, position), other, node)
     promoted = Scalar(node, dtype, min(number.flavour for number in numbers))
+    promoted.may_be_python = not promoted.flavour and any(
+        n.flavour or n.may_be_python for n in numbers
+    )
     promoted.mixed = len({number.dtype.kind for number in numbers}) > 1
     return promoted
 

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import operator
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from withgrad.ir.nodes import DTYPES, Callback, Node, Storage, Value, type_of
+from withgrad.ir.nodes import DTYPES, Callback, Node, Storage, Value, is_constant, type_of
 from withgrad.staging.boundary import packing, watching
 from withgrad.staging.boundary.rebuilding import Speller
 from withgrad.staging.context import now
@@ -36,6 +40,27 @@ def _view(base: np.ndarray, origin: Any, extents: Any, steps: Any, writeable: bo
     return np.lib.stride_tricks.as_strided(base[start], extents, strides, writeable=writeable)
 
 
+def _reach(array: Array, axis: int) -> tuple[float, float]:
+    """The least and greatest index that a view may have along an axis of its buffer."""
+    moves = [(n, steps[axis]) for n, steps in zip(array.extents, array.steps) if steps[axis] != 0]
+    if not is_constant((array.origin[axis], *itertools.chain(*moves))):
+        return -math.inf, math.inf
+    start, spans = array.origin[axis], [max(n - 1, 0) * step for n, step in moves]
+    return start + sum(min(s, 0) for s in spans), start + sum(max(s, 0) for s in spans)
+
+
+def _are_apart(views: list[Array]) -> bool:
+    """Whether views of one buffer are sure to share no element."""
+    ranks = {len(view.origin) for view in views}
+    return len(views) == 1 or (
+        len(ranks) == 1
+        and any(
+            all(a[1] < b[0] for a, b in itertools.pairwise(sorted(_reach(v, axis) for v in views)))
+            for axis in range(*ranks)
+        )
+    )
+
+
 class Outputs(Speller):
     """The wrapper's statements `before` and `after` the native call, the last of which returns."""
 
@@ -45,6 +70,9 @@ class Outputs(Speller):
         self.after: list[str] = []
         self.names: dict[int, str] = {}
         self.numbers: dict[str, list[Value]] = {}
+        self.arguments = {given.buffer: given for given in now.inputs.arrays}
+        self.made: dict[Node, list[tuple[str, Array]]] = defaultdict(list)
+        self.serials = itertools.count()
         for array in now.inputs.arrays:
             Array(array.buffer).read()
         if now.inputs.calls_users_code:
@@ -54,6 +82,7 @@ class Outputs(Speller):
         self.after += [update for _, update in changes]
         now.inputs.changes_objects = bool(changes)
         self.after.append(f"return {self.spell(result)}")
+        self.after[:0] = list(self.deliveries())
         for kind, values in self.numbers.items():
             storage = self.reserve(f"{kind}s", f"{len(values)}", DTYPES[kind])
             buffer = now.builder.alloc((len(values),), storage)
@@ -92,16 +121,32 @@ class Outputs(Speller):
 
     def array(self, array: Array) -> str:
         packing.require_original(array)
-        for given in now.inputs.arrays:
-            # A view of an argument stays one, unless it was made by flattening a contiguous copy.
-            has_layout = given.passed == given.path or len(array.origin) == len(given.buffer.args)
-            if given.buffer is array.buffer and has_layout:
-                origin, extents, *steps = (
-                    tuple(map(integer, part))
-                    for part in (array.origin, array.extents, *array.steps)
-                )
-                layout = self.spell((origin, extents, tuple(steps), not array.readonly))
-                return f"{self.constant(_view)}({given.path}, *{layout})"
+        given = self.arguments.get(array.buffer)
+        # A view of an argument stays one, unless it was made by flattening a contiguous copy.
+        if given and (given.passed == given.path or len(array.origin) == len(given.buffer.args)):
+            return self.view(given.path, array)
+        name = f"array{next(self.serials)}"
+        self.made[array.buffer].append((name, array))
+        return name
+
+    def view(self, base: str, array: Array) -> str:
+        origin, extents, *steps = (
+            tuple(map(integer, part)) for part in (array.origin, array.extents, *array.steps)
+        )
+        layout = self.spell((origin, extents, tuple(steps), not array.readonly))
+        return f"{self.constant(_view)}({base}, *{layout})"
+
+    def deliveries(self) -> Iterator[str]:
+        """Statements that name the arrays made in the call. Views that overlap still do."""
+        for buffer, named in self.made.items():
+            if buffer.attr.growable or _are_apart([array for _, array in named]):
+                yield from (f"{name} = {self.delivered(array)}" for name, array in named)
+                continue
+            base = self.delivered(Array(buffer))
+            for name, array in named:
+                yield f"{name} = {base if array.is_whole else self.view(base, array)}"
+
+    def delivered(self, array: Array) -> str:
         b, name = now.builder, f"result{len(self.before)}"
         shape = [_known_before_call(extent) for extent in array.extents]
         if None in shape:

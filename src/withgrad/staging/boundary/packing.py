@@ -76,7 +76,8 @@ def _numbers(items: list[Any], kinds: set[type], path: str) -> Buffered | None:
     inputs.guard(f"set(map(type, {path})) == {inputs.constant(kinds)}")
     passed = inputs.step("np.array({}, {})", path, inputs.constant(data.dtype))
     buffer = inputs.temporary(data, passed)
-    number = Number(data.dtype, PYTHON if kinds <= {int, float} else NUMPY, mixed)
+    flavour = PYTHON if kinds <= {int, float} else NUMPY
+    number = Number(data.dtype, flavour, mixed, flavour == NUMPY and bool(kinds & {int, float}))
     return Buffered(Numeric(number), [buffer], buffer.args[0], -1)
 
 

@@ -184,6 +184,10 @@ class Arrays(Layout):
             return None
         return Ragged(self.dtype, tuple([a if same(a, b) else None for a, b in pairs]), mixed)
 
+    def item(self, array: Array) -> Array:
+        array.permuted = array.ndim > 1  # the list does not keep its arrays' layouts
+        return marked(array, self.mixed)
+
 
 class Uniform(Arrays):
     """Arrays of one shape, which are the rows of one column."""
@@ -193,7 +197,7 @@ class Uniform(Arrays):
 
     def get(self, buffers: Iterator[Node], row: Value) -> Array:
         view = row_of(next(buffers), row)
-        return marked(_stand_in_for(view) if now.plan.uses(Tactic.COPY_ROWS) else view, self.mixed)
+        return self.item(_stand_in_for(view) if now.plan.uses(Tactic.COPY_ROWS) else view)
 
     def put(self, buffers: Iterator[Node], row: Value, value: Array) -> None:
         _insert(row_of(next(buffers), row), value)
@@ -226,7 +230,7 @@ class Ragged(Arrays):
         return dense_view(rows_of(data, start, 0), tuple(extents))
 
     def get(self, buffers: Iterator[Node], row: Value) -> Array:
-        return marked(_stand_in_for(self.view(self.memory()[0], buffers, row)), self.mixed)
+        return self.item(_stand_in_for(self.view(self.memory()[0], buffers, row)))
 
     def put(self, buffers: Iterator[Node], row: Value, value: Array) -> None:
         b, (data, used) = now.builder, self.memory()

@@ -49,10 +49,11 @@ class Items(OneShot):
         self.sources = sources  # the lists that it runs through, each with its length
         self.taken = Variable(0)  # by `next`
 
-    def require_steady(self) -> None:
+    def require_steady(self, unless: Value = False) -> None:
+        b = now.builder
         for source, count in self.sources:
             refuse_unless(
-                now.builder.apply("equal", lists.length(source), count),
+                b.apply("bitwise_or", unless, b.apply("equal", lists.length(source), count)),
                 f"a {type(source).__name__} changes length during a loop over it",
                 "loop over a copy, or use `while`",
             )
@@ -227,10 +228,10 @@ def for_each(iterable: Any, visit: Callable[[Any], Value], hints: Hints, unroll_
             and count * now.interpreter.unrolled <= _UNROLLED_NEST
         )
         if small or not items.rolls or integers.at_most(count, 0):
-            _unrolled(count if type(count) is int else 0, body)
+            items.require_steady(unless=_unrolled(count if type(count) is int else 0, body))
         else:
             _rolled_if_possible(count, body, hints)
-        items.require_steady()
+            items.require_steady()
 
     distribute(run, iterable)
 

@@ -66,7 +66,7 @@ class RolledLoop:
             if changes and slot_of(variable) not in self.hidden:
                 self.carries[slot_of(variable)] = merging.carried(variable.value, self.boundary)
         self.guessed = set(self.carries)
-        self.ends_unmixed: set[Slot] = set()
+        self.last_numbers: dict[Slot, Scalar] = {}  # as an iteration leaves them
 
     def stage(self) -> None:
         for _ in range(_MOST_ATTEMPTS):
@@ -114,8 +114,10 @@ class RolledLoop:
             slot.set(integer(self.length_at(slot, self.trips)))
         for slot, kind in (self.carries | exports).items():
             value = kind.receive()
-            if slot in self.ends_unmixed and self.always_runs and type(value) is Scalar:
-                value.mixed = False
+            if slot in self.last_numbers and self.always_runs and type(value) is Scalar:
+                last = self.last_numbers[slot]
+                value.mixed &= last.mixed or last.dtype.kind != "f"
+                value.may_be_python &= bool(last.flavour) or last.may_be_python
             slot.set(value)
         return True
 
@@ -149,11 +151,7 @@ class RolledLoop:
         ends = region.changes() | {slot: slot.get() for slot in starts}
         if self.unhide() or not self.has_settled(starts, ends, region, stop):
             return None
-        self.ends_unmixed = {
-            slot
-            for slot, end in ends.items()
-            if type(end) is Scalar and end.dtype.kind == "f" and not end.mixed
-        }
+        self.last_numbers = {slot: end for slot, end in ends.items() if type(end) is Scalar}
         leftovers = {
             s: v
             for s, v in ends.items()

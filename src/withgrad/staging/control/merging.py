@@ -15,12 +15,14 @@ from withgrad.ir import integers
 from withgrad.ir.nodes import DTYPES, INT64, TYPES, Node, Storage, Value, same
 from withgrad.staging.context import now
 from withgrad.staging.heap import rebuilt, state_of
+from withgrad.staging.numeric.layout import is_dense
 from withgrad.staging.retries import Tactic
 from withgrad.staging.values import (
     UNBOUND,
     UNUSED,
     Array,
     Deferred,
+    DType,
     Dynamic,
     Either,
     Range,
@@ -116,33 +118,50 @@ class Same(Kind):
 
 
 class Number(Kind):
-    def __init__(self, dtype: np.dtype[Any], flavour: int, mixed: bool = False) -> None:
+    def __init__(
+        self, dtype: DType, flavour: int, mixed: bool = False, may_be_python: bool = False
+    ) -> None:
         self.dtype, self.flavour, self.mixed = dtype, flavour, mixed
+        self.may_be_python = may_be_python
         self.cell: Any = None
 
     @classmethod
-    def of(cls, value: Any) -> Number:
+    def of(cls, value: object) -> Number:
         number = as_scalar(value)
-        return cls(number.dtype, number.flavour, number.mixed)
+        return cls(number.dtype, number.flavour, number.mixed, number.may_be_python)
 
     def widened(self, other: Number, boundary: Boundary) -> Kind | None:
         return self.joined(other)
 
-    def joined(self, other: Number) -> Number | None:
+    def _is_unlike(self, other: Number) -> bool:
         if now.plan.exact_numbers and self.dtype.kind != other.dtype.kind:
+            return True
+        if self.dtype.kind in "iu" and other.dtype.kind in "iu" and self.dtype != other.dtype:
+            return min(self.dtype.itemsize, other.dtype.itemsize) < 8  # they wrap differently
+        return self.flavour != other.flavour and now.plan.uses(Tactic.EXACT_FLAVOURS)
+
+    def joined(self, other: Number) -> Number | None:
+        if self._is_unlike(other):
             return None
         examples = [k.dtype.type(0).item() if k.flavour else k.dtype for k in (self, other)]
-        mixed = self.mixed or other.mixed or self.dtype.kind != other.dtype.kind
-        both = (np.result_type(*examples), min(self.flavour, other.flavour), mixed)
-        return self if both == (self.dtype, self.flavour, self.mixed) else Number(*both)
+        both = (
+            np.result_type(*examples),
+            min(self.flavour, other.flavour),
+            self.mixed or other.mixed or self.dtype.kind != other.dtype.kind,
+            self.may_be_python or other.may_be_python or self.flavour != other.flavour,
+        )
+        is_same = both == (self.dtype, self.flavour, self.mixed, self.may_be_python)
+        return self if is_same else Number(*both)
 
-    def admits(self, value: Any) -> bool:
-        if not is_number(value):
-            return False
-        return not now.plan.exact_numbers or as_scalar(value).dtype.kind == self.dtype.kind
+    def admits(self, value: object) -> bool:
+        both = self.joined(Number.of(value)) if is_number(value) else None
+        return both is not None and both.dtype == self.dtype
 
     def holding(self, node: Value) -> Any:
-        return marked(scalar(node, self.dtype, self.flavour), self.mixed)
+        number = marked(scalar(node, self.dtype, self.flavour), self.mixed)
+        if type(number) is Scalar:
+            number.may_be_python = self.may_be_python
+        return number
 
     def open(self) -> None:
         self.cell = allocate((), DTYPES[TYPES[self.dtype.kind]], zeroed=True).buffer
@@ -317,7 +336,7 @@ def _opened_up(value: Any, boundary: Boundary) -> Kind:
         return Block(
             value.dtype,
             tuple([n if boundary.sees(n) else None for n in value.extents]),
-            value.permuted,
+            not is_dense(value),
             is_mixed(value),
         )
     if type(value) is Either:

@@ -9,17 +9,19 @@ from withgrad.errors import CompileError, Location, NeedsCaution
 from withgrad.staging import prelude
 from withgrad.staging.containers import items
 from withgrad.staging.containers.stored import stored_of
-from withgrad.staging.context import NeedsKnownValue, now
+from withgrad.staging.context import NeedsKnownValue, Raised, now
 from withgrad.staging.control import iteration
 from withgrad.staging.control.branches import branch, distribute
 from withgrad.staging.control.merging import may_be_unbound
 from withgrad.staging.heap import Variable
 from withgrad.staging.interpreter import attributes, calls, objects, operators
+from withgrad.staging.interpreter.failures import failures_named
 from withgrad.staging.interpreter.frames import Closure, Frame, Generator
 from withgrad.staging.interpreter.known import adopt, natively
 from withgrad.staging.interpreter.syntax import as_generator, outline_of
-from withgrad.staging.numeric.int_or_float import pass_on_mixing
-from withgrad.staging.values import UNBOUND, Either, boolean
+from withgrad.staging.numeric.layout import note_layout
+from withgrad.staging.numeric.library_results import note_result
+from withgrad.staging.values import UNBOUND, Array, Either, boolean, python_type
 
 OPERATORS: dict[type, str] = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Pow: "pow",
@@ -79,10 +81,24 @@ class Expressions:
         return value
 
     def on_Attribute(self, node: ast.Attribute) -> Any:
-        return now.heap.narrowed(attributes.get_attribute(self.visit(node.value), node.attr))
+        owner = self.visit(node.value)
+        try:
+            return now.heap.narrowed(attributes.get_attribute(owner, node.attr))
+        except Raised as raised:
+            if type(raised.exception) is AttributeError and self.frame.is_stand_in:
+                if not any(handler.frame.internal for handler in now.handlers):
+                    raise CompileError(
+                        f"withgrad does not support a {python_type(owner).__name__} here",
+                        "pass an array or a number, as np.asarray gives",
+                    ) from None
+            raise
 
     def on_Subscript(self, node: ast.Subscript) -> Any:
-        return items.get_item(self.visit(node.value), self.visit(node.slice))
+        owner, index = self.visit(node.value), self.visit(node.slice)
+        result = items.get_item(owner, index)
+        if type(owner) is Array and not self.frame.internal:
+            note_layout(result, (owner, *(index if type(index) is tuple else (index,))))
+        return result
 
     def on_Slice(self, node: ast.Slice) -> slice:
         return slice(*[part and self.visit(part) for part in (node.lower, node.upper, node.step)])
@@ -185,10 +201,13 @@ class Expressions:
             first = self.frame.variables[self.frame.outline.parameters[0]]
             return attributes.Super(*args or (self.frame.variable("__class__").value, first.value))
         self.locate(node)
-        result = calls.call(function, tuple(args), kwargs)
-        self.locate(node)
-        if not self.frame.internal:
-            pass_on_mixing(function, args, kwargs, result)
+        if self.frame.internal:
+            result = calls.call(function, tuple(args), kwargs)
+        else:
+            with failures_named(node.func):
+                result = calls.call(function, tuple(args), kwargs)
+            self.locate(node)
+            note_result(function, tuple(args), kwargs, result)
         is_new = isinstance(result, dict | set) and _is_constructor(function)
         return self.new_keyed(node, result) if is_new else result
 

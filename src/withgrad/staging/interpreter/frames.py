@@ -116,6 +116,10 @@ class Frame:
         self.emit: Callable[[Any], Any] | None = None  # what a generator does with each item
         self.caught: list[Any] = []
 
+    @property
+    def is_stand_in(self) -> bool:
+        return self.closure.real.__module__.startswith(("withgrad.library", "withgrad.staging"))
+
     def variable(self, name: str) -> Variable:
         frame: Frame | None = self
         while frame is not None and name not in frame.outline.globals:

@@ -6,6 +6,7 @@ import collections
 import contextlib
 import copy
 import functools
+import itertools
 import logging
 import operator
 import warnings
@@ -43,6 +44,7 @@ from withgrad.staging.interpreter.known import (
 )
 from withgrad.staging.interpreter.objects import call, special_method, to_array
 from withgrad.staging.numeric import arrays, gradients, indexing, primitives, products
+from withgrad.staging.numeric.flavours import needs_exact_flavour
 from withgrad.staging.retries import Tactic
 from withgrad.staging.values import (
     PYTHON,
@@ -171,6 +173,9 @@ def _dict(source: Any = (), /, **entries: Any) -> Any:
 @_for(isinstance)
 def _isinstance(x: Any, classes: Any) -> bool:
     found = bool(natively(issubclass, python_type(x), classes))
+    if type(x) is Scalar and x.may_be_python:
+        if issubclass(type(x.dtype.type(0).item()), classes) != found:
+            needs_exact_flavour(x)
     if is_mixed(x) and not now.interpreter.frame.internal:
         if any(issubclass(narrower, classes) != found for narrower in (bool, int)):
             needs_exact_type(x)
@@ -180,6 +185,7 @@ def _isinstance(x: Any, classes: Any) -> bool:
 @_for(type)
 def _type(x: Any) -> type:
     needs_exact_type(x)
+    needs_exact_flavour(x)
     return python_type(x)
 
 
@@ -263,10 +269,20 @@ for _name in BINARY_OPERATORS | COMPARISONS | UNARY_OPERATORS:
     INTRINSICS[getattr(operator, f"__{_name}__")] = functools.partial(operators.operate, _name)
 
 
+def _argument(x: object) -> str:
+    """A value, by its name in the stand-in that the user called."""
+    name = "an argument"
+    for frame in itertools.takewhile(lambda frame: frame.internal, now.interpreter.frames[::-1]):
+        for parameter in frame.outline.parameters:
+            if frame.variables[parameter].value is x:
+                name = f"the argument `{parameter}`"
+    return name
+
+
 def _fixed(x: Any) -> Any:
     value = with_known_arrays(now.inputs.pinned(x))
     if not is_static(value):
-        raise NeedsKnownValue("this argument must be known while compiling", "pass a constant")
+        raise NeedsKnownValue(f"{_argument(x)} must be known while compiling", "pass a constant")
     return value.tolist() if type(value) is np.ndarray else value
 
 

@@ -29,7 +29,8 @@ from withgrad.staging.interpreter.objects import (
     special_method,
     to_array,
 )
-from withgrad.staging.numeric import arithmetic, arrays, indexing
+from withgrad.staging.numeric import arithmetic, arrays, flavours, indexing
+from withgrad.staging.numeric.layout import note_layout
 from withgrad.staging.values import (
     UNBOUND,
     Array,
@@ -88,7 +89,13 @@ def operate(name: str, *operands: Any) -> Any:
         return _power_of_ints(*operands)
     if name == "matmul":
         return call(core.matmul, *operands)
-    return arithmetic.operate(_UFUNCS[name], [to_array(x) for x in operands])
+    result = arithmetic.operate(_UFUNCS[name], [to_array(x) for x in operands])
+    if type(result) is Scalar and flavours.may_be_pythons(operands):
+        flavours.require_alike(name, operands, result)
+        result.may_be_python = True
+    elif not now.interpreter.frame.internal:
+        note_layout(result, operands)
+    return result
 
 
 def _power_of_ints(base: Any, exponent: Any) -> Any:

@@ -17,6 +17,7 @@ from withgrad.staging.control.branches import branch, distribute
 from withgrad.staging.control.loops import Hints
 from withgrad.staging.interpreter import attributes, calls, operators
 from withgrad.staging.interpreter.expressions import OPERATORS
+from withgrad.staging.interpreter.known import natively
 from withgrad.staging.interpreter.running import Running
 from withgrad.staging.values import UNBOUND, UNUSED, boolean, python_type
 
@@ -100,6 +101,7 @@ class SimpleStatements(Running):
             if isinstance(target, ast.Subscript):
                 items.delete_item(self.visit(target.value), self.visit(target.slice))
             elif isinstance(target, ast.Name):
+                self.on_Name(target)
                 self.assign(target, UNBOUND)
             else:
                 raise CompileError("this form of `del` cannot be compiled")
@@ -112,15 +114,23 @@ class SimpleStatements(Running):
 
     def on_Import(self, node: ast.Import) -> None:
         for alias in node.names:
-            module, top = importlib.import_module(alias.name), alias.name.partition(".")[0]
+            module, top = (
+                natively(importlib.import_module, alias.name),
+                alias.name.partition(".")[0],
+            )
             self.frame.variable(alias.asname or top).set(
                 module if alias.asname else importlib.import_module(top)
             )
 
     def on_ImportFrom(self, node: ast.ImportFrom) -> None:
         names = [alias.name for alias in node.names]
-        module = __import__(
-            node.module or "", self.frame.closure.real.__globals__, None, names, node.level
+        module = natively(
+            __import__,
+            node.module or "",
+            self.frame.closure.real.__globals__,
+            None,
+            names,
+            node.level,
         )
         for alias in node.names:
             self.frame.variable(alias.asname or alias.name).set(
@@ -147,6 +157,10 @@ class SimpleStatements(Running):
         self.frame.halted.set(True)
 
     def on_Raise(self, node: ast.Raise) -> None:
+        if not (node.exc or self.frame.caught):
+            raise CompileError(
+                "a bare `raise` is outside its `except` clause", "name the exception"
+            )
         exception = self.visit(node.exc) if node.exc else self.frame.caught[-1]
         self.throw(calls.call(exception, (), {}) if isinstance(exception, type) else exception)
 

@@ -13,6 +13,7 @@ from withgrad.ir.builder import TINY_SIZE, Index
 from withgrad.ir.nodes import DTYPES, INT64, TYPES, ZEROS, Value, is_constant, same
 from withgrad.staging.context import Raised, now, require
 from withgrad.staging.numeric.arithmetic import match_extents, stretched_to
+from withgrad.staging.retries import Tactic
 from withgrad.staging.values import (
     UINT64,
     Array,
@@ -168,9 +169,19 @@ def may_be_alias(copy: Array, source: Array) -> Array:
     return copy
 
 
+def _view_or_copy(x: Array) -> Array:
+    """A contiguous array, where NumPy may share the memory or not. Only a write could tell."""
+    if is_contiguous(x) and x.buffer.attr.position is None:
+        if now.heap.assume_unchanged(x.buffer, Tactic.COPY_RESHAPED):
+            return x
+    return may_be_alias(copy_of(x), x)
+
+
 def ravel(x: Any) -> Array:
     x = as_array(x)
-    if not (is_contiguous(x) or x.permuted):
+    if x.permuted:
+        x = _view_or_copy(x)
+    elif not is_contiguous(x):
         x = copy_of(x)
     return reshape(x, (x.size,))
 
@@ -217,7 +228,7 @@ def reshape(x: Any, shape: Any) -> Array:
         return dense_view(flat, extents)
     strides = tuple([step for (step,) in flat.steps])
     if x.permuted or not is_constant((*x.extents, *extents, *strides)):
-        return dense_view(may_be_alias(copy_of(x), x).flattened(), extents)
+        return dense_view(_view_or_copy(x).flattened(), extents)
     probe = np.lib.stride_tricks.as_strided(np.zeros(1, np.int8), x.extents, strides)
     try:
         return flat.view(extents, [(step,) for step in probe.reshape(extents, copy=False).strides])

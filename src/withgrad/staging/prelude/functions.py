@@ -120,7 +120,7 @@ def _cached(function: Callable[..., T], maxsize: int | None) -> Callable[..., T]
             results[key] = function(*args, **kwargs)
         elif maxsize is not None and misses > maxsize:
             raise CompileError(
-                "an `lru_cache` made in compiled code is asked for a result that it may have dropped",
+                "an `lru_cache` in compiled code is asked for a result that it may have dropped",
                 "give it `maxsize=None`",
             )
         return results[key]
