@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
+from withgrad.eager import blocks
 from withgrad.errors import CompileError
 from withgrad.ir.builder import is_tiny
 from withgrad.ir.nodes import FLOAT64, Node, element_type, scalar_type
@@ -12,7 +14,7 @@ from withgrad.staging.context import Raised, now
 from withgrad.staging.control.branches import distribute
 from withgrad.staging.interpreter.objects import to_array
 from withgrad.staging.numeric import arithmetic, arrays
-from withgrad.staging.numeric.primitives import copied
+from withgrad.staging.numeric.primitives import copied, without_derivative
 from withgrad.staging.values import (
     Array,
     Scalar,
@@ -101,3 +103,14 @@ def _gradient(leaf: Any, slopes: list[Array]) -> Any:
     if type(leaf) is Scalar:
         return scalar(next(values), leaf.dtype)
     return generate(leaf.extents, leaf.dtype, lambda _: next(values))
+
+
+# What compiled code does in place of each function of the eager engine.
+INTRINSICS: dict[Callable[..., object], Callable[..., object]] = {
+    blocks.open_block: open_block,
+    blocks.close_block: close_block,
+    blocks.pullback: pullback,
+    blocks.plain_value: without_derivative,
+    blocks.settled: lambda leaf: leaf,
+    blocks.mark_answered: lambda inputs: None,
+}
