@@ -91,12 +91,17 @@ class Slot(NamedTuple):
 
     def get(self) -> Any:
         owner = self.owner
-        return owner.value if type(owner) is Variable else state_of(owner).get(self.key, UNBOUND)
+        if type(owner) is Variable:
+            return owner.value
+        return (owner if isinstance(owner, dict) else state_of(owner)).get(self.key, UNBOUND)
 
     def set(self, value: Any) -> None:
         owner = self.owner
         now.heap.record(owner)
-        set_state(owner, state_of(owner) | {self.key: value})
+        if isinstance(owner, dict | list):
+            owner[self.key] = value
+        else:
+            set_state(owner, state_of(owner) | {self.key: value})
 
 
 class Region:

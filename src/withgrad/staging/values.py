@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -31,6 +31,13 @@ UINT64 = np.dtype(np.uint64)  # held below 2**63, where it agrees with int64: se
 UNSIGNED_LIMIT = "an unsigned integer went below 0 or reached 2**63, where compiled code stops"
 T = TypeVar("T")
 DType = np.dtype[Any]
+
+
+# What the interpreter computes with. Whatever depends on the data is `Dynamic`; a constant is
+# itself; and a container, or any object of the user's, is a real one whose parts are staged.
+Staged: TypeAlias = object
+StagedNumber: TypeAlias = "Scalar | int | float | np.number[Any] | np.bool_"
+Operand: TypeAlias = "StagedNumber | Array"
 
 
 class Marker:
@@ -130,7 +137,7 @@ def boolean(value: Value) -> Any:
     return scalar(value, BOOL8, PYTHON)
 
 
-def is_number(x: Any) -> bool:
+def is_number(x: Staged) -> TypeGuard[StagedNumber]:
     return type(x) is Scalar or isinstance(x, int | float | np.number | np.bool_)
 
 

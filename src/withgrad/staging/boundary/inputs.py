@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -35,22 +35,26 @@ def _set_entry(namespace: dict[str, Any], name: str, value: Any) -> None:
 
 
 class Inputs(Loader):
-    def __init__(self, sizes: dict[str, set[int]], flexible: bool, hopeful: bool = True) -> None:
+    def __init__(self, sizes: dict[str, set[int]], flexible: bool) -> None:
         super().__init__(sizes, flexible)
-        self.hopeful = hopeful
         self.calls_users_code = False
         self.is_repeatable = False  # nothing that a call does can be seen before it returns
-        self.places: dict[Any, Place] = {}
+        self.places: dict[Hashable, Place] = {}
+        self.accessed: list[Place] = []  # each use of one, in order
         self.published: set[int] = set()  # what was handed back part of the way through the call
 
     def roots(self) -> list[Any]:
         values = [place.variable.value for place in self.places.values()]
         return values + [mirror for mirror, _, _ in self.mirrors]
 
-    def _place(self, key: Any, value: Any, getter: str, setter: Any, *paths: str) -> Variable:
+    def _place(self, key: Hashable, value: Any, getter: str, setter: Any, *paths: str) -> Variable:
         if key not in self.places:
             staged = self.load(value, self.step(getter, *paths))
             self.places[key] = Place(Variable(staged, -1), staged, setter, paths)
+        return self._variable(key)
+
+    def _variable(self, key: Hashable) -> Variable:
+        self.accessed.append(self.places[key])
         return self.places[key].variable
 
     def path_of(self, owner: Any) -> str | None:
@@ -70,7 +74,7 @@ class Inputs(Loader):
     def attribute(self, owner: Any, name: str, path: str) -> Variable:
         key = (id(owner), name)
         if key in self.places:
-            return self.places[key].variable
+            return self._variable(key)
         if path not in self.constants and path not in self.container_paths:
             self.container_paths.append(path)
         value, getter = getattr(owner, name, UNBOUND), "getattr({}, {}, UNBOUND)"
@@ -79,7 +83,7 @@ class Inputs(Loader):
     def entry(self, namespace: dict[str, Any], name: str, path: str | None = None) -> Variable:
         key = (id(namespace), name)
         if key in self.places:
-            return self.places[key].variable
+            return self._variable(key)
         paths = (path or self.constant(namespace), self.constant(name))
         value = namespace.get(name, UNBOUND)
         return self._place(key, value, "{}.get({}, UNBOUND)", _set_entry, *paths)
@@ -105,6 +109,8 @@ class Inputs(Loader):
         path = self.path_of(function)
         if path is None or not (function.__defaults__ or function.__kwdefaults__):
             return function.__defaults__, function.__kwdefaults__
-        return self.attribute(function, "__defaults__", path).value, self.attribute(
-            function, "__kwdefaults__", path
-        ).value
+        start = len(self.accessed)
+        defaults = self.attribute(function, "__defaults__", path).value
+        keywords = self.attribute(function, "__kwdefaults__", path).value
+        del self.accessed[start:]  # they are part of the function
+        return defaults, keywords

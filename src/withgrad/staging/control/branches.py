@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -46,14 +46,14 @@ def reuse_carry_cell(slot: Slot | None, kind: Kind, values: list[Any]) -> bool:
     return any(is_number(value) and grows_from_cell(as_scalar(value).node) for value in values)
 
 
-def is_temporary(slot: Slot, private: Collection[Variable]) -> bool:
+def is_temporary(slot: Slot, private: Container[Variable]) -> bool:
     """Whether a variable is only ever read after being set within the statement being merged."""
     owner = slot.owner
     return type(owner) is Variable and owner in private and not owner.read_unbound
 
 
 class Branch:
-    def __init__(self, condition: Value, private: Collection[Variable] = ()) -> None:
+    def __init__(self, condition: Value, private: Container[Variable] = ()) -> None:
         self.condition, self.private = condition, private
         self.node = now.builder.control("if", (condition,))
         self.boundary = Boundary(len(now.builder.scopes) - 1, now.heap.tick())
@@ -140,7 +140,7 @@ def branch(
     condition: Value,
     yes: Callable[[], Any],
     no: Callable[[], Any],
-    private: Collection[Variable] = (),
+    private: Container[Variable] = (),
 ) -> Any:
     """`yes() if condition else no()`."""
     if type(condition) is bool:

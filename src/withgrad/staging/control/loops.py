@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,7 +41,7 @@ class Hints:
     assigned: Collection[Variable] = ()
     updated: Collection[Variable] = ()  # by `+=` and the like, which leave an array where it is
     set_first: Collection[Variable] = ()
-    private: Collection[Variable] = ()  # not read outside the loop
+    private: Container[Variable] = ()  # not read outside the loop
 
 
 def slot_of(variable: Variable) -> Slot:

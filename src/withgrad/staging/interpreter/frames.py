@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 from collections.abc import Callable, Iterator
 from types import FunctionType, GeneratorType
 from typing import Any
@@ -115,6 +116,10 @@ class Frame:
         self.result = Variable(UNUSED)
         self.emit: Callable[[Any], Any] | None = None  # what a generator does with each item
         self.caught: list[Any] = []
+
+    @functools.cached_property
+    def names(self) -> dict[object, str]:
+        return {variable: name for name, variable in self.variables.items()}
 
     @property
     def is_stand_in(self) -> bool:

@@ -16,7 +16,6 @@ from typing import Any
 import numpy as np
 
 from withgrad import trees
-from withgrad.eager import blocks
 from withgrad.eager import calls as eager
 from withgrad.errors import CompileError
 from withgrad.ir.nodes import FLOAT64, INT64
@@ -122,6 +121,14 @@ def _round(number: Any, ndigits: Any = None) -> Any:
     result = allocate((), number.dtype)  # Python rounds in decimal, unlike NumPy
     callbacks.run_ours([result], Deferred(object, round, (number, ndigits)), "round")
     return scalar(result.element(()), result.dtype, PYTHON)
+
+
+def _pow(base: object, exp: object, mod: object = None) -> Any:
+    if mod is None:
+        return operators.operate("pow", base, exp)
+    if not is_static((base, exp, mod)):
+        raise NeedsKnownValue("a modulus needs constants", "reduce with `%` after each product")
+    return natively(pow, base, exp, mod)
 
 
 @_for(range)
@@ -326,7 +333,7 @@ def _transpose(x: Any, axes: Any) -> Array:
 INTRINSICS |= {
     len: items.length,
     abs: functools.partial(operators.operate, "abs"),
-    pow: functools.partial(operators.operate, "pow"),
+    pow: _pow,
     bool: lambda x=False: boolean(operators.truth(x)),
     callable: lambda x: isinstance(x, Closure | Bound) or callable(x),
     tuple: lambda iterable=(): tuple(iteration.unpack(iterable)),
@@ -378,12 +385,7 @@ INTRINSICS |= {
     # As an intrinsic, it is staged once for each structure that its tree may have.
     trees.tree_map: lambda *args: now.interpreter.run(Closure.of(trees.tree_map), args, {}),  # type: ignore[arg-type]
     eager.lift_all: lambda tree: tree,
-    blocks.open_block: gradients.open_block,
-    blocks.pullback: gradients.pullback,
-    blocks.plain_value: primitives.without_derivative,
-    blocks.settled: lambda leaf: leaf,
-    blocks.close_block: gradients.close_block,
-    blocks.mark_answered: lambda inputs: None,
+    **gradients.INTRINSICS,
 }
 for _rearranging in (trees.flatten, trees.unflatten, trees.leaves_like, trees.leaf_names):
     INTRINSICS[_rearranging] = _structural(_rearranging)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from withgrad.errors import CompileError
@@ -14,10 +14,21 @@ from withgrad.staging.heap import Variable
 from withgrad.staging.interpreter.expressions import Expressions
 from withgrad.staging.interpreter.frames import Closure, Frame, Generator
 from withgrad.staging.interpreter.operators import truth
-from withgrad.staging.interpreter.syntax import always_leaves, private_names
+from withgrad.staging.interpreter.syntax import always_leaves, is_private
 
 MOST_NESTED_CALLS = 200
 MOST_STATEMENTS = 60_000
+
+
+class Private:
+    """The variables that only some statements use. Few are asked about, so none is listed."""
+
+    def __init__(self, frame: Frame, statements: Sequence[ast.stmt]) -> None:
+        self.frame, self.statements = frame, statements
+
+    def __contains__(self, variable: object) -> bool:
+        name = self.frame.names.get(variable)
+        return name is not None and is_private(name, self.frame.outline, self.statements)
 
 
 class Running(Expressions):
@@ -65,8 +76,8 @@ class Running(Expressions):
     def variables(self, names: list[str]) -> list[Variable]:
         return [self.frame.variables[name] for name in names if name in self.frame.variables]
 
-    def private(self, *statements: ast.stmt) -> list[Variable]:
-        return self.variables(private_names(self.frame.outline, statements))
+    def private(self, *statements: ast.stmt) -> Private:
+        return Private(self.frame, statements)
 
     def block(self, statements: list[ast.stmt]) -> None:
         frame = self.frame
@@ -105,7 +116,7 @@ class Running(Expressions):
         halted, private = truth(self.frame.halted.value), self.private(*statements)
         branch(halted, lambda: None, lambda: self.carry_on(statements), private)
 
-    def on_If(self, node: ast.If, rest: Any = ()) -> None:
+    def on_If(self, node: ast.If, rest: Sequence[ast.stmt] = ()) -> None:
         """`rest` is what follows an `if` that one arm always leaves: it belongs to the other."""
         condition = self.condition(node.test)
         private = () if type(condition) is bool else self.private(node, *rest)

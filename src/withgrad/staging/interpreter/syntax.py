@@ -107,16 +107,18 @@ outline_of = _cached(Outline)
 
 
 @_cached
-def private_names(outline: Outline, statements: tuple[ast.stmt, ...]) -> list[str]:
-    """The variables that some statements set and that nothing outside them reads."""
-    inside = _reads(statements)
-    return [
-        name
-        for name in dict.fromkeys(_bound_names(statements))
-        if name in outline.locals
-        and inside[name] == outline.reads[name]
-        and name not in outline.captured
-    ]
+def _uses(statement: ast.stmt) -> tuple[Counter[str], set[str]]:
+    return _reads([statement]), set(_bound_names([statement]))
+
+
+def is_private(name: str, outline: Outline, statements: Sequence[ast.stmt]) -> bool:
+    """Whether some statements set a variable that nothing outside them reads."""
+    uses = list(map(_uses, statements))
+    return (
+        name not in outline.captured
+        and any(name in bound for _, bound in uses)
+        and sum(reads[name] for reads, _ in uses) == outline.reads[name]
+    )
 
 
 class LoopNames(NamedTuple):
