@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import ast
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from withgrad.ir.nodes import Node, Value
 from withgrad.staging.context import NeedsKnownValue, now
 from withgrad.staging.prelude import StandIn
 from withgrad.staging.retries import Tactic
 from withgrad.staging.values import UNBOUND, Dynamic, Either, identical
+
+if TYPE_CHECKING:
+    from withgrad.staging.containers.stored import Stored
+
+RuledOut = tuple[Value, Collection[int]]  # an `Either`'s tag, and the values that it cannot have
 
 
 class Variable:
@@ -109,7 +116,7 @@ class Region:
 
     def __init__(self, start: int, repeats: bool) -> None:
         self.start, self.repeats = start, repeats
-        self.ruled_out: tuple[Any, Collection[int]] = (None, ())  # a tag, and values it lacks here
+        self.ruled_out: RuledOut = (None, ())
         self.saved: dict[int, dict[Any, Any]] = {}
 
     def changes(self) -> dict[Slot, Any]:
@@ -151,11 +158,12 @@ class Heap:
         self.alternatives: dict[int, set[int]] = {}  # containers of which only one really exists
         self.held: list[Any] = []  # what lists in buffers refer to
         self.copies: set[int] = set()  # containers whose changes would be lost
-        self.origins: dict[int, Any] = {}  # the expression that made each dict or set
-        self.tests: dict[Any, Any] = {}  # what a condition rules out where it holds, and where not
-        self.carry_cells: dict[Slot, Any] = {}
-        self.lengths: dict[Variable, Any] = {}  # the stored list that each length belongs to
-        self.mixed: set[Any] = set()  # buffers of floats that are ints on some paths
+        self.origins: dict[int, ast.expr] = {}  # the expression that made each dict or set
+        # What a condition rules out where it holds, and where it does not.
+        self.tests: dict[Value, tuple[RuledOut, RuledOut]] = {}
+        self.carry_cells: dict[Slot, Node] = {}
+        self.lengths: dict[Variable, Stored] = {}  # the stored list that each length belongs to
+        self.mixed: set[Node] = set()  # buffers of floats that are ints on some paths
         self.pools: dict[Any, Any] = {}  # memory for the items of lists, which lasts the whole call
         self.watched: dict[int, set[Tactic]] = defaultdict(set)  # see `assume_unchanged`
         self.tracked: dict[int, Any] = {}  # each differentiated input, and its marks in the IR

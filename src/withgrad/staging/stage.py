@@ -77,16 +77,14 @@ def _attempt(
 ) -> tuple[Block, Outputs]:
     result = None
     try:
-        staged = [
-            inputs.load(value, inputs.step(name))
-            for name, value in (("function", function), ("args", args))
-        ]
+        callee = inputs.load(function, inputs.step("function"))
+        positional = inputs.load(args, inputs.step("args"))
         inputs.guard(f"[*kwargs] == {inputs.constant(list(kwargs))}" if kwargs else "not kwargs")
         keywords = {
             k: inputs.load(v, inputs.step("kwargs[{}]", inputs.constant(k)))
             for k, v in kwargs.items()
         }
-        result = now.interpreter.call(*staged, keywords)
+        result = now.interpreter.call(callee, positional, keywords)
     except Raised as raised:
         if raised.exception is not None and not raised.is_published:
             publish_changes()

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.ir.nodes import Node, Storage, Value
+from withgrad.ir.nodes import Node, Storage, Type, Value
 from withgrad.staging.context import now
 from withgrad.staging.values import UNBOUND, Array
 
@@ -60,7 +60,7 @@ class Guards:
         self.arguments.append(expression)
         return len(self.arguments) - 1
 
-    def parameter(self, expression: str, kind: str) -> Node:
+    def parameter(self, expression: str, kind: Type) -> Node:
         with now.builder.within(now.builder.scopes[0]):
             node = now.builder.emit("parameter", (), kind, self.position_of(expression))
         self.expressions[node] = expression

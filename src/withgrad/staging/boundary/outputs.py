@@ -69,7 +69,7 @@ class Outputs(Speller):
         self.before: list[str] = []
         self.after: list[str] = []
         self.names: dict[int, str] = {}
-        self.numbers: dict[str, list[Value]] = {}
+        self.numbers: dict[Any, list[Value]] = {}
         self.arguments = {given.buffer: given for given in now.inputs.arrays}
         self.made: dict[Node, list[tuple[str, Array]]] = defaultdict(list)
         self.serials = itertools.count()

@@ -151,7 +151,7 @@ def _prefer_table(x: Any, *new: Any) -> None:
     is_possible = is_possible and all(map(is_number, leaves_of(tuple(x))))
     is_simple = all(map(is_number, (*state_of(x).values(), *new)))
     is_simple = is_simple and getattr(x, "default_factory", int) in (int, float)
-    if is_possible and (is_simple or now.plan.uses(Tactic.TABULATE_ANYTHING)):
+    if origin and is_possible and (is_simple or now.plan.uses(Tactic.TABULATE_ANYTHING)):
         now.plan.tables.add(origin)
         now.plan.revise()
     if is_possible:

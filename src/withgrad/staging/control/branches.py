@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,7 +14,7 @@ from withgrad.staging.control import merging
 from withgrad.staging.control.merging import Boundary, Kind, Number
 from withgrad.staging.heap import Slot, Variable
 from withgrad.staging.retries import with_room_to_grow
-from withgrad.staging.values import UNBOUND, UNUSED, Either, as_scalar, identical, is_number
+from withgrad.staging.values import UNBOUND, UNUSED, Either, Staged, as_scalar, identical, is_number
 
 _LONGEST_SUM = 12
 
@@ -29,7 +30,7 @@ class Arm:
 
 def reuse_carry_cell(slot: Slot | None, kind: Kind, values: list[Any]) -> bool:
     """Keeps a running sum in the cell of the loop around it, where it is seen to be a reduction."""
-    cell = now.heap.carry_cells.get(slot)
+    cell = None if slot is None else now.heap.carry_cells.get(slot)
 
     def grows_from_cell(value: Value, depth: int = _LONGEST_SUM) -> bool:
         if type(value) is not Node or depth == 0:
@@ -162,8 +163,13 @@ def _both_arms(staged: Branch, bodies: tuple[Callable[[], Any], ...]) -> Callabl
             (staged.node.body, staged.node.orelse)[other].clear()
             staged.arms[other] = Arm()
             arm.result = UNUSED
-            return lambda: now.handlers[-1].continue_in(staged, other) or bodies[other]()  # noqa: B023
+            return functools.partial(_rest_of_try, staged, other, bodies[other])
     return staged.merge
+
+
+def _rest_of_try(staged: Branch, position: int, body: Callable[[], Staged]) -> Staged:
+    now.handlers[-1].continue_in(staged, position)
+    return body()
 
 
 def distribute(function: Callable[..., Any], *operands: Any) -> Any:

@@ -385,7 +385,7 @@ INTRINSICS |= {
     # As an intrinsic, it is staged once for each structure that its tree may have.
     trees.tree_map: lambda *args: now.interpreter.run(Closure.of(trees.tree_map), args, {}),  # type: ignore[arg-type]
     eager.lift_all: lambda tree: tree,
-    **gradients.INTRINSICS,
 }
+INTRINSICS |= gradients.INTRINSICS
 for _rearranging in (trees.flatten, trees.unflatten, trees.leaves_like, trees.leaf_names):
     INTRINSICS[_rearranging] = _structural(_rearranging)

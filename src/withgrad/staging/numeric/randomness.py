@@ -23,6 +23,7 @@ from withgrad.staging.values import (
     as_scalar,
     converted,
     generate,
+    require_held,
     scalar,
 )
 
@@ -31,13 +32,14 @@ def draw(rng: Rng, name: str, shape: Any, *parameters: Any) -> Any:
     sampler = draws.SAMPLERS[name]
     result = arrays.empty(shape or (), sampler.dtype)
     if sampler.symbol is None or sampler.result is ctypes.c_float:
-        callbacks.run_into(
-            [result],
-            Deferred(object, draws.draw, (rng, name, shape, *parameters)),
-            name,
-            False,
-            True,
-        )
+        call = Deferred(object, draws.draw, (rng, name, shape, *parameters))
+        make, values = callbacks.prepare(call, False)
+
+        def fill(run: Any, output: np.ndarray, *found: object) -> None:
+            output[...] = make(run, *found)
+            require_held(output)
+
+        now.builder.emit("call", (result.buffer, *values), attr=Callback(fill, 1, False, name))
     else:
         sources = [to_array(x) for x in parameters]
         views: list[Any] = [

@@ -105,7 +105,7 @@ class _View(StandIn):
 
 
 class Keys(_View):
-    stands_for = type({}.keys())
+    stands_for: ClassVar[type] = type({}.keys())
 
     def real(self) -> object:
         return self._table.keys()
@@ -118,7 +118,7 @@ class Keys(_View):
 
 
 class Values(_View):
-    stands_for = type({}.values())
+    stands_for: ClassVar[type] = type({}.values())
 
     def real(self) -> object:
         return self._table.values()
@@ -128,7 +128,7 @@ class Values(_View):
 
 
 class Entries(_View):
-    stands_for = type({}.items())
+    stands_for: ClassVar[type] = type({}.items())
 
     def real(self) -> object:
         return self._table.items()
