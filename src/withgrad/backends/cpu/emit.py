@@ -56,7 +56,7 @@ class Statements:
         return self.values[operand] if type(operand) is Node else constant(operand)
 
     def block(self, block: Block) -> None:
-        for node in block:
+        for node in self.w.apart(block):
             args = [self.value(arg) for arg in node.args]
             if not is_pure(node):
                 self.values[node] = getattr(self, "on_" + node.op)(node, *args)

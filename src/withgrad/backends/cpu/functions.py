@@ -80,7 +80,7 @@ class _Function(Statements):
             worker.values[used] = value
         symbol = worker.write(node)
         environment = w.stack("i64", len(words), 64)
-        for position, word in enumerate(words):
+        for position, word in w.apart(enumerate(words)):
             address = w.let(f"getelementptr i64, ptr {environment}, i64 {position}")
             w.do(f"store {word}, ptr {address}")
         alone = w.let(f"icmp sle i64 {count.text}, 1")
@@ -124,8 +124,8 @@ class _Worker(_Function):
         w.do(f"call void @wg.free(ptr %slots, i64 {len(self.slots)})")
         w.do(f"ret i1 {succeeded}")
         size = support.SLOT_BYTES * len(self.slots)
-        w.allocas.append(f"%slots = alloca [{size} x i8], align 8")
         with w.at(setup):
+            w.do(f"%slots = alloca [{size} x i8], align 8")
             w.clear("%slots", str(size))
         w.define(symbol, f"internal i1 {symbol}(ptr %environment, ptr %run, ptr %current) noinline")
         return symbol
@@ -137,7 +137,7 @@ class _Entry(_Function):
     def write(self, program: Block) -> None:
         w = self.w
         w.do("%run = load ptr, ptr %args")
-        for node in program:
+        for node in w.apart(program):
             self.unpack(node)
         setup = w.placeholder()
         keeps_gil = block_cost(program, self.register_lanes) < _KEEPS_GIL_BELOW and all(

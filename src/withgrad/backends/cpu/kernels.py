@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from withgrad.backends.cpu import special_math, vector_math
 from withgrad.backends.cpu.lanes import Body, Lanes
+from withgrad.backends.cpu.outlining import KERNEL_CALL
 from withgrad.backends.cpu.writer import Val, Writer, constant
 
 
@@ -58,7 +59,8 @@ def define(name: str, lanes: int) -> tuple[str, set[str]]:
     body, write = Body(lanes), KERNELS[name].write
     operands = [Lanes(body, "double", f"%{x}") for x in inspect.signature(write).parameters]
     result, listed = write(*operands), ", ".join(x.typed for x in operands)
-    header = f"define internal {body.type_of('double')} @wg.{name}.{lanes}({listed}) alwaysinline"
+    header = f"define internal {body.type_of('double')} @wg.{name}.{lanes}({listed})"
+    header += " nounwind alwaysinline"
     return "\n".join([header + " {", *body.lines, f"  ret {result.typed}", "}"]), body.declarations
 
 
@@ -70,7 +72,8 @@ def call(w: Writer, name: str, *args: Val) -> Val:
         w.module.parts[symbol], declarations = define(name, lanes)
         for line in sorted(declarations):
             w.module.declare(line)
-    text = w.let(f"call {w.type(operands[0])} {symbol}({', '.join(map(w.typed, operands))})")
+    listed = ", ".join(map(w.typed, operands))
+    text = w.let(f"call {w.type(operands[0])} {symbol}({listed}){KERNEL_CALL}")
     return Val(text, "double", operands[0].vector)
 
 

@@ -31,7 +31,7 @@ class LaneSums:
         self.w, self.width, self.allocate = w, width, allocate
         self.inner = set(walk(loop.body))
         self.is_short = len(self.inner) <= _SHORT_BODY
-        self.setup = w.placeholder()
+        self.setup = w.sequence()
         self.sums: dict[Any, _Sum] = {}
 
     def add(self, node: Node, target: Memory, index: list[Val], value: Val) -> bool:
@@ -70,7 +70,7 @@ class LaneSums:
         self, op: str, scalar: str, size: int, target: Memory, fixed: list[Any], extents: list[int]
     ) -> _Sum:
         w = self.w
-        with w.at(self.setup):
+        with w.at(self.setup.next_item()):
             # An index that was never used was never checked either, so must not be written to.
             used = Memory(w.stack("i8"), BOOL8, [])
             access.store(w, used, constant(0), constant(False))
@@ -98,7 +98,7 @@ class LaneSums:
 
     def finish(self) -> None:
         w = self.w
-        for (_, op, *_), total in self.sums.items():
+        for (_, op, *_), total in w.apart(self.sums.items()):
 
             def flush(position: Val, total: _Sum = total, op: str = op) -> None:
                 kind, address = self._element(total, position)

@@ -25,7 +25,8 @@ class _Row:
     def __init__(self, w: Writer, shifts: dict[Node, int]) -> None:
         self.shifts, self.reach = shifts, max(shifts.values())
         self.values: list[tuple[int, Val]] = []
-        self.overhang, self.end = w.stack(w.wide("double", _OVERHANG)), w.stack("ptr")
+        self.overhang, self.end = w.stack(w.wide("double", _OVERHANG)), w.stack("i64")
+        self.memory: Memory
         w.do(f"store {w.wide('double', _OVERHANG)} {_NOTHING}, ptr {self.overhang}")
 
 
@@ -88,7 +89,8 @@ class Stencils:
             access.store(w, memory, start, Val(self._sum(now, lanes), "double", True), "add")
             w.do(f"store {kind} {self._sum(later, _OVERHANG)}, ptr {row.overhang}")
             end = w.add(Val(start.text, "i64"), constant(lanes))
-            w.do(f"store ptr {memory.at(w, end.text)}, ptr {row.end}")
+            w.do(f"store i64 {end.text}, ptr {row.end}")
+            row.memory = memory
             row.values.clear()
         return True
 
@@ -96,11 +98,11 @@ class Stencils:
         """Adds what is still waiting. At least one step must have run."""
         w = self.w
         for row in dict.fromkeys(self.rows.values()):
-            end = Memory(w.let(f"load ptr, ptr {row.end}"), FLOAT64, [])
+            end = Val(w.let(f"load i64, ptr {row.end}"), "i64")
             waiting = w.let(f"load {w.wide('double', _OVERHANG)}, ptr {row.overhang}")
             for k in range(row.reach):
                 value = Val(
                     w.let(f"extractelement {w.wide('double', _OVERHANG)} {waiting}, i32 {k}"),
                     "double",
                 )
-                access.store(w, end, constant(k), value, "add")
+                access.store(w, row.memory, w.add(end, constant(k)), value, "add")

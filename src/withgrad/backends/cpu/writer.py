@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+from withgrad.backends.cpu.outlining import Cell, Lines, Sequence, outline
 from withgrad.ir.nodes import BOOL, FLOAT, INT, type_of
 
 SCALARS = {FLOAT: "double", INT: "i64", BOOL: "i1"}
 _SUFFIXES = {"double": "f64", "float": "f32", "ptr": "p0"}
+T = TypeVar("T")
 RARELY = ", !prof !0"
 METADATA = '!0 = !{!"branch_weights", i32 1, i32 100000}'
 
@@ -62,21 +64,18 @@ class Writer:
 
     def __init__(self, module: Module) -> None:
         self.module = module
-        self.lines: list[Any] = []
-        self.allocas: list[str] = []
+        self.lines: Lines = []
+        self.cells: dict[str, Cell] = {}
+        self.depth = 0  # of loops
         self.names = itertools.count()
         self.comparisons: dict[str, tuple[str, Val, Val]] = {}
         self.lanes = 1
         self.mask: Val | None = None
 
     def define(self, symbol: str, header: str) -> None:
-        def flat(lines: list[Any]) -> Iterator[str]:
-            for line in lines:
-                yield from flat(line) if type(line) is list else (line,)
-
-        body = "\n".join([*self.allocas, *flat(self.lines)])
-        self.module.parts[symbol] = (
-            f'define {header} nounwind "min-legal-vector-width"="2048" {{\nentry:\n{body}\n}}'
+        self.module.parts[symbol] = "\n".join(
+            f'define {start} nounwind "min-legal-vector-width"="2048" {{\nentry:\n{body}\n}}'
+            for start, body in outline(symbol, header, self.lines, self.cells).items()
         )
 
     def do(self, text: str) -> None:
@@ -88,17 +87,31 @@ class Writer:
         return name
 
     def stack(self, kind: str, count: int = 1, align: int | None = None) -> str:
-        name, alignment = f"%s{next(self.names)}", f", align {align}" if align else ""
-        self.allocas.append(f"{name} = alloca [{count} x {kind}]{alignment}")
+        name = f"%s{next(self.names)}"
+        self.cells[name] = Cell(kind, count, align, self.depth)
         return name
 
-    def placeholder(self) -> list[Any]:
+    def placeholder(self) -> Lines:
         """A spot to come back to with `at`."""
-        self.lines.append([])
-        return self.lines[-1]  # type: ignore[no-any-return]
+        spot: Lines = []
+        self.lines.append(spot)
+        return spot
+
+    def apart(self, items: Iterable[T]) -> Iterator[T]:
+        """Gives each item in turn. A long function may be cut between the code for any two."""
+        sequence = self.sequence()
+        for item in items:
+            with self.at(sequence.next_item()):
+                yield item
+
+    def sequence(self) -> Sequence:
+        """A spot to come back to for several items, between which the function may be cut."""
+        sequence = Sequence(self.depth)
+        self.lines.append(sequence)
+        return sequence
 
     @contextmanager
-    def at(self, spot: list[Any]) -> Iterator[None]:
+    def at(self, spot: Lines) -> Iterator[None]:
         lines, self.lines = self.lines, spot
         yield
         self.lines = lines
@@ -138,7 +151,9 @@ class Writer:
             self.branch(self.let(f"icmp sgt i64 {count.text}, 0"), head, after)
             self.start(head, False)
         index = self.let(f"phi i64 [0, %{entry}], [%{latch}.next, %{latch}]")
+        self.depth += 1
         yield Val(index, "i64"), after
+        self.depth -= 1
         self.start(latch)
         self.do(f"%{latch}.next = add nuw nsw i64 {index}, {step}")
         more = "true" if count is None else self.let(f"icmp slt i64 %{latch}.next, {count.text}")
