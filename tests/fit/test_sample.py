@@ -116,7 +116,7 @@ def test_uncompilable_code_runs_with_one_notice():
         return -0.5 * (x - eval("3")) ** 2
 
     with pytest.warns(UncompiledWarning) as notices:
-        posterior = wg.sample(density, 0.0, draws=200, warmup=100, chains=2, rng=0)
+        posterior = wg.sample(density, 0.0, draws=500, warmup=100, chains=1, rng=0)
     assert len(notices) == 1
     assert_allclose([posterior.draws.mean(), posterior.draws.std()], [3, 1], atol=0.3)
 

@@ -68,6 +68,8 @@ class Chain:
                 "the log density or its gradient is not finite at the start: "
                 "check the start and the data"
             )
+        if self.model.missing.expected is None:
+            self.model.missing.expect(self._evaluate_at, self.parameters)
         offset = self.rng.uniform(-1, 1, n)
         for shrink in [*0.25 ** np.arange(15), 0.0]:
             with contextlib.suppress(*DOMAIN_ERRORS):
@@ -82,8 +84,13 @@ class Chain:
         numbers = self.state.numbers
         self.state.position[:], self.state.slopes[:], numbers[:] = position, 0.0, 0.0
         numbers[[nuts.LOG_DENSITY, nuts.MAX_DEPTH, nuts.WANTED]] = _UNKNOWN_DENSITY, 1, 1
+        expected = self.model.missing.expected
+        numbers[nuts.EXPECTED_SKIPS :] = np.inf if expected is None else expected
         self._call()
         return float(numbers[nuts.LOG_DENSITY])
+
+    def _evaluate_at(self, x: np.ndarray) -> None:
+        self._move_to(self.constraints.invert(x))
 
     def _call(self) -> None:
         self.model.run(

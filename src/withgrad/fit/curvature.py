@@ -15,6 +15,9 @@ from scipy.sparse.linalg import LinearOperator, cg
 # Eigenvalues below these shares of the largest are rounding error. A Jacobian resolves more,
 # since it is never squared.
 _FLAT_HESSIAN, _FLAT_DIFFERENCES, _FLAT_JACOBIAN, _NEGATIVE = 1e-12, 1e-7, 1e-24, 1e-8
+_FLAT_PRODUCTS = 1e-15  # lower, since the parameters cannot be scaled
+ROUNDING = 1e-13  # of a loss, relative to it
+_MOST_PRODUCTS = 500
 _INVOLVED = 1e-5  # the least part that a parameter plays in a direction to be named for it
 
 
@@ -47,6 +50,7 @@ class Quadratic:
         self.held = (below | above) & ~resting | (low == high)
         self.free = ~self.held
         self.step = np.where(self.held, np.where(below, low, high) - x, 0.0)
+        self.is_nearly_flat = False
         self.downhill = np.zeros(len(x))  # a direction of negative curvature, if there is one
         self.flat, self.curving_down = np.zeros((2, len(x)), bool)
 
@@ -55,8 +59,8 @@ class Quadratic:
         """The decrease that the step promises."""
         return float(-0.5 * self.point.gradient @ self.step)
 
-    def inverse(self) -> np.ndarray | None:
-        return None
+    def inspect(self) -> None:
+        """Fills in `flat`, `curving_down` and `downhill`, if finding the step did not."""
 
 
 class MatrixFree(Quadratic):
@@ -67,12 +71,35 @@ class MatrixFree(Quadratic):
     ) -> None:
         super().__init__(point, np.zeros(len(low)), low, high)
         self.scale = np.zeros(len(low))
-        hessian = LinearOperator(
+        self.hessian = LinearOperator(
             (len(low), len(low)), lambda v: self.free * product(point.x, self.free * v), dtype=float
         )
         slope = self.free * point.gradient
-        step, _ = cg(hessian, -slope, rtol=1e-6, maxiter=500)
+        step, _ = cg(self.hessian, -slope, rtol=1e-6, maxiter=_MOST_PRODUCTS)
         self.step += step if step @ slope < 0 else -slope
+
+    def inspect(self) -> None:
+        """Conjugate gradients from a random vector meet a direction that does not curve upwards,
+        if there is one. SciPy's do not say when they have.
+        """
+        residual = self.free * np.random.default_rng(0).standard_normal(len(self.free))
+        direction, square, largest = residual, residual @ residual, 0.0
+        for _ in range(_MOST_PRODUCTS):
+            if not square > 1e-8:
+                return
+            product, length = self.hessian @ direction, np.linalg.norm(direction)
+            curvature = direction @ product / length**2
+            largest = max(largest, abs(curvature))
+            if curvature <= _FLAT_PRODUCTS * largest:
+                involved = np.abs(direction) > 0.01 * np.abs(direction).max()
+                if curvature < -_NEGATIVE * largest:
+                    self.curving_down, self.downhill = involved, direction / length
+                else:
+                    self.flat = involved
+                return
+            residual = residual - square / (direction @ product) * product
+            direction = residual + residual @ residual / square * direction
+            square = residual @ residual
 
 
 class Spectral(Quadratic):
@@ -84,7 +111,8 @@ class Spectral(Quadratic):
         """`slopes` is the scaled gradient along each eigenvector."""
         largest = np.abs(values).max(initial=1.0)
         negative, self.positive = values < -max(_NEGATIVE, flat) * largest, values > flat * largest
-        level = ~negative & ~self.positive
+        self.level = level = ~negative & ~self.positive
+        self.is_nearly_flat = bool(np.any(~level & (np.abs(values) < 1e5 * flat * largest)))
         self.values = values
         self.directions = np.zeros((len(self.free), len(values)))
         self.directions[self.free] = vectors / self.scale[self.free, None]
@@ -96,10 +124,17 @@ class Spectral(Quadratic):
         if negative.any():
             self.downhill = self.directions[:, np.argmin(values)]
 
-    def inverse(self) -> np.ndarray:
-        """The pseudo-inverse: right for every parameter that is in no flat direction."""
-        root = self.directions[:, self.positive] / np.sqrt(self.values[self.positive])
-        return root @ root.T
+    def axes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Conjugate directions of unit curvature, as columns, and whether each curves upwards.
+
+        At a minimum, their product with their own transpose is the Hessian's pseudo-inverse.
+        """
+        curved = ~self.level
+        axes = self.directions[:, curved] / np.sqrt(np.abs(self.values[curved]))
+        return axes, self.positive[curved]
+
+    def level_directions(self) -> np.ndarray:
+        return self.directions[:, self.level]
 
     @property
     def rank(self) -> int:

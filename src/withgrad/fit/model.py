@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from withgrad import CompileError, gradient, gradient_of, hvp, jit, jvp
+from withgrad import CompileError, hvp, jit, jvp, vjp
+from withgrad.extend import Tally, arrays_written, tally
 from withgrad.fit.notices import UncompiledWarning, warn
 from withgrad.fit.parameters import Layout
+from withgrad.fit.skipping import MissingValues
 from withgrad.trees import leaves
 
 Function = Callable[..., Any]
@@ -25,6 +27,7 @@ class Bound(NamedTuple):
     function: Function
     layout: Layout
     args: tuple[Any, ...]
+    tally: Tally = tally
 
     def scalar(self, x: Any) -> Any:
         value = self.function(self.layout.tree(x), *self.args)
@@ -40,11 +43,10 @@ class Bound(NamedTuple):
 
 
 def _value_and_gradient(f: Bound, x: np.ndarray) -> tuple[Any, np.ndarray]:
-    with gradient(x) as X:
-        value = f.scalar(X)
+    value, pullback = vjp(f.scalar, x)
     slopes = np.zeros(len(x))
     if np.isfinite(value):  # a NaN gradient would cost a second, guarded compilation
-        slopes[:] = gradient_of(value, X)
+        slopes[:] = pullback(1.0)[0]
     return float(value), slopes
 
 
@@ -57,7 +59,7 @@ def _jacobian_times(f: Bound, x: np.ndarray, v: np.ndarray) -> np.ndarray:
 
 
 def _vector(f: Bound, x: np.ndarray) -> np.ndarray:
-    return f.vector(x)
+    return vjp(f.vector, x)[0]  # uncompiled, only tracked code counts the NaNs that it skips
 
 
 @functools.lru_cache(maxsize=128)
@@ -82,12 +84,12 @@ class Model:
         self.bound = Bound(function, layout, as_arguments(args))
         shapes = tuple(np.shape(leaf) for leaf in leaves(layout.template))
         self.kind: Any = (getattr(function, "__code__", type(function)), layout.offsets, shapes)
-        self.quiet = quiet
+        self.quiet, self.missing = quiet, MissingValues()
         self.refusal = ""  # why it runs uncompiled, if it does
         self.proven: dict[Function, Function] = {}  # the kernels that have compiled
 
     def run(self, kernel: Function, *arrays: Any) -> Any:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), self.missing.counting():
             if not self.refusal or kernel in self.proven:
                 try:
                     compiled = self.proven.get(kernel) or _compiled(kernel, self.kind)
@@ -101,7 +103,18 @@ class Model:
 
     def arrays_written(self, kernel: Function) -> int:
         """How many arrays from outside the compiled kernel writes to, the user's included."""
-        return max(len(variant.written) for variant in _compiled(kernel, self.kind).variants)
+        return arrays_written(_compiled(kernel, self.kind))
+
+    def departs_from_python(self, x: np.ndarray) -> bool:
+        """Whether an uncompiled function gives another result on plain numbers."""
+        if not self.refusal:
+            return False
+        tracked = _vector(self.bound, x)
+        try:
+            plain = self.bound.vector(x)
+        except CompileError:  # from a `jit` inside it, which steps aside only for derivatives
+            return False
+        return not np.allclose(plain, tracked, 1e-5, 1e-5 * np.max(np.abs(tracked)) + 1e-9)
 
     def note_refusal(self, reason: str) -> None:
         if reason and not (self.refusal or self.quiet):

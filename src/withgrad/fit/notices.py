@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from withgrad.errors import user_location
+from withgrad.extend import user_location
 
 _MOST_NAMES = 8
 _QUIET_SECONDS = 2.0

@@ -6,14 +6,15 @@ kept in whitened coordinates, where it is standard normal and a U-turn is a plai
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from withgrad import gradient, gradient_of
+from withgrad import vjp
 from withgrad.fit.constraints import Constraints
 from withgrad.fit.metric import Metric
 from withgrad.fit.model import Bound
+from withgrad.fit.skipping import has_grown
 
 DEEPEST = 20
 _DIVERGENT_ERROR = 1000.0
@@ -23,7 +24,7 @@ _LARGEST_LOG_WEIGHT = 600.0  # keeps sums of weights finite when the start is fa
 STATISTICS = ("lp", "energy", "acceptance_rate", "n_steps", "tree_depth", "diverging", "step_size")
 LOG_DENSITY, ENERGY, ACCEPTANCE, STEPS, DEPTH, DIVERGED, STEP_SIZE = range(len(STATISTICS))
 TUNED, SHORTFALL, LOG_AVERAGE, LOG_CENTRE, TARGET, MAX_DEPTH, DONE, WANTED = range(7, 15)
-NUMBERS = 15
+EXPECTED_SKIPS, NUMBERS = 15, 17  # the two counts of `MissingValues.expected`
 
 
 class State(NamedTuple):
@@ -73,14 +74,27 @@ def _tune_step_size(numbers: np.ndarray) -> None:
 
 
 def _log_density(
-    f: Bound, constraints: Constraints, position: np.ndarray, slopes: np.ndarray, floor: Any
-) -> Any:
+    f: Bound,
+    constraints: Constraints,
+    position: np.ndarray,
+    slopes: np.ndarray,
+    floor: float,
+    numbers: np.ndarray,
+) -> np.float64:
     """Also fills in `slopes`, unless the density is so low that the step has diverged anyway."""
-    with gradient(position) as free:
+
+    def on_free_scale(free: np.ndarray) -> float:
         x, log_jacobian = constraints.apply(free)
-        value = f.scalar(x) + log_jacobian
-    if floor < value < np.inf:
-        slopes[:] = gradient_of(value, free)
+        return f.scalar(x) + log_jacobian
+
+    skipped = f.tally.counts
+    assert skipped is not None
+    skipped[:] = 0.0
+    value, pullback = vjp(on_free_scale, position)
+    if has_grown(skipped, numbers[EXPECTED_SKIPS:]):
+        value = np.float64(np.nan)
+    elif floor < value < np.inf:
+        slopes[:] = pullback(1.0)[0]
     return np.float64(float(value))
 
 
@@ -126,7 +140,7 @@ def _transition(
             metric.colour(momentum, velocity)
             position += step * velocity
             floor = -start_energy - _DIVERGENT_ERROR
-            density = _log_density(f, constraints, position, slopes, floor)
+            density = _log_density(f, constraints, position, slopes, floor, numbers)
             metric.whiten(slopes, force)
             momentum += 0.5 * step * force
             energy = 0.5 * np.sum(momentum * momentum) - density
@@ -166,7 +180,7 @@ def _joined(
     total: np.ndarray,
     first: np.ndarray,
     last: np.ndarray,
-) -> Any:
+) -> np.bool_:
     """Extends the new subtree back over the old one. True if they make a U-turn together."""
     whole_start = whole_end = old_start = old_end = new_start = new_end = np.float64(0.0)
     for i in range(len(total)):

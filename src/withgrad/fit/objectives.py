@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import abc
 import contextlib
-from typing import Any
 
 import numpy as np
 from scipy import optimize
+from tqdm import tqdm
 
 from withgrad.fit import blas, curvature
-from withgrad.fit.curvature import Point, Quadratic
+from withgrad.fit.curvature import Point, Quadratic, Spectral
 from withgrad.fit.model import DOMAIN_ERRORS, Model, columns
 from withgrad.fit.parameters import Parameters
+
+GOOD_ENOUGH = 5e-7  # the relative error of the parameters
 
 
 class OutOfEvaluations(Exception):
@@ -22,9 +24,14 @@ class OutOfEvaluations(Exception):
 class Objective(abc.ABC):
     """Counts evaluations, remembers the best, and gives infinity outside the function's domain."""
 
-    def __init__(self, model: Model, parameters: Parameters, budget: int, bar: Any) -> None:
+    reading = ""  # what the standard errors assume, for the summary
+
+    def __init__(self, model: Model, parameters: Parameters, budget: int, bar: tqdm) -> None:
         self.model, self.parameters, self.budget, self.bar = model, parameters, budget, bar
-        self.low, self.high = parameters.low, parameters.high
+        self.low, self.high = parameters.low.copy(), parameters.high.copy()  # `fences` narrows them
+        self.fences = np.full(len(self.low), np.nan)  # where each was stopped short of a limit
+        self.stranded = np.zeros(len(self.low), bool)  # those that Newton's method leaves alone
+        self.start_value = np.inf
         self.best_x, self.best_value = parameters.values, np.inf
         self.typical = np.where(parameters.values == 0, 1.0, np.abs(parameters.values))
         self.evaluations = 0
@@ -39,8 +46,44 @@ class Objective(abc.ABC):
         if self.evaluations >= self.budget:
             raise OutOfEvaluations
 
+    def probe(self, x: np.ndarray) -> float:
+        """The value at a point that joins the search only if it is the best so far."""
+        value = self.value(x)
+        if value < self.best_value:
+            self.record(x, value)
+        return value
+
+    def contains(self, x: np.ndarray) -> bool:
+        return bool(np.all((self.low <= x) & (x <= self.high)))
+
+    def newton_bounds(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.where(self.stranded, x, self.low), np.where(self.stranded, x, self.high)
+
+    def size(self, x: np.ndarray) -> np.ndarray:
+        """The magnitude of each parameter, even if it happens to be near zero."""
+        return np.maximum(np.abs(x), self.typical)
+
+    def unit_of_loss(self, here: Quadratic) -> float:
+        """A change that matters: one to a statistician, unless the loss is on a smaller scale."""
+        return float(np.fmin(self.variance(here)[0], self.start_value - here.point.value))
+
+    def unsettled(self, here: Quadratic, error: float = GOOD_ENOUGH) -> np.ndarray:
+        """The parameters that a Newton step would still change."""
+        x, step = np.abs(here.point.x), np.abs(here.step)
+        # An optimum at zero has no digits to settle. There the step must be small beside the
+        # start, and too small for the loss to show.
+        typical = self.size(x)
+        visible = np.sqrt(abs(here.point.value)) + 1e-6 * np.linalg.norm(here.scale * typical)
+        is_small = step <= error * np.maximum(typical, 1.0)
+        negligible = is_small & (step * here.scale <= error * visible)
+        return ~((step <= error * x) | negligible) | (here.held & (step > 0))
+
     def reported(self, value: float) -> float:
         return value
+
+    def variance(self, here: Quadratic) -> tuple[float, int | None]:
+        """The factor on the inverse Hessian, with its degrees of freedom if it is estimated."""
+        return 1.0, None
 
     @abc.abstractmethod
     def check_start(self) -> None:
@@ -64,18 +107,21 @@ class Objective(abc.ABC):
 
 class Loss(Objective):
     dense = True  # whether the whole Hessian is formed
+    reading = "The standard errors read the loss as a summed negative log likelihood."
 
     def check_start(self) -> None:
         value, slopes = self.model.value_and_gradient(self.best_x)
         if not np.isfinite(value):
             raise ValueError(f"the loss is {value} at the start: check the start and the data")
         self.parameters.refuse(~np.isfinite(slopes), "at the start, the slope in {} is not finite")
+        self.model.missing.expect(self.model.value_and_gradient, self.parameters)
+        self.start_value = value
         self.record(self.best_x, value)
 
     def point(self, x: np.ndarray) -> Point:
         with contextlib.suppress(*DOMAIN_ERRORS):
             point = Point(x, *self.model.value_and_gradient(x))
-            if point.is_finite:
+            if point.is_finite and not self.model.missing.has_grown():
                 return point
         return Point(x, np.inf, np.zeros(len(x)))
 
@@ -123,14 +169,16 @@ class Loss(Objective):
         if not self.notes:
             try:
                 if self.dense:
-                    return curvature.from_hessian(point, self.model.hessian(x), self.low, self.high)
-                return curvature.MatrixFree(point, self.model.hessian_times, self.low, self.high)
+                    return curvature.from_hessian(
+                        point, self.model.hessian(x), *self.newton_bounds(x)
+                    )
+                return curvature.MatrixFree(point, self.model.hessian_times, *self.newton_bounds(x))
             except TypeError as error:  # as from a custom gradient that is a black box
                 self.notes.append(f"The Hessian is from differences of gradients, since {error}.")
         if self.dense:
             hessian = columns(self.gradient_difference, x)
-            return curvature.from_hessian(point, hessian, self.low, self.high, exact=False)
-        return curvature.MatrixFree(point, self.gradient_difference, self.low, self.high)
+            return curvature.from_hessian(point, hessian, *self.newton_bounds(x), exact=False)
+        return curvature.MatrixFree(point, self.gradient_difference, *self.newton_bounds(x))
 
     def fading(self, here: Quadratic) -> np.ndarray:
         if self.notes or not self.dense:
@@ -157,6 +205,14 @@ class Loss(Objective):
 class SumOfSquares(Objective):
     """Its value is half the sum, so that the Hessian is about J'J."""
 
+    absolute_sigma = False
+
+    def variance(self, here: Quadratic) -> tuple[float, int | None]:
+        if self.absolute_sigma or not isinstance(here, Spectral):
+            return super().variance(here)
+        freedom = self.count - here.rank
+        return 2 * here.point.value / freedom if freedom > 0 else np.nan, freedom
+
     def reported(self, value: float) -> float:
         return 2 * value
 
@@ -170,15 +226,18 @@ class SumOfSquares(Objective):
                 f"residual {wrong[0]} is {residuals[wrong[0]]} at the start, and {len(wrong)} "
                 "in all are not finite: check the start and the data"
             )
+        self.model.missing.expect(self.model.vector, self.parameters)
         broken = ~np.isfinite(self.model.jacobian(self.best_x)).all(axis=0)
         self.parameters.refuse(broken, "at the start, the slope in {} is not finite")
-        self.record(self.best_x, _half_square(residuals))
+        self.start_value = _half_square(residuals)
+        self.record(self.best_x, self.start_value)
 
     def residuals(self, x: np.ndarray) -> np.ndarray:
-        try:
-            return self.model.vector(x)
-        except DOMAIN_ERRORS:
-            return np.full(self.count, np.inf)
+        with contextlib.suppress(*DOMAIN_ERRORS):
+            residuals = self.model.vector(x)
+            if len(residuals) == self.count and not self.model.missing.has_grown():
+                return residuals
+        return np.full(self.count, np.inf)
 
     def value(self, x: np.ndarray) -> float:
         return _half_square(self.residuals(x))
@@ -219,7 +278,7 @@ class SumOfSquares(Objective):
 
     def quadratic(self, x: np.ndarray) -> Quadratic:
         jacobian = self.model.jacobian(x)
-        return curvature.from_jacobian(x, self.residuals(x), jacobian, self.low, self.high)
+        return curvature.from_jacobian(x, self.residuals(x), jacobian, *self.newton_bounds(x))
 
 
 def _half_square(residuals: np.ndarray) -> float:

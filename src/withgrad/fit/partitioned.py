@@ -114,14 +114,16 @@ def _pieces(column: Any) -> list[Any]:
     return list(column.to_delayed())
 
 
-def _on_worker(partition: Any, recipe: bytes, method: str, *vectors: Any) -> tuple[Any, str]:
+def _on_worker(
+    partition: Any, recipe: bytes, method: str, *vectors: Any
+) -> tuple[Any, str, np.ndarray]:
     loss, layout, args, refusal = unpacked(recipe)
     model = Model(loss, layout, (*partition, *args), quiet=True)
     model.refusal = refusal
     try:
-        return getattr(model, method)(*vectors), model.refusal
+        return getattr(model, method)(*vectors), model.refusal, model.missing.latest
     except Exception as error:  # returned, or Dask would log each trial step out of the domain
-        return error, model.refusal
+        return error, model.refusal, model.missing.latest
 
 
 class PartitionedModel(Model):
@@ -136,18 +138,21 @@ class PartitionedModel(Model):
     def terms(self, method: str, *vectors: np.ndarray) -> list[Any]:
         """Each partition's answer, always in the same order, so that their sum is repeatable."""
         answers = self.source.on_partitions(_on_worker, self.recipe, method, *vectors)
-        for answer, refusal in answers:
+        for answer, refusal, _ in answers:
             if refusal and not self.refusal:
                 self.note_refusal(refusal)
                 self.pack()
             if isinstance(answer, Exception):
                 raise answer
-        return [answer for answer, _ in answers]
+        self.missing.latest = np.sum([counts for *_, counts in answers], axis=0)
+        return [answer for answer, *_ in answers]
+
+    def departs_from_python(self, x: np.ndarray) -> bool:
+        return self.refusal != "" and any(self.terms("departs_from_python", x))
 
     def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
-        terms = self.terms("value_and_gradient", x)
-        if self.source.penalty:
-            terms.append(super().value_and_gradient(x))
+        penalty = [super().value_and_gradient(x)] if self.source.penalty else []
+        terms = self.terms("value_and_gradient", x) + penalty
         values, slopes = zip(*terms)
         return sum(values), np.sum(slopes, axis=0)
 

@@ -1,23 +1,25 @@
-"""The draws of `sample`, and what ArviZ makes of them."""
+"""The draws of `sample`, and the reasons to doubt them."""
 
 from __future__ import annotations
 
 import warnings
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from withgrad.extras import import_extra
 from withgrad.fit.chain import Settings
+from withgrad.fit.diagnostics import diagnose
 from withgrad.fit.notices import Text, formatted, listed, table
 from withgrad.fit.nuts import STATISTICS
 from withgrad.fit.parameters import Parameters, Tree
 
 _KINDS = {"n_steps": int, "tree_depth": int, "diverging": bool}
-_HIGHEST_R_HAT, _LEAST_ESS_PER_CHAIN, _FEWEST_DRAWS = 1.01, 100, 4
+_HIGHEST_R_HAT, _LEAST_ESS_PER_CHAIN = 1.01, 100
 
 
-def _arviz() -> Any:
+def _arviz() -> ModuleType:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # an announcement of its next version
         return import_extra("arviz", "arviz")
@@ -43,6 +45,7 @@ class Posterior:
         }
         self.divergences = int(self.stats["diverging"].sum())
         self.interrupted = x.shape[1] < settings.draws
+        self._diagnostics = diagnose(x)
         self.problems = self._problems(settings, failure)
 
     def _problems(self, settings: Settings, failure: str) -> list[str]:
@@ -63,25 +66,27 @@ class Posterior:
                 f"{longest} transitions reached max_depth={settings.max_depth}: "
                 "the posterior is badly conditioned or improper."
             )
-        return problems
-
-    def _diagnostic(self, name: str, **options: Any) -> np.ndarray:
-        chains, kept, n = self._x.shape
-        if kept < _FEWEST_DRAWS or (name == "rhat" and chains < 2):
-            return np.full(n, np.nan)
-        measure = getattr(_arviz(), name)
-        if options.get("method") == "tail":  # ArviZ 1 has no default for a plain array
-            options["prob"] = (0.05, 0.95)
-        with np.errstate(all="ignore"):
-            return np.array([float(measure(self._x[..., i], **options)) for i in range(n)])
+        r_hat, bulk, tail = self._diagnostics
+        doubts = {
+            "The chains disagree (R-hat is over 1.01) on {}: draw more, or look for several "
+            "modes.": r_hat > _HIGHEST_R_HAT,
+            "Too few effective draws of {}: draw more, or reparameterise.": np.isnan(r_hat)
+            | (np.fmin(bulk, tail) < _LEAST_ESS_PER_CHAIN * chains),
+        }
+        found = [text.format(listed(self.names, at)) for text, at in doubts.items() if at.any()]
+        return problems + found
 
     def r_hat(self) -> Tree:
         """The rank-normalised split R-hat of each parameter."""
-        return self._layout.tree(self._diagnostic("rhat"))
+        return self._layout.tree(self._diagnostics.r_hat)
 
     def ess(self, method: str = "bulk") -> Tree:
-        """The effective sample size of each parameter, by one of ArviZ's methods."""
-        return self._layout.tree(self._diagnostic("ess", method=method))
+        """The effective sample size of each parameter: "bulk", "tail", or another of ArviZ's."""
+        own = {"bulk": self._diagnostics.bulk_ess, "tail": self._diagnostics.tail_ess}
+        if method in own:
+            return self._layout.tree(own[method])
+        sizes = [float(_arviz().ess(x, method=method)) for x in self._x.transpose(2, 0, 1)]
+        return self._layout.tree(np.array(sizes))
 
     def summary(self) -> Text:
         """A table of each parameter's mean, spread and diagnostics, and any reason for doubt."""
@@ -95,18 +100,9 @@ class Posterior:
             "sd": formatted(pooled.std(axis=0), ".4g"),
             **{f"{q:g}%": formatted(np.percentile(pooled, q, 0), ".4g") for q in (2.5, 50, 97.5)},
         }
-        try:
-            r_hat = self._diagnostic("rhat")
-            bulk, tail = (self._diagnostic("ess", method=part) for part in ("bulk", "tail"))
-        except ModuleNotFoundError as error:
-            return table(self.names, columns, [*notes, f"No R-hat or ESS: {error}."])
+        r_hat, bulk, tail = self._diagnostics
         columns |= {"ess_bulk": formatted(bulk, ".0f"), "ess_tail": formatted(tail, ".0f")}
         columns["r_hat"] = formatted(r_hat, ".3f")
-        doubts = {
-            "The chains disagree (high R-hat) on {}.": r_hat > _HIGHEST_R_HAT,
-            "Too few effective draws of {}.": np.fmin(bulk, tail) < _LEAST_ESS_PER_CHAIN * chains,
-        }
-        notes += [text.format(listed(self.names, at)) for text, at in doubts.items() if at.any()]
         return table(self.names, columns, notes)
 
     def to_arviz(self) -> Any:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 
 from withgrad.fit.model import Function, Model, as_arguments
 from withgrad.fit.notices import Text, formatted, table
 from withgrad.fit.parameters import Parameters, Tree
+from withgrad.fit.uncertainty import Uncertainty
 
 
 class _Uncertain:
@@ -19,13 +19,15 @@ class _Uncertain:
         self,
         entries: Parameters,
         x: np.ndarray,
-        covariance: np.ndarray | None,
+        uncertainty: Uncertainty | None,
         degrees_of_freedom: int | None,
     ) -> None:
         self._layout, self._x = entries.layout, x
         self.names = entries.names
         self.degrees_of_freedom = degrees_of_freedom
-        self._covariance = covariance
+        self._low, self._high = entries.low, entries.high
+        self._uncertainty = uncertainty
+        self._covariance = uncertainty and uncertainty.covariance()
         self._errors = np.sqrt(np.diag(self.covariance))
         self.std_errors = self._layout.tree(self._errors)
 
@@ -40,10 +42,14 @@ class _Uncertain:
             raise ValueError(f"level must be between 0 and 1, not {level}")
         tail, freedom = (1 + level) / 2, self.degrees_of_freedom
         width = special.ndtri(tail) if freedom is None else special.stdtrit(freedom, tail)
-        return self._x - width * self._errors, self._x + width * self._errors
+        low, high = self._x - width * self._errors, self._x + width * self._errors
+        return np.maximum(low, self._low), np.minimum(high, self._high)
 
     def interval(self, level: float = 0.95) -> tuple[Tree, Tree]:
-        """The low and high ends of Wald intervals; Student's, where the noise was estimated."""
+        """The low and high ends of Wald intervals, cut off at the bounds.
+
+        They are Student's where the noise was estimated.
+        """
         low, high = self._ends(level)
         return self._layout.tree(low), self._layout.tree(high)
 
@@ -84,15 +90,16 @@ class Fit(_Uncertain):
         converged: bool,
         message: str,
         evaluations: int,
-        covariance: np.ndarray | None = None,
+        uncertainty: Uncertainty | None = None,
         degrees_of_freedom: int | None = None,
-        at_bound: Any = (),
-        unidentified: Any = (),
+        at_bound: ArrayLike = (),
+        unidentified: ArrayLike = (),
+        reading: str = "",
     ) -> None:
-        super().__init__(parameters, x, covariance, degrees_of_freedom)
+        super().__init__(parameters, x, uncertainty, degrees_of_freedom)
         self.params = self._layout.tree(x)
         self.value, self.converged, self.message = float(value), converged, message
-        self.evaluations = evaluations
+        self.evaluations, self._reading = evaluations, reading
         self.at_bound = [self.names[i] for i in np.flatnonzero(at_bound)]
         self.unidentified = [self.names[i] for i in np.flatnonzero(unidentified)]
 
@@ -104,19 +111,19 @@ class Fit(_Uncertain):
         facts = f"Value {self.value:.10g} after {self.evaluations} evaluations"
         if self.degrees_of_freedom is not None:
             facts += f", with {self.degrees_of_freedom} degrees of freedom"
-        return table(self.names, columns, [facts + ".", self.message])
+        reading = [self._reading] if self._reading and self._uncertainty else []
+        return table(self.names, columns, [facts + ".", self.message, *reading])
 
-    def derive(self, f: Function, args: Any = ()) -> Estimate:
+    def derive(self, f: Function, args: object = ()) -> Estimate:
         """`f(params, *args)`, a tree, with standard errors by the delta method."""
         entries = Parameters(f(self._layout.tree(self._x), *as_arguments(args)), root="value")
 
-        def in_order(p: Tree, *rest: Any) -> Any:
+        def in_order(p: Tree, *rest: object) -> np.ndarray:
             return entries.layout.vector(f(p, *rest))
 
-        jacobian = Model(in_order, self._layout, args).jacobian(self._x)
-        known = np.isfinite(self._errors)
-        covariance = jacobian[:, known] @ self.covariance[known][:, known] @ jacobian[:, known].T
-        unknown = (jacobian[:, ~known] != 0).any(axis=1) | ~np.isfinite(entries.values)
-        covariance[unknown, :] = covariance[:, unknown] = np.nan
-        np.fill_diagonal(covariance, np.maximum(np.diag(covariance), 0.0))
-        return Estimate(entries, entries.values, covariance, self.degrees_of_freedom)
+        uncertainty = None
+        if self._uncertainty is not None:
+            jacobian = Model(in_order, self._layout, args).jacobian(self._x)
+            with np.errstate(all="ignore"):
+                uncertainty = self._uncertainty.derived(jacobian, ~np.isfinite(entries.values))
+        return Estimate(entries, entries.values, uncertainty, self.degrees_of_freedom)

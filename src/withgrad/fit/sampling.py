@@ -6,10 +6,11 @@ import operator
 import threading
 from collections import deque
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from typing import Any
 
 import numpy as np
+from tqdm import tqdm
 
+from withgrad.extend import thread_count
 from withgrad.fit import blas, nuts
 from withgrad.fit.chain import Chain, Settings
 from withgrad.fit.model import Function, Model
@@ -17,7 +18,6 @@ from withgrad.fit.notices import progress_bar, warn
 from withgrad.fit.parameters import Parameters, Tree
 from withgrad.fit.partitioned import PartitionedLoss
 from withgrad.fit.posterior import Posterior
-from withgrad.processors import thread_count
 
 _SECONDS_PER_REPORT = 0.1
 _SECONDS_WORTH_SHARING = 0.0015
@@ -26,12 +26,12 @@ _SECONDS_WORTH_SHARING = 0.0015
 def sample(
     log_density: Function,
     start: Tree,
-    args: Any = (),
+    args: object = (),
     bounds: Tree = None,
     draws: int = 1000,
     warmup: int = 1000,
     chains: int = 4,
-    rng: Any = None,
+    rng: np.random.Generator | int | None = None,
     *,
     target_accept: float = 0.8,
     max_depth: int = 10,
@@ -69,7 +69,7 @@ def sample(
         chain.start()
 
     # Chains cannot run together in the interpreter, nor share a scratch array of the model's.
-    if model.refusal or model.arrays_written(nuts.advance) > len(nuts.State._fields) + 1:
+    if model.refusal or model.arrays_written(nuts.advance) > len(nuts.State._fields) + 2:
         threads = 1
     with (
         progress_bar(progress, desc="sample", total=chains * (warmup + draws)) as bar,
@@ -91,7 +91,7 @@ def _check_count(name: str, count: int, least: int) -> None:
         raise ValueError(f"{name} must be an integer of at least {least}, not {count!r}")
 
 
-def _run(chains: list[Chain], threads: int, bar: Any) -> None:
+def _run(chains: list[Chain], threads: int, bar: tqdm) -> None:
     """Chains take turns on the threads, so all are about as far along if Ctrl-C stops them."""
     waiting, stop, worth_sharing = deque(chains), threading.Event(), threading.Event()
 

@@ -10,8 +10,8 @@ import pickle
 from types import CodeType
 from typing import Any
 
+from withgrad.extend import Wrapper
 from withgrad.extras import import_extra
-from withgrad.wrapping import Wrapper
 
 
 def packed(contents: Any) -> bytes:

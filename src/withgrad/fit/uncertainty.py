@@ -1,0 +1,41 @@
+"""The covariance of some parameters, and of whatever is derived from them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+_SHARE_OF_ERROR = 0.01
+
+
+class Uncertainty(NamedTuple):
+    """The columns of `axes` are independent errors. Those of `blind` are moves that the data
+    cannot rule out. A quantity has a standard error if they leave it alone, even if it is made
+    of parameters that have none, as `a * b` may be.
+    """
+
+    axes: np.ndarray
+    blind: np.ndarray
+    unknown: np.ndarray  # the entries that have no standard error
+
+    @staticmethod
+    def depends(changes: np.ndarray, errors: np.ndarray) -> np.ndarray:
+        """For each row of changes to a quantity, whether any is noticeable beside its error."""
+        return ~np.all(np.abs(changes) <= _SHARE_OF_ERROR * errors[:, None], axis=1)
+
+    def covariance(self) -> np.ndarray:
+        covariance = self.axes @ self.axes.T
+        covariance[self.unknown, :] = covariance[:, self.unknown] = np.nan
+        return covariance
+
+    def derived(self, jacobian: np.ndarray, undefined: np.ndarray) -> Uncertainty:
+        """The delta method."""
+        used = self.axes.any(axis=1)  # the slope in a fixed parameter need not be finite
+        axes = jacobian[:, used] @ self.axes[used]
+        used = self.blind.any(axis=1)
+        blind = jacobian[:, used] @ self.blind[used]
+        errors = np.linalg.norm(axes, axis=1)
+        return Uncertainty(
+            axes, blind, self.depends(blind, errors) | undefined | ~np.isfinite(errors)
+        )
