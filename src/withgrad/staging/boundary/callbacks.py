@@ -155,7 +155,9 @@ def run_users(outputs: list[Array], call: Deferred, name: str) -> None:
     now.builder.emit("call", (*[output.buffer for output in outputs], *values), attr=callback)
 
 
-def run_ours(outputs: list[Array], call: Deferred, name: str, can_fail: bool = False) -> None:
+def run_ours(
+    outputs: list[Array], call: Deferred, name: str, can_fail: bool = False, is_pure: bool = True
+) -> None:
     """Fills the outputs from a function of the library's, which may raise `LinAlgError`."""
     may_fail = can_fail and is_caught_here(LinAlgError)
     if can_fail and not may_fail:
@@ -172,7 +174,7 @@ def run_ours(outputs: list[Array], call: Deferred, name: str, can_fail: bool = F
 
     status = [allocate((), BOOL8)] if may_fail else []
     buffers = [output.buffer for output in status + outputs]
-    callback = Callback(attempt if may_fail else compute, len(buffers), True, name)
+    callback = Callback(attempt if may_fail else compute, len(buffers), is_pure, name)
     now.builder.emit("call", (*buffers, *values), attr=callback)
     if may_fail:
         require(status[0].element(()), LinAlgError, lambda: f"{name} failed on this matrix")

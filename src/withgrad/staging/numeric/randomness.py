@@ -23,7 +23,6 @@ from withgrad.staging.values import (
     as_scalar,
     converted,
     generate,
-    require_held,
     scalar,
 )
 
@@ -33,13 +32,7 @@ def draw(rng: Rng, name: str, shape: Any, *parameters: Any) -> Any:
     result = arrays.empty(shape or (), sampler.dtype)
     if sampler.symbol is None or sampler.result is ctypes.c_float:
         call = Deferred(object, draws.draw, (rng, name, shape, *parameters))
-        make, values = callbacks.prepare(call, False)
-
-        def fill(run: Any, output: np.ndarray, *found: object) -> None:
-            output[...] = make(run, *found)
-            require_held(output)
-
-        now.builder.emit("call", (result.buffer, *values), attr=Callback(fill, 1, False, name))
+        callbacks.run_ours([result], call, name, is_pure=False)
     else:
         sources = [to_array(x) for x in parameters]
         views: list[Any] = [
