@@ -36,12 +36,8 @@ def countdown(x, depth):
     return x if depth == 0 else countdown(x * 0.5, depth - 1)
 
 
-def halvings(x):
-    return 0 if x < 1 else 1 + halvings(x / 2)
-
-
-def doubling_calls(x, depth):
-    return x if depth == 0 else doubling_calls(x + 1, depth - 1) * doubling_calls(x / 2, depth - 1)
+def lengthening(text):
+    return lengthening(text + "a")
 
 
 def keyed_by_step(x):
@@ -94,9 +90,8 @@ EXCESSES = {
     "cyclic tree, eager": (lambda: wg.grad(innermost)(cyclic()), TOO_DEEP, "deep|depth"),
     "deep tree": (lambda: wg.jit(innermost)(nested(10**5)), TOO_DEEP, "deep|depth"),
     "cyclic tree": (lambda: wg.jit(innermost)(cyclic()), TOO_DEEP, "deep|depth"),
-    "deep recursion": (lambda: wg.jit(countdown)(1.0, 10**6), wg.CompileError, "200 deep"),
-    "recursion on data": (lambda: wg.jit(halvings)(9.0), wg.CompileError, "200 deep"),
-    "wide recursion": (lambda: wg.jit(doubling_calls)(1.0, 60), wg.CompileError, "statements"),
+    "deep recursion": (lambda: wg.jit(countdown)(1.0, 10**6), RecursionError, "100,000 deep"),
+    "recursion on text": (lambda: wg.jit(lengthening)("a"), wg.CompileError, "200 deep"),
     "unrolling": (lambda: wg.jit(keyed_by_step)(1.0), wg.CompileError, "test_limits.py"),
     "runaway tape": (lambda: wg.jit(wg.grad(runaway_tape))(0.5), MemoryError, "tape"),
     "long tape": (lambda: wg.jit(wg.grad(long_tape))(0.5), MemoryError, ""),

@@ -55,13 +55,6 @@ def test_a_function_without_source():
     refused(eval("lambda x: x"), 1.0, because="source")
 
 
-def test_recursion_without_a_bound():
-    def halve(x):
-        return x if x < 1 else halve(x / 2)
-
-    refused(halve, 9.0, because="recursion")
-
-
 def test_identity_that_depends_on_the_data():
     def f(x):
         a, b = x * 1, x * 2

@@ -234,6 +234,13 @@ _RECORDS = (
     Operation("leave", Cost.CHEAP, _takes(BOOL), Derivative.NONE, is_barrier=True),
     # condition
     Operation("if", Cost.WRITE, _takes(BOOL), Derivative.BLOCKS),
+    # ; a number. Its body runs, and again at each `invoke` inside it that has that number.
+    Operation("function", Cost.WRITE, _takes(), Derivative.NONE),
+    # the buffers outside the function that the call may use; its number
+    Operation(
+        "invoke", Cost.WRITE, lambda n: _all(BUFFER, n.args), Derivative.NONE, reads=_args(0),
+        writes=_args(0), may_raise=True, is_essential=True, is_barrier=True,
+    ),
     # condition, *values; what makes the exception from the values
     Operation(
         "check", Cost.CHEAP, _starts_with(BOOL), Derivative.NONE, may_raise=True, is_essential=True

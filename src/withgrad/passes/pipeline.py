@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from withgrad.ir.nodes import Block
 from withgrad.passes.derive.regions import expand_innermost
+from withgrad.passes.recursion import lower_recursion
 from withgrad.passes.simplify.copies import share_copies
 from withgrad.passes.simplify.dead_code import remove_dead_code
 from withgrad.passes.simplify.fusion import fuse
@@ -24,6 +25,7 @@ def after(name: str, program: Block) -> Block:
 
 def differentiate(program: Block) -> Block:
     """A staged program, optimised, with its derivatives taken."""
+    lower_recursion(program)
     program = after("stage", remove_dead_code(program))
     program = after("simplify", simplify(program))
     while True:

@@ -6,6 +6,7 @@ turns out to need a slower one. From the innermost out:
 | What is staged again | Because | Signal |
 |---|---|---|
 | a loop's body | what it carries has widened, or changes type or place | `ChangesType`, `Rotates` |
+| a recursive function | what it takes, gives or changes has widened | `Widened` |
 | a loop, unrolled | something in it must be a constant | `NeedsKnownValue` |
 | a branch or loop | a list from before it must move into buffers | `MustStore` |
 | the function | the plan has been revised | `Restage` |
@@ -49,6 +50,13 @@ class Rotates(Exception):
         self.period = period
 
 
+class Widened(Exception):
+    """A call of a recursive function passes something that its staged body does not cover."""
+
+    def __init__(self, function: object) -> None:
+        self.function = function
+
+
 class MustStore(Exception):
     """A list has to move into buffers, before the outermost region that is younger than it."""
 
@@ -83,6 +91,8 @@ class Plan:
         self.extra_orders = 0  # of derivative rules, beyond one for each open `with gradient`
         # The user's custom functions and rules that the interpreter has to run, and why.
         self.opaque: dict[Hashable, CompileError] = {}
+        self.recursive: set[ast.AST] = set()  # functions that are staged once, and not inlined
+        self.refused_recursion: CompileError | None = None  # why they are inlined after all
         self.tactics: set[Tactic] = set()
         self.proposed: set[Tactic] = set()
         self.tables: set[ast.expr] = set()  # those whose dicts or sets get keys at run time
@@ -107,7 +117,7 @@ class Plan:
         """Call after a change to the plan."""
         raise Restage
 
-    def after_refusal(self) -> Plan | None:
+    def after_refusal(self, refusal: CompileError) -> Plan | None:
         """The plan to try next, once the attempt in progress has been refused."""
         if self.proposed:
             self.tactics, self.proposed = self.tactics | self.proposed, set()
@@ -115,6 +125,8 @@ class Plan:
             self.packs_lists = False
         elif now.inputs.used_flexibility:
             return Plan(self.may_call_again, opens_sizes=False)
+        elif self.recursive:
+            self.recursive, self.refused_recursion = set(), refusal
         else:
             return None
         return self
@@ -130,10 +142,10 @@ def until_it_compiles(plan: Plan, attempt: Callable[[], T]) -> T:
                 pass
             except NeedsHigherOrder:
                 plan.extra_orders += 1
-            except CompileError:
-                fallback = plan.after_refusal()
+            except CompileError as refusal:
+                fallback = plan.after_refusal(refusal)
                 if fallback is None:
-                    raise
+                    raise plan.refused_recursion or refusal from None
                 plan = fallback
 
 

@@ -123,7 +123,7 @@ def _copy_of_exception(error: BaseException) -> BaseException:
         for field in vars(cls).values():  # slots, and the fields of built-in exceptions
             if type(field) is MemberDescriptorType:
                 with suppress(AttributeError):  # it is unset, or `__new__` has fixed it
-                    if (value := field.__get__(error)) is not getattr(fresh, field.__name__, None):
+                    if (value := field.__get__(error)) is not getattr(fresh, field.__name__, fresh):
                         field.__set__(fresh, value)
     return fresh
 

@@ -166,6 +166,12 @@ def _in_buffers(items: list[Any], *new: Any) -> Stored:
     return _move(items, lambda: _into_buffers(items, layout))
 
 
+def store_numbers(items: list[Any]) -> None:
+    """Moves a list into buffers if it holds numbers and nothing else."""
+    if items and all(map(is_number, items)):
+        _in_buffers(items)
+
+
 def is_plain(items: list[Any]) -> bool:
     """Whether a list can change size here just as it does in Python."""
     return not stored_of(items) and not now.heap.regions_since(items)

@@ -32,6 +32,7 @@ from withgrad.staging.values import (
     converted,
     copy_of,
     dense_view,
+    generate,
     identical,
     is_mixed,
     is_number,
@@ -185,6 +186,7 @@ class Block(Kind):
     ) -> None:
         self.dtype, self.extents, self.permuted, self.mixed = dtype, extents, permuted, mixed
         self.latest: Array | None = None
+        self.copies: list[Node] | None = None  # if the buffer is reused, what is received is a copy
 
     def widened(self, other: Block, boundary: Boundary) -> Kind | None:
         if self.dtype != other.dtype or len(self.extents) != len(other.extents):
@@ -229,8 +231,14 @@ class Block(Kind):
         found = {
             k: b.assume(b.load(cell), 0, integers.MAX_EXTENT) for k, cell in self.lengths.items()
         }
-        self.latest = self._view(tuple([found.get(k, n) for k, n in enumerate(self.extents)]))
-        return marked(self.latest, self.mixed)
+        array = self._view(tuple([found.get(k, n) for k, n in enumerate(self.extents)]))
+        if self.copies is None:
+            self.latest = array
+        else:
+            array = generate(array.extents, self.dtype, array.element)
+            array.permuted = self.permuted
+            self.copies.append(array.buffer)
+        return marked(array, self.mixed)
 
 
 class Record(Kind):

@@ -10,6 +10,7 @@ from typing import Any
 from withgrad.errors import CompileError
 from withgrad.ir.nodes import Value
 from withgrad.staging.control.branches import branch
+from withgrad.staging.control.recursion import Recursions
 from withgrad.staging.heap import Variable
 from withgrad.staging.interpreter.expressions import Expressions
 from withgrad.staging.interpreter.frames import Closure, Frame, Generator
@@ -37,14 +38,14 @@ class Running(Expressions):
         self.unrolled = 1  # how many copies of the current statement unrolling makes
         self.loop_counts: list[Value] = []
         self.statement_count = 0
+        self.recursions = Recursions()
 
     @contextlib.contextmanager
     def inside(self, frame: Frame) -> Iterator[None]:
         if len(self.frames) > MOST_NESTED_CALLS:
             raise CompileError(
-                f"calls nest more than {MOST_NESTED_CALLS} deep; "
-                "recursion must end at a depth known while compiling",
-                "give it a depth limit that counts down from a constant, or use a loop",
+                f"calls nest more than {MOST_NESTED_CALLS} deep",
+                "in a recursion, pass on only numbers, arrays and things that stay the same",
             )
         self.frames.append(frame)
         try:
@@ -56,6 +57,9 @@ class Running(Expressions):
         arguments = closure.bind(args, kwargs)
         if closure.outline.is_generator:
             return Generator(closure, arguments)
+        return self.recursions.call(closure, arguments, self.inline)
+
+    def inline(self, closure: Closure, arguments: list[Any]) -> Any:
         frame = Frame(closure, arguments)
         with self.inside(frame):
             self.block(frame.outline.body)

@@ -25,7 +25,7 @@ def _run(block: Block, state: State, bound: set[Node]) -> State:
         if node.op == "if":
             yes, no = _run(node.body, state, bound), _run(node.orelse, state, bound)
             state = yes[0] | no[0], yes[1] | no[1]
-        elif node.op == "loop":
+        elif node.op in ("loop", "function"):
             while True:
                 after = _run(node.body, state, bound)
                 if after[0] <= state[0] and after[1] <= state[1]:

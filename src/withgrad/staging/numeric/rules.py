@@ -20,6 +20,7 @@ from withgrad.ir.functions import Function, Rule, closed, cotangent_dtype
 from withgrad.ir.nodes import BOOL, BUFFER, Block, Node
 from withgrad.ops.core import unbroadcast
 from withgrad.ops.primitive import Primitive
+from withgrad.passes.recursion import lower_recursion
 from withgrad.staging.boundary import callbacks
 from withgrad.staging.context import Raised, now
 from withgrad.staging.control.branches import branch
@@ -106,6 +107,7 @@ class RuleSite:
             g, answer = shaped_like(result, cotangents), shaped_like(result, values)
             self._add_cotangents(vjp, g, answer, values[len(outputs) :], sums)
         check_aliases(body)
+        lower_recursion(body)
         parameters = [array.buffer for array in cotangents + values]
         parameters += [node for flag, total in sums for node in (flag, total.buffer)]
         function, captured = closed(parameters, body)
