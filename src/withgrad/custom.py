@@ -25,7 +25,9 @@ def custom_gradient(
     a tuple with the cotangent of each argument (or just that, for a single argument). Keyword
     arguments are constants, passed to both. Compiled code calls a function that it cannot compile
     through the interpreter; `result(*args)` then returns an array of the result's shape and dtype.
-    Without it, the function is tried once on the arguments' shapes filled with 0.5.
+    Without it, the function is tried once on the arguments' shapes filled with 0.5. A compiled
+    rule reads outer variables as they were when the function returned. A rule that cannot be
+    compiled runs in the interpreter, and gives first derivatives only.
 
     >>> from withgrad import grad
     >>> @custom_gradient(lambda g, ans, x: g * np.clip(x, -1, 1))

@@ -6,6 +6,7 @@ from pathlib import Path
 from withgrad.backends.cpu.support import MAX_BUFFER_BYTES
 from withgrad.runtime.compiled import _MOST_VARIANTS
 from withgrad.staging.control.iteration import MOST_UNROLLED
+from withgrad.staging.control.recursion import MOST_DEPTH
 from withgrad.staging.interpreter.machine import Interpreter
 from withgrad.staging.interpreter.running import MOST_NESTED_CALLS, MOST_STATEMENTS
 
@@ -23,5 +24,5 @@ def test_the_syntax():
 
 
 def test_the_limits():
-    limits = (MOST_NESTED_CALLS, MOST_UNROLLED, MOST_STATEMENTS, MAX_BUFFER_BYTES >> 30)
-    assert last_column("Limits")[:5] == [f"{limit:,}" for limit in (*limits, _MOST_VARIANTS)]
+    limits = (MOST_NESTED_CALLS, MOST_DEPTH, MOST_UNROLLED, MOST_STATEMENTS, MAX_BUFFER_BYTES >> 30)
+    assert last_column("Limits")[:6] == [f"{limit:,}" for limit in (*limits, _MOST_VARIANTS)]
