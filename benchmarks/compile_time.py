@@ -115,12 +115,27 @@ def layers(size):
     return function(lines), x
 
 
+def layers_in_a_row_loop(size):
+    x = {f"w{k}": RNG.normal(size=(16, 16) if k % 2 else 16) for k in range(size // 4)}
+    body = ["for w in x.values():", "    h = np.tanh(w @ h if w.ndim == 2 else w + h)"]
+    body = ["h = np.full(16, row / 1000)", *body, "total += h @ h"]
+    lines = ["total = 0.0", "for row in range(1000):", *["    " + line for line in body]]
+    return function([*lines, "return total"]), x
+
+
+def descent(size):
+    """A loop that updates each array of a dict."""
+    x = {f"w{k}": RNG.normal(size=5 + k % 30) for k in range(size // 8)}
+    step = "    x = {k: w - 0.1 * np.sin(w) for k, w in x.items()}"
+    return function(["for _ in range(20):", step, "return sum(w @ w for w in x.values())"]), x
+
+
 SHAPES = {
     shape.__name__: shape
     for shape in (
         *(scalars, arithmetic, equations, terms, tiny_arrays, small_arrays, large_arrays),
         *(reductions, branches, in_a_recurrence, in_a_row_loop, calls),
-        *(dictionary, ragged_dictionary, layers),
+        *(dictionary, ragged_dictionary, layers, layers_in_a_row_loop, descent),
     )
 }
 

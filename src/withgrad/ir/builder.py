@@ -242,12 +242,12 @@ class Builder(Algebra):
         scope.writes = writes
         outside = self.known
         if owner.op == "if":
-            self.known = dict(outside)
+            self.known = outside.copy()
         else:
             owner.scope = scope
-            self.known = (
-                {} if writes is None else {b: v for b, v in outside.items() if b not in writes}
-            )
+            self.known = {} if writes is None else outside.copy()
+            for buffer in writes or ():
+                self.known.pop(buffer, None)
         self.scopes.append(scope)
         try:
             yield scope

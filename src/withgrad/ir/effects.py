@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from withgrad.ir.nodes import Block, Node, walk
+from collections import defaultdict
+
+from withgrad.ir.nodes import BUFFER, Block, Node, walk
 from withgrad.ir.operations import OPERATIONS
 
 
@@ -19,6 +21,16 @@ def read_by(node: Node) -> tuple[Node, ...]:
 def is_ordered(node: Node) -> bool:
     """Whether a node acts on the world outside: it prints, or advances a generator."""
     return OPERATIONS[node.op].is_ordered(node)
+
+
+def users_by_buffer(block: Block) -> dict[Node, list[Node]]:
+    """The nodes, at any depth and in order, that have each buffer as an operand."""
+    found = defaultdict(list)
+    for node in walk(block):
+        for arg in node.args:
+            if type(arg) is Node and arg.type is BUFFER:
+                found[arg].append(node)
+    return found
 
 
 class Summary:
@@ -54,10 +66,16 @@ class Summary:
         self.is_barrier = OPERATIONS[root.op].is_barrier
 
     def absorb(self, other: Summary) -> None:
-        for name in vars(other):
-            value = getattr(self, name)
-            value |= getattr(other, name)
-            setattr(self, name, value)
+        self.defined |= other.defined
+        self.uses |= other.uses
+        self.reads |= other.reads
+        self.writes |= other.writes
+        self.overwrites |= other.overwrites
+        self.ordered |= other.ordered
+        self.checks |= other.checks
+        self.guards |= other.guards
+        self.reverses |= other.reverses
+        self.is_barrier |= other.is_barrier
 
     @property
     def visible(self) -> bool:

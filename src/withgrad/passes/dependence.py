@@ -73,10 +73,11 @@ def _product_slices(product: Node, loop: Node, inner: set[Node]) -> set[Hashable
     return _slices((offset,), loop, inner, (m - 1) * down + (n - 1) * across)
 
 
-def neighbourhood(loop: Node, buffer: Node) -> int | None:
-    """A distance at which two iterations are sure to touch different parts of a buffer."""
-    inner = set(walk(loop.body))
-    uses = [node for node in inner if buffer in node.args]
+def neighbourhood(loop: Node, inner: set[Node], uses: list[Node]) -> int | None:
+    """A distance at which two iterations are sure to touch different parts of a buffer.
+
+    `inner` holds all the nodes in the loop, and `uses` those that use the buffer.
+    """
     if any(not is_access(node) for node in uses):
         return None
     reaches = [_reaches(node.index, loop, inner) for node in uses]

@@ -15,6 +15,7 @@ from typing import NamedTuple
 # In instructions. A loop's body is left whole for longer, as calls would slow every iteration.
 LONGEST_WHOLE, LONGEST_WHOLE_IN_LOOP, PIECE_LENGTH = 2000, 3000, 500
 _KERNEL_LENGTH = 40
+_LOOP_SHARE = 0.3  # how much an inner loop counts, as its separate blocks trouble LLVM less
 _COPIED_BYTES = 128  # a piece works on its own copy of a cell this small, to keep it in registers
 KERNEL_CALL = " alwaysinline"  # ends each call of a kernel
 
@@ -96,6 +97,10 @@ def _length(text: str) -> int:
     return text.count("\n") + 1 + _KERNEL_LENGTH * text.count(KERNEL_CALL)
 
 
+def _has_loop(text: str) -> bool:
+    return " = phi " in text
+
+
 def _cut(lines: Lines) -> list[str | _Piece]:
     """The code in order, with a piece for each stretch that is to move out."""
     parts: list[str | _Piece] = []
@@ -108,9 +113,10 @@ def _cut(lines: Lines) -> list[str | _Piece]:
 
 
 def _cut_sequence(statements: Sequence) -> list[str | _Piece]:
-    whole = "\n".join(_flat(statements))
-    if _length(whole) <= (LONGEST_WHOLE_IN_LOOP if statements.depth else LONGEST_WHOLE):
-        return [whole]
+    texts = ["\n".join(_flat(statement)) for statement in statements]
+    longest = LONGEST_WHOLE_IN_LOOP if statements.depth else LONGEST_WHOLE
+    if sum([_length(text) * (_LOOP_SHARE if _has_loop(text) else 1) for text in texts]) <= longest:
+        return list(filter(None, texts))
     parts: list[str | _Piece] = []
     stretch: list[str] = []
     length = 0
@@ -129,7 +135,7 @@ def _cut_sequence(statements: Sequence) -> list[str | _Piece]:
             parts += inner
             continue
         text = "\n".join(map(str, inner))
-        if " = phi " not in text:  # outside short loops, more copies would only crowd the cache
+        if not _has_loop(text):  # outside short loops, more copies would only crowd the cache
             text = text.replace(KERNEL_CALL, " noinline")
         if length + _length(text) > PIECE_LENGTH:
             end_piece()

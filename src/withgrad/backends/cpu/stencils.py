@@ -13,6 +13,7 @@ from withgrad.backends.cpu import memory as access
 from withgrad.backends.cpu.memory import Memory
 from withgrad.backends.cpu.writer import Val, Writer, constant
 from withgrad.ir import integers
+from withgrad.ir.effects import users_by_buffer
 from withgrad.ir.nodes import FLOAT64, Node, walk
 from withgrad.passes.costs import trips
 
@@ -41,6 +42,7 @@ class Stencils:
                 fixed = inner.isdisjoint((buffer, *row, *terms)) and loop not in row
                 if fixed and terms.get(loop) == 1 and buffer.attr.dtype == FLOAT64:
                     groups[buffer, *row, frozenset(terms.items())][node] = shift
+        uses = users_by_buffer(loop.body)
         self.rows: dict[Node, _Row] = {}
         is_short = trips(loop) <= _SHORT_ROW
         for (buffer, *place), shifts in groups.items():
@@ -50,7 +52,7 @@ class Stencils:
                     g for key, g in groups.items() if key[0] is buffer and key[-1] == place[-1]
                 ]
                 least = min(min(other.values()) for other in others)
-            only_added = all(n.op == "accumulate" for n in inner if buffer in n.args)
+            only_added = all(n.op == "accumulate" for n in uses[buffer])
             if only_added and 0 < max(shifts.values()) - least <= min(_OVERHANG, loop.attr.lanes):
                 self.rows |= dict.fromkeys(
                     shifts, _Row(w, {n: k - least for n, k in shifts.items()})

@@ -6,7 +6,8 @@ import math
 from collections import defaultdict
 from dataclasses import replace
 
-from withgrad.ir.nodes import Block, Node, Value, blocks, same, static_size, walk
+from withgrad.ir.effects import users_by_buffer
+from withgrad.ir.nodes import Block, Node, Value, blocks, same, static_size
 from withgrad.ir.products import OVERWRITES, Product
 
 Pattern = tuple[Value, ...]  # an index, with None for a whole axis
@@ -47,22 +48,18 @@ def skip_clearing(program: Block) -> None:
             if statement.op == "alloc" and statement.attr.zeroed and statement.args:
                 waiting[statement] = None
             elif waiting:
-                uses: dict[Node, list[Node]] = defaultdict(list)
-                for node in walk([statement]):
-                    for arg in node.args:
-                        if type(arg) is Node and arg in waiting:
-                            uses[arg].append(node)
-                for buffer, nodes in uses.items():
-                    del waiting[buffer]
-                    if _made_to_overwrite(statement, buffer, nodes):
-                        buffer.attr = replace(buffer.attr, zeroed=False)
+                for buffer, uses in users_by_buffer([statement]).items():
+                    if buffer in waiting:
+                        del waiting[buffer]
+                        if _made_to_overwrite(statement, buffer, uses):
+                            buffer.attr = replace(buffer.attr, zeroed=False)
 
 
 def _made_to_overwrite(statement: Node, buffer: Node, uses: list[Node]) -> bool:
     if statement.op == "gemm":
         p = Product.of(statement.args)
         fills = statement.attr is None and uses == [statement] and p.c.buffer is buffer
-        fills = fills and Node not in map(type, p[3:]) and p.m * p.n == static_size(buffer)
+        fills = fills and Node not in map(type, p.sides) and p.m * p.n == static_size(buffer)
         statement.attr = OVERWRITES if fills else statement.attr
         return fills
     first = uses[0]

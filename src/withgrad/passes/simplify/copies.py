@@ -21,8 +21,9 @@ def _share_in(block: Block) -> None:
         for buffer in summary.writes:
             writes.setdefault(buffer, []).append(position)
     sources: dict[Node, Node] = {}
+    local = set(block)
     for position, node in enumerate(block):
-        if node.op == "copy" and node.args[0].attr.position is None and node.args[0] in block:
+        if node.op == "copy" and node.args[0].attr.position is None and node.args[0] in local:
             target, source = node.args
             source = sources.get(source) or source
             changes = [k for k in writes.get(source, ()) if position < k <= last_use[target]]

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
+from collections.abc import Callable
 
 from withgrad.ir import integers
-from withgrad.ir.effects import Summary
+from withgrad.ir.effects import Summary, users_by_buffer
 from withgrad.ir.nodes import Block, Node, Value, same, walk
 from withgrad.ir.operations import OPERATIONS, is_access
 from withgrad.passes.costs import is_scattered
 from withgrad.passes.dependence import Footprint, Statement, split_around
 from withgrad.passes.simplify.clearing import is_everything, note_filled
 
-_CANDIDATES = 6  # earlier loops to try, which keeps the pass linear
+# Limits on the search for an earlier loop, which keep the pass linear.
+_CANDIDATES, _LOOPS_CROSSED, _STATEMENTS_CROSSED = 6, 24, 300
 _LARGEST_BODY = 1500
 
 
@@ -46,9 +49,12 @@ def _merge_into_earlier(
     done: list[Statement], new: Statement, footprint: Footprint, footprints: dict[Node, Footprint]
 ) -> bool:
     loop, summary = new
-    tries = _CANDIDATES
-    for position in range(len(done) - 1, -1, -1):
+    tries, loops = _CANDIDATES, 0
+    for position in reversed(range(len(done))[-_STATEMENTS_CROSSED:]):
         earlier, its_summary = done[position]
+        loops += earlier.op == "loop"
+        if loops > _LOOPS_CROSSED:
+            break
         if earlier not in footprints or not same(earlier.args[0], loop.args[0]):
             continue
         small = len(summary.defined) + len(its_summary.defined) <= _LARGEST_BODY
@@ -101,21 +107,20 @@ def _localise_buffers(statements: list[Statement]) -> Block:
         for buffer in statement[1].uses & candidates:
             users[buffer].append(statement)
     moved = set()
-    accesses: dict[Node, dict[Node, list[Node]]] = {}
+    accesses = functools.cache(lambda loop: users_by_buffer(loop.body))
+    parts = functools.cache(_statements_by_buffer)
     for buffer in sorted(users, key=lambda node: node.serial):
         readers = [node for node, summary in users[buffer] if buffer in summary.reads]
         if len(readers) != 1 or readers[0].op != "loop":
             continue
         (loop,) = readers
-        if loop not in accesses:
-            accesses[loop] = _uses_by_buffer(loop, candidates)
-        inside = accesses[loop][buffer]
+        inside = accesses(loop)[buffer]
         if any(not is_access(node) for node in inside):
             continue
         if len(users[buffer]) == 1 and _drop_own_axis(buffer, loop, inside):
             loop.body.insert(0, buffer)
             moved.add(buffer)
-        elif _is_overwritten_first(loop.body, buffer) and not any(
+        elif _is_overwritten_first(loop, buffer, parts) and not any(
             OPERATIONS[node.op].keeps(node) for node, _ in users[buffer]
         ):
             private = Node("alloc", buffer.args, buffer.type, buffer.attr, buffer.location)
@@ -123,15 +128,6 @@ def _localise_buffers(statements: list[Statement]) -> Block:
             for node in inside:
                 node.args = (private, *node.args[1:])
     return [node for node, _ in statements if node not in moved]
-
-
-def _uses_by_buffer(loop: Node, buffers: set[Node]) -> dict[Node, list[Node]]:
-    found = defaultdict(list)
-    for node in walk(loop.body):
-        for arg in node.args:
-            if type(arg) is Node and arg in buffers:
-                found[arg].append(node)
-    return found
 
 
 def _drop_own_axis(buffer: Node, loop: Node, accesses: list[Node]) -> bool:
@@ -151,20 +147,27 @@ def _drop_own_axis(buffer: Node, loop: Node, accesses: list[Node]) -> bool:
     return False
 
 
-def _is_overwritten_first(block: Block, buffer: Node) -> bool:
-    """Whether a block writes every element of a buffer before it uses any."""
+Parts = dict[Node, list[tuple[Node, list[Node]]]]
+
+
+def _statements_by_buffer(loop: Node) -> Parts:
+    """For each buffer, the statements of a loop that use it, each with the nodes that do."""
+    found = defaultdict(list)
+    for statement in loop.body:
+        for buffer, uses in users_by_buffer([statement]).items():
+            found[buffer].append((statement, uses))
+    return found
+
+
+def _is_overwritten_first(loop: Node, buffer: Node, parts: Callable[[Node], Parts]) -> bool:
+    """Whether a loop's body writes every element of a buffer before it uses any."""
     filled: set[tuple[Value, ...]] = set()  # indices, with None for a whole axis
-    for position, statement in enumerate(block):
-        uses = [node for node in walk([statement]) if buffer in node.args[:1]]
+    statements = parts(loop)[buffer]
+    for statement, uses in statements:
         if any(node.op != "store" for node in uses):
-            later = any(buffer in node.args[:1] for node in walk(block[position + 1 :]))
-            return (
-                statement.op == "loop"
-                and not later
-                and _is_overwritten_first(statement.body, buffer)
-            )
-        if uses:
-            filled.update([index for index, _ in note_filled([statement], buffer, {}, "store")])
-            if is_everything(filled, buffer):
-                return True
+            is_last_loop = statement.op == "loop" and statement is statements[-1][0]
+            return is_last_loop and _is_overwritten_first(statement, buffer, parts)
+        filled.update([index for index, _ in note_filled([statement], buffer, {}, "store")])
+        if is_everything(filled, buffer):
+            return True
     return False

@@ -6,6 +6,7 @@ from collections import defaultdict
 from typing import Any
 
 from withgrad.ir import integers
+from withgrad.ir.effects import users_by_buffer
 from withgrad.ir.nodes import BUFFER, Block, Node, Storage, blocks, element_type, walk
 from withgrad.ir.operations import is_access
 
@@ -22,12 +23,8 @@ def carry_in_registers(program: Block) -> None:
 
 def _columns(loop: Node) -> list[list[Node]]:
     """Groups of accesses that step down one column of a buffer with the loop."""
-    uses: dict[Node, list[Node]] = defaultdict(list)
     inner = set(walk(loop.body))
-    for node in walk(loop.body):
-        for arg in node.args:
-            if type(arg) is Node and arg.type is BUFFER and arg not in inner:
-                uses[arg].append(node)
+    uses = {b: nodes for b, nodes in users_by_buffer(loop.body).items() if b not in inner}
     columns: dict[Any, list[Node]] = defaultdict(list)
     for buffer, nodes in uses.items():
         if buffer.attr.role != "argument" and all(_steps_with(node, loop) for node in nodes):

@@ -15,6 +15,7 @@ from functools import partial, reduce
 from withgrad.backends.cpu.scheduling.costs import step_cost
 from withgrad.ir import integers
 from withgrad.ir.builder import Builder, Index
+from withgrad.ir.effects import users_by_buffer
 from withgrad.ir.nodes import Block, Loop, Node, Storage, Value, clone, walk
 from withgrad.passes.costs import guess
 from withgrad.passes.dependence import Footprint, neighbourhood
@@ -64,8 +65,9 @@ class _Chunks:
         self.b.location, self.trips = loop.location, self.b.trips(loop)
         self.sums, self.gap = _reductions(footprint), 0
         if not any(node.op == "check" for node in walk(loop.body)):  # errors must come in order
+            inner, uses = set(walk(loop.body)), users_by_buffer(loop.body)
             for buffer in list(self.sums):
-                reach = neighbourhood(loop, buffer)
+                reach = neighbourhood(loop, inner, uses[buffer])
                 if reach is not None and reach <= _WIDEST_NEIGHBOURHOOD:
                     self.gap = max(self.gap, reach)
                     del self.sums[buffer]

@@ -81,10 +81,10 @@ def _in_stretches(loop: Node, early: Block, late: Block) -> Block:
     for node in early:
         if operation_cost(node) > 1 or any(arg in costly for arg in node.args):
             costly[node] = None
-    main = [node for node in loop.body if node not in costly and node not in late]
-    inner = set(loop.body)
+    inner, after = set(loop.body), set(late)
+    main = [node for node in loop.body if node not in costly and node not in after]
     crossing = [a for node in walk(main) for a in node.args if a in costly]
-    crossing += [a for node in late for a in node.args if a in inner and a not in late]
+    crossing += [a for node in late for a in node.args if a in inner and a not in after]
     stretches = b.ceiling(count, _STRETCH)
     with b.loop(stretches, Loop(reverse=loop.attr.reverse, source=loop.attr.source)) as stretch:
         start = b.multiply(stretch, _STRETCH)
@@ -99,12 +99,13 @@ def _in_stretches(loop: Node, early: Block, late: Block) -> Block:
             (late, Loop()),
         ):
             with b.loop(length, info) as k:
+                made = set(part)
                 mapping: dict[Node, Value] = {loop: b.add(start, k)}
                 mapping |= {
-                    node: b.load(row, (k,)) for node, row in rows.items() if node not in part
+                    node: b.load(row, (k,)) for node, row in rows.items() if node not in made
                 }
                 k.body += clone(part, mapping)
                 for node, row in rows.items():
-                    if node in part:
+                    if node in made:
                         b.store(row, (k,), mapping[node])
     return b.scopes[0].block

@@ -54,10 +54,13 @@ def _sole_products(program: Block) -> dict[Node, Node]:
             writers.setdefault(buffer, []).append(node)
     found = {}
     for block in blocks(program):
-        for position, node in enumerate(block):
-            if node.op == "gemm" and writers[node.args[0]] == [node] and node.args[0] in block:
-                if loop_writes(block[position + 1 :], {}).isdisjoint(node.args[1:3]):
-                    found[node.args[0]] = node
+        local, written_later = set(block), set[Node]()
+        for node in reversed(block) if any(node.op == "gemm" for node in block) else ():
+            if node.op == "gemm":
+                c, a, b = (matrix.buffer for matrix in Product.of(node.args)[:3])
+                if writers[c] == [node] and c in local and written_later.isdisjoint((a, b)):
+                    found[c] = node
+            written_later |= loop_writes([node], {})
     return found
 
 
