@@ -125,9 +125,9 @@ class RuleSite:
     ) -> None:
         operands: list[Any] = list(self.operands)
         targets: list[tuple[Node, Array] | None] = [None] * len(operands)
-        for k, value, target in zip(self.places, values, sums):
+        for k, value, total in zip(self.places, values, sums):
             operands[k] = shaped_like(operands[k], [value])
-            targets[k] = target if _is_real(value) else None
+            targets[k] = total if _is_real(value) else None
         for flag, _ in sums[len(self.places) :]:
             branch(flag, functools.partial(_refuse_keyword, self.op), lambda: None)
         # The library's rules only save work by knowing what is needed, and dead code goes anyway.
