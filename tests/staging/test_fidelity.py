@@ -1,5 +1,6 @@
 """Corners of Python and NumPy that a program can see: each is right, or refused."""
 
+import functools
 import heapq
 import itertools
 from collections.abc import Iterable
@@ -33,6 +34,20 @@ def sorting_wide_ints(x):
 @on(X)
 def equality_with_other_things(x):
     return x == range(4), x != None, float(x[0]) == [x[0]], x[0] == "a"  # noqa: E711
+
+
+@on(X)
+def parts_of_a_range(x):
+    steps = range(1, int(x[2]) + 9, 2)
+    return list(steps[::-2]), list(steps[1:3]), list(range(9)[int(x[2]) :])
+
+
+@on(X)
+def asking_an_iterator_for_its_length(x):
+    try:
+        return len(zip(x, x))
+    except TypeError:
+        return list(itertools.zip_longest(enumerate(x), zip(x, x[1:]), fillvalue=(0, 0.5)))
 
 
 @on(X)
@@ -131,6 +146,16 @@ def all_but_the_best(x):
     return [v for v in values if v is not best]
 
 
+@functools.cache
+def scaled(k):
+    return k * X[0]
+
+
+@functools.cache
+def steps(count):
+    return np.arange(count)
+
+
 def in_an_except_clause(x):
     try:
         return sorted(np.where(x > 1, np.nan, x))
@@ -145,10 +170,12 @@ def in_an_except_clause(x):
         (adding_keys_while_iterating, "dict changes length"),
         (comparing_keys, "dict_keys"),
         (all_but_the_best, "one object"),
-        (in_an_except_clause, "NaN|try"),
+        (in_an_except_clause, "NaN"),
         (lambda x: heapq.nlargest(2, np.where(x > 1, np.nan, x)), "NaN"),
+        (lambda x: scaled(int(x[0])), "from outside"),
+        (lambda x: steps(int(x[0]) + 2), "can be changed"),
         (lambda x: x[0] == Fraction(1, 2), "Fraction"),
-        (lambda x: pow(int(x[0]), 2, 5), "in `pow`"),
+        (lambda x: pow(int(x[0]), 2, 5), "modulus.*in `pow`"),
         (lambda x: np.sum(x, axis=int(x[0])), "argument `axis`.*np.sum"),
     ],
 )

@@ -385,6 +385,8 @@ class Range(Dynamic):
     def __init__(self, start: Any, stop: Any, step: Any) -> None:
         self.start, self.stop, self.step = start, stop, step
 
+    index = count = Dynamic._unknown
+
 
 class Rng(Dynamic):
     """A NumPy generator, as the address of its state."""

@@ -23,6 +23,7 @@ from withgrad.staging.context import NeedsKnownValue, Raised, now
 from withgrad.staging.control import iteration
 from withgrad.staging.control.branches import distribute
 from withgrad.staging.heap import state_of
+from withgrad.staging.interpreter.frames import OneShot
 from withgrad.staging.interpreter.known import adopt, is_static, leaves_of, natively
 from withgrad.staging.interpreter.objects import (
     CONTAINERS,
@@ -69,7 +70,9 @@ def prefer_unrolling(items: Any) -> None:
     if not stored_of(items) and any(
         type(n) is int and n <= _UNROLLS_FOR_INDEX for n in now.interpreter.loop_counts
     ):
-        raise NeedsKnownValue("a list is indexed by a value known only at run time")
+        raise NeedsKnownValue(
+            "a list is indexed by a value known only at run time", "keep the items in an array"
+        )
 
 
 def get_item(x: Any, index: Any) -> Any:
@@ -77,7 +80,9 @@ def get_item(x: Any, index: Any) -> Any:
         return distribute(get_item, x, index)
     if type(x) in (Array, Scalar):
         return indexing.get(arrays.as_array(x), index_parts(index))
-    if type(x) is iteration.Items:
+    if isinstance(x, OneShot):
+        if type(x) is not iteration.Items or not now.interpreter.frame.internal:
+            raise Raised(TypeError("an iterator is not subscriptable"))
         return x.get(as_index(index))
     if labelled.is_among([x]):
         return labelled.get_item(x, index)
@@ -85,8 +90,10 @@ def get_item(x: Any, index: Any) -> Any:
         return call(registry.METHODS[type(x), "__getitem__"], x, index)
     if special_method(x, "__getitem__"):
         return call(special_method(x, "__getitem__"), index)
-    if type(x) is Range or (type(x) is range and _is_moving(index)):
+    if type(x) is Range or (type(x) is range and not is_static(index)):
         items = iteration.items_of(x)
+        if type(index) is slice:
+            return _part_of_range(x, *indexing.slice_range(index, items.count))
         return items.get(
             indexing.checked_position(as_index(index), items.count, "range index out of range")
         )
@@ -103,6 +110,12 @@ def get_item(x: Any, index: Any) -> Any:
         if type(index) is slice and type(found) is list
         else adopt(found, False)
     )
+
+
+def _part_of_range(whole: Range | range, start: Value, step: Value, count: Value) -> Range:
+    b, stride = now.builder, as_index(whole.step)
+    first, step = b.add(as_index(whole.start), b.multiply(start, stride)), b.multiply(step, stride)
+    return Range(*map(integer, (first, b.add(first, b.multiply(count, step)), step)))
 
 
 def _item_of_sequence(x: Any, index: Any) -> Any:
@@ -229,11 +242,15 @@ def delete_item(x: Any, index: Any) -> None:
 def change_natively(x: Any, function: Any, *args: Any, **kwargs: Any) -> Any:
     refuse_foreign(x)
     if id(x) in now.heap.births and not isinstance(x, CONTAINERS):
-        raise CompileError(f"compiled code cannot change a {python_type(x).__name__} in this way")
+        raise CompileError(
+            f"compiled code cannot change a {python_type(x).__name__} in this way",
+            "assign to its attributes instead",
+        )
     if isinstance(x, CONTAINERS):
         if stored_of(x):
             raise NeedsKnownValue(
-                "this change to a list whose length depends on the data is not supported"
+                "this change to a list whose length depends on the data is not supported",
+                "build a new list instead",
             )
         lists.changed(x)
     return natively(function, x, *args, **kwargs)
@@ -306,7 +323,9 @@ def length(x: Any) -> Any:
         return integer(_hidden(stored.count))
     if type(x) is list or type(x) is Range:
         return integer(lists.length(x) if type(x) is list else iteration.items_of(x).count)
-    if type(x) is iteration.Items:
+    if isinstance(x, OneShot):
+        if type(x) is not iteration.Items or not now.interpreter.frame.internal:
+            raise Raised(TypeError("an iterator has no len()"))
         return integer(x.count)
     if special_method(x, "__len__"):
         return call(special_method(x, "__len__"))

@@ -117,7 +117,9 @@ class CompoundStatements(SimpleStatements):
                 yield
         except Raised:
             if matters:
-                raise CompileError("an exception passes through `finally` or `with`") from None
+                raise CompileError(
+                    "an exception passes through `finally` or `with`", "catch it inside the block"
+                ) from None
             raise
         flags = (frame.halted, frame.broke, frame.returned)
         leaving = [flag.value for flag in flags]
@@ -125,7 +127,8 @@ class CompoundStatements(SimpleStatements):
         clean_up()
         if frame.halted.value is not False:
             raise CompileError(
-                "`return`, `break` or `continue` inside `finally` cannot be compiled"
+                "`return`, `break` or `continue` inside `finally` cannot be compiled",
+                "move it after the `try` statement",
             )
         for flag, value in zip(flags, leaving):
             flag.set(value)
@@ -148,7 +151,8 @@ class CompoundStatements(SimpleStatements):
         enter, leave = (objects.special_method(manager, name) for name in ("__enter__", "__exit__"))
         if enter is None or leave is None:
             raise CompileError(
-                f"a `with` block on a {python_type(manager).__name__} cannot be compiled"
+                f"a `with` block on a {python_type(manager).__name__} cannot be compiled",
+                "put the `with` around the call of the compiled function",
             )
         value = calls.call(enter, (), {})
         if item.optional_vars is not None:

@@ -127,7 +127,9 @@ class Expressions:
         objects.refuse_foreign(entries)
         items.require_all_keys(entries)
         if not isinstance(entries, dict):
-            raise NeedsKnownValue("`**` needs a dict whose keys are known while compiling")
+            raise NeedsKnownValue(
+                "`**` needs a dict whose keys are known while compiling", "pass the dict itself"
+            )
         return entries
 
     def new_keyed(self, node: ast.expr, made: Any) -> Any:

@@ -58,7 +58,8 @@ class Closure:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise CompileError(
-            "a function made in compiled code is passed to one that cannot be compiled"
+            "a function made in compiled code is passed to one that cannot be compiled",
+            "call it in a loop instead",
         )
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:

@@ -99,7 +99,7 @@ def _float(x: Any = 0.0) -> Any:
 
 @_for(int)
 def _int(x: Any = 0, *base: Any) -> Any:
-    number = None if is_static(x) else _number(x, "__int__")
+    number = None if is_static(x) or base else _number(x, "__int__")
     if number is None:
         return natively(int, x, *base)
     if number.dtype.kind == "f":
@@ -309,7 +309,7 @@ def _stays_unchanged(sequence: object) -> bool:
         return sequence.ndim > 1 or now.heap.assume_unchanged(sequence.buffer, Tactic.READ_IN_TURN)
     if type(sequence) is list and not pooled_of(sequence):
         return now.heap.assume_unchanged(sequence, Tactic.READ_IN_TURN)
-    return type(sequence) in (tuple, str, range)
+    return type(sequence) in (tuple, str, range, Range)
 
 
 def _dtype_of(x: Any) -> Any:
@@ -318,7 +318,7 @@ def _dtype_of(x: Any) -> Any:
 
 def _add_at(target: Array, index: Any, values: Any) -> None:
     if type(target) is not Array:
-        raise CompileError("np.add.at needs an array to add to")
+        raise CompileError("np.add.at needs an array to add to", "make it one with np.array first")
     indexing.put(target, items.index_parts(index), to_array(values), adds=True)
 
 

@@ -114,7 +114,8 @@ def natively(function: Any, *args: Any, **kwargs: Any) -> Any:
         if is_static((args, kwargs)):
             raise Raised(error) from None
         raise CompileError(
-            f"this cannot be done on values known only at run time: {error}"
+            f"this cannot be done on values known only at run time: {error}",
+            "use constants here, or do this with the compiled function's result",
         ) from None
     except Exception as error:
         raise Raised(error) from None

@@ -149,14 +149,16 @@ def _on_objects(name: str, operands: tuple[Any, ...]) -> Any:
     if isinstance(x, list | tuple) and isinstance(y, list | tuple) and not is_static(operands):
         if name in _MIRRORED and isinstance(x, list) == isinstance(y, list):
             return call(prelude.compare_sequences, getattr(operator, name), x, y)
-        if name == "add" and (stored_of(x) or stored_of(y)):
+        if name == "add" and type(x) is type(y) and (stored_of(x) or stored_of(y)):
             return call(prelude.joined, x, y)
     if name == "mul" and Array not in map(type, operands) and {list, tuple} & set(kinds):
         items, count = (x, y) if isinstance(x, list | tuple) else (y, x)
         if type(count) is Scalar or stored_of(items):
             return call(prelude.repeated, items, count)
+    is_numpys = any(issubclass(kind, np.ndarray | np.generic) for kind in kinds)
+    accepted = (list, tuple, range, complex) if is_numpys else complex
     if any(type(v) in (Scalar, Array) for v in operands) and not all(
-        n or isinstance(v, list | tuple | range | complex) for n, v in zip(numeric, operands)
+        n or issubclass(kind, accepted) for n, kind in zip(numeric, kinds)
     ):
         raise Raised(
             TypeError(
@@ -238,6 +240,8 @@ def contains(container: Any, item: Any) -> Any:
         return distribute(lambda value: value is not UNBOUND, container.get(item, UNBOUND))
     if is_static((container, item)):
         return natively(operator.contains, container, item)
+    if python_type(container) is str:
+        raise NeedsKnownValue("text is searched for a run-time value", "test the values")
     return call(prelude.contains, container, item)
 
 

@@ -104,7 +104,9 @@ class SimpleStatements(Running):
                 self.on_Name(target)
                 self.assign(target, UNBOUND)
             else:
-                raise CompileError("this form of `del` cannot be compiled")
+                raise CompileError(
+                    "this form of `del` cannot be compiled", "delete one name or item at a time"
+                )
 
     def on_FunctionDef(self, node: ast.FunctionDef) -> None:
         decorators, function = self.all_of(node.decorator_list), self.on_Lambda(node)
@@ -165,6 +167,8 @@ class SimpleStatements(Running):
         self.throw(calls.call(exception, (), {}) if isinstance(exception, type) else exception)
 
     def throw(self, exception: Any) -> None:
+        if isinstance(exception, CompileError):  # a stand-in refuses
+            exception.location = exception.location or now.builder.location
         caught = any(handler.catches(python_type(exception)) for handler in now.handlers)
         leaves = not (caught or self.frame.internal)
         if leaves:

@@ -42,7 +42,9 @@ def _step(node: Node, pairs: Pairs, stale: frozenset[Node]) -> State:
     if node.attr == "differ":
         if node.args in pairs:
             raise CompileError(
-                "whether two arrays are one depends on the data", location=node.location
+                "whether two arrays are one depends on the data",
+                "compare their positions, or their contents",
+                node.location,
             )
         return pairs, stale
     if node.attr in ("read", "write"):

@@ -8,7 +8,7 @@ from withgrad.errors import CompileError
 from withgrad.ir import integers
 from withgrad.ir.builder import Index
 from withgrad.ir.nodes import BOOL8, INT64, Value
-from withgrad.staging.context import Raised, now, require
+from withgrad.staging.context import Raised, now, refuse_unless, require
 from withgrad.staging.numeric import arrays
 from withgrad.staging.numeric.arithmetic import broadcast_extents, stretched, stretched_to
 from withgrad.staging.values import (
@@ -52,10 +52,10 @@ def slice_range(part: slice, extent: Value) -> tuple[Value, Value, Value]:
     step = 1 if part.step is None else as_index(part.step)
     require(b.apply("not_equal", step, 0), ValueError, "slice step cannot be zero")
     backwards = integers.at_most(step, -1)
-    require(
+    refuse_unless(
         backwards or b.apply("greater", step, 0),
-        CompileError,
         "a slice's run-time step is negative",
+        "reverse with [::-1], and then step forwards",
     )
     low, high = (-1, b.subtract(extent, 1)) if backwards else (0, extent)
 

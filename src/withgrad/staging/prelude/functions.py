@@ -13,7 +13,6 @@ import numpy as np
 
 from withgrad.errors import CompileError
 from withgrad.ops import elementwise
-from withgrad.staging.prelude.ordering import all_but_first
 from withgrad.staging.prelude.table import NOTHING, stands_in_for
 
 T = TypeVar("T")
@@ -28,7 +27,7 @@ def divmod_(x: Any, y: Any) -> tuple[Any, Any]:
 def reduce(function: Callable[..., Any], iterable: Any, /, *initial: object) -> Any:
     total = initial[0] if initial else NOTHING
     if not initial and isinstance(iterable, np.ndarray | range) and len(iterable) > 0:
-        total, iterable = iterable[0], all_but_first(iterable)
+        total, iterable = iterable[0], iterable[1:]
     for item in iterable:
         total = item if total is NOTHING else function(total, item)
     if total is NOTHING:

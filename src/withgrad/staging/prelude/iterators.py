@@ -8,6 +8,7 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import GeneratorType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -72,35 +73,23 @@ def zip_lazily(
 
 @stands_in_for(itertools.zip_longest)
 def zip_longest(*iterables: Any, fillvalue: object = None) -> Iterator[Row]:
-    sources = tuple([x if isinstance(x, Iterator) else _indexable(x) for x in iterables])
-    lazy = [x for x in sources if isinstance(x, Iterator)]
+    lazy = [x for x in iterables if isinstance(x, GeneratorType)]
     if len(lazy) > 1:
-        raise CompileError("zip_longest is given several iterators", "make lists of all but one")
+        raise CompileError("zip_longest is given several generators", "make lists of all but one")
+    columns: Any = tuple([None if isinstance(x, GeneratorType) else zip(x) for x in iterables])
+    lists = tuple([(x, len(x)) for x in iterables if isinstance(x, list)])
 
     def row(k: int, item: object) -> Row:
-        return tuple(
-            [
-                item if isinstance(x, Iterator) else x[k] if k < len(x) else fillvalue
-                for x in sources
-            ]
-        )
-
-    def longest() -> int:
-        return max([0 if isinstance(x, Iterator) else len(x) for x in sources], default=0)
+        if any([len(items) != length for items, length in lists]):
+            raise CompileError("a list changes length during a loop over it", "loop over a copy")
+        return tuple([item if x is None else x[k][0] if k < len(x) else fillvalue for x in columns])
 
     done = 0
     for item in lazy[0] if lazy else ():
         yield row(done, item)
         done = done + 1
-    end = longest()
-    for k in range(done, end):
+    for k in range(done, max([0 if x is None else len(x) for x in columns], default=0)):
         yield row(k, fillvalue)
-        if longest() != end:
-            raise CompileError("a list changes length during a loop over it", "loop over a copy")
-
-
-def _indexable(iterable: Any) -> Any:
-    return iterable if isinstance(iterable, range | list | np.ndarray) else list(iterable)
 
 
 def _snapshot(iterable: Any) -> Any:

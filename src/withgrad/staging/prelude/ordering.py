@@ -35,17 +35,11 @@ def _best(beats: Callable[[Any, Any], bool], args: tuple[Any, ...], key: Key, de
         raise ValueError("min() or max() of an empty sequence")
     best = items[0]
     best_key = best if key is None else key(best)
-    for item in all_but_first(items):
+    for item in items[1:]:
         item_key = item if key is None else key(item)
         if beats(item_key, best_key):
             best, best_key = item, item_key
     return best
-
-
-def all_but_first(items: Any) -> Any:
-    if isinstance(items, range):
-        return range(items.start + items.step, items.stop, items.step)
-    return items[1:]
 
 
 @stands_in_for(max)

@@ -121,7 +121,9 @@ def array_of_rows(rows: list[Any]) -> Any:
 
 def _as_array(row: Any) -> Any:
     if row is None or isinstance(row, str):
-        raise CompileError("a list with None or text in it is made into an array")
+        raise CompileError(
+            "a list with None or text in it is made into an array", "leave those entries out"
+        )
     return np.asarray(row)
 
 
