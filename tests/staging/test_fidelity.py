@@ -112,8 +112,9 @@ def reshaping_an_unknown_layout_to_read_it(x):
 @on(X)
 def writing_through_a_known_layout(x):
     z = np.zeros((2, 3))[:, 1:] + x.reshape(2, 2)
-    z.ravel()[1] = 9.0
-    return z
+    turned = z.T.copy()
+    z.ravel()[1] = turned.ravel()[2] = 9.0
+    return z, turned
 
 
 @pytest.mark.parametrize(("f", "calls"), RIGHT)
@@ -158,8 +159,8 @@ def steps(count):
 
 def in_an_except_clause(x):
     try:
-        return sorted(np.where(x > 1, np.nan, x))
-    except Exception:
+        return sorted([x[0], x[1] * np.nan])
+    except TypeError:
         return []
 
 

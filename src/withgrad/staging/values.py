@@ -20,6 +20,7 @@ from withgrad.ir.nodes import (
     Value,
     is_constant,
     same,
+    scalar_type,
 )
 from withgrad.staging.context import NeedsKnownValue, Raised, now, require
 from withgrad.staging.retries import Restage
@@ -187,7 +188,7 @@ def converted(value: Value, source: DType, target: DType) -> Value:
         value = float(value)
     if target == UINT64 and source.kind == "f":
         require(now.builder.apply("less", value, 2.0**63), OverflowError, UNSIGNED_LIMIT)
-    value = now.builder.convert(value, TYPES[target.kind])
+    value = now.builder.convert(value, scalar_type(target))
     return value if source == target or np.can_cast(source, target) else narrowed(value, target)
 
 

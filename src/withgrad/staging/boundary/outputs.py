@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.ir.nodes import DTYPES, Callback, Node, Storage, Value, is_constant, type_of
+from withgrad.ir.nodes import Callback, Node, Storage, Value, is_constant, type_of
 from withgrad.staging.boundary import packing, watching
 from withgrad.staging.boundary.rebuilding import Speller
 from withgrad.staging.context import now
@@ -84,7 +84,7 @@ class Outputs(Speller):
         self.after.append(f"return {self.spell(result)}")
         self.after[:0] = list(self.deliveries())
         for kind, values in self.numbers.items():
-            storage = self.reserve(f"{kind}s", f"{len(values)}", DTYPES[kind])
+            storage = self.reserve(f"{kind}s", f"{len(values)}", kind)
             buffer = now.builder.alloc((len(values),), storage)
             for position, value in enumerate(values):
                 now.builder.store(buffer, (position,), value)
@@ -102,11 +102,7 @@ class Outputs(Speller):
         return f"{type_of(value)}s[{len(values) - 1}]"
 
     def spell(self, value: Any) -> str:
-        if (
-            type(value) is Scalar
-            and not value.flavour
-            and value.dtype == DTYPES[type_of(value.node)]
-        ):
+        if type(value) is Scalar and not value.flavour and value.dtype == type_of(value.node):
             return self.number(value.node)
         # Something that appears twice comes back as one object.
         shared = type(value) is Array or id(value) in now.heap.births

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from withgrad.errors import CompileError, Refusal
-from withgrad.ir.nodes import DTYPES, Value, type_of
+from withgrad.ir.nodes import Value, type_of
 from withgrad.staging.context import NeedsKnownValue, Raised, now
 from withgrad.staging.control.branches import Branch, branch
 from withgrad.staging.retries import MustStore
@@ -73,6 +73,7 @@ class Handler:
         _, name, body = self.clause_for(python_type(exception))
         handlers, now.handlers = now.handlers, [h for h in now.handlers if h is not self]
         self.frame.caught.append(exception)
+        location = now.builder.location
         try:
             with now.interpreter.inside(self.frame):
                 if name:
@@ -80,6 +81,7 @@ class Handler:
                 now.interpreter.block(body)
                 if name:
                     self.frame.variable(name).set(UNBOUND)
+            now.builder.location = location
         finally:
             now.handlers = handlers
             self.frame.caught.pop()
@@ -88,7 +90,7 @@ class Handler:
         """Turns a run-time check into a branch to the clause that catches its failure."""
 
         def fail() -> None:
-            numbers = [scalar(value, DTYPES[type_of(value)], PYTHON) for value in values]
+            numbers = [scalar(value, type_of(value), PYTHON) for value in values]
             raise Raised(Deferred(kind, error, numbers))
 
         branch(now.builder.apply("invert", passes), fail, lambda: None)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from withgrad.ir import integers
-from withgrad.ir.nodes import DTYPES, INT64, TYPES, Node, Storage, Value, same
+from withgrad.ir.nodes import INT64, Node, Storage, Value, same, scalar_type
 from withgrad.staging.context import now
 from withgrad.staging.heap import rebuilt, state_of
 from withgrad.staging.numeric.layout import is_dense
@@ -165,7 +165,7 @@ class Number(Kind):
         return number
 
     def open(self) -> None:
-        self.cell = allocate((), DTYPES[TYPES[self.dtype.kind]], zeroed=True).buffer
+        self.cell = allocate((), scalar_type(self.dtype), zeroed=True).buffer
 
     def node_of(self, value: Any) -> Value:
         number = as_scalar(value)

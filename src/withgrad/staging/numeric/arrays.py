@@ -10,7 +10,7 @@ import numpy as np
 
 from withgrad.ir import integers
 from withgrad.ir.builder import TINY_SIZE, Index
-from withgrad.ir.nodes import DTYPES, INT64, TYPES, ZEROS, Value, is_constant, same
+from withgrad.ir.nodes import INT64, TYPES, ZEROS, Value, is_constant, same, scalar_type
 from withgrad.staging.context import Raised, now, require
 from withgrad.staging.numeric.arithmetic import match_extents, stretched_to
 from withgrad.staging.retries import Tactic
@@ -248,7 +248,7 @@ def reduce(
     term: Callable[[Index], Value],
 ) -> Array:
     """Loops in the order of the axes, keeping a total in a cell while only reduced axes move."""
-    b, wide = now.builder, DTYPES[TYPES[dtype.kind]]
+    b, wide = now.builder, scalar_type(dtype)
     split = len(extents)
     while split - 1 in axes:
         split -= 1

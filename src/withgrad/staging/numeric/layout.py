@@ -11,12 +11,12 @@ from collections.abc import Iterable
 
 from withgrad.staging.values import Array
 
+ALWAYS_C_ORDER = frozenset("zeros ones empty full eye identity ascontiguousarray outer dot".split())
 # Like the operators and ufuncs, these give C order whenever all their operands are in it.
 KEEP_C_ORDER = frozenset(
-    "zeros ones empty full zeros_like ones_like empty_like full_like eye identity array asarray "
-    "ascontiguousarray copy deepcopy astype reshape outer dot matmul kron diag tile where clip "
-    "abs concatenate stack vstack hstack sum mean min max cumsum random normal uniform "
-    "standard_normal integers".split()
+    "zeros_like ones_like empty_like full_like array asarray copy astype reshape matmul kron diag "
+    "tile where clip concatenate stack vstack hstack sum mean min max cumsum random normal "
+    "uniform standard_normal integers".split()
 )
 
 

@@ -12,16 +12,18 @@ from typing import Any
 import numpy as np
 
 from withgrad.library.signatures import Args, Kwargs
+from withgrad.ops import registry
 from withgrad.staging.interpreter.folding import package_of
 from withgrad.staging.interpreter.frames import Bound
 from withgrad.staging.interpreter.known import leaves_of
-from withgrad.staging.numeric.layout import KEEP_C_ORDER, note_layout
+from withgrad.staging.numeric.layout import ALWAYS_C_ORDER, KEEP_C_ORDER, note_layout
 from withgrad.staging.values import (
     Array,
     Dynamic,
     Either,
     Rng,
     Scalar,
+    identical,
     is_mixed,
     is_number,
     marked,
@@ -48,9 +50,10 @@ def note_result(function: Any, args: Args, kwargs: Kwargs, result: object) -> No
     if package not in ("numpy", "scipy"):
         return
     given = leaves_of((args, kwargs))
-    name = getattr(function, "__name__", "").removesuffix("_method").rstrip("_")
+    name = getattr(function, "__name__", "").rstrip("_")
     is_ufunc = type(function) is np.ufunc
-    if not any(result is x for x in given):
+    is_c = name in ALWAYS_C_ORDER or function is registry.METHODS[np.ndarray, "copy"]
+    if not (is_c or identical(kwargs.get("order"), "C") or any(result is x for x in given)):
         note_layout(result, given, is_ufunc or name in KEEP_C_ORDER)
     is_float = type(result) in (Array, Scalar) and result.dtype.kind == "f"  # type: ignore[attr-defined]
     if is_float and package == "numpy" and type(function) in _NUMPY_FUNCTION_TYPES:
