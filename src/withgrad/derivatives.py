@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.eager import blocks
+from withgrad.eager import blocks, forward
 from withgrad.eager.calls import call, lift_all
 from withgrad.ops import core
 from withgrad.trees import flatten, leaves_like, tree_map, unflatten
@@ -16,6 +16,7 @@ from withgrad.wrapping import transformed
 Tree = Any
 Function = Callable[..., Any]
 Argnums = int | tuple[int, ...]
+_FEW_SWEEPS = 8  # too few to be worth compiling both modes for, when the other count is open
 
 
 class gradient:
@@ -45,25 +46,60 @@ def gradient_of(e: Any, P: Tree) -> Tree:
     For an array `e`, each leaf has shape `e.shape + leaf.shape`.
     """
     inputs, structure = flatten(P)
-    result = call(_jacobian_of, e, inputs)
+    result = call(_jacobians, [e], inputs)[0]
     blocks.mark_answered(inputs)
     return unflatten(structure, result)
 
 
-def _jacobian_of(e: Any, inputs: list[Any]) -> list[Any]:
-    if core.is_scalar(e):
-        return blocks.pullback([e], [1.0], inputs)
-    e = np.asarray(e)
-    if e.dtype.kind not in "fiub":
+def _real(e: Any) -> Any:
+    e = e if core.is_scalar(e) else np.asarray(e)
+    if core.dtype_of(e).kind not in "fiub":
         raise TypeError("only a real number or an array of them can be differentiated")
-    flat = np.ravel(e)
-    rows = [np.zeros((len(flat), *leaf.shape), leaf.dtype) for leaf in inputs]
-    for i in range(len(flat)):
-        seed = np.zeros(len(flat))
+    return e
+
+
+def _favours_forward(rows: int, columns: int) -> bool:
+    """Reverse mode takes a sweep for each row, and forward mode one for several columns."""
+    if core.known(rows) and core.known(columns):
+        return rows > columns
+    if core.known(rows) and rows <= _FEW_SWEEPS:
+        return False
+    return (core.known(columns) and columns <= _FEW_SWEEPS) or rows > columns
+
+
+def _jacobians(outputs: list[Any], inputs: list[Any]) -> list[list[Any]]:
+    """For each output, its derivative in each input."""
+    if len(outputs) == 1 and core.is_scalar(outputs[0]):
+        return [blocks.pullback(outputs, [1.0], inputs)]
+    outputs = [_real(e) for e in outputs]
+    starts = [0]
+    for leaf in inputs:
+        starts.append(starts[-1] + np.size(leaf))
+    is_cheaper = _favours_forward(sum([np.size(e) for e in outputs]), starts[-1])
+    is_filled, tables = forward.columns(outputs, inputs, is_cheaper)
+    if not is_filled:
+        for e, table in zip(outputs, tables):
+            _fill_rows(table, e, inputs, starts)
+    return [
+        [_block(table, e, leaf, start, len(inputs) == 1) for leaf, start in zip(inputs, starts)]
+        for e, table in zip(outputs, tables)
+    ]
+
+
+def _fill_rows(table: Any, e: Any, inputs: list[Any], starts: list[int]) -> None:
+    for i in range(len(table)):
+        seed = np.zeros(len(table))
         seed[i] = 1.0
-        for row, part in zip(rows, blocks.pullback([flat], [seed], inputs)):
-            row[i] = part
-    return [row.reshape(e.shape + leaf.shape) for row, leaf in zip(rows, inputs)]
+        parts = blocks.pullback([e], [seed.reshape(np.shape(e))], inputs)
+        for part, start in zip(parts, starts):
+            table[i, start : start + np.size(part)] = np.ravel(part)
+
+
+def _block(table: Any, e: Any, leaf: Any, start: int, is_whole: bool) -> Any:
+    """The part of a table that belongs to one leaf, in the shape of the derivative."""
+    part = table if is_whole else table[:, start : start + leaf.size]
+    part = part.reshape(np.shape(e) + leaf.shape).astype(leaf.dtype, copy=not is_whole)
+    return part[()] if core.is_scalar(e) and core.is_scalar(leaf) else part
 
 
 def value_of(tree: Tree) -> Tree:
@@ -122,7 +158,8 @@ def _value_and_grad(
         raise TypeError(f"grad needs a function with a scalar result, not {found}; see wg.jacobian")
     inputs, structure = flatten(P)
     seed = 1.0 if core.is_scalar(value) else np.ones(value.shape)
-    slopes = unflatten(structure, blocks.pullback([value], [seed], inputs))
+    found = blocks.pullback([value], [seed], inputs)
+    slopes = unflatten(structure, [blocks.settled(slope) for slope in found])
     return _settled((value, aux) if has_aux else value), slopes
 
 
@@ -170,25 +207,39 @@ def vjp(f: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]:
     return (_settled(value), pull, _settled(aux)) if has_aux else (_settled(value), pull)
 
 
-def _zeros_like(leaf: Any) -> Any:
-    return 0.0 if core.is_scalar(leaf) else np.zeros(leaf.shape)
+class _moving:
+    """A block in which copies of some leaves carry their tangents along."""
+
+    def __init__(self, leaves: list[Any], tangents: list[Any]) -> None:
+        self.level, self.leaves = forward.open_block(leaves, tangents)
+
+    def __enter__(self) -> _moving:
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        forward.close_block(self.level)
+
+
+def _jvp(f: Function, primals: tuple[Tree, ...], tangents: tuple[Tree, ...]) -> tuple[Tree, Tree]:
+    leaves, structure = flatten(primals)
+    with _moving(leaves, _matching(structure, tangents, leaves, "tangent")) as block:
+        result = lift_all(call(f, *unflatten(structure, block.leaves)))
+    outputs, output_structure = flatten(result)
+    slopes = forward.tangents_of([call(_real, e) for e in outputs], block.level)
+    return _settled(result), unflatten(output_structure, slopes)
 
 
 def jvp(f: Function, primals: tuple[Tree, ...], tangents: tuple[Tree, ...]) -> tuple[Tree, Tree]:
-    """`f(*primals)`, and its derivative in the direction of `tangents`."""
-    value, pull = vjp(f, *primals)
-    # The pullback is linear, so the pullback of the pullback is the derivative itself.
-    _, push = vjp(pull, tree_map(_zeros_like, value))
-    return value, push(tuple(tangents))[0]
+    """`f(*primals)`, and its derivative in the direction of `tangents`. It keeps no tape."""
+    return _jvp(f, tuple(primals), tuple(tangents))
 
 
 def _jacobian(f: Function, argnums: Argnums, has_aux: bool, /, *args: Any, **kwargs: Any) -> Any:
     result, P = _run_tracked(f, argnums, args, kwargs)
     value, aux = _split_aux(result, has_aux)
-    inputs, structure = flatten(P)
-    slopes = tree_map(
-        lambda e: unflatten(structure, _settled(call(_jacobian_of, e, inputs))), value
-    )
+    (inputs, structure), (outputs, output_structure) = flatten(P), flatten(value)
+    found = [unflatten(structure, _settled(parts)) for parts in call(_jacobians, outputs, inputs)]
+    slopes = unflatten(output_structure, found)
     return (slopes, _settled(aux)) if has_aux else slopes
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -34,10 +35,10 @@ from withgrad.ops import core, elementwise
 from withgrad.ops.elementwise import Elementwise, minus_one, one, pull_back
 
 
-def _ancestors(output: Node, levels: frozenset[Level]) -> set[Node]:
-    """The nodes between the output and the inputs of `levels`."""
-    found, pending = {output}, [output]
-    usual = None if levels.isdisjoint(output.levels) else output.levels
+def ancestors(outputs: Sequence[Node], levels: frozenset[Level]) -> set[Node]:
+    """The nodes between the outputs and the inputs of `levels`."""
+    found, pending = set(outputs), list(outputs)
+    usual = next((end.levels for end in outputs if not levels.isdisjoint(end.levels)), None)
     while pending:
         for operand in pending.pop().operands:
             if type(operand) is Node and operand not in found:
@@ -47,7 +48,8 @@ def _ancestors(output: Node, levels: frozenset[Level]) -> set[Node]:
     return found
 
 
-def _handle(operand: Any) -> Any:
+def handle(operand: Any) -> Any:
+    """A recorded operand as a tracked value."""
     if type(operand) is not Node:
         return operand
     if type(operand.value) is tuple:
@@ -69,6 +71,17 @@ def _in_dtype(x: Any, dtype: np.dtype[Any]) -> Any:
     return x if x.dtype == dtype or x.dtype.kind == "b" else core.cast(x, dtype=dtype)
 
 
+def result_and_operands(node: Node, recording: bool) -> list[Any]:
+    """What the partial derivatives of an elementwise node are functions of."""
+    dtype = node.value.dtype
+    seen = [handle(node) if recording else node.value]
+    for x in node.operands:
+        if type(x) is Node:
+            x = handle(x) if recording else x.value
+        seen.append(x if getattr(x, "dtype", None) is dtype else _in_dtype(x, dtype))
+    return seen
+
+
 _PLAIN_FLOATS = (np.ndarray, np.float64)
 _chain = elementwise.chain.function
 
@@ -85,9 +98,9 @@ class Sweep:
 
     def __init__(self, output: Node, levels: frozenset[Level], recording: bool) -> None:
         self.output = output
-        self.needed = _ancestors(output, levels)
+        self.needed = ancestors([output], levels)
         self.recording = recording
-        self.see = _handle if recording else plain
+        self.see = handle if recording else plain
         self.cotangents: dict[Node, Any] = {}
         self.owned: set[Node] = set()
         self.observed = bool(observers.get())
@@ -133,19 +146,10 @@ class Sweep:
             elif partial is minus_one:
                 self.add(node, operand, -g)
             else:
-                seen = seen or self.result_and_operands(node)
+                seen = seen or result_and_operands(node, self.recording)
                 slope = partial(*seen)
                 is_direct = type(slope) is type(g) and type(g) in _PLAIN_FLOATS
                 self.add(node, operand, _chain(g, slope) if is_direct else pull_back(g, slope))
-
-    def result_and_operands(self, node: Node) -> list[Any]:
-        recording, dtype = self.recording, node.value.dtype
-        seen = [_handle(node) if recording else node.value]
-        for x in node.operands:
-            if type(x) is Node:
-                x = _handle(x) if recording else x.value
-            seen.append(x if getattr(x, "dtype", None) is dtype else _in_dtype(x, dtype))
-        return seen
 
     def apply_rule(self, node: Node, g: Any) -> None:
         op = node.op
@@ -160,7 +164,7 @@ class Sweep:
         for operand, wanted, result in zip(node.operands, needed, results, strict=True):
             if wanted and result is not None:
                 if op.is_custom:
-                    result = _custom_cotangent(result, operand.value.shape)
+                    result = custom_cotangent(result, operand.value.shape)
                 self.add(node, operand, result if core.is_numeric(result) else np.float64(result))
 
     def apply_vector_rule(self, node: Node, g: Any) -> bool:
@@ -298,7 +302,7 @@ class Sweep:
         return writer[index] == order
 
 
-def _custom_cotangent(result: Any, shape: tuple[int, ...]) -> Any:
+def custom_cotangent(result: Any, shape: tuple[int, ...]) -> Any:
     """A copy of what a user's rule gave, in the argument's shape or one that was broadcast."""
     result = call(np.array, result)
     trailing = result.shape[result.ndim - len(shape) :]

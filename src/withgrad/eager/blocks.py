@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,9 +26,11 @@ LOST = (
 _NUMPY = (np.ndarray, np.generic)
 
 
-def open_block(leaves: list[Any]) -> tuple[Level, list[Any]]:
+def open_block(
+    leaves: list[Any], push: Callable[[Level, Node], None] | None = None
+) -> tuple[Level, list[Any]]:
     """A new level, and a tracked copy of each leaf."""
-    level = Level()
+    level = Level(push)
     newest_level.set(level)
     try:
         return level, [_track(lift(leaf), level) for leaf in leaves]
@@ -72,24 +75,32 @@ def _track(leaf: Any, level: Level) -> Tracked:
     return tracked
 
 
-def pullback(outputs: list[Any], cotangents: list[Any], inputs: list[Any]) -> list[Any]:
-    """The gradient, for each input, of the outputs weighted by their cotangents."""
+def origins_for(outputs: list[Any], inputs: list[Any]) -> list[Node]:
+    """The inputs' nodes, for a sweep that is about to give the outputs' derivatives."""
     if not all(isinstance(leaf, Tracked) and hasattr(leaf, "origin") for leaf in inputs):
         raise TypeError(NOT_AN_INPUT)
     origins = [leaf.origin for leaf in inputs]
     levels = {origin.detail for origin in origins}
-    totals: list[Any] = [None] * len(inputs)
-    for output, cotangent in zip(map(lift, outputs), cotangents):
+    for output in map(lift, outputs):
         _refuse_if_lost(output, levels)
         if isinstance(output, Tracked):
             for level in levels & output.read().levels:
                 level.swept = True
+    return origins
+
+
+def pullback(outputs: list[Any], cotangents: list[Any], inputs: list[Any]) -> list[Any]:
+    """The gradient, for each input, of the outputs weighted by their cotangents."""
+    origins = origins_for(outputs, inputs)
+    totals: list[Any] = [None] * len(inputs)
+    for output, cotangent in zip(map(lift, outputs), cotangents):
+        if isinstance(output, Tracked):
             seed = core.cast(lift(cotangent), dtype=output.dtype)
             for position, part in enumerate(backward(output, seed, origins)):
                 if part is not None:
                     total = totals[position]
                     totals[position] = part if total is None else total + part
-    return [_fresh(total, origin.value) for total, origin in zip(totals, origins)]
+    return [fresh(total, origin.value) for total, origin in zip(totals, origins)]
 
 
 def _refuse_if_lost(output: Any, levels: set[Level]) -> None:
@@ -124,7 +135,8 @@ def _takes_in(output: Node, since: int, suspects: tuple[type, ...]) -> bool:
     return False
 
 
-def _fresh(gradient: Any, example: Any) -> Any:
+def fresh(gradient: Any, example: Any) -> Any:
+    """A derivative in memory of its own, with the example's type. None is zero."""
     if gradient is None:
         gradient = np.zeros_like(example)
     gradient = core.cast(gradient, dtype=example.dtype, order="C")
@@ -145,9 +157,16 @@ def plain_value(leaf: Any) -> Any:
 def settled(leaf: Any) -> Any:
     """The plain value of a leaf that no open block tracks; otherwise the leaf."""
     leaf = lift(leaf)
-    if not isinstance(leaf, Tracked) or leaf.is_open:
+    if not isinstance(leaf, Tracked):
         return leaf
-    return leaf.node.value if leaf.weak else plain_value(leaf)
+    if not leaf.is_open:
+        return leaf.node.value if leaf.weak else plain_value(leaf)
+    levels = leaf.read().levels
+    remaining = frozenset([level for level in levels if level.open])
+    if remaining != levels and all([level.push for level in remaining]):
+        leaf = core.cast(leaf, dtype=leaf.dtype)  # forward mode has no use for a finished record
+        leaf.node.levels, leaf.node.operands = remaining, ()
+    return leaf
 
 
 def mark_answered(inputs: list[Any]) -> None:

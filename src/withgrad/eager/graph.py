@@ -20,12 +20,16 @@ class Level:
 
     Once it is closed, plain numbers can leave it and come back looking like constants. The times
     of the first departures, on `clock`, tell which later results to distrust.
+
+    A level of forward mode has `push`, which gives each new node its tangent.
     """
 
-    __slots__ = ("answered", "escaped", "open", "refusals", "superseded", "swept")
+    __slots__ = ("answered", "escaped", "open", "push", "refusals", "serial", "superseded", "swept")
 
-    def __init__(self) -> None:
+    def __init__(self, push: Callable[[Level, Node], None] | None = None) -> None:
         self.open = True
+        self.push = push
+        self.serial = next(clock)
         self.refusals = RefusalLog.opened()
         self.swept = False  # a backward pass has reached its inputs
         self.answered: int | None = None  # it gave a plain gradient
@@ -37,6 +41,7 @@ class Level:
             self.escaped = next(clock)
 
 
+forward_levels: list[Level] = []  # those that are open, in any thread, oldest first
 newest_level: ContextVar[Level | None] = ContextVar("newest_level", default=None)
 
 
@@ -59,7 +64,8 @@ watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
 class Node:
     """A value and how it was made. `operands` holds nodes and constants."""
 
-    __slots__ = ("detail", "levels", "location", "op", "operands", "serial", "value")
+    __slots__ = ("detail", "levels", "location", "op", "operands", "serial", "tangents", "value")
+    tangents: dict[Level, Any]  # set in forward mode only
 
     def __init__(self, op: Any, value: Any, operands: tuple[Any, ...], detail: Any = None) -> None:
         self.op = op
@@ -76,6 +82,21 @@ class Node:
         if observers.get():
             self.location = user_location()
             self.report("forward", value, tuple(plain(operand) for operand in operands))
+        if forward_levels and levels:
+            self._push()
+
+    def _push(self) -> None:
+        for level in tuple(forward_levels):
+            if level in self.levels:
+                level.push(level, self)  # type: ignore[misc]
+        if all([level.push for level in self.levels]):  # so no sweep will come this way
+            self.operands = ()
+
+    def carry(self, level: Level, tangent: Any) -> None:
+        self.tangents = {**getattr(self, "tangents", {}), level: tangent}
+
+    def carried(self, level: Level, default: Any = None) -> Any:
+        return self.tangents.get(level, default) if hasattr(self, "tangents") else default
 
     def report(self, phase: str, result: Any, operands: tuple[Any, ...]) -> None:
         name = getattr(self.op, "name", self.op)

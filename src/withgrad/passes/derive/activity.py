@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 from withgrad.errors import CompileError
 from withgrad.ir import integers
-from withgrad.ir.effects import written_by
+from withgrad.ir.effects import loop_writes, written_by
+from withgrad.ir.formulas import Term
 from withgrad.ir.nodes import BUFFER, Block, Node, Value, element_type, is_float, walk
 from withgrad.ir.operations import OPERATIONS, is_pure
+from withgrad.ops.elementwise import BY_NAME
 
 
 def derivative_flow(node: Node) -> tuple[tuple[Node, ...], tuple[Value, ...]]:
@@ -37,26 +39,75 @@ def reachable(starts: Iterable[Node], edges: dict[Node, list[Node]]) -> set[Node
     return found
 
 
-def find_active(region: Block, inputs: list[Node], output: Value) -> set[Node]:
+def reversed_edges(edges: dict[Node, list[Node]]) -> dict[Node, list[Node]]:
+    result = defaultdict(list)
+    for source, targets in edges.items():
+        for target in targets:
+            result[target].append(source)
+    return result
+
+
+def influences(nodes: Iterable[Node]) -> dict[Node, list[Node]]:
+    """What each value, or each buffer's contents, can change: by any means, smooth or not."""
+    edges: dict[Node, list[Node]] = defaultdict(list)
+    for node in nodes:
+        operation = OPERATIONS[node.op]
+        causes = [a for a in node.args if type(a) is Node and a.type is not BUFFER]
+        effects = [node, *operation.writes(node)]
+        if node.body or node.orelse:
+            effects += loop_writes([node], {})
+            causes += [end for end in node.body[-1:] if end.op == "leave"]
+        for cause in (*causes, *(() if node.op == "length" else operation.reads(node))):
+            edges[cause] += effects
+    return edges
+
+
+def partials_of(
+    node: Node, operands: Sequence[Term], active: set[Node]
+) -> Iterator[tuple[Node, Term | float]]:
+    """Each active operand of an elementwise node, and the slope in it. The result comes first."""
+    for arg, partial in zip(node.args, BY_NAME[node.op].partials):
+        if partial is not None and type(arg) is Node and arg in active:
+            try:
+                slope = partial(*operands)
+            except TypeError as error:
+                way_out = "use wg.no_gradient or wg.custom_gradient"
+                raise CompileError(
+                    getattr(error, "reason", str(error)), way_out, node.location
+                ) from None
+            yield arg, slope
+
+
+def _is_discrete_draw(node: Node) -> bool:
+    if node.op == "call":
+        return node.attr.name in ("binomial", "without_replacement")
+    return node.op == "draw" and not is_float(node.type)
+
+
+def find_active(region: Block, inputs: Iterable[Node], outputs: Iterable[Value]) -> set[Node]:
     forward, backward = defaultdict(list), defaultdict(list)
-    sealed = []
-    for node in walk(region):
+    nodes = list(walk(region))
+    for node in nodes:
         targets, sources = derivative_flow(node)
         for source in filter(_is_real, sources):
             for target in filter(_is_real, targets):
                 forward[source].append(target)
                 backward[target].append(source)
-        if node.op == "copy" and node.attr == "seal":
-            sealed.append(node)
     varied = reachable(filter(_is_real, inputs), forward)
-    for node in sealed:
-        if node.args[1] in varied:
+    for node in nodes:
+        if _is_discrete_draw(node) and not varied.isdisjoint(node.args):
+            raise CompileError(
+                "a discrete random draw has no derivative in its parameters",
+                "pass wg.no_gradient(parameter) if none is needed",
+                node.location,
+            )
+        if node.op == "copy" and node.attr == "seal" and node.args[1] in varied:
             raise CompileError(
                 "a function with a custom gradient uses a tracked value that is not an argument",
                 "pass the value as a positional argument, and give its cotangent in the rule",
                 node.location,
             )
-    return varied & reachable(filter(_is_real, [output]), backward)
+    return varied & reachable(filter(_is_real, outputs), backward)
 
 
 def find_single_writes(region: Block) -> set[Node]:

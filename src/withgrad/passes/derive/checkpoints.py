@@ -12,7 +12,7 @@ import os
 from withgrad.ir.builder import Builder
 from withgrad.ir.effects import Summary
 from withgrad.ir.nodes import FLOAT, INT, Block, Loop, Node, Value, clone, walk
-from withgrad.ir.operations import is_pure
+from withgrad.ir.operations import OPERATIONS, is_pure
 from withgrad.passes.costs import guess, trips
 from withgrad.passes.dependence import Footprint
 
@@ -59,7 +59,9 @@ def add_checkpoints(block: Block, loops: Block, active: set[Node]) -> bool:
             type(n) is int for n in (*loop.args, *[n for buffer in state for n in buffer.args])
         )
         is_long = per_step * trips(loop) > _tape_budget() if is_known else size >= _SMALLEST_FIELD
-        marks = any(node.op in ("track", "backward") for node in walk(loop.body))
+        marks = any(
+            node.op == "track" or OPERATIONS[node.op].keeps(node) for node in walk(loop.body)
+        )
         if is_long and 0 < size <= 16 * per_step and not marks and Footprint(loop).obstacle:
             position = block.index(loop)
             block[position : position + 1] = _in_segments(loop, state, per_step / size, is_known)

@@ -1,12 +1,14 @@
-"""Finds the code that each `backward` node differentiates, and puts its backward pass there."""
+"""Finds the code that each request for a derivative is about, and puts the derivative there."""
 
 from __future__ import annotations
 
 from withgrad.errors import CompileError
 from withgrad.ir.effects import Summary
 from withgrad.ir.nodes import Block, Node, walk
+from withgrad.ir.operations import OPERATIONS
 from withgrad.passes.derive.activity import find_active, find_single_writes
 from withgrad.passes.derive.checkpoints import add_checkpoints
+from withgrad.passes.derive.forward import expand_forward
 from withgrad.passes.derive.sweep import Sweep, hoist_allocations
 
 Path = list[tuple[Block, Node]]  # each enclosing block, with its statement that holds the node
@@ -29,7 +31,7 @@ def _starts_tracking(node: Node, inputs: set[Node]) -> bool:
 
 def _region(request: Node, program: Block) -> tuple[Path, int]:
     """The blocks from the first tracked input down to the request, and where the first starts."""
-    path, inputs = _path_to(request, program), set(request.args[1::2])
+    path, inputs = _path_to(request, program), set(OPERATIONS[request.op].keeps(request))
     for depth, (block, _) in enumerate(path):
         for position, node in enumerate(block):
             if _starts_tracking(node, inputs):
@@ -46,19 +48,25 @@ def _statements(path: Path, start: int) -> Block:
 
 
 def expand_innermost(program: Block) -> bool:
-    """Expands every `backward` whose region holds no other. False if there was none."""
-    requests = [node for node in walk(program) if node.op == "backward"]
+    """Expands every request whose region holds no other. False if there was none."""
+    requests = [node for node in walk(program) if node.op in _EXPANSIONS]
     ready = [
         request
         for request in requests
-        if not any(n.op == "backward" for n in walk(_statements(*_region(request, program))))
+        if not any(n.op in _EXPANSIONS for n in walk(_statements(*_region(request, program))))
     ]
     for request in ready:
-        _expand(request, program)
+        _EXPANSIONS[request.op](request, program)
     return bool(requests)
 
 
-def _expand(request: Node, program: Block) -> None:
+def _expand_forward(request: Node, program: Block) -> None:
+    path, start = _region(request, program)
+    block, last = path[0]
+    expand_forward(request, block, start, block.index(last) + 1)
+
+
+def _expand_backward(request: Node, program: Block) -> None:
     for block, _ in _region(request, program)[0]:
         hoist_allocations(block)
     path, start = _region(request, program)
@@ -66,7 +74,7 @@ def _expand(request: Node, program: Block) -> None:
 
     def survey() -> tuple[Block, set[Node]]:
         region = path[0][0][start : path[0][0].index(path[0][1]) + 1]
-        return region, find_active(region, list(gradients), output)
+        return region, find_active(region, gradients, [output])
 
     surveyed, active = survey()
     if add_checkpoints(path[0][0], surveyed[:-1], active):
@@ -86,3 +94,6 @@ def _expand(request: Node, program: Block) -> None:
     block[block.index(request) : block.index(request) + 1] = code + vets
     sweep.tape.splice(path[0][0])
     sweep.settle_replays(block)
+
+
+_EXPANSIONS = {"backward": _expand_backward, "forward": _expand_forward}

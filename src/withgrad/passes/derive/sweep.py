@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 from dataclasses import replace
 
-from withgrad.errors import CompileError
 from withgrad.ir.builder import Builder
 from withgrad.ir.effects import Summary, written_by
 from withgrad.ir.formulas import Term, evaluate
@@ -24,8 +23,9 @@ from withgrad.ir.nodes import (
 )
 from withgrad.ir.operations import OPERATIONS, Derivative, is_pure
 from withgrad.ir.products import GUARDED, Matrix, Product
-from withgrad.ops.elementwise import BY_NAME, pull_back
+from withgrad.ops.elementwise import pull_back
 from withgrad.passes.dependence import Footprint, split_around
+from withgrad.passes.derive.activity import partials_of
 from withgrad.passes.derive.tape import Frame, Tape, flat_index
 
 _TAPED_COUNT = 32  # a loop up to this long saves its costly values; a longer one is recomputed
@@ -125,20 +125,13 @@ class Sweep:
             self.add_adjoint(node.args[0], g, frame, factor)
         else:
             operands = [_Fetched(tape, value) for value in (node, *node.args)]
-            for arg, partial in zip(node.args, BY_NAME[node.op].partials):
-                if partial is not None and self.is_active(arg):
-                    try:
-                        slope = partial(*operands)
-                    except TypeError as error:
-                        raise CompileError(
-                            str(error), "use wg.no_gradient or wg.custom_gradient", node.location
-                        ) from None
-                    times_slope = functools.partial(pull_back, partial=slope)
-                    if frame.waits_on_itself and getattr(slope, "dtype", None) != BOOL8:
-                        self.add_adjoint(arg, g, frame, evaluate(builder, times_slope, factor))
-                    else:
-                        whole = builder.apply("chain", g, factor)
-                        self.add_adjoint(arg, evaluate(builder, times_slope, whole), frame)
+            for arg, slope in partials_of(node, operands, self.active):
+                times_slope = functools.partial(pull_back, partial=slope)
+                if frame.waits_on_itself and getattr(slope, "dtype", None) != BOOL8:
+                    self.add_adjoint(arg, g, frame, evaluate(builder, times_slope, factor))
+                else:
+                    whole = builder.apply("chain", g, factor)
+                    self.add_adjoint(arg, evaluate(builder, times_slope, whole), frame)
 
     @OPERATIONS["load"].defines("transpose")
     def load(self, node: Node, frame: Frame) -> None:

@@ -1,30 +1,43 @@
-"""`with gradient` blocks in compiled code: marks in the IR that reverse mode expands later."""
+"""`with gradient` blocks in compiled code: marks and requests that `passes.derive` expands."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from withgrad.eager import blocks
+import numpy as np
+
+from withgrad.eager import blocks, forward
 from withgrad.errors import CompileError
-from withgrad.ir.builder import is_tiny
-from withgrad.ir.nodes import FLOAT64, Node, element_type, scalar_type
+from withgrad.ir.builder import Index, is_tiny
+from withgrad.ir.nodes import BOOL, FLOAT64, Node, Value, element_type, scalar_type
 from withgrad.ops.elementwise import weigh
+from withgrad.passes.derive.forward import Columns
 from withgrad.staging.context import Raised, now
 from withgrad.staging.control.branches import distribute
 from withgrad.staging.interpreter.objects import to_array
+from withgrad.staging.interpreter.operators import truth
 from withgrad.staging.numeric import arithmetic, arrays
 from withgrad.staging.numeric.primitives import copied, without_derivative
 from withgrad.staging.values import (
+    NUMPY,
     Array,
+    DType,
     Scalar,
     allocate,
     as_scalar,
+    boolean,
     converted,
+    copy_of,
     generate,
     is_number,
+    item_or_array,
     scalar,
+    whole,
 )
+
+_FORWARD_ORDERS = 2  # a rule is applied, and then reversed
 
 
 def open_block(leaves: list[Any]) -> tuple[None, list[Any]]:
@@ -36,12 +49,17 @@ def close_block(level: None) -> None:
     now.heap.open_blocks = max(now.heap.open_blocks - 1, 0)  # each way out of it is staged
 
 
-def _track(leaf: Any) -> Any:
-    b, marks = now.builder, []
+def _as_input(leaf: Any) -> tuple[Scalar | Array, DType]:
+    """A leaf as a stand-in, and the dtype in which it is differentiated."""
     if isinstance(leaf, str):
         raise Raised(TypeError("cannot differentiate with respect to a str"))
     leaf = as_scalar(leaf) if is_number(leaf) else to_array(leaf)
-    dtype = leaf.dtype if leaf.dtype.kind == "f" else FLOAT64
+    return leaf, leaf.dtype if leaf.dtype.kind == "f" else FLOAT64
+
+
+def _track(leaf: Any) -> Any:
+    b, marks = now.builder, []
+    leaf, dtype = _as_input(leaf)
 
     def mark(value: Any) -> Node:
         marks.append(b.emit("track", (converted(value, leaf.dtype, dtype),), scalar_type(dtype)))
@@ -70,17 +88,21 @@ def _weighted(output: Any, cotangent: Any) -> Any:
     return as_scalar(arrays.sum_over(terms, tuple(range(terms.ndim))))
 
 
-def pullback(outputs: list[Any], cotangents: list[Any], inputs: list[Any]) -> list[Any]:
-    b, total = now.builder, -0.0
-    for output, cotangent in zip(outputs, cotangents):
-        total = b.add(total, as_scalar(distribute(_weighted, output, cotangent)).node)
+def marks_of(inputs: list[Any]) -> list[Node]:
     if not all(id(leaf) in now.heap.tracked for leaf in inputs):
         raise CompileError(
             "a derivative is taken with respect to something that is not "
             "the P of `with gradient(tree) as P`",
             "pass P itself, or whole leaves of it, and do not rebind it in a loop or branch",
         )
-    marks = dict.fromkeys(mark for leaf in inputs for mark in now.heap.tracked[id(leaf)][1])
+    return [mark for leaf in inputs for mark in now.heap.tracked[id(leaf)][1]]
+
+
+def pullback(outputs: list[Any], cotangents: list[Any], inputs: list[Any]) -> list[Any]:
+    b, total = now.builder, -0.0
+    for output, cotangent in zip(outputs, cotangents):
+        total = b.add(total, as_scalar(distribute(_weighted, output, cotangent)).node)
+    marks = dict.fromkeys(marks_of(inputs))
     slopes = {
         mark: allocate(mark.args, element_type(mark), zeroed=True)
         if mark.op == "alloc"
@@ -105,6 +127,73 @@ def _gradient(leaf: Any, slopes: list[Array]) -> Any:
     return generate(leaf.extents, leaf.dtype, lambda _: next(values))
 
 
+# Forward mode
+
+
+def real_buffer(output: Any) -> Node:
+    x = arrays.as_array(distribute(arrays.as_array, to_array(output)))
+    return whole(x if x.dtype.kind == "f" else arrays.cast(x, FLOAT64))
+
+
+def count_of(buffers: Sequence[Node]) -> Value:
+    """How many elements some buffers and scalars have between them."""
+    b = now.builder
+    sizes = [b.product(x.args) if x.op == "alloc" else 1 for x in buffers]
+    return functools.reduce(b.add, sizes, 0)
+
+
+def request(columns: Columns) -> Node:
+    return now.builder.emit("forward", columns.args, BOOL, columns.attr)
+
+
+def columns(outputs: list[Any], inputs: list[Any], is_wanted: Any) -> tuple[Any, list[Array]]:
+    marks, buffers = marks_of(inputs), tuple(map(real_buffer, outputs))
+    total, dtype = count_of(marks), np.result_type(np.float32, *[x.dtype for x in inputs])
+    tables = [allocate((count_of([x]), total), dtype, zeroed=True) for x in buffers]
+    is_filled = truth(is_wanted) if len(set(marks)) == len(marks) else False
+    if is_filled is not False:
+        written = tuple([table.buffer for table in tables])
+        is_filled = request(Columns(written, buffers, is_filled, total, None, (*marks,), True))
+    return boolean(is_filled), now.heap.born(tables)
+
+
+def open_forward_block(leaves: list[Any], tangents: list[Any]) -> tuple[Scalar, list[Any]]:
+    """The leaves become x + t v, for one tracked number t that is zero and soon folds away."""
+    now.heap.open_blocks += _FORWARD_ORDERS
+    b = now.builder
+    time = b.emit("track", (0.0,), FLOAT64)
+
+    def moved(leaf: Any, tangent: Any) -> Scalar | Array:
+        (x, dtype), v = _as_input(leaf), arrays.as_array(tangent).read()
+
+        def element(index: Index) -> Value:
+            value = x.node if type(x) is Scalar else x.element(index)
+            rate = b.apply("negative", converted(v.element(index), v.dtype, FLOAT64))
+            step = converted(b.apply("chain", time, rate), FLOAT64, dtype)
+            return b.subtract(converted(value, x.dtype, dtype), step)  # which keeps -0.0
+
+        if type(x) is Scalar:
+            return Scalar(element(()), dtype, x.flavour)
+        return generate(x.read().extents, dtype, element)
+
+    return Scalar(time, FLOAT64, NUMPY), now.heap.born(list(map(moved, leaves, tangents)))
+
+
+def close_forward_block(level: Scalar) -> None:
+    now.heap.open_blocks = max(now.heap.open_blocks - _FORWARD_ORDERS, 0)
+
+
+def tangents_of(outputs: list[Any], level: Scalar) -> list[Any]:
+    buffers = tuple(map(real_buffer, outputs))
+    tables = [allocate((count_of([x]), 1), x.attr.dtype) for x in buffers]
+    written = tuple([table.buffer for table in tables])
+    request(Columns(written, buffers, True, 1, None, (level.node,), False))
+    found = [copy_of(arrays.reshape(table, Array(x).shape)) for table, x in zip(tables, buffers)]
+    return now.heap.born(
+        [t if type(x) is Array else item_or_array(t) for t, x in zip(found, outputs)]
+    )
+
+
 # What compiled code does in place of each function of the eager engine.
 INTRINSICS: dict[Callable[..., object], Callable[..., object]] = {
     blocks.open_block: open_block,
@@ -113,4 +202,8 @@ INTRINSICS: dict[Callable[..., object], Callable[..., object]] = {
     blocks.plain_value: without_derivative,
     blocks.settled: lambda leaf: leaf,
     blocks.mark_answered: lambda inputs: None,
+    forward.open_block: open_forward_block,
+    forward.close_block: close_forward_block,
+    forward.tangents_of: tangents_of,
+    forward.columns: columns,
 }
