@@ -158,8 +158,8 @@ def _value_and_grad(
         raise TypeError(f"grad needs a function with a scalar result, not {found}; see wg.jacobian")
     inputs, structure = flatten(P)
     seed = 1.0 if core.is_scalar(value) else np.ones(value.shape)
-    found = blocks.pullback([value], [seed], inputs)
-    slopes = unflatten(structure, [blocks.settled(slope) for slope in found])
+    parts = blocks.pullback([value], [seed], inputs)
+    slopes = unflatten(structure, [blocks.settled(part) for part in parts])
     return _settled((value, aux) if has_aux else value), slopes
 
 

@@ -100,6 +100,16 @@ def _tangent_of(output: Array, level: Level) -> Array:
     )
 
 
+def open_tangents(x: Array) -> dict[Level, Array]:
+    """The plain tangents that a value carries for the blocks that are open."""
+    carried = getattr(x.read(), "tangents", {}) if isinstance(x, Tracked) else {}
+    return {
+        level: blocks.plain_value(found[0])
+        for level, found in carried.items()
+        if level.open and type(found) is dict and found
+    }
+
+
 def columns(
     outputs: list[Array], inputs: list[Tracked], is_wanted: bool
 ) -> tuple[bool, list[Array]]:
@@ -137,8 +147,8 @@ class _Sweep:
         self.recording = any(end.is_open for end in ends)
         needed = ancestors(ends, frozenset([origin.detail for origin in origins]))
         self.order = sorted(needed, key=operator.attrgetter("serial"))
-        self.last_uses = {x: node for node in self.order for x in node.operands if type(x) is Node}
-        self.last_uses.update(dict.fromkeys(ends))
+        uses = {x: node for node in self.order for x in node.operands if type(x) is Node}
+        self.last_uses = uses | dict.fromkeys(ends)
 
     def seeds(self, directions: range) -> dict[Node, Tangents]:
         found: dict[Node, Tangents] = {}

@@ -89,7 +89,8 @@ class Node:
         for level in tuple(forward_levels):
             if level in self.levels:
                 level.push(level, self)  # type: ignore[misc]
-        if all([level.push for level in self.levels]):  # so no sweep will come this way
+        # No sweep will come this way, though a watcher may look at how a value was made.
+        if all([level.push for level in self.levels]) and watcher.get() is None:
             self.operands = ()
 
     def carry(self, level: Level, tangent: Any) -> None:

@@ -90,10 +90,12 @@ def _by_partials(node: Node, given: Sequence[Tangents], recording: bool) -> Tang
 def _laid_out(tangent: Array | None, window: Window, is_tracked: bool, is_new: bool) -> Array:
     """A tangent in memory that is arranged as the window's anchor is."""
     anchor = window.anchor
-    if not is_new and type(tangent) is (TrackedArray if is_tracked else np.ndarray):
-        memory = tangent.geometry if is_tracked else tangent
-        if memory.strides == anchor.strides and not (is_tracked and tangent.root is not None):
-            return tangent
+    if type(tangent) is TrackedArray and tangent.root is None:
+        fits = tangent.geometry.strides == anchor.strides
+    else:
+        fits = type(tangent) is np.ndarray and not is_tracked and tangent.strides == anchor.strides
+    if fits and not is_new:
+        return tangent
     dense: Array = np.zeros_like(anchor)
     if is_tracked:
         dense = TrackedArray(Node(STORE, dense, ()))

@@ -111,7 +111,9 @@ def test_effects_happen_once_in_several_sweeps(run, capsys):
     factors = 2 * twin.normal(size=80) * twin.permutation(80)
     want = np.repeat(np.diag(2 * p), 2, axis=0) * factors[:, None]
     np.testing.assert_allclose(run(wg.jacobian(f))(p, visits, rng), want)
-    assert capsys.readouterr().out == "ran\n" and set(visits) == {2} and rng.random() == twin.random()
+    assert (
+        capsys.readouterr().out == "ran\n" and set(visits) == {2} and rng.random() == twin.random()
+    )
 
 
 @both_modes

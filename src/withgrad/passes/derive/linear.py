@@ -6,7 +6,7 @@ ordinary `backward` request on the rule's code alone, and needs no tape beyond i
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from withgrad.errors import CompileError
 from withgrad.ir.builder import Builder, Index
@@ -21,7 +21,7 @@ _PRODUCTS = ("multiply", "chain", "weigh", "gemm")
 
 
 def push_through_rule(
-    b: Builder, rule: Node, tangents: list[Callable[[Index], Value] | None]
+    b: Builder, rule: Node, tangents: Sequence[Callable[[Index], Value] | None]
 ) -> list[Node]:
     """Buffers with the tangents of a rule's outputs, given those of its inputs by element."""
 

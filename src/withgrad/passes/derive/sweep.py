@@ -29,6 +29,7 @@ from withgrad.passes.derive.activity import partials_of
 from withgrad.passes.derive.tape import Frame, Tape, flat_index
 
 _TAPED_COUNT = 32  # a loop up to this long saves its costly values; a longer one is recomputed
+_FARTHEST_MOVE = 300  # statements between a loop and its replay, which keeps the pass linear
 _SHORT_RECURRENCE = 150  # nodes; a longer body has enough other work to do while it waits
 
 
@@ -273,6 +274,7 @@ class Sweep:
 
     def settle_replays(self, block: Block) -> None:
         """Lets a replayed loop do its forward loop's work where it can, so that it runs once."""
+        summary_of = functools.cache(Summary)
         for forward, backward in self.replays:
             first, second = Summary(forward), Summary(backward)
             second.writes -= first.writes
@@ -280,8 +282,9 @@ class Sweep:
             split = None
             if forward in block and backward in block:
                 start, end = block.index(forward), block.index(backward)
-                between = [(node, Summary(node)) for node in block[start + 1 : end]]
-                if first.reads.isdisjoint(first.writes) and not first.visible:
+                is_near = end - start <= _FARTHEST_MOVE
+                if is_near and first.reads.isdisjoint(first.writes) and not first.visible:
+                    between = [(node, summary_of(node)) for node in block[start + 1 : end]]
                     split = split_around(first, between, second)
             if split is not None:
                 before, after = ([node for node, _ in part] for part in split)

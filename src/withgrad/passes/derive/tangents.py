@@ -268,8 +268,8 @@ class Tangents:
     @OPERATIONS["if"].defines("forward")
     def control(self, node: Node) -> None:
         self.flush()
-        self.bodies[node] = bodies = [], []
-        for old, new in zip((node.body, node.orelse), bodies):
+        self.bodies[node] = [], []
+        for old, new in zip((node.body, node.orelse), self.bodies[node]):
             with self.builder.inside(node, new):
                 self.block(old)
         self.builder.scopes[-1].block.append(node)

@@ -167,12 +167,12 @@ def open_forward_block(leaves: list[Any], tangents: list[Any]) -> tuple[Scalar, 
         (x, dtype), v = _as_input(leaf), arrays.as_array(tangent).read()
 
         def element(index: Index) -> Value:
-            value = x.node if type(x) is Scalar else x.element(index)
+            value = x.node if isinstance(x, Scalar) else x.element(index)
             rate = b.apply("negative", converted(v.element(index), v.dtype, FLOAT64))
             step = converted(b.apply("chain", time, rate), FLOAT64, dtype)
             return b.subtract(converted(value, x.dtype, dtype), step)  # which keeps -0.0
 
-        if type(x) is Scalar:
+        if isinstance(x, Scalar):
             return Scalar(element(()), dtype, x.flavour)
         return generate(x.read().extents, dtype, element)
 
