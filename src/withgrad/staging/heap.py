@@ -12,7 +12,7 @@ from withgrad.ir.nodes import Node, Value
 from withgrad.staging.context import NeedsKnownValue, now
 from withgrad.staging.prelude import StandIn
 from withgrad.staging.retries import Tactic
-from withgrad.staging.values import UNBOUND, Dynamic, Either, identical
+from withgrad.staging.values import UNBOUND, Dynamic, Either, Staged, identical
 
 if TYPE_CHECKING:
     from withgrad.staging.containers.stored import Stored
@@ -23,17 +23,17 @@ RuledOut = tuple[Value, Collection[int]]  # an `Either`'s tag, and the values th
 class Variable:
     __slots__ = ("birth", "read_unbound", "value")
 
-    def __init__(self, value: Any = UNBOUND, birth: int | None = None) -> None:
+    def __init__(self, value: Staged = UNBOUND, birth: int | None = None) -> None:
         self.value = value
         self.birth = now.heap.time if birth is None else birth
         self.read_unbound = False
 
-    def set(self, value: Any) -> None:
+    def set(self, value: Staged) -> None:
         now.heap.record(self)
         self.value = value
 
 
-def state_of(owner: Any) -> dict[Any, Any]:
+def state_of(owner: Staged) -> dict[Any, Any]:
     """The parts of a variable, container or object."""
     if type(owner) is Variable:
         return {None: owner.value}
@@ -50,7 +50,7 @@ def state_of(owner: Any) -> dict[Any, Any]:
     return named | getattr(owner, "__dict__", {})
 
 
-def set_state(owner: Any, state: dict[Any, Any]) -> None:
+def set_state(owner: Staged, state: dict[Any, Any]) -> None:
     if type(owner) is Variable:
         owner.value = state[None]
     elif isinstance(owner, list):
@@ -65,7 +65,7 @@ def set_state(owner: Any, state: dict[Any, Any]) -> None:
             object.__setattr__(owner, name, value)
 
 
-def rebuilt(cls: Any, state: dict[Any, Any], like: Any = None) -> Any:
+def rebuilt(cls: Any, state: dict[Any, Any], like: Staged = None) -> Any:
     if issubclass(cls, tuple):
         return tuple.__new__(cls, state.values())
     if cls is slice:
@@ -102,7 +102,7 @@ class Slot(NamedTuple):
             return owner.value
         return (owner if isinstance(owner, dict) else state_of(owner)).get(self.key, UNBOUND)
 
-    def set(self, value: Any) -> None:
+    def set(self, value: Staged) -> None:
         owner = self.owner
         now.heap.record(owner)
         if isinstance(owner, dict | list):
@@ -164,11 +164,13 @@ class Heap:
         self.carry_cells: dict[Slot, Node] = {}
         self.lengths: dict[Variable, Stored] = {}  # the stored list that each length belongs to
         self.mixed: set[Node] = set()  # buffers of floats that are ints on some paths
-        self.pools: dict[Any, Any] = {}  # memory for the items of lists, which lasts the whole call
+        self.arenas: dict[
+            Any, Any
+        ] = {}  # memory for the items of lists, which lasts the whole call
         self.watched: dict[int, set[Tactic]] = defaultdict(set)  # see `assume_unchanged`
         self.tracked: dict[int, Any] = {}  # each differentiated input, and its marks in the IR
 
-    def born(self, thing: Any, birth: int | None = None) -> Any:
+    def born(self, thing: Staged, birth: int | None = None) -> Any:
         """Notes a new container or object, and any new ones inside it."""
         if id(thing) not in self.births:
             if not isinstance(thing, tuple):
@@ -182,7 +184,7 @@ class Heap:
                         self.born(part, birth)
         return thing
 
-    def detached(self, thing: Any) -> Any:
+    def detached(self, thing: Staged) -> Any:
         """Notes that a list holds a copy of a container or object, which a change would miss."""
         if not isinstance(thing, tuple):
             self.copies.update(map(id, self.twins.get(id(thing), [thing])))
@@ -200,18 +202,18 @@ class Heap:
         for tactic in self.watched.get(id(thing), ()):
             now.plan.require(tactic)
 
-    def birth(self, thing: Any) -> int:
+    def birth(self, thing: Staged) -> int:
         return thing.birth if type(thing) is Variable else self.births.get(id(thing), -1)
 
-    def regions_since(self, thing: Any) -> list[Region]:
+    def regions_since(self, thing: Staged) -> list[Region]:
         """The open regions that began after a thing was made, outermost first."""
         return [region for region in self.regions if region.start > self.birth(thing)]
 
-    def is_unique(self, thing: Any) -> bool:
+    def is_unique(self, thing: Staged) -> bool:
         """Whether a container or object is the same one on every path and in every iteration."""
         return id(thing) in self.births and len(self.regions_since(thing)) == len(self.regions)
 
-    def record(self, owner: Any) -> None:
+    def record(self, owner: Staged) -> None:
         """Call before changing anything."""
         birth = owner.birth if type(owner) is Variable else self.births.get(id(owner), -1)
         if birth < 0:
@@ -222,7 +224,7 @@ class Heap:
                 self.owners[id(owner)] = owner
                 region.saved[id(owner)] = state_of(owner)
 
-    def change(self, owner: Any) -> None:
+    def change(self, owner: Staged) -> None:
         """Call before the program itself changes a container or object."""
         rivals = self.alternatives.get(id(owner), {id(owner)})
         others = [twin for twin in self.twins.get(id(owner), ()) if id(twin) not in rivals]
@@ -238,7 +240,7 @@ class Heap:
             )
         self.record(owner)
 
-    def may_be_same(self, a: Any, b: Any) -> None:
+    def may_be_same(self, a: Staged, b: Staged) -> None:
         if id(a) in self.copies:
             self.copies.add(id(b))
         group = self.twins.setdefault(id(a), [a])
@@ -247,7 +249,7 @@ class Heap:
                 group.append(member)
                 self.twins[id(member)] = group
 
-    def narrowed(self, value: Any) -> Any:
+    def narrowed(self, value: Staged) -> Any:
         """A value without the options that the tests around this point have ruled out."""
         if type(value) is not Either:
             return value
@@ -258,7 +260,7 @@ class Heap:
         options = [left[0] if k in gone else option for k, option in enumerate(value.options)]
         return left[0] if len(left) == 1 else Either(value.tag, options)
 
-    def is_same(self, a: Any, b: Any) -> bool:
+    def is_same(self, a: Staged, b: Staged) -> bool:
         group = self.twins.get(id(a))
         twins = group is not None and group is self.twins.get(id(b))
         copies = type(a) is type(b) and not self.copies.isdisjoint((id(a), id(b)))

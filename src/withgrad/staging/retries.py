@@ -96,8 +96,8 @@ class Plan:
         self.tactics: set[Tactic] = set()
         self.proposed: set[Tactic] = set()
         self.tables: set[ast.expr] = set()  # those whose dicts or sets get keys at run time
-        self.pool_layouts: dict[Hashable, Layout] = {}  # these two belong to `inner_lists`
-        self.joined_pools: dict[Hashable, Hashable] = {}
+        self.arena_layouts: dict[Hashable, Layout] = {}  # these two belong to `inner_lists`
+        self.joined_arenas: dict[Hashable, Hashable] = {}
 
     def uses(self, tactic: Tactic) -> bool:
         return tactic in self.tactics

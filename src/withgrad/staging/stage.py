@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from withgrad.errors import CompileError, Location, user_location
 from withgrad.ir.effects import is_ordered, written_by
@@ -19,6 +19,7 @@ from withgrad.staging.interpreter.failures import failures_named
 from withgrad.staging.interpreter.machine import Interpreter
 from withgrad.staging.numeric.aliasing import check_aliases
 from withgrad.staging.retries import Plan, Restage, until_it_compiles
+from withgrad.staging.values import Staged
 
 T = TypeVar("T")
 Build = Callable[[Block, Inputs, Outputs], T]
@@ -73,7 +74,7 @@ def _has_visible_effects(program: Block) -> bool:
 
 
 def _attempt(
-    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], inputs: Inputs
+    function: Staged, args: tuple[Staged, ...], kwargs: dict[str, Staged], inputs: Inputs
 ) -> tuple[Block, Outputs]:
     result = None
     try:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
@@ -83,7 +83,7 @@ class Scalar(Dynamic):
         self.may_be_python = False  # NumPy's here, but Python's on some paths: see `flavours`
 
 
-def is_mixed(x: Any) -> bool:
+def is_mixed(x: Staged) -> bool:
     """Whether a number, array or list has a narrower type on some paths, as 0 is to 0.0."""
     if type(x) is Array:
         return x.buffer in now.heap.mixed
@@ -98,13 +98,13 @@ def marked(x: T, mixed: bool) -> T:
     return x
 
 
-def may_be_whole(x: Any) -> bool:
+def may_be_whole(x: Staged) -> bool:
     """Whether a number or array has an integer or boolean type on some path."""
     x = x if type(x) is Array else as_scalar(x)
     return is_mixed(x) or x.dtype.kind != "f"
 
 
-def needs_exact_type(x: Any) -> None:
+def needs_exact_type(x: Staged) -> None:
     """Call where the program could tell an int from the equal float."""
     if is_mixed(x) and not now.plan.exact_numbers:
         now.plan.exact_numbers = True
@@ -162,7 +162,7 @@ def as_scalar(x: Any) -> Scalar:
     raise Raised(TypeError(f"expected a number, not {python_type(x).__name__}"))
 
 
-def is_some_number(x: Any) -> bool:
+def is_some_number(x: Staged) -> bool:
     return type(x) is Either and all(map(is_number, x.options))
 
 
@@ -206,7 +206,7 @@ def require_held(data: np.ndarray) -> None:
         raise OverflowError(UNSIGNED_LIMIT)
 
 
-def as_index(x: Any) -> Value:
+def as_index(x: Staged) -> Value:
     """What `operator.index` would give, as an IR value."""
     if type(x) is int and integers.fits((x, x)):
         return x
@@ -238,7 +238,7 @@ class Array(Dynamic):
         self.permuted = permuted
         self.readonly = readonly
 
-    def view(self, extents: Index, steps: Any, origin: Index | None = None) -> Array:
+    def view(self, extents: Index, steps: Iterable[Index], origin: Index | None = None) -> Array:
         result = object.__new__(Array)
         result.buffer, result.extents, result.steps = self.buffer, tuple(extents), tuple(steps)
         result.origin = self.origin if origin is None else origin
@@ -251,7 +251,7 @@ class Array(Dynamic):
     size = property(lambda self: integer(now.builder.product(self.extents)))
 
     def __len__(self) -> int:
-        return self._unknown()  # type: ignore[no-any-return]
+        return self._unknown()
 
     @property
     def still(self) -> Index:
@@ -371,7 +371,9 @@ class Deferred(Dynamic):
 
     __slots__ = ("args", "function", "kind", "kwargs")
 
-    def __init__(self, kind: type, function: Any, args: Any, kwargs: Any = ()) -> None:
+    def __init__(
+        self, kind: type, function: Staged, args: Iterable[Staged], kwargs: Any = ()
+    ) -> None:
         self.kind, self.function, self.args, self.kwargs = (
             kind,
             function,
@@ -383,7 +385,7 @@ class Deferred(Dynamic):
 class Range(Dynamic):
     stands_for = range
 
-    def __init__(self, start: Any, stop: Any, step: Any) -> None:
+    def __init__(self, start: Staged, stop: Staged, step: Staged) -> None:
         self.start, self.stop, self.step = start, stop, step
 
     index = count = Dynamic._unknown
@@ -402,12 +404,12 @@ def python_type(x: Any) -> type:
     """The type that a value has when the function runs uncompiled."""
     kind = type(x)
     if kind is Scalar:
-        return type(x.dtype.type(0).item()) if x.flavour else x.dtype.type  # type: ignore[no-any-return]
+        return type(x.dtype.type(0).item()) if x.flavour else x.dtype.type
     if kind is Array:
         return np.ndarray
     if kind is Rng:
         return np.random.Generator
-    return x.kind if kind is Deferred else getattr(kind, "stands_for", kind)  # type: ignore[no-any-return]
+    return x.kind if kind is Deferred else getattr(kind, "stands_for", kind)
 
 
 def identical(a: Any, b: Any) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 
 from withgrad.ir.nodes import Node, Storage, Type, Value
 from withgrad.staging.context import now
-from withgrad.staging.values import UNBOUND, Array
+from withgrad.staging.values import UNBOUND, Array, Staged
 
 _NAME = re.compile(r"\b[Kt]\d+\b")
 
@@ -33,7 +33,7 @@ class Guards:
         self.names: dict[str, str] = {}
         self.expressions: dict[Node, str] = {}
 
-    def constant(self, value: Any) -> str:
+    def constant(self, value: Staged) -> str:
         """A name for an object in generated code. Nothing of the user's is written into it."""
         name = f"K{len(self.constants)}"
         self.constants[name] = value

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from withgrad.staging.boundary.loading import Loader, RunUncompiled
 from withgrad.staging.heap import Variable
-from withgrad.staging.values import UNBOUND
+from withgrad.staging.values import UNBOUND, Staged
 
 __all__ = ["Inputs", "RunUncompiled"]
 
@@ -22,12 +22,12 @@ class Place(NamedTuple):
     paths: tuple[str, ...]
 
 
-def _set_attribute(owner: Any, name: str, value: Any) -> None:
+def _set_attribute(owner: Staged, name: str, value: Staged) -> None:
     if value is not UNBOUND:
         setattr(owner, name, value)
 
 
-def _set_entry(namespace: dict[str, Any], name: str, value: Any) -> None:
+def _set_entry(namespace: dict[str, Any], name: str, value: Staged) -> None:
     if value is UNBOUND:
         namespace.pop(name, None)
     else:
@@ -47,7 +47,9 @@ class Inputs(Loader):
         values = [place.variable.value for place in self.places.values()]
         return values + [mirror for mirror, _, _ in self.mirrors]
 
-    def _place(self, key: Hashable, value: Any, getter: str, setter: Any, *paths: str) -> Variable:
+    def _place(
+        self, key: Hashable, value: Staged, getter: str, setter: Any, *paths: str
+    ) -> Variable:
         if key not in self.places:
             staged = self.load(value, self.step(getter, *paths))
             self.places[key] = Place(Variable(staged, -1), staged, setter, paths)
@@ -57,7 +59,7 @@ class Inputs(Loader):
         self.accessed.append(self.places[key])
         return self.places[key].variable
 
-    def path_of(self, owner: Any) -> str | None:
+    def path_of(self, owner: Staged) -> str | None:
         """How a function, class or module is reached; None for a library's, which stay put."""
         if id(owner) in self.paths:
             return self.paths[id(owner)]
@@ -71,7 +73,7 @@ class Inputs(Loader):
             self.guard(f"{path}.__code__ is {self.constant(owner.__code__)}")
         return path
 
-    def attribute(self, owner: Any, name: str, path: str) -> Variable:
+    def attribute(self, owner: Staged, name: str, path: str) -> Variable:
         key = (id(owner), name)
         if key in self.places:
             return self._variable(key)

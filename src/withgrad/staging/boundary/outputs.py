@@ -16,7 +16,7 @@ from withgrad.ir.nodes import Callback, Node, Storage, Value, is_constant, type_
 from withgrad.staging.boundary import packing, watching
 from withgrad.staging.boundary.rebuilding import Speller
 from withgrad.staging.context import now
-from withgrad.staging.values import Array, Scalar, copy_of, integer, whole
+from withgrad.staging.values import Array, Scalar, Staged, copy_of, integer, whole
 
 _SPELLINGS = {
     "add": "({} + {})",
@@ -28,7 +28,7 @@ _SPELLINGS = {
 
 def _known_before_call(extent: Value) -> str | None:
     if type(extent) is not Node or extent in now.inputs.expressions:
-        return now.inputs.expressions.get(extent, str(extent))  # type: ignore[no-any-return]
+        return now.inputs.expressions.get(extent, str(extent))
     parts = [_known_before_call(arg) for arg in extent.args] if extent.op in _SPELLINGS else [None]
     return None if None in parts else _SPELLINGS[extent.op].format(*parts)
 
@@ -64,7 +64,7 @@ def _are_apart(views: list[Array]) -> bool:
 class Outputs(Speller):
     """The wrapper's statements `before` and `after` the native call, the last of which returns."""
 
-    def __init__(self, result: Any) -> None:
+    def __init__(self, result: Staged) -> None:
         super().__init__()
         self.before: list[str] = []
         self.after: list[str] = []
@@ -93,7 +93,7 @@ class Outputs(Speller):
         self.before.append(f"{name} = empty({shape}, {self.constant(dtype)})")
         return Storage(dtype, position=now.inputs.position_of(name), role="result")
 
-    def original(self, value: Any, path: str) -> str:
+    def original(self, value: Staged, path: str) -> str:
         return path
 
     def number(self, value: Value) -> str:
@@ -101,7 +101,7 @@ class Outputs(Speller):
         values.append(value)
         return f"{type_of(value)}s[{len(values) - 1}]"
 
-    def spell(self, value: Any) -> str:
+    def spell(self, value: Staged) -> str:
         if type(value) is Scalar and not value.flavour and value.dtype == type_of(value.node):
             return self.number(value.node)
         # Something that appears twice comes back as one object.

@@ -12,7 +12,7 @@ from withgrad.staging.containers.columns import Numeric, Ragged, Uniform
 from withgrad.staging.containers.stored import Buffered
 from withgrad.staging.context import now
 from withgrad.staging.control.merging import Number
-from withgrad.staging.values import NUMPY, PYTHON, Array, Deferred, DType, is_supported
+from withgrad.staging.values import NUMPY, PYTHON, Array, Deferred, DType, Staged, is_supported
 
 _LONGEST_MIRRORED_LIST = 64
 _LARGEST_MEAN_SIZE = 4096  # larger arrays cost more to copy on every call than to compile for
@@ -65,10 +65,10 @@ def contents_of(items: list[Any], path: str) -> Buffered | None:
 def _computed(function: Any, items: list[Any], path: str) -> Node:
     inputs = now.inputs
     step = inputs.step("{}({})", inputs.constant(function), path)
-    return inputs.temporary(function(items), step)  # type: ignore[no-any-return]
+    return inputs.temporary(function(items), step)
 
 
-def _numbers(items: list[Any], kinds: set[type], path: str) -> Buffered | None:
+def _numbers(items: list[Staged], kinds: set[type], path: str) -> Buffered | None:
     inputs, data = now.inputs, np.array(items)
     mixed = len({issubclass(kind, float) for kind in kinds}) > 1
     if data.dtype.kind not in "fi" or (mixed and now.plan.exact_numbers):
@@ -91,7 +91,7 @@ def _lengths(arrays: list[np.ndarray]) -> np.ndarray:
 
 def _starts(arrays: list[np.ndarray]) -> np.ndarray:
     sizes = np.fromiter([array.size for array in arrays], np.int64, len(arrays))
-    return np.cumsum(sizes) - sizes  # type: ignore[no-any-return]
+    return np.cumsum(sizes) - sizes
 
 
 def _end_to_end(arrays: list[np.ndarray]) -> np.ndarray:

@@ -21,6 +21,7 @@ from withgrad.staging.values import (
     Either,
     Rng,
     Scalar,
+    Staged,
     identical,
     python_type,
 )
@@ -30,11 +31,11 @@ def _with_factory(factory: Any, state: dict[Any, Any]) -> Any:
     return defaultdict(factory, instance_with(dict, state))
 
 
-def _overwrite(original: Any, new: Any) -> None:
+def _overwrite(original: Staged, new: Staged) -> None:
     set_state(original, state_of(new))
 
 
-def is_unchanged(mirror: Any, initial: dict[Any, Any]) -> bool:
+def is_unchanged(mirror: Staged, initial: dict[Any, Any]) -> bool:
     if type(mirror) is list and stored_of(mirror):
         return id(mirror) not in now.inputs.changed_lists
     state = state_of(mirror)
@@ -54,7 +55,7 @@ class Speller:
     def array(self, array: Array) -> str:
         raise NotImplementedError
 
-    def original(self, value: Any, path: str) -> str | None:
+    def original(self, value: Staged, path: str) -> str | None:
         """The caller's own object, if it can stand for the staged one."""
         raise NotImplementedError
 
@@ -75,7 +76,7 @@ class Speller:
                 found[id(variable)] = paths[0], f"{self.constant(setter)}({arguments})"
         return found
 
-    def call(self, function: Any, *args: Any) -> str:
+    def call(self, function: Staged, *args: Staged) -> str:
         return f"{self.constant(function)}({', '.join(map(self.spell, args))})"
 
     def spell(self, value: Any) -> str:

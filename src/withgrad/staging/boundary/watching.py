@@ -13,14 +13,14 @@ import numpy as np
 from withgrad.errors import CompileError, NeedsCaution
 from withgrad.staging.context import now
 from withgrad.staging.heap import state_of
-from withgrad.staging.values import UNBOUND, Deferred
+from withgrad.staging.values import UNBOUND, Deferred, Staged
 
 _NAME = "watched"
 _ALWAYS_COMPARED = 2**15  # bytes; a larger array is compared at the 1st, 2nd, 4th, ... call only
 _NUMBERS = (int, float, str, np.generic)
 
 
-def _read(owner: Any, name: str) -> object:
+def _read(owner: Staged, name: str) -> object:
     return owner.get(name, UNBOUND) if type(owner) is dict else getattr(owner, name, UNBOUND)
 
 

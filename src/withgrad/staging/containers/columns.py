@@ -21,6 +21,7 @@ from withgrad.staging.values import (
     Deferred,
     DType,
     Either,
+    Staged,
     allocate,
     copy_of,
     dense_view,
@@ -98,7 +99,7 @@ class Layout:
     def leaves(self) -> list[Layout]:
         return [leaf for part in self.parts() for leaf in part.leaves()] or [self]
 
-    def admits(self, value: Any) -> bool:
+    def admits(self, value: Staged) -> bool:
         """Whether a value belongs to this one of several `Options`."""
         raise NotImplementedError
 
@@ -118,10 +119,10 @@ class Layout:
 
 
 class Constant(Layout):
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: Staged) -> None:
         self.value = value
 
-    def admits(self, value: Any) -> bool:
+    def admits(self, value: Staged) -> bool:
         return identical(self.value, value)
 
     def widened(self, other: Any) -> Layout | None:
@@ -130,7 +131,7 @@ class Constant(Layout):
     def get(self, buffers: Iterator[Node], row: Value) -> Any:
         return self.value
 
-    def put(self, buffers: Iterator[Node], row: Value, value: Any) -> None:
+    def put(self, buffers: Iterator[Node], row: Value, value: Staged) -> None:
         pass
 
     def getter(self, columns: Iterator[Array]) -> Deferred:
@@ -144,7 +145,7 @@ class Numeric(Layout):
     def columns(self) -> list[Column]:
         return [(self.number.dtype, ())]
 
-    def admits(self, value: Any) -> bool:
+    def admits(self, value: Staged) -> bool:
         return is_number(value) and self.number.admits(value)
 
     def widened(self, other: Any) -> Layout | None:
@@ -156,7 +157,7 @@ class Numeric(Layout):
     def get(self, buffers: Iterator[Node], row: Value) -> Any:
         return self.number.holding(now.builder.load(next(buffers), (row,)))
 
-    def put(self, buffers: Iterator[Node], row: Value, value: Any) -> None:
+    def put(self, buffers: Iterator[Node], row: Value, value: Staged) -> None:
         now.builder.store(next(buffers), (row,), self.number.node_of(value))
 
     def getter(self, columns: Iterator[Array]) -> Deferred:
@@ -168,7 +169,7 @@ class Arrays(Layout):
     def __init__(self, dtype: DType, extents: Index, mixed: bool = False) -> None:
         self.dtype, self.extents, self.mixed = dtype, extents, mixed
 
-    def admits(self, value: Any) -> bool:
+    def admits(self, value: Staged) -> bool:
         return type(value) is Array and (value.dtype, value.ndim) == (self.dtype, len(self.extents))
 
     def widened(self, other: Any) -> Layout | None:
@@ -217,12 +218,12 @@ class Ragged(Arrays):
 
     def memory(self) -> tuple[Node, Node]:
         """The buffer, which lasts for the whole call and only grows, and how much of it is used."""
-        b, pools = now.builder, now.heap.pools
-        if self.dtype.name not in pools:
+        b, arenas = now.builder, now.heap.arenas
+        if self.dtype.name not in arenas:
             with b.within(b.scopes[0]):
                 used = allocate((), INT64, zeroed=True).buffer
-                pools[self.dtype.name] = new_column((self.dtype, ())), used
-        return pools[self.dtype.name]  # type: ignore[no-any-return]
+                arenas[self.dtype.name] = new_column((self.dtype, ())), used
+        return arenas[self.dtype.name]
 
     def view(self, data: Node, buffers: Iterator[Node], row: Value) -> Array:
         start = load_size(next(buffers), row)
@@ -267,7 +268,7 @@ class Fields(Layout):
     def parts(self) -> list[Layout]:
         return list(self.fields.values())
 
-    def admits(self, value: Any) -> bool:
+    def admits(self, value: Staged) -> bool:
         return type(value) is self.cls and list(state_of(value)) == list(self.fields)
 
     def widened(self, other: Any) -> Layout | None:
@@ -280,7 +281,7 @@ class Fields(Layout):
         state = {key: part.get(buffers, row) for key, part in self.fields.items()}
         return now.heap.detached(rebuilt(self.cls, state))
 
-    def put(self, buffers: Iterator[Node], row: Value, value: Any) -> None:
+    def put(self, buffers: Iterator[Node], row: Value, value: Staged) -> None:
         for part, item in zip(self.parts(), state_of(now.heap.detached(value)).values()):
             put_item(part, [next(buffers) for _ in part.columns()], row, item)
 
@@ -309,7 +310,7 @@ class Options(Layout):
         items = [option.get(buffers, row) for option in self.options]
         return items[tag] if type(tag) is int else Either(tag, items)
 
-    def put(self, buffers: Iterator[Node], row: Value, value: Any) -> None:
+    def put(self, buffers: Iterator[Node], row: Value, value: Staged) -> None:
         b, tags = now.builder, next(buffers)
         own = [[next(buffers) for _ in option.columns()] for option in self.options]
         for buffer in (buffer for group in own for buffer in group):
@@ -328,7 +329,7 @@ class Options(Layout):
         return Deferred(object, chosen, [tags, *[part.getter(columns) for part in self.options]])
 
 
-def put_item(layout: Layout, buffers: list[Node], row: Value, item: Any) -> None:
+def put_item(layout: Layout, buffers: list[Node], row: Value, item: Staged) -> None:
     if type(item) is not Either:
         layout.put(iter(buffers), row, item)
         return

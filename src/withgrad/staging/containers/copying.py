@@ -12,10 +12,10 @@ from withgrad.staging.control.branches import distribute
 from withgrad.staging.heap import rebuilt, state_of
 from withgrad.staging.interpreter.objects import call, refuse_foreign, special_method
 from withgrad.staging.numeric import arrays
-from withgrad.staging.values import Array, Either, Rng
+from withgrad.staging.values import Array, Either, Rng, Staged
 
 
-def shallow(x: Any) -> Any:
+def shallow(x: Staged) -> Any:
     if special_method(x, "__copy__"):
         return call(special_method(x, "__copy__"))
     if type(x) is list:
@@ -25,7 +25,7 @@ def shallow(x: Any) -> Any:
     return _copy(x, lambda part: part)
 
 
-def deep(x: Any, memo: dict[int, Any] | None = None) -> Any:
+def deep(x: Staged, memo: dict[int, Any] | None = None) -> Any:
     done = {} if memo is None else memo
     if type(x) is Either:
         return distribute(deep, x)
@@ -39,7 +39,7 @@ def deep(x: Any, memo: dict[int, Any] | None = None) -> Any:
     return done[id(x)]
 
 
-def _copy(x: Any, of_part: Any) -> Any:
+def _copy(x: Staged, of_part: Any) -> Any:
     if type(x) is Array:
         return arrays.cast(x, x.dtype)
     if id(x) in now.heap.births or isinstance(x, tuple):

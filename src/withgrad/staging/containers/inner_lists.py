@@ -1,13 +1,13 @@
 """Lists inside a list whose length or index depends on the data.
 
-They share the buffers of a pool, and are known by their numbers in it, so that two references to
-one list see each other's changes. A pool lasts for the whole call. The plan remembers which lists
+They share the buffers of an arena, and are known by their numbers in it, so that two references to
+one list see each other's changes. An arena lasts for the whole call. The plan remembers which lists
 share one, by the sites where they joined it, and what they hold.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
@@ -27,40 +27,41 @@ from withgrad.staging.containers.columns import (
 from withgrad.staging.containers.stored import Stored, stored_of
 from withgrad.staging.context import NeedsKnownValue, now
 from withgrad.staging.control.merging import Boundary, Kind, Transfer
-from withgrad.staging.values import Array, Deferred, allocate
+from withgrad.staging.values import Array, Deferred, Staged, allocate
 
+Site = Hashable  # the line where a list joined an arena, and the site of the lists inside it
 _START, _LENGTH, _ROOM = range(3)
 
 
-def _root(site: Any) -> Any:
-    while site in now.plan.joined_pools:
-        site = now.plan.joined_pools[site]
+def _root(site: Site) -> Site:
+    while site in now.plan.joined_arenas:
+        site = now.plan.joined_arenas[site]
     return site
 
 
-def widen_pool(site: Any, layout: Layout) -> None:
+def widen_arena(site: Site, layout: Layout) -> None:
     """Lets the lists of a site hold more kinds of item."""
-    site, layouts = _root(site), now.plan.pool_layouts
+    site, layouts = _root(site), now.plan.arena_layouts
     wider = common(layouts.get(site), layout)
     if wider is not layouts.get(site):
         layouts[site] = wider
-        if site in now.heap.pools:
+        if site in now.heap.arenas:
             now.plan.revise()
 
 
-def pool_at(site: Any) -> Pool:
+def arena_at(site: Site) -> Arena:
     site, b = _root(site), now.builder
-    if site not in now.heap.pools:
+    if site not in now.heap.arenas:
         with b.within(b.scopes[0]):
-            now.heap.pools[site] = Pool(site)
-    return now.heap.pools[site]  # type: ignore[no-any-return]
+            now.heap.arenas[site] = Arena(site)
+    return now.heap.arenas[site]
 
 
-class Pool:
-    def __init__(self, site: Any) -> None:
+class Arena:
+    def __init__(self, site: Site) -> None:
         self.site = site
-        self.is_empty = site not in now.plan.pool_layouts
-        self.layout = now.plan.pool_layouts.get(site) or Constant(None)
+        self.is_empty = site not in now.plan.arena_layouts
+        self.layout = now.plan.arena_layouts.get(site) or Constant(None)
         self.buffers = [new_column(column) for column in self.layout.columns()]
         self.spans = new_column((INT64, (3,)))  # each list's start, length and room
         self.lists, self.rows = (allocate((), INT64, zeroed=True).buffer for _ in range(2))
@@ -75,13 +76,13 @@ class Pool:
                 "change a copy made in the compiled function, and return it",
             )
 
-    def new_list(self, count: Value) -> Pooled:
+    def new_list(self, count: Value) -> InnerList:
         b, number = now.builder, load_size(self.lists)
         b.store(self.lists, (), b.add(number, 1))
         b.emit("reserve", (self.spans, b.add(number, 1)))
         for field, value in ((_START, self.take_rows(count)), (_LENGTH, count), (_ROOM, count)):
             b.store(self.spans, (number, field), value)
-        return Pooled(self, number)
+        return InnerList(self, number)
 
     def take_rows(self, count: Value) -> Value:
         b, start = now.builder, load_size(self.rows)
@@ -92,60 +93,60 @@ class Pool:
         return start
 
     def reference(self, number: Value) -> list[Any]:
-        return now.heap.born([Pooled(self, number)])  # type: ignore[no-any-return]
+        return now.heap.born([InnerList(self, number)])
 
 
-class Pooled(Stored):
-    def __init__(self, pool: Pool, number: Value) -> None:
-        self.pool, self.number = pool, number
-        self.layout, self.buffers = pool.layout, pool.buffers
+class InnerList(Stored):
+    def __init__(self, arena: Arena, number: Value) -> None:
+        self.arena, self.number = arena, number
+        self.layout, self.buffers = arena.layout, arena.buffers
 
     @property
     def start(self) -> Value:
-        return load_size(self.pool.spans, self.number, _START)
+        return load_size(self.arena.spans, self.number, _START)
 
     @property
     def count(self) -> Value:
-        return 0 if self.pool.is_empty else load_size(self.pool.spans, self.number, _LENGTH)
+        return 0 if self.arena.is_empty else load_size(self.arena.spans, self.number, _LENGTH)
 
     def resize(self, count: Value) -> None:
-        now.builder.store(self.pool.spans, (self.number, _LENGTH), count)
+        now.builder.store(self.arena.spans, (self.number, _LENGTH), count)
 
     def reserve(self, count: Value) -> None:
-        b, spans = now.builder, self.pool.spans
+        b, spans = now.builder, self.arena.spans
         outgrown = b.apply("greater", count, load_size(spans, self.number, _ROOM))
         if outgrown is False:
             return
         with b.when(outgrown):
             room = b.multiply(count, 2)
-            start = self.pool.take_rows(room)
+            start = self.arena.take_rows(room)
             self.move_rows(self.start, start, self.count)
             b.store(spans, (self.number, _START), start)
             b.store(spans, (self.number, _ROOM), room)
 
     def describe(self, owner: list[Any], boundary: Boundary) -> Kind:
-        return Reference(self.pool)
+        return Reference(self.arena)
 
 
-def pooled_of(items: Any) -> Pooled | None:
+def inner_list_of(items: Staged) -> InnerList | None:
     stored = stored_of(items)
-    return stored if type(stored) is Pooled else None
+    return stored if type(stored) is InnerList else None
 
 
 class Reference(Kind):
-    """One of a pool's lists, where paths meet."""
+    """One of an arena's lists, where paths meet."""
 
     keeps_identity = True
 
-    def __init__(self, pool: Pool) -> None:
-        self.pool = pool
+    def __init__(self, arena: Arena) -> None:
+        self.arena = arena
 
-    def admits(self, value: Any) -> bool:
-        pooled = pooled_of(value)
-        return pooled is not None and pooled.pool is self.pool
+    def admits(self, value: Staged) -> bool:
+        inner = inner_list_of(value)
+        return inner is not None and inner.arena is self.arena
 
     def widened(self, other: Reference, boundary: Boundary) -> Kind | None:
-        return self if other.pool is self.pool else None
+        return self if other.arena is self.arena else None
 
     def open(self) -> None:
         self.cell = allocate((), INT64, zeroed=True).buffer
@@ -154,13 +155,13 @@ class Reference(Kind):
         now.builder.store(self.cell, (), value[0].number)
 
     def receive(self) -> list[Any]:
-        return self.pool.reference(now.builder.load(self.cell))
+        return self.arena.reference(now.builder.load(self.cell))
 
 
 class Nested(Layout):
-    """Items that are lists of one pool."""
+    """Items that are lists of one arena."""
 
-    def __init__(self, site: Any) -> None:
+    def __init__(self, site: Site) -> None:
         self.site = site
 
     def columns(self) -> list[Column]:
@@ -168,33 +169,33 @@ class Nested(Layout):
 
     @property
     def mixed(self) -> bool:  # type: ignore[override]
-        return any(leaf.mixed for leaf in pool_at(self.site).layout.leaves() if leaf is not self)
+        return any(leaf.mixed for leaf in arena_at(self.site).layout.leaves() if leaf is not self)
 
-    def admits(self, value: Any) -> bool:
-        return pooled_of(value) is not None
+    def admits(self, value: Staged) -> bool:
+        return inner_list_of(value) is not None
 
     def widened(self, other: Any) -> Layout | None:
         if type(other) is not Nested:
             return None
         mine, theirs = _root(self.site), _root(other.site)
         if mine != theirs:
-            now.plan.joined_pools[theirs] = mine
-            if theirs in now.plan.pool_layouts:
-                widen_pool(mine, now.plan.pool_layouts[theirs])
+            now.plan.joined_arenas[theirs] = mine
+            if theirs in now.plan.arena_layouts:
+                widen_arena(mine, now.plan.arena_layouts[theirs])
             now.plan.revise()
         return self
 
     def get(self, buffers: Iterator[Node], row: Value) -> list[Any]:
-        return pool_at(self.site).reference(now.builder.load(next(buffers), (row,)))
+        return arena_at(self.site).reference(now.builder.load(next(buffers), (row,)))
 
     def put(self, buffers: Iterator[Node], row: Value, value: Any) -> None:
         now.builder.store(next(buffers), (row,), value[0].number)
 
     def getter(self, columns: Iterator[Array]) -> Deferred:
-        pool = pool_at(self.site)
-        rows = (rows_of(buffer, 0, load_size(pool.rows)) for buffer in pool.buffers)
-        spans = rows_of(pool.spans, 0, load_size(pool.lists))
-        return Deferred(object, _lists, (next(columns), spans, pool.layout.getter(rows)))
+        arena = arena_at(self.site)
+        rows = (rows_of(buffer, 0, load_size(arena.rows)) for buffer in arena.buffers)
+        spans = rows_of(arena.spans, 0, load_size(arena.lists))
+        return Deferred(object, _lists, (next(columns), spans, arena.layout.getter(rows)))
 
 
 def _lists(numbers: np.ndarray, spans: np.ndarray, get: Getter) -> Getter:

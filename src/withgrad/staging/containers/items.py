@@ -42,6 +42,7 @@ from withgrad.staging.values import (
     Either,
     Range,
     Scalar,
+    Staged,
     as_index,
     identical,
     integer,
@@ -52,8 +53,8 @@ from withgrad.staging.values import (
 _UNROLLS_FOR_INDEX = 16
 
 
-def index_parts(index: Any) -> list[Any]:
-    def part(x: Any) -> Any:
+def index_parts(index: Staged) -> list[Any]:
+    def part(x: Staged) -> Any:
         if x is None or x is Ellipsis or type(x) is slice:
             return x
         return arrays.empty((0,), np.intp) if isinstance(x, list) and not x else to_array(x)
@@ -61,11 +62,11 @@ def index_parts(index: Any) -> list[Any]:
     return [part(x) for x in (index if isinstance(index, tuple) else (index,))]
 
 
-def _is_moving(index: Any) -> bool:
+def _is_moving(index: Staged) -> bool:
     return type(index) in (Scalar, Array)
 
 
-def prefer_unrolling(items: Any) -> None:
+def prefer_unrolling(items: Staged) -> None:
     """A short loop over a list is better unrolled than given a copy of the list."""
     if not stored_of(items) and any(
         type(n) is int and n <= _UNROLLS_FOR_INDEX for n in now.interpreter.loop_counts
@@ -75,7 +76,7 @@ def prefer_unrolling(items: Any) -> None:
         )
 
 
-def get_item(x: Any, index: Any) -> Any:
+def get_item(x: Staged, index: Staged) -> Any:
     if Either in (type(x), type(index)):
         return distribute(get_item, x, index)
     if type(x) in (Array, Scalar):
@@ -153,11 +154,11 @@ def _is_better_stored(x: Any) -> bool:
     return len(x) > (2 if all(map(is_number, x)) else 2 * _UNROLLS_FOR_INDEX)
 
 
-def _has_moving_part(key: Any) -> bool:
+def _has_moving_part(key: Staged) -> bool:
     return Scalar in map(type, key if isinstance(key, tuple) else (key,))
 
 
-def _prefer_table(x: Any, *new: Any) -> None:
+def _prefer_table(x: Any, *new: Staged) -> None:
     """Has a dict or set made as a `prelude.Table`, which takes keys at run time."""
     origin = now.heap.origins.get(id(x))
     is_possible = origin is not None and type(x) in (dict, set, Counter, defaultdict)
@@ -175,14 +176,14 @@ def _prefer_table(x: Any, *new: Any) -> None:
     )
 
 
-def add_member(x: set[Any], member: Any) -> None:
+def add_member(x: set[Any], member: Staged) -> None:
     if _has_moving_part(member):
         prefer_unrolling(x)
         _prefer_table(x)
     change_natively(x, set.add, member)
 
 
-def _item_of_dict(x: dict[Any, Any], key: Any) -> Any:
+def _item_of_dict(x: dict[Any, Any], key: Staged) -> Any:
     if _has_moving_part(key):
         prefer_unrolling(x)
         if type(x) is dict:
@@ -194,7 +195,7 @@ def _item_of_dict(x: dict[Any, Any], key: Any) -> Any:
     return x[key]
 
 
-def set_item(x: Any, index: Any, value: Any) -> None:
+def set_item(x: Staged, index: Staged, value: Staged) -> None:
     if Either in (type(x), type(index)) or (type(x) is Array and type(value) is Either):
         distribute(set_item, x, index, value)
     elif type(x) is Array:
@@ -215,7 +216,7 @@ def set_item(x: Any, index: Any, value: Any) -> None:
         )
 
 
-def _is_plain_change(x: list[Any], index: Any, new: Any = ()) -> bool:
+def _is_plain_change(x: list[Staged], index: Staged, new: Staged = ()) -> bool:
     """Whether CPython can replace or delete part of a list now."""
     if stored_of(x) or stored_of(new) or not is_static(index):
         return False
@@ -226,7 +227,7 @@ def _is_plain_change(x: list[Any], index: Any, new: Any = ()) -> bool:
     return lists.is_plain(x)
 
 
-def delete_item(x: Any, index: Any) -> None:
+def delete_item(x: Staged, index: Staged) -> None:
     if Either in (type(x), type(index)):
         distribute(delete_item, x, index)
     elif special_method(x, "__delitem__"):
@@ -239,7 +240,7 @@ def delete_item(x: Any, index: Any) -> None:
         lists.pop(x, index)
 
 
-def change_natively(x: Any, function: Any, *args: Any, **kwargs: Any) -> Any:
+def change_natively(x: Staged, function: Staged, *args: Staged, **kwargs: Staged) -> Any:
     refuse_foreign(x)
     if id(x) in now.heap.births and not isinstance(x, CONTAINERS):
         raise CompileError(
@@ -256,7 +257,7 @@ def change_natively(x: Any, function: Any, *args: Any, **kwargs: Any) -> Any:
     return natively(function, x, *args, **kwargs)
 
 
-def iterable(x: Any) -> Any:
+def iterable(x: Staged) -> Any:
     """What to run through, for anything that is not a plain sequence."""
     if labelled.is_callers(x):
         return labelled.iterable(x)
@@ -294,11 +295,11 @@ def _entries(x: Sized, current: Callable[[], tuple[object, ...]]) -> iteration.I
     return iteration.Items(len(x), get, False, [(x, len(x))])
 
 
-def _adopted(x: Any) -> Any:
+def _adopted(x: Staged) -> Any:
     return adopt(x, False)
 
 
-def require_all_keys(x: Any) -> None:
+def require_all_keys(x: Staged) -> None:
     if isinstance(x, dict) and any(
         type(v) is Either and any(o is UNBOUND for o in v.options) for v in x.values()
     ):
@@ -315,7 +316,7 @@ def _hidden(count: Value) -> Value:
     return b.assume(b.emit("identity", (count,), INT), 0, integers.MAX_TRIPS)
 
 
-def length(x: Any) -> Any:
+def length(x: Staged) -> Any:
     if type(x) is Array and x.extents:
         return integer(x.extents[0])
     stored = stored_of(x)

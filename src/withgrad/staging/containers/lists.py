@@ -23,7 +23,14 @@ from withgrad.staging.containers.columns import (
     row_of,
     unlike,
 )
-from withgrad.staging.containers.inner_lists import Nested, Pooled, pool_at, pooled_of, widen_pool
+from withgrad.staging.containers.inner_lists import (
+    InnerList,
+    Nested,
+    Site,
+    arena_at,
+    inner_list_of,
+    widen_arena,
+)
 from withgrad.staging.containers.stored import Buffered, Stored, stored_of
 from withgrad.staging.context import NeedsKnownValue, Raised, now
 from withgrad.staging.control.merging import Boundary, Number
@@ -34,6 +41,7 @@ from withgrad.staging.values import (
     Array,
     Dynamic,
     Either,
+    Staged,
     as_index,
     integer,
     is_mixed,
@@ -44,25 +52,25 @@ T = TypeVar("T")
 _LONGEST_UNROLLED_FILL = 8
 
 
-def _move(items: list[Any], move: Callable[[], T]) -> T:
+def _move(items: list[Staged], move: Callable[[], T]) -> T:
     if now.heap.regions_since(items):
         raise MustStore(items, move)
     return move()
 
 
-def _layout_of(value: Any) -> Layout:
-    """The narrowest layout for an item. Lists inside it may move into pools."""
+def _layout_of(value: Staged) -> Layout:
+    """The narrowest layout for an item. Lists inside it may move into arenas."""
     if is_number(value):
         return Numeric(Number.of(value))
     if type(value) is Array:
         return Uniform(value.dtype, value.extents, is_mixed(value))
     if type(value) is Either:
-        return _layout_for(value.options)  # type: ignore[no-any-return]
+        return _layout_for(value.options)
     if value is None or isinstance(value, str | enum.Enum):
         return Constant(value)
     if type(value) is list and now.plan.uses(Tactic.HOLD_ANYTHING):
-        pooled = pooled_of(value) or _move(value, lambda: _into_pool(value))
-        return Nested(pooled.pool.site)
+        inner = inner_list_of(value) or _move(value, lambda: _into_arena(value))
+        return Nested(inner.arena.site)
     if now.plan.uses(Tactic.KEEP_IDENTITY) and now.heap.is_unique(value):
         now.heap.held.append(value)
         return Constant(value)
@@ -77,11 +85,11 @@ def _layout_of(value: Any) -> Layout:
     return Fields(type(value), {key: _layout_of(part) for key, part in state_of(value).items()})
 
 
-def _layout_for(values: list[Any], layout: Layout | None = None) -> Any:
+def _layout_for(values: list[Staged], layout: Layout | None = None) -> Any:
     return functools.reduce(common, map(_layout_of, values), layout)
 
 
-def _layout_of_list(items: list[Any]) -> Any:
+def _layout_of_list(items: list[Staged]) -> Any:
     """None for an empty list."""
     stored = stored_of(items)
     return stored.layout if stored else _layout_for(items)
@@ -100,29 +108,29 @@ def _with_ragged(layout: Layout, keeps: Callable[[Uniform], bool]) -> Layout:
     return layout
 
 
-def _widen_pool(site: Any, layout: Layout | None) -> None:
+def _widen_arena(site: Site, layout: Layout | None) -> None:
     if layout is not None:
         # The plan outlasts this attempt's objects.
         if any(
             type(leaf) is Constant and now.heap.is_unique(leaf.value) for leaf in layout.leaves()
         ):
             raise unlike()
-        widen_pool(site, _with_ragged(layout, lambda _: False))
+        widen_arena(site, _with_ragged(layout, lambda _: False))
 
 
-def _into_pool(items: list[Any]) -> Pooled:
+def _into_arena(items: list[Staged]) -> InnerList:
     layout = _layout_of_list(items)
     site = (now.builder.location, layout.site if type(layout) is Nested else None)
-    _widen_pool(site, layout)
-    pool = pool_at(site)
+    _widen_arena(site, layout)
+    arena = arena_at(site)
     if id(items) in now.inputs.paths:
-        pool.note_use(holds_callers=True)
+        arena.note_use(holds_callers=True)
     else:
         now.heap.change(items)  # from here on, a twin would miss what is done to it
-    return _transfer(items, pool.new_list(length(items)))
+    return _transfer(items, arena.new_list(length(items)))
 
 
-def _into_buffers(items: list[Any], wanted: Layout | None) -> Stored:
+def _into_buffers(items: list[Staged], wanted: Layout | None) -> Stored:
     own = _layout_of_list(items)
     layout = own if wanted is None else wanted if own is None else common(wanted, own)
     if layout is None:
@@ -132,7 +140,7 @@ def _into_buffers(items: list[Any], wanted: Layout | None) -> Stored:
     return _transfer(items, Buffered.with_room(layout, length(items)))
 
 
-def _transfer(items: list[Any], stored: Any) -> Any:
+def _transfer(items: list[Staged], stored: Any) -> Any:
     b, old, count = now.builder, stored_of(items), length(items)
     is_long = len(items) > _LONGEST_UNROLLED_FILL
     if old:
@@ -151,12 +159,12 @@ def _transfer(items: list[Any], stored: Any) -> Any:
     return stored
 
 
-def _in_buffers(items: list[Any], *new: Any) -> Stored:
+def _in_buffers(items: list[Staged], *new: Staged) -> Stored:
     """The list as a `Stored` that can also hold the `new` values."""
     added = _layout_for(list(new))
     stored = stored_of(items)
-    if type(stored) is Pooled:
-        _widen_pool(stored.pool.site, added)
+    if type(stored) is InnerList:
+        _widen_arena(stored.arena.site, added)
         return stored
     if stored is None:
         return _move(items, lambda: _into_buffers(items, added))
@@ -166,27 +174,27 @@ def _in_buffers(items: list[Any], *new: Any) -> Stored:
     return _move(items, lambda: _into_buffers(items, layout))
 
 
-def store_numbers(items: list[Any]) -> None:
+def store_numbers(items: list[Staged]) -> None:
     """Moves a list into buffers if it holds numbers and nothing else."""
     if items and all(map(is_number, items)):
         _in_buffers(items)
 
 
-def is_plain(items: list[Any]) -> bool:
+def is_plain(items: list[Staged]) -> bool:
     """Whether a list can change size here just as it does in Python."""
     return not stored_of(items) and not now.heap.regions_since(items)
 
 
-def changed(items: Any) -> None:
+def changed(items: Staged) -> None:
     now.heap.end_assumptions(items)
-    if pooled := pooled_of(items):
-        pooled.pool.note_use(is_changed=True)
+    if inner := inner_list_of(items):
+        inner.arena.note_use(is_changed=True)
     else:
         now.heap.change(items)
         now.inputs.changed_lists.add(id(items))
 
 
-def append(items: list[Any], value: Any) -> None:
+def append(items: list[Staged], value: Staged) -> None:
     changed(items)
     if is_plain(items):
         items.append(value)
@@ -200,11 +208,11 @@ def append(items: list[Any], value: Any) -> None:
     stored.resize(longer)
 
 
-def _position(stored: Stored, index: Any) -> Value:
+def _position(stored: Stored, index: Staged) -> Value:
     return indexing.checked_position(as_index(index), stored.count, "list index out of range")
 
 
-def get(items: list[Any], index: Any) -> Any:
+def get(items: list[Staged], index: Staged) -> Any:
     stored = _in_buffers(items)
     return stored.get(_position(stored, index))
 
@@ -219,7 +227,7 @@ def _forbid_views(stored: Stored) -> None:
         )
 
 
-def put(items: list[Any], index: Any, value: Any) -> None:
+def put(items: list[Staged], index: Staged, value: Any) -> None:
     changed(items)
     stored = _in_buffers(items, value)
     row = _position(stored, index)
@@ -247,12 +255,12 @@ def pop(items: list[Any], index: Any = -1) -> Any:
     return value
 
 
-def length(items: list[Any]) -> Value:
+def length(items: list[Staged]) -> Value:
     stored = stored_of(items)
     return stored.count if stored else len(items)
 
 
-def unpacked(items: Any) -> Any:
+def unpacked(items: Staged) -> Any:
     """The entries of a list, which must have a known length."""
     stored = stored_of(items)
     if id(items) in now.inputs.packed:

@@ -21,7 +21,7 @@ from withgrad.staging.containers.columns import (
 from withgrad.staging.context import NeedsKnownValue, now
 from withgrad.staging.control.merging import Block, Boundary, Contents, Kind, Same, Transfer
 from withgrad.staging.heap import Variable
-from withgrad.staging.values import Array, Deferred, as_index, integer
+from withgrad.staging.values import Array, Deferred, Staged, as_index, integer
 
 
 class Stored(Contents):
@@ -58,7 +58,7 @@ class Stored(Contents):
     def get(self, row: Value) -> Any:
         return self.layout.get(iter(self.buffers), now.builder.add(self.start, row))
 
-    def put(self, row: Value, value: Any) -> None:
+    def put(self, row: Value, value: Staged) -> None:
         put_item(self.layout, self.buffers, now.builder.add(self.start, row), value)
 
     def move_rows(self, source: Value, target: Value, count: Value) -> None:
@@ -132,7 +132,7 @@ class Rows(Kind):
     def __init__(self, layout: Layout, blocks: list[Block], sources: list[Any]) -> None:
         self.layout, self.blocks, self.sources = layout, blocks, sources
 
-    def admits(self, value: Any) -> bool:
+    def admits(self, value: Staged) -> bool:
         stored = stored_of(value)
         return type(stored) is Buffered and _covers(self.layout, stored.layout)
 

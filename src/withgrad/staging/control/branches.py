@@ -7,6 +7,7 @@ from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from withgrad.ir.algebra import Scope
 from withgrad.ir.nodes import Node, Value
 from withgrad.staging.boundary.callbacks import raise_at_run_time
 from withgrad.staging.context import Raised, now
@@ -21,14 +22,14 @@ _LONGEST_SUM = 12
 
 class Arm:
     def __init__(self) -> None:
-        self.scope: Any = None
-        self.result: Any = UNUSED
-        self.changes: dict[Slot, Any] = {}
+        self.scope: Scope
+        self.result: Staged = UNUSED
+        self.changes: dict[Slot, Staged] = {}
         self.raises = False
         self.caught = False  # it raised, and a `try` has staged its handler here
 
 
-def reuse_carry_cell(slot: Slot | None, kind: Kind, values: list[Any]) -> bool:
+def reuse_carry_cell(slot: Slot | None, kind: Kind, values: list[Staged]) -> bool:
     """Keeps a running sum in the cell of the loop around it, where it is seen to be a reduction."""
     cell = None if slot is None else now.heap.carry_cells.get(slot)
 
@@ -107,7 +108,7 @@ class Branch:
             slot.set(kinds[slot].receive())
         return kinds[None].receive()
 
-    def _kind(self, slot: Slot | None, values: list[Any]) -> Kind:
+    def _kind(self, slot: Slot | None, values: list[Staged]) -> Kind:
         if identical(*values):
             return merging.Same(values[0])
         yes, no = (merging.describe(value, self.boundary) for value in values)
@@ -172,7 +173,7 @@ def _rest_of_try(staged: Branch, position: int, body: Callable[[], Staged]) -> S
     return body()
 
 
-def distribute(function: Callable[..., Any], *operands: Any) -> Any:
+def distribute(function: Callable[..., Any], *operands: Staged) -> Any:
     """`function(*operands)`, staged once for each thing that an `Either` among them may be."""
     for position, operand in enumerate(operands):
         if type(operand) is Either:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import ast
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 from withgrad.errors import CompileError, Refusal
 from withgrad.ir.nodes import Value, type_of
 from withgrad.staging.context import NeedsKnownValue, Raised, now
 from withgrad.staging.control.branches import Branch, branch
 from withgrad.staging.retries import MustStore
-from withgrad.staging.values import PYTHON, UNBOUND, Deferred, python_type, scalar
+from withgrad.staging.values import PYTHON, UNBOUND, Deferred, Staged, python_type, scalar
 
 _REFUSALS = (CompileError, Refusal)  # plain Python would not raise these, so no clause is for them
 Clause = tuple[Any, str | None, list[ast.stmt]]  # what it catches, by which name, and its body
@@ -26,7 +26,7 @@ class Handler:
         self.depth, self.scope_depth = len(now.heap.regions), len(now.builder.scopes)
         self.open_arms = contextlib.ExitStack()
 
-    def clause_for(self, kind: type) -> Any:
+    def clause_for(self, kind: type) -> Clause | None:
         if issubclass(kind, _REFUSALS):
             return None
         return next((clause for clause in self.clauses if issubclass(kind, clause[0])), None)
@@ -34,7 +34,7 @@ class Handler:
     def catches(self, kind: type) -> bool:
         return (self.cleans_up and not issubclass(kind, _REFUSALS)) or bool(self.clause_for(kind))
 
-    def handles(self, exception: Any) -> bool:
+    def handles(self, exception: Staged) -> bool:
         return exception is not None and self.clause_for(python_type(exception)) is not None
 
     def is_next_for(self, kind: type) -> bool:
@@ -69,8 +69,8 @@ class Handler:
                 "append to it after the `try` statement",
             ) from None
 
-    def run(self, exception: Any) -> None:
-        _, name, body = self.clause_for(python_type(exception))
+    def run(self, exception: Staged) -> None:
+        _, name, body = cast(Clause, self.clause_for(python_type(exception)))
         handlers, now.handlers = now.handlers, [h for h in now.handlers if h is not self]
         self.frame.caught.append(exception)
         location = now.builder.location
@@ -86,7 +86,13 @@ class Handler:
             now.handlers = handlers
             self.frame.caught.pop()
 
-    def divert(self, passes: Value, kind: type, error: Any, values: tuple[Value, ...]) -> None:
+    def divert(
+        self,
+        passes: Value,
+        kind: type,
+        error: Callable[..., BaseException],
+        values: tuple[Value, ...],
+    ) -> None:
         """Turns a run-time check into a branch to the clause that catches its failure."""
 
         def fail() -> None:
@@ -96,7 +102,7 @@ class Handler:
         branch(now.builder.apply("invert", passes), fail, lambda: None)
 
     def continue_in(self, staged: Branch, position: int) -> None:
-        def merge(kind: Any, error: Any, traceback: Any) -> None:
+        def merge(kind: type | None, error: BaseException | None, traceback: object) -> None:
             if kind is None:
                 staged.merge()
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from withgrad.errors import CompileError
@@ -23,6 +23,7 @@ from withgrad.staging.values import (
     Array,
     Dynamic,
     Range,
+    Staged,
     as_index,
     as_scalar,
     boolean,
@@ -38,15 +39,22 @@ _UNROLLED_BEFORE_TACTICS = 200
 _STATEMENTS_BEFORE_ESTIMATE = 4000
 
 
+Source = tuple[Any, Value]  # a container being run through, and the length that it had
+
+
 class Items(OneShot):
     """A sequence's length, and its item at a position. `rolls` if the position may be unknown."""
 
     def __init__(
-        self, count: Value, get: Callable[[Value], Any], rolls: bool = True, sources: Any = ()
+        self,
+        count: Value,
+        get: Callable[[Value], Any],
+        rolls: bool = True,
+        sources: Sequence[Source] = (),
     ) -> None:
         super().__init__()
         self.count, self.get, self.rolls = count, get, rolls
-        self.sources = sources  # the lists that it runs through, each with its length
+        self.sources = sources
         self.taken = Variable(0)  # by `next`
 
     def require_steady(self, unless: Value = False) -> None:
@@ -58,7 +66,7 @@ class Items(OneShot):
                 "loop over a copy, or use `while`",
             )
 
-    def next(self, *default: Any) -> Any:
+    def next(self, *default: Staged) -> Any:
         self.require_unused()
         self.require_steady()
         b, position = now.builder, as_index(self.taken.value)
@@ -89,14 +97,14 @@ class Items(OneShot):
         )
 
 
-def resolved(x: Any) -> Any:
+def resolved(x: Staged) -> Any:
     """What running through a value means: a sequence, a generator or an iterator."""
     if isinstance(x, Dynamic | range) or type(x) in (list, tuple) or is_number(x):
         return x
     return now.interpreter.iterable(x)
 
 
-def items_of(x: Any) -> Items:
+def items_of(x: Staged) -> Items:
     b, x = now.builder, resolved(x)
     if type(x) is Items:
         return x.rest()
@@ -122,7 +130,7 @@ def items_of(x: Any) -> Items:
     return Items(len(x), lambda i: now.interpreter.get_item(x, integer(i)), False, sources)
 
 
-def enumerated(iterable: Any, start: Any = 0) -> Any:
+def enumerated(iterable: Staged, start: Staged = 0) -> Any:
     iterable = resolved(iterable)
     if type(iterable) is Generator:
         return now.interpreter.call(prelude.enumerate_lazily, (iterable, start), {})
@@ -135,7 +143,7 @@ def enumerated(iterable: Any, start: Any = 0) -> Any:
     )
 
 
-def zipped(*iterables: Any, strict: bool = False) -> Any:
+def zipped(*iterables: Staged, strict: bool = False) -> Any:
     sources = [resolved(x) for x in iterables]
     lazy = [position for position, x in enumerate(sources) if type(x) is Generator]
     if len(lazy) > 1:
@@ -162,7 +170,7 @@ def zipped(*iterables: Any, strict: bool = False) -> Any:
     return Items(count, lambda i: tuple([column.get(i) for column in columns]), rolls, sources)
 
 
-def backwards(sequence: Any) -> Items:
+def backwards(sequence: Staged) -> Items:
     items, b = items_of(sequence), now.builder
     return Items(
         items.count,
@@ -172,11 +180,11 @@ def backwards(sequence: Any) -> Items:
     )
 
 
-def collect(iterable: Any) -> list[Any]:
+def collect(iterable: Staged) -> list[Any]:
     """`list(iterable)`."""
     result: list[Any] = now.heap.born([])
 
-    def add(item: Any) -> bool:
+    def add(item: Staged) -> bool:
         lists.append(result, item)
         return False
 
@@ -184,7 +192,7 @@ def collect(iterable: Any) -> list[Any]:
     return result
 
 
-def unpack(iterable: Any, count: int | None = None) -> list[Any]:
+def unpack(iterable: Staged, count: int | None = None) -> list[Any]:
     """The items of something whose length is known while compiling, or must be `count`."""
     if type(iterable) is tuple and count in (None, len(iterable)):
         return list(iterable)
@@ -201,17 +209,19 @@ def _unrollable(count: Value) -> int:
             f"more than {MOST_UNROLLED} unlike items would have to be unrolled",
             "keep the items in an array",
         )
-    return count  # type: ignore[no-any-return]
+    return count
 
 
 def either_stops(stop: Value, more: Callable[[], Value]) -> Value:
     return as_scalar(branch(stop, lambda: True, lambda: boolean(more()))).node
 
 
-def for_each(iterable: Any, visit: Callable[[Any], Value], hints: Hints, unroll_up_to: int) -> None:
+def for_each(
+    iterable: Staged, visit: Callable[[Any], Value], hints: Hints, unroll_up_to: int
+) -> None:
     """Calls `visit` on each item until it says to stop."""
 
-    def run(source: Any) -> Any:
+    def run(source: Staged) -> Any:
         source = resolved(source)
         if type(source) is Generator:
             return now.interpreter.run_generator(source, visit)

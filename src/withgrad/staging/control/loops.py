@@ -22,6 +22,7 @@ from withgrad.staging.values import (
     Array,
     Either,
     Scalar,
+    Staged,
     as_index,
     identical,
     integer,
@@ -201,7 +202,7 @@ class RolledLoop:
                 self.carries[slot] = kind
         return settled
 
-    def grows_evenly(self, slot: Slot, start: Any, end: Any, stop: Value) -> bool:
+    def grows_evenly(self, slot: Slot, start: Staged, end: Staged, stop: Value) -> bool:
         if (
             type(slot.owner) is not Variable
             or slot.owner not in now.heap.lengths
@@ -235,7 +236,7 @@ class RolledLoop:
                         raise Rotates(period)
                     break
 
-    def export(self, slot: Slot, value: Any, region: Region) -> Kind:
+    def export(self, slot: Slot, value: Staged, region: Region) -> Kind:
         """Keeps, for after the loop, the last value of a variable that no iteration reads."""
         b, kind = now.builder, merging.describe(value, self.boundary)
         always = not merging.may_be_unbound(value) and self.always_runs

@@ -27,6 +27,7 @@ from withgrad.staging.values import (
     Either,
     Range,
     Scalar,
+    Staged,
     allocate,
     as_scalar,
     converted,
@@ -84,7 +85,7 @@ class Kind:
     def receive(self) -> Any:
         raise NotImplementedError
 
-    def admits(self, value: Any) -> bool:
+    def admits(self, value: Staged) -> bool:
         """Whether a value belongs to this option of a `Choice`."""
         raise NotImplementedError
 
@@ -108,13 +109,13 @@ def _contents_of(value: Any) -> Contents | None:
 class Same(Kind):
     """The one value on every path."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: Staged) -> None:
         self.value = value
 
     def receive(self) -> Any:
         return self.value
 
-    def admits(self, value: Any) -> bool:
+    def admits(self, value: Staged) -> bool:
         return identical(self.value, value)
 
 
@@ -167,11 +168,11 @@ class Number(Kind):
     def open(self) -> None:
         self.cell = allocate((), scalar_type(self.dtype), zeroed=True).buffer
 
-    def node_of(self, value: Any) -> Value:
+    def node_of(self, value: Staged) -> Value:
         number = as_scalar(value)
         return converted(number.node, number.dtype, self.dtype)
 
-    def send(self, value: Any, transfer: Transfer) -> None:
+    def send(self, value: Staged, transfer: Transfer) -> None:
         now.builder.store(self.cell, (), self.node_of(value))
 
     def receive(self) -> Any:
@@ -207,7 +208,7 @@ class Block(Kind):
     def send(self, value: Array, transfer: Transfer) -> None:
         transfer.arrays.append((self, value))
 
-    def admits(self, value: Any) -> bool:
+    def admits(self, value: Staged) -> bool:
         return type(value) is Array and (value.dtype, value.ndim) == (self.dtype, len(self.extents))
 
     def _view(self, extents: tuple[Value, ...]) -> Array:
@@ -254,7 +255,7 @@ class Record(Kind):
         self.sources += other.sources
         return self if parts == self.parts else Record(self.cls, parts, self.sources)
 
-    def admits(self, value: Any) -> bool:
+    def admits(self, value: Staged) -> bool:
         alike = type(value) is self.cls and _is_record(value) and not _contents_of(value)
         return alike and list(state_of(value)) == list(self.parts)
 
@@ -262,7 +263,7 @@ class Record(Kind):
         for part in self.parts.values():
             part.open()
 
-    def send(self, value: Any, transfer: Transfer) -> None:
+    def send(self, value: Staged, transfer: Transfer) -> None:
         for key, item in state_of(value).items():
             send(self.parts[key], item, transfer)
 
@@ -286,7 +287,7 @@ class Choice(Kind):
         for option in self.options:
             option.open()
 
-    def send(self, value: Any, transfer: Transfer) -> None:
+    def send(self, value: Staged, transfer: Transfer) -> None:
         b = now.builder
         if type(value) is Either:
             for position, option in enumerate(value.options):
@@ -309,14 +310,14 @@ class Choice(Kind):
         return Either(tag, values)
 
 
-def _is_fixed_record(value: Any) -> bool:
+def _is_fixed_record(value: Staged) -> bool:
     """Whether something that never changes is made of parts that may differ between paths."""
     if type(value) is slice:
         return any(isinstance(part, Dynamic) for part in state_of(value).values())
     return isinstance(value, tuple | Range) or (type(value) is Deferred and value.kind is str)
 
 
-def _is_record(value: Any) -> bool:
+def _is_record(value: Staged) -> bool:
     return _is_fixed_record(value) or (id(value) in now.heap.births and not isinstance(value, set))
 
 
@@ -360,7 +361,7 @@ def _opened_up(value: Any, boundary: Boundary) -> Kind:
     return Same(value)
 
 
-def carried(value: Any, boundary: Boundary) -> Kind:
+def carried(value: Staged, boundary: Boundary) -> Kind:
     """The kind of a number or array that is expected to change."""
     return _opened_up(value, boundary)
 
@@ -396,7 +397,7 @@ def unify(a: Kind, b: Kind, boundary: Boundary) -> Kind:
     return a if isinstance(a, Choice) and options == a.options else Choice(options)
 
 
-def send(kind: Kind, value: Any, transfer: Transfer) -> None:
+def send(kind: Kind, value: Staged, transfer: Transfer) -> None:
     if value is not UNUSED:
         kind.send(value, transfer)
 
@@ -409,5 +410,5 @@ def send_all(pairs: list[tuple[Kind, Any]]) -> None:
     transfer.finish()
 
 
-def may_be_unbound(value: Any) -> bool:
+def may_be_unbound(value: Staged) -> bool:
     return value is UNBOUND or (type(value) is Either and any(o is UNBOUND for o in value.options))

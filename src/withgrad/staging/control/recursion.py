@@ -25,7 +25,7 @@ from withgrad.staging.control.merging import Block, Boundary, Choice, Kind, Reco
 from withgrad.staging.heap import Slot, state_of
 from withgrad.staging.interpreter.frames import Closure
 from withgrad.staging.retries import Widened, with_room_to_grow
-from withgrad.staging.values import UNUSED, Array, Either, as_index, integer, is_number
+from withgrad.staging.values import UNUSED, Array, Either, Staged, as_index, integer, is_number
 
 MOST_DEPTH = 100_000
 # Inlined calls run faster, and may differ in their types. These many are worth the compile time.
@@ -37,7 +37,7 @@ Inline = Callable[[Closure, list[Any]], Any]
 Key = int | str | Slot  # an argument's position, the depth or result, or something older
 
 
-def _signature(value: Any) -> Hashable:
+def _signature(value: Staged) -> Hashable:
     """What calls have in common if one staging of the body may serve them all."""
     if isinstance(value, tuple):
         return tuple(map(_signature, value))
@@ -93,7 +93,7 @@ def _at_place(like: Array, place: tuple[Any, ...]) -> Array:
     return like.view(tuple(extents), steps, origin)
 
 
-def _share_memory(a: Any, b: Any) -> bool:
+def _share_memory(a: Staged, b: Staged) -> bool:
     def form(x: Array) -> tuple[Any, ...]:
         return x.buffer, x.ndim, len(x.origin), x.permuted, x.readonly
 
@@ -243,7 +243,7 @@ class Recursion:
 
     # What is passed in memory is a copy, so the program must not be able to tell.
 
-    def store_lists(self, value: Any) -> None:
+    def store_lists(self, value: Staged) -> None:
         """Puts the body's own lists into buffers, where lists of any length are alike."""
         if type(value) is list and now.heap.birth(value) >= self.boundary.time:
             lists.store_numbers(value)
@@ -251,7 +251,7 @@ class Recursion:
             for part in value.options if isinstance(value, Either) else value:
                 self.store_lists(part)
 
-    def forbid_changes(self, value: Any) -> None:
+    def forbid_changes(self, value: Staged) -> None:
         is_copy = now.heap.birth(value) >= self.boundary.time
         if is_copy:
             now.heap.detached(value)

@@ -20,7 +20,7 @@ from withgrad.staging.interpreter.operators import truth
 from withgrad.staging.interpreter.patterns import matches
 from withgrad.staging.interpreter.statements import SimpleStatements
 from withgrad.staging.interpreter.syntax import is_endless, loop_names
-from withgrad.staging.values import boolean, python_type
+from withgrad.staging.values import Staged, boolean, python_type
 
 
 class CompoundStatements(SimpleStatements):
@@ -62,7 +62,7 @@ class CompoundStatements(SimpleStatements):
             branch(ran_out, lambda: self.carry_on(node.orelse), lambda: None)
 
     def on_For(self, node: ast.For) -> None:
-        def visit(item: Any) -> Value:
+        def visit(item: Staged) -> Value:
             self.resume()
             self.assign(node.target, item)
             self.block(node.body)

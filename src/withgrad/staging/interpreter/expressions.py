@@ -6,6 +6,7 @@ import ast
 from typing import Any
 
 from withgrad.errors import CompileError, Location, NeedsCaution
+from withgrad.ir.nodes import Value
 from withgrad.staging import prelude
 from withgrad.staging.containers import items
 from withgrad.staging.containers.stored import stored_of
@@ -18,10 +19,10 @@ from withgrad.staging.interpreter import attributes, calls, objects, operators
 from withgrad.staging.interpreter.failures import failures_named
 from withgrad.staging.interpreter.frames import Closure, Frame, Generator
 from withgrad.staging.interpreter.known import adopt, natively
-from withgrad.staging.interpreter.syntax import as_generator, outline_of
+from withgrad.staging.interpreter.syntax import Comprehension, as_generator, outline_of
 from withgrad.staging.numeric.layout import note_layout
 from withgrad.staging.numeric.library_results import note_result
-from withgrad.staging.values import UNBOUND, Array, Either, boolean, python_type
+from withgrad.staging.values import UNBOUND, Array, Either, Staged, boolean, python_type
 
 OPERATORS: dict[type, str] = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Pow: "pow",
@@ -42,12 +43,12 @@ class Expressions:
     def frame(self) -> Frame:
         return self.frames[-1]
 
-    def locate(self, node: Any) -> None:
+    def locate(self, node: ast.stmt | ast.expr) -> None:
         """Errors name the innermost line of the user's own code."""
         if not self.frame.internal:
             now.builder.location = Location(self.frame.file, node.lineno)
 
-    def visit(self, node: Any) -> Any:
+    def visit(self, node: ast.AST) -> Any:
         method = getattr(self, "on_" + type(node).__name__, None)
         if method is None:
             raise CompileError(f"Python's `{type(node).__name__}` syntax cannot be compiled")
@@ -132,7 +133,7 @@ class Expressions:
             )
         return entries
 
-    def new_keyed(self, node: ast.expr, made: Any) -> Any:
+    def new_keyed(self, node: ast.expr, made: Staged) -> Any:
         if node in now.plan.tables:
             return objects.call(prelude.table_of, made)
         now.heap.origins[id(made)] = node
@@ -160,7 +161,7 @@ class Expressions:
             operators.truth(value), *(arms if isinstance(node.op, ast.And) else arms[::-1])
         )
 
-    def condition(self, node: ast.expr, start: int = 0) -> Any:
+    def condition(self, node: ast.expr, start: int = 0) -> Value:
         """The truth of an expression. Only truths are merged, not the operands of `and`."""
         if not isinstance(node, ast.BoolOp):
             return operators.truth(self.visit(node))
@@ -178,7 +179,7 @@ class Expressions:
         )
 
     def on_Compare(self, node: ast.Compare) -> Any:
-        def from_link(position: int, left: Any) -> Any:
+        def from_link(position: int, left: Staged) -> Any:
             right = self.visit(node.comparators[position])
             result = _compare(node.ops[position], left, right)
             if position == len(node.ops) - 1:
@@ -224,11 +225,11 @@ class Expressions:
             keywords,
         )
 
-    def on_GeneratorExp(self, node: Any) -> Generator:
+    def on_GeneratorExp(self, node: Comprehension) -> Generator:
         closure = Closure(outline_of(as_generator(node)), self.frame.closure.real, self.frame)
         return Generator(closure, [self.visit(node.generators[0].iter)])
 
-    def on_ListComp(self, node: Any) -> list[Any]:
+    def on_ListComp(self, node: ast.ListComp | ast.SetComp) -> list[Any]:
         return iteration.collect(self.on_GeneratorExp(node))
 
     def on_SetComp(self, node: ast.SetComp) -> Any:
@@ -256,7 +257,7 @@ class Expressions:
         )
 
 
-def _zip_of_rows(rows: Any) -> Any:
+def _zip_of_rows(rows: Staged) -> Any:
     if type(rows) is Either:
         return distribute(_zip_of_rows, rows)
     rows = iteration.collect(rows) if type(rows) is Generator else rows
@@ -266,7 +267,7 @@ def _zip_of_rows(rows: Any) -> Any:
     return objects.call(zip, *iteration.unpack(rows))
 
 
-def _is_constructor(function: Any) -> bool:
+def _is_constructor(function: Staged) -> bool:
     return isinstance(function, type) or getattr(function, "__name__", "") == "fromkeys"
 
 
@@ -282,7 +283,7 @@ def _speculates_on(variable: Variable) -> bool:
     return False
 
 
-def _compare(op: ast.cmpop, left: Any, right: Any) -> Any:
+def _compare(op: ast.cmpop, left: Staged, right: Staged) -> Any:
     if isinstance(op, ast.Is | ast.IsNot):
         result = operators.is_same(left, right)
     elif isinstance(op, ast.In | ast.NotIn):

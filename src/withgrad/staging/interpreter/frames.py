@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import builtins
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import FunctionType, GeneratorType
 from typing import Any
 
 from withgrad.errors import CompiledRefusal, CompileError, Refusal, is_internal
+from withgrad.ir.nodes import Value
 from withgrad.library import signatures
 from withgrad.library.signatures import Args, Kwargs
 from withgrad.source import NoSource, definition_of
 from withgrad.staging.context import Raised, now
 from withgrad.staging.heap import Variable
 from withgrad.staging.interpreter.syntax import Outline, outline_of
-from withgrad.staging.values import UNBOUND, UNUSED, Dynamic
+from withgrad.staging.values import UNBOUND, UNUSED, Dynamic, Staged
 
 _LEAVE_IT_OUT = "leave that argument out, or make the call outside the compiled function"
 
@@ -30,11 +31,11 @@ class Closure:
         outline: Outline,
         real: FunctionType,
         parent: Frame | None,
-        defaults: Any = None,
-        keywords: Any = None,
+        defaults: Sequence[Staged] = (),
+        keywords: Kwargs | None = None,
     ) -> None:
         self.outline, self.real, self.parent = outline, real, parent
-        self.defaults, self.keywords = defaults, keywords
+        self.defaults, self.keywords = defaults, keywords or {}
         self.__name__ = outline.name
         self.birth = now.heap.time
         self.attributes: dict[str, Variable] = {}
@@ -56,13 +57,13 @@ class Closure:
                 "or use wg.grad without wg.jit",
             ) from None
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: Staged, **kwargs: Staged) -> Any:
         raise CompileError(
             "a function made in compiled code is passed to one that cannot be compiled",
             "call it in a loop instead",
         )
 
-    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    def bind(self, args: tuple[Staged, ...], kwargs: dict[str, Staged]) -> list[Any]:
         if len(args) == self.outline.positional_count and not kwargs:
             return list(args)
         defaults, keywords = (
@@ -97,7 +98,7 @@ class Closure:
 class Bound:
     """A method with its instance."""
 
-    def __init__(self, function: Any, owner: Any) -> None:
+    def __init__(self, function: Staged, owner: Staged) -> None:
         self.function, self.owner = function, owner
 
     __call__ = Closure.__call__
@@ -115,8 +116,8 @@ class Frame:
         # How control is leaving the current statement. Each may be known only at run time.
         self.halted, self.broke, self.returned = Variable(False), Variable(False), Variable(False)
         self.result = Variable(UNUSED)
-        self.emit: Callable[[Any], Any] | None = None  # what a generator does with each item
-        self.caught: list[Any] = []
+        self.emit: Callable[[Staged], Value] | None = None  # what a generator does with each item
+        self.caught: list[Staged] = []
 
     @functools.cached_property
     def names(self) -> dict[object, str]:
@@ -134,7 +135,7 @@ class Frame:
             frame = frame.closure.parent
         real = self.closure.real
         if frame is None and name in real.__code__.co_freevars:
-            return now.inputs.cell(real, real.__code__.co_freevars.index(name))  # type: ignore[no-any-return]
+            return now.inputs.cell(real, real.__code__.co_freevars.index(name))
         found: Variable = now.inputs.global_variable(real, name, self.internal)
         if found.value is UNBOUND and name not in self.outline.globals:
             return Variable(getattr(builtins, name, UNBOUND))

@@ -24,7 +24,7 @@ from withgrad.ops.overloaded import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATO
 from withgrad.staging import prelude
 from withgrad.staging.boundary import callbacks
 from withgrad.staging.containers import copying, items, lists
-from withgrad.staging.containers.inner_lists import pooled_of
+from withgrad.staging.containers.inner_lists import inner_list_of
 from withgrad.staging.containers.stored import stored_of
 from withgrad.staging.context import NeedsKnownValue, Raised, now, require
 from withgrad.staging.control import iteration
@@ -52,6 +52,7 @@ from withgrad.staging.values import (
     Deferred,
     Range,
     Scalar,
+    Staged,
     allocate,
     as_index,
     as_scalar,
@@ -71,14 +72,14 @@ TAKES_ANYTHING = {list.append, print}  # the rest are staged once for each `Eith
 
 
 def _for(*originals: Any) -> Callable[[Any], Any]:
-    def enter(function: Any) -> Any:
+    def enter(function: Staged) -> Any:
         INTRINSICS.update(dict.fromkeys(originals, function))
         return function
 
     return enter
 
 
-def _number(x: Any, method: str) -> Any:
+def _number(x: Staged, method: str) -> Any:
     """What `float(x)` or `int(x)` converts, or None if CPython can do it now."""
     if special_method(x, method):
         x = call(special_method(x, method))
@@ -90,7 +91,7 @@ def _number(x: Any, method: str) -> Any:
 
 
 @_for(float)
-def _float(x: Any = 0.0) -> Any:
+def _float(x: Staged = 0.0) -> Any:
     number = _number(x, "__float__")
     if number is None:
         return natively(float, x)
@@ -98,7 +99,7 @@ def _float(x: Any = 0.0) -> Any:
 
 
 @_for(int)
-def _int(x: Any = 0, *base: Any) -> Any:
+def _int(x: Staged = 0, *base: Staged) -> Any:
     number = None if is_static(x) or base else _number(x, "__int__")
     if number is None:
         return natively(int, x, *base)
@@ -132,7 +133,7 @@ def _pow(base: object, exp: object, mod: object = None) -> Any:
 
 
 @_for(range)
-def _range(*args: Any) -> Any:
+def _range(*args: Staged) -> Any:
     if is_static(args):
         return natively(range, *args)
     start, stop, step = (0, *args, 1) if len(args) == 1 else (*args, 1)[:3]
@@ -147,13 +148,13 @@ def _range(*args: Any) -> Any:
 @_for(list)
 def _list(iterable: Any = ()) -> list[Any]:
     if isinstance(iterable, tuple | list) and not stored_of(iterable):
-        return now.heap.born(list(iterable))  # type: ignore[no-any-return]
+        return now.heap.born(list(iterable))
     short = type(iterable) is range and len(iterable) <= iteration.MOST_UNROLLED
-    return now.heap.born(list(iterable)) if short else iteration.collect(iterable)  # type: ignore[no-any-return]
+    return now.heap.born(list(iterable)) if short else iteration.collect(iterable)
 
 
 @_for(set)
-def _set(iterable: Any = ()) -> Any:
+def _set(iterable: Staged = ()) -> Any:
     members = (
         _list(iterable)
         if type(iterable) is Array or stored_of(iterable)
@@ -166,7 +167,7 @@ def _set(iterable: Any = ()) -> Any:
 
 
 @_for(dict)
-def _dict(source: Any = (), /, **entries: Any) -> Any:
+def _dict(source: Staged = (), /, **entries: Any) -> Any:
     if isinstance(source, prelude.Table) and not entries:
         return call(prelude.Table, call(prelude.Table.items, source))
     pairs = (
@@ -190,20 +191,20 @@ def _isinstance(x: Any, classes: Any) -> bool:
 
 
 @_for(type)
-def _type(x: Any) -> type:
+def _type(x: Staged) -> type:
     needs_exact_type(x)
     needs_exact_flavour(x)
     return python_type(x)
 
 
 @_for(iter)
-def _iter(x: Any) -> Any:
+def _iter(x: Staged) -> Any:
     x = iteration.resolved(x)
     return x if isinstance(x, iteration.OneShot) else iteration.items_of(x)
 
 
 @_for(next)
-def _next(iterator: Any, *default: Any) -> Any:
+def _next(iterator: Staged, *default: Staged) -> Any:
     if type(iterator) is iteration.Items:
         return iterator.next(*default)
     if special_method(iterator, "__next__") and not default:
@@ -215,14 +216,14 @@ def _next(iterator: Any, *default: Any) -> Any:
 
 
 @_for(list.insert)
-def _insert(target: list[Any], position: Any, value: Any) -> None:
+def _insert(target: list[Any], position: Staged, value: Staged) -> None:
     if lists.is_plain(target) and is_static(position):
         items.change_natively(target, list.insert, position, value)
     else:
         call(prelude.insert, target, position, value)
 
 
-def _effect(function: Any, /, *args: Any, **kwargs: Any) -> None:
+def _effect(function: Staged, /, *args: Staged, **kwargs: Staged) -> None:
     for leaf in leaves_of(args):
         needs_exact_type(leaf)
     callbacks.run_for_effect(Deferred(object, function, args, kwargs))
@@ -237,12 +238,12 @@ INTRINSICS |= {f: functools.partial(_effect, f) for f in (print, warnings.warn, 
 
 
 @_for(getattr)
-def _getattr(x: Any, name: str, *default: Any) -> Any:
+def _getattr(x: Staged, name: str, *default: Staged) -> Any:
     return default[0] if default and not _hasattr(x, name) else attributes.get_attribute(x, name)
 
 
 @_for(hasattr)
-def _hasattr(x: Any, name: str) -> Any:
+def _hasattr(x: Staged, name: str) -> Any:
     if type(x) in (Scalar, Array, list):
         return hasattr(python_type(x), name)
     return distribute(lambda found: found is not UNBOUND, attributes.find_attribute(x, name))
@@ -256,8 +257,8 @@ def _errstate(**settings: Any) -> Any:
     return contextlib.nullcontext()
 
 
-def _text(function: Any) -> Callable[..., Any]:
-    def make(*args: Any, **kwargs: Any) -> Any:
+def _text(function: Staged) -> Callable[..., Any]:
+    def make(*args: Staged, **kwargs: Staged) -> Any:
         if function is str.join:
             args = (args[0], _list(args[1]))
         static = is_static((args, kwargs))
@@ -286,17 +287,17 @@ def _argument(x: object) -> str:
     return name
 
 
-def _fixed(x: Any) -> Any:
+def _fixed(x: Staged) -> Any:
     value = with_known_arrays(now.inputs.pinned(x))
     if not is_static(value):
         raise NeedsKnownValue(f"{_argument(x)} must be known while compiling", "pass a constant")
     return value.tolist() if type(value) is np.ndarray else value
 
 
-def _structural(function: Any) -> Callable[..., Any]:
+def _structural(function: Staged) -> Callable[..., Any]:
     """A function that moves leaves around without looking at them."""
 
-    def rearrange(*args: Any, **kwargs: Any) -> Any:
+    def rearrange(*args: Staged, **kwargs: Staged) -> Any:
         args = tuple([_list(x) if isinstance(x, iteration.OneShot) else x for x in args])
         return adopt(natively(function, *with_plain_lists(args), **kwargs))
 
@@ -307,7 +308,7 @@ def _structural(function: Any) -> Callable[..., Any]:
 def _stays_unchanged(sequence: object) -> bool:
     if type(sequence) is Array:
         return sequence.ndim > 1 or now.heap.assume_unchanged(sequence.buffer, Tactic.READ_IN_TURN)
-    if type(sequence) is list and not pooled_of(sequence):
+    if type(sequence) is list and not inner_list_of(sequence):
         return now.heap.assume_unchanged(sequence, Tactic.READ_IN_TURN)
     return type(sequence) in (tuple, str, range, Range)
 
@@ -316,7 +317,7 @@ def _dtype_of(x: Any) -> Any:
     return x.dtype if type(x) in (Scalar, Array) else natively(core.dtype_of, x)
 
 
-def _add_at(target: Array, index: Any, values: Any) -> None:
+def _add_at(target: Array, index: Staged, values: Staged) -> None:
     if type(target) is not Array:
         raise CompileError("np.add.at needs an array to add to", "make it one with np.array first")
     indexing.put(target, items.index_parts(index), to_array(values), adds=True)
@@ -326,8 +327,8 @@ def _on_arrays(function: Any) -> Callable[..., Any]:
     return lambda *operands, **options: function(*map(to_array, operands), **options)
 
 
-def _transpose(x: Any, axes: Any) -> Array:
-    return natively(arrays.transpose, x, _fixed(axes))  # type: ignore[no-any-return]
+def _transpose(x: Staged, axes: Any) -> Array:
+    return natively(arrays.transpose, x, _fixed(axes))
 
 
 INTRINSICS |= {

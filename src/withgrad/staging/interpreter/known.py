@@ -23,6 +23,7 @@ from withgrad.staging.values import (
     Deferred,
     Dynamic,
     Scalar,
+    Staged,
     contents_if_known,
     copy_of,
     is_mixed,
@@ -34,11 +35,11 @@ _PLAIN = frozenset({int, float, bool, str, type(None), type})
 _COLLECTIONS = (list, tuple, dict, set)
 
 
-def _is_compound(x: Any) -> bool:
+def _is_compound(x: Staged) -> bool:
     return isinstance(x, _COLLECTIONS) or id(x) in now.heap.births
 
 
-def is_static(x: Any) -> bool:
+def is_static(x: Staged) -> bool:
     """Whether a value is wholly known, and will be the same on every call."""
     if type(x) in _PLAIN:
         return True
@@ -59,7 +60,7 @@ def is_static(x: Any) -> bool:
     )
 
 
-def _mapped(function: Callable[[Any], Any], x: Any) -> Any:
+def _mapped(function: Callable[[Any], Any], x: Staged) -> Any:
     """`function` of everything in a container, which is rebuilt only if something changes."""
     if not _is_compound(x):
         return function(x)
@@ -69,21 +70,21 @@ def _mapped(function: Callable[[Any], Any], x: Any) -> Any:
     return x if unchanged else rebuilt(type(x), new, x)
 
 
-def with_plain_lists(x: Any) -> Any:
+def with_plain_lists(x: Staged) -> Any:
     return _mapped(lambda leaf: leaf, x)
 
 
-def with_known_arrays(x: Any) -> Any:
+def with_known_arrays(x: Staged) -> Any:
     """The value, with the contents of each array that is known while compiling."""
 
-    def contents(leaf: Any) -> Any:
+    def contents(leaf: Staged) -> Any:
         known = contents_if_known(leaf) if type(leaf) is Array else None
         return leaf if known is None else known
 
     return _mapped(contents, x)
 
 
-def adopt(x: Any, fresh: bool = True) -> Any:
+def adopt(x: Staged, fresh: bool = True) -> Any:
     """What CPython computed, as a staged value."""
     if type(x) is np.ndarray and id(x) not in now.inputs.paths:
         return arrays.constant_array(x)
@@ -124,7 +125,7 @@ def natively(function: Any, *args: Any, **kwargs: Any) -> Any:
 def deferred(kind: type, function: Any, args: Any, kwargs: Any = ()) -> Deferred:
     """A call to be made later, on the arguments as they are now."""
 
-    def snapshot(x: Any) -> Any:
+    def snapshot(x: Staged) -> Any:
         if type(x) is Array:
             return marked(copy_of(x), is_mixed(x))
         if stored_of(x) or not _is_compound(x):
@@ -136,7 +137,7 @@ def deferred(kind: type, function: Any, args: Any, kwargs: Any = ()) -> Deferred
     return Deferred(kind, function, snapshot(tuple(args)), snapshot(dict(kwargs)))
 
 
-def leaves_of(x: Any) -> list[Any]:
+def leaves_of(x: Staged) -> list[Any]:
     if not _is_compound(x):
         return [x]
     return [leaf for part in state_of(x).values() for leaf in leaves_of(part)]
@@ -149,7 +150,7 @@ def _require_same_text(function: Any, args: Any, kwargs: dict[str, Any]) -> None
         return
 
     def text(one: float) -> Any:
-        def example(x: Any) -> Any:
+        def example(x: Staged) -> Any:
             if type(x) is Scalar:
                 return one if x.mixed else x.dtype.type(1)
             return "" if isinstance(x, Dynamic) else x

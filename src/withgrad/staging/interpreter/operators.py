@@ -16,7 +16,7 @@ from withgrad.ops import core
 from withgrad.ops.overloaded import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
 from withgrad.staging import prelude
 from withgrad.staging.boundary import labelled
-from withgrad.staging.containers.inner_lists import pooled_of
+from withgrad.staging.containers.inner_lists import inner_list_of
 from withgrad.staging.containers.items import change_natively, length
 from withgrad.staging.containers.stored import stored_of
 from withgrad.staging.context import NeedsKnownValue, Raised, now, refuse_unless, require
@@ -39,6 +39,7 @@ from withgrad.staging.values import (
     Range,
     Rng,
     Scalar,
+    Staged,
     as_index,
     as_scalar,
     boolean,
@@ -53,7 +54,7 @@ _NEVER_A_NUMBER = (type(None), str, bytes, dict, set, frozenset, slice)
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
-def truth(x: Any) -> Value:
+def truth(x: Staged) -> Value:
     b = now.builder
     if type(x) is bool:
         return x
@@ -74,7 +75,7 @@ def truth(x: Any) -> Value:
     return type(x) is Rng or natively(bool, x)
 
 
-def operate(name: str, *operands: Any) -> Any:
+def operate(name: str, *operands: Staged) -> Any:
     """A Python operator, by the name of its method."""
     kinds = set(map(type, operands))
     if Either in kinds:
@@ -98,7 +99,7 @@ def operate(name: str, *operands: Any) -> Any:
     return result
 
 
-def _power_of_ints(base: Any, exponent: Any) -> Any:
+def _power_of_ints(base: Staged, exponent: Staged) -> Any:
     b, power = now.builder, as_index(exponent)
     return branch(
         b.apply("less", power, 0),
@@ -107,7 +108,7 @@ def _power_of_ints(base: Any, exponent: Any) -> Any:
     )
 
 
-def _on_objects(name: str, operands: tuple[Any, ...]) -> Any:
+def _on_objects(name: str, operands: tuple[Staged, ...]) -> Any:
     if labelled.is_among(operands):
         return labelled.operate(name, operands)
     x, y = operands[0], operands[-1]
@@ -168,7 +169,7 @@ def _on_objects(name: str, operands: tuple[Any, ...]) -> Any:
     return NotImplemented
 
 
-def _equality_of_unlike(name: str, number: Any, other: object) -> Any:
+def _equality_of_unlike(name: str, number: Staged, other: object) -> Any:
     """`==` or `!=` of a number or array with something else."""
     kind, is_numpy = python_type(other), issubclass(python_type(number), np.ndarray | np.generic)
     if issubclass(kind, list | tuple | range):
@@ -184,7 +185,7 @@ def _equality_of_unlike(name: str, number: Any, other: object) -> Any:
     return name == "ne"
 
 
-def _can_accumulate(x: Array, y: Any) -> bool:
+def _can_accumulate(x: Array, y: Staged) -> bool:
     """Whether `x += y` needs no temporary sum to round, or fail, as it does in NumPy."""
     if x.dtype not in (FLOAT64, INT64) or not (is_number(y) or type(y) is Array):
         return False
@@ -192,7 +193,7 @@ def _can_accumulate(x: Array, y: Any) -> bool:
     return bool(addend.ndim <= x.ndim and np.can_cast(addend.dtype, x.dtype))
 
 
-def update(name: str, x: Any, y: Any) -> Any:
+def update(name: str, x: Staged, y: Staged) -> Any:
     """`x op= y`."""
     if Either in (type(x), type(y)):
         return distribute(functools.partial(update, name), x, y)
@@ -227,7 +228,7 @@ def update(name: str, x: Any, y: Any) -> Any:
     return operate(name, x, y)
 
 
-def contains(container: Any, item: Any) -> Any:
+def contains(container: Staged, item: Staged) -> Any:
     if Either in (type(container), type(item)):
         return distribute(contains, container, item)
     if labelled.is_among([container]):
@@ -262,7 +263,7 @@ def _is_same_number(x: Value, y: Value) -> bool:
     return False
 
 
-def is_same(x: Any, y: Any) -> Any:
+def is_same(x: Any, y: Staged) -> Any:
     if Either in (type(x), type(y)):
         result = distribute(is_same, x, y)
         if y is None and type(result) is Scalar:
@@ -274,11 +275,11 @@ def is_same(x: Any, y: Any) -> Any:
         now.builder.emit("note", (x.buffer, y.buffer), attr="differ")
     if Scalar in (type(x), type(y)) and x is not y and python_type(x) is python_type(y):
         return _is_same_number(as_scalar(x).node, as_scalar(y).node)
-    a, b = pooled_of(x), pooled_of(y)
-    if a and b and a.pool is b.pool:
+    a, b = inner_list_of(x), inner_list_of(y)
+    if a and b and a.arena is b.arena:
         return boolean(now.builder.apply("equal", a.number, b.number))
     return now.heap.is_same(x, y)
 
 
-def negate(x: Any) -> Any:
+def negate(x: Staged) -> Any:
     return boolean(now.builder.apply("invert", truth(x)))

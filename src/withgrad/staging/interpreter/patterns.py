@@ -16,13 +16,13 @@ from withgrad.staging.control.branches import branch, distribute
 from withgrad.staging.interpreter import attributes, operators
 from withgrad.staging.interpreter.objects import call
 from withgrad.staging.interpreter.operators import truth
-from withgrad.staging.values import boolean, python_type
+from withgrad.staging.values import Staged, boolean, python_type
 
 Test = Callable[[], Value]
 _MATCH_THEMSELVES = (bool, int, float, str, tuple, list, dict, set)
 
 
-def matches(pattern: ast.pattern, subject: Any) -> Value:
+def matches(pattern: ast.pattern, subject: Staged) -> Value:
     """Whether the subject fits the pattern, whose names are bound on the way."""
     return truth(distribute(lambda value: boolean(_matches(pattern, value)), subject))
 
@@ -35,13 +35,13 @@ def _in_turn(tests: Sequence[Test], until: bool = False) -> Value:
     return truth(branch(tests[0](), arms[not until], arms[until]))
 
 
-def _bind(name: str | None, value: Any) -> bool:
+def _bind(name: str | None, value: Staged) -> bool:
     if name is not None:
         now.interpreter.frame.variable(name).set(value)
     return True
 
 
-def _matches(pattern: ast.pattern, subject: Any) -> Value:
+def _matches(pattern: ast.pattern, subject: Staged) -> Value:
     visit = now.interpreter.visit
     match pattern:
         case ast.MatchValue(value):
@@ -63,7 +63,7 @@ def _matches(pattern: ast.pattern, subject: Any) -> Value:
     raise CompileError("a `**rest` pattern cannot be compiled", "use `if` instead")
 
 
-def _sequence(parts: list[ast.pattern], subject: Any) -> Value:
+def _sequence(parts: list[ast.pattern], subject: Staged) -> Value:
     if python_type(subject) is str:
         return False
     values = iteration.unpack(subject)
@@ -80,19 +80,19 @@ def _sequence(parts: list[ast.pattern], subject: Any) -> Value:
     return len(parts) == len(values) and _in_turn(tests)
 
 
-def _entry(pattern: ast.pattern, subject: Any, key: Any) -> Value:
+def _entry(pattern: ast.pattern, subject: Staged, key: Staged) -> Value:
     present = truth(operators.contains(subject, key))
     return _in_turn([lambda: present, lambda: matches(pattern, items.get_item(subject, key))])
 
 
-def _attribute(pattern: ast.pattern, subject: Any, name: str) -> Value:
+def _attribute(pattern: ast.pattern, subject: Staged, name: str) -> Value:
     present = truth(call(hasattr, subject, name))
     return _in_turn(
         [lambda: present, lambda: matches(pattern, attributes.get_attribute(subject, name))]
     )
 
 
-def _instance(pattern: ast.MatchClass, cls: Any, subject: Any) -> Value:
+def _instance(pattern: ast.MatchClass, cls: Any, subject: Staged) -> Value:
     if not call(isinstance, subject, cls):
         return False
     if cls in _MATCH_THEMSELVES and pattern.patterns:

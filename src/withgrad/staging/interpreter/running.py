@@ -16,6 +16,7 @@ from withgrad.staging.interpreter.expressions import Expressions
 from withgrad.staging.interpreter.frames import Closure, Frame, Generator
 from withgrad.staging.interpreter.operators import truth
 from withgrad.staging.interpreter.syntax import always_leaves, is_private
+from withgrad.staging.values import Staged
 
 MOST_NESTED_CALLS = 200
 MOST_STATEMENTS = 60_000
@@ -53,7 +54,7 @@ class Running(Expressions):
         finally:
             self.frames.pop()
 
-    def run(self, closure: Closure, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def run(self, closure: Closure, args: tuple[Staged, ...], kwargs: dict[str, Staged]) -> Any:
         arguments = closure.bind(args, kwargs)
         if closure.outline.is_generator:
             return Generator(closure, arguments)
@@ -69,7 +70,7 @@ class Running(Expressions):
         generator.use()
         frame, consumer = Frame(generator.closure, generator.arguments), self.frame
 
-        def emit(item: Any) -> Value:
+        def emit(item: Staged) -> Value:
             with self.inside(consumer):
                 return visit(item)
 

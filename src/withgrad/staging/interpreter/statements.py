@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import importlib
-from typing import Any
 
 from withgrad.errors import CompileError
 from withgrad.ir.builder import TINY_EXTENT
@@ -19,7 +18,7 @@ from withgrad.staging.interpreter import attributes, calls, operators
 from withgrad.staging.interpreter.expressions import OPERATORS
 from withgrad.staging.interpreter.known import natively
 from withgrad.staging.interpreter.running import Running
-from withgrad.staging.values import UNBOUND, UNUSED, boolean, python_type
+from withgrad.staging.values import UNBOUND, UNUSED, Staged, boolean, python_type
 
 
 class SimpleStatements(Running):
@@ -34,7 +33,7 @@ class SimpleStatements(Running):
             return
         value = self.visit(node.value.value) if node.value.value else None
 
-        def hand_over(item: Any) -> Value:
+        def hand_over(item: Staged) -> Value:
             self.resume()
             stop = self.frame.emit(item)  # type: ignore[misc]
             if stop is not False:
@@ -47,7 +46,7 @@ class SimpleStatements(Running):
         else:
             iteration.for_each(value, hand_over, Hints(), TINY_EXTENT)
 
-    def assign(self, target: ast.expr, value: Any) -> None:
+    def assign(self, target: ast.expr, value: Staged) -> None:
         if isinstance(target, ast.Name):
             self.frame.variable(target.id).set(value)
         elif isinstance(target, ast.Attribute):
@@ -57,7 +56,7 @@ class SimpleStatements(Running):
         else:
             distribute(lambda source: self.unpack(target.elts, source), value)  # type: ignore[attr-defined]
 
-    def unpack(self, targets: list[ast.expr], value: Any) -> None:
+    def unpack(self, targets: list[ast.expr], value: Staged) -> None:
         star = next(
             (k for k, target in enumerate(targets) if isinstance(target, ast.Starred)), None
         )
@@ -166,7 +165,7 @@ class SimpleStatements(Running):
         exception = self.visit(node.exc) if node.exc else self.frame.caught[-1]
         self.throw(calls.call(exception, (), {}) if isinstance(exception, type) else exception)
 
-    def throw(self, exception: Any) -> None:
+    def throw(self, exception: Staged) -> None:
         if isinstance(exception, CompileError):  # a stand-in refuses
             exception.location = exception.location or now.builder.location
         caught = any(handler.catches(python_type(exception)) for handler in now.handlers)

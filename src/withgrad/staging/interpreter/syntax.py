@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
+Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 _SCOPES = (ast.FunctionDef, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _NAMING = (ast.FunctionDef, ast.ExceptHandler, ast.MatchAs, ast.MatchStar)
 _cached = functools.lru_cache(maxsize=8192)
@@ -169,12 +170,14 @@ def always_leaves(statements: list[ast.stmt]) -> bool:
 
 
 @_cached
-def as_generator(node: Any) -> ast.FunctionDef:
+def as_generator(node: Comprehension) -> ast.FunctionDef:
     """A comprehension as a generator function, whose one parameter is its first iterable."""
-    is_dict = isinstance(node, ast.DictComp)
-    body: list[ast.stmt] = [
-        ast.Expr(ast.Yield(ast.Tuple([node.key, node.value], ast.Load()) if is_dict else node.elt))
-    ]
+    item = (
+        ast.Tuple([node.key, node.value], ast.Load())
+        if isinstance(node, ast.DictComp)
+        else node.elt
+    )
+    body: list[ast.stmt] = [ast.Expr(ast.Yield(item))]
     for clause in reversed(node.generators):
         for test in reversed(clause.ifs):
             body = [ast.If(test, body, [])]
@@ -183,4 +186,4 @@ def as_generator(node: Any) -> ast.FunctionDef:
     outer = [n.target.id for n in ast.walk(node) if isinstance(n, ast.NamedExpr)]
     function: Any = ast.parse("def comprehension(_iterable): pass").body[0]
     function.name, function.body = "<comprehension>", [ast.Nonlocal(outer), *body]
-    return ast.fix_missing_locations(ast.copy_location(function, node))  # type: ignore[no-any-return]
+    return ast.fix_missing_locations(ast.copy_location(function, node))

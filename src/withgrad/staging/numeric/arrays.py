@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from withgrad.ir import integers
 from withgrad.ir.builder import TINY_SIZE, Index
@@ -18,6 +19,8 @@ from withgrad.staging.values import (
     UINT64,
     Array,
     DType,
+    Operand,
+    Staged,
     allocate,
     as_index,
     as_scalar,
@@ -45,7 +48,7 @@ def constant_array(data: np.ndarray) -> Array:
     return result
 
 
-def as_array(x: Any) -> Array:
+def as_array(x: Staged) -> Array:
     """An `Array` of a number, or the array itself."""
     if type(x) is Array:
         return x
@@ -53,7 +56,7 @@ def as_array(x: Any) -> Array:
     return generate((), number.dtype, lambda _: converted(number.node, number.dtype, number.dtype))
 
 
-def _extents(shape: Any) -> Index:
+def _extents(shape: Iterable[Staged]) -> Index:
     b, extents = now.builder, []
     for extent in map(as_index, shape):
         require(
@@ -66,14 +69,14 @@ def _extents(shape: Any) -> Index:
     return tuple(extents)
 
 
-def empty(shape: Any, dtype: Any) -> Array:
+def empty(shape: Iterable[Staged], dtype: DTypeLike) -> Array:
     extents = _extents(shape)
     return allocate(
         extents, np.dtype(dtype), is_constant(extents) and math.prod(extents) <= _CLEARED_SIZE
     )
 
 
-def full(shape: Any, value: Any, dtype: Any) -> Array:
+def full(shape: Iterable[Staged], value: Staged, dtype: DTypeLike) -> Array:
     dtype, number = supported(np.dtype(dtype)), as_scalar(value)
     filler = converted(number.node, number.dtype, dtype)
     if same(filler, ZEROS[TYPES[dtype.kind]]):
@@ -81,12 +84,12 @@ def full(shape: Any, value: Any, dtype: Any) -> Array:
     return generate(_extents(shape), dtype, lambda _: filler)
 
 
-def arange(count: Any) -> Array:
+def arange(count: Staged) -> Array:
     count = now.builder.apply("maximum", as_index(count), 0)
     return generate(_extents([scalar(count, INT64)]), INT64, lambda index: index[0])
 
 
-def cast(x: Any, dtype: Any, order: str = "K") -> Any:
+def cast(x: Any, dtype: DTypeLike, order: str = "K") -> Any:
     dtype = supported(np.dtype(dtype))
     if is_number(x):
         number = as_scalar(x)
@@ -97,7 +100,7 @@ def cast(x: Any, dtype: Any, order: str = "K") -> Any:
     return result
 
 
-def stack(items: list[Any]) -> Array:
+def stack(items: list[Staged]) -> Array:
     """`np.array` of a list of numbers or of arrays."""
     parts = [x.read() if type(x) is Array else as_scalar(x) for x in items]
     shapes = [x.extents if type(x) is Array else () for x in parts]
@@ -122,7 +125,7 @@ def stack(items: list[Any]) -> Array:
 # Views
 
 
-def transpose(x: Any, axes: Any) -> Array:
+def transpose(x: Operand, axes: tuple[int, ...]) -> Array:
     x = as_array(x)
     order = np.lib.array_utils.normalize_axis_tuple(axes, x.ndim)
     if len(order) != x.ndim:
@@ -130,7 +133,7 @@ def transpose(x: Any, axes: Any) -> Array:
     return x.view(tuple([x.extents[k] for k in order]), [x.steps[k] for k in order])
 
 
-def diagonal(x: Array, offset: Any) -> Array:
+def diagonal(x: Array, offset: Staged) -> Array:
     b, k = now.builder, as_index(offset)
     first = (b.apply("maximum", b.subtract(0, k), 0), b.apply("maximum", k, 0))
     lengths = [b.subtract(n, start) for n, start in zip(x.extents[-2:], first)]
@@ -143,7 +146,7 @@ def diagonal(x: Array, offset: Any) -> Array:
     return result
 
 
-def windows(x: Array, width: Any, axis: int) -> Array:
+def windows(x: Array, width: Staged, axis: int) -> Array:
     b, length = now.builder, as_index(width)
     starts = b.apply("maximum", b.add(b.subtract(x.extents[axis], length), 1), 0)
     extents = (*x.extents[:axis], starts, *x.extents[axis + 1 :], *_extents([width]))
@@ -152,7 +155,7 @@ def windows(x: Array, width: Any, axis: int) -> Array:
     return result
 
 
-def broadcast(x: Any, shape: Any) -> Array:
+def broadcast(x: Operand, shape: Iterable[Staged]) -> Array:
     result = stretched_to(as_array(x), _extents(shape), "cannot broadcast to the requested shape")
     result.readonly = True
     return result
@@ -177,7 +180,7 @@ def _view_or_copy(x: Array) -> Array:
     return may_be_alias(copy_of(x), x)
 
 
-def ravel(x: Any) -> Array:
+def ravel(x: Operand) -> Array:
     x = as_array(x)
     if x.permuted:
         x = _view_or_copy(x)
@@ -186,7 +189,7 @@ def ravel(x: Any) -> Array:
     return reshape(x, (x.size,))
 
 
-def _resolved(x: Array, shape: Any) -> Index:
+def _resolved(x: Array, shape: Iterable[Staged]) -> Index:
     b, size = now.builder, now.builder.product(x.extents)
     extents = [as_index(n) for n in shape]
     unknown = [axis for axis, n in enumerate(extents) if type(n) is int and n < 0]
@@ -216,7 +219,7 @@ def _resolved(x: Array, shape: Any) -> Index:
     return result
 
 
-def reshape(x: Any, shape: Any) -> Array:
+def reshape(x: Operand, shape: Iterable[Staged]) -> Array:
     x = as_array(x)
     extents = _resolved(x, shape)
     kept = [(n, step) for n, step in zip(x.extents, x.steps) if n != 1]
@@ -272,14 +275,14 @@ def reduce(
     return result if wide == dtype else cast(result, dtype)
 
 
-def sum_over(x: Any, axes: tuple[int, ...]) -> Any:
+def sum_over(x: Operand, axes: tuple[int, ...]) -> Any:
     x = as_array(x).read()
     dtype = {"f": x.dtype, "u": UINT64}.get(x.dtype.kind, INT64)
     term = lambda index: converted(x.element(index), x.dtype, dtype)  # noqa: E731
     return item_or_array(reduce(x.extents, axes, dtype, "add", 0, term))
 
 
-def extreme(x: Any, axes: tuple[int, ...], largest: bool) -> Any:
+def extreme(x: Operand, axes: tuple[int, ...], largest: bool) -> Any:
     x, op = as_array(x).read(), "maximum" if largest else "minimum"
     for axis in axes:
         nothing = f"zero-size array to reduction operation {op} which has no identity"

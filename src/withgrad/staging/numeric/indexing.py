@@ -13,6 +13,7 @@ from withgrad.staging.numeric import arrays
 from withgrad.staging.numeric.arithmetic import broadcast_extents, stretched, stretched_to
 from withgrad.staging.values import (
     Array,
+    Staged,
     allocate,
     as_index,
     as_scalar,
@@ -59,7 +60,7 @@ def slice_range(part: slice, extent: Value) -> tuple[Value, Value, Value]:
     )
     low, high = (-1, b.subtract(extent, 1)) if backwards else (0, extent)
 
-    def clamped(bound: Any, default: Value) -> Value:
+    def clamped(bound: Staged, default: Value) -> Value:
         if bound is None:
             return default
         i = as_index(bound)
@@ -109,7 +110,7 @@ def _require_mask_shape(mask: Array, extents: Index) -> None:
         require(now.builder.apply("equal", own, wanted), IndexError, message, own, wanted)
 
 
-def _is_mask(part: Any) -> bool:
+def _is_mask(part: Staged) -> bool:
     return type(part) is Array and part.dtype == BOOL8
 
 
@@ -161,7 +162,7 @@ class Selection:
             self.first = places[0][1] if adjacent else 0
             self.extents = (*extents[: self.first], *self.block, *extents[self.first :])
 
-    def _advanced(self, array: Array, part: Any, axis: int) -> list[Value]:
+    def _advanced(self, array: Array, part: Staged, axis: int) -> list[Value]:
         if not (is_number(part) or type(part) is Array) or as_kind(part) == "f":
             needs_exact_type(part)
             raise Raised(IndexError(_BAD_INDEX))
@@ -197,8 +198,8 @@ class Selection:
         return self.view.view((), steps).locate((*index[: self.first], *index[end:], *picks))
 
 
-def as_kind(x: Any) -> str:
-    return x.dtype.kind if type(x) is Array else as_scalar(x).dtype.kind  # type: ignore[no-any-return]
+def as_kind(x: Staged) -> str:
+    return x.dtype.kind if type(x) is Array else as_scalar(x).dtype.kind
 
 
 def get(array: Array, parts: list[Any]) -> Any:
@@ -215,7 +216,7 @@ def get(array: Array, parts: list[Any]) -> Any:
     return marked(result, is_mixed(array))
 
 
-def put(array: Array, parts: list[Any], value: Any, adds: bool = False) -> None:
+def put(array: Array, parts: list[Any], value: Staged, adds: bool = False) -> None:
     """Assigns to `array[parts]`, or adds once for each time an element is picked."""
     b = now.builder
     if is_mixed(array) and not now.interpreter.frame.internal:

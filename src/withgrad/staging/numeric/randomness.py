@@ -19,6 +19,7 @@ from withgrad.staging.values import (
     Array,
     Deferred,
     Rng,
+    Staged,
     allocate,
     as_scalar,
     converted,
@@ -27,7 +28,7 @@ from withgrad.staging.values import (
 )
 
 
-def draw(rng: Rng, name: str, shape: Any, *parameters: Any) -> Any:
+def draw(rng: Rng, name: str, shape: Staged, *parameters: Staged) -> Any:
     sampler = draws.SAMPLERS[name]
     result = arrays.empty(shape or (), sampler.dtype)
     if sampler.symbol is None or sampler.result is ctypes.c_float:
@@ -65,7 +66,7 @@ def draw(rng: Rng, name: str, shape: Any, *parameters: Any) -> Any:
     )
 
 
-def default_rng(seed: Any = None) -> Rng:
+def default_rng(seed: Staged = None) -> Rng:
     if type(seed) is Rng:
         return seed
     make, values = callbacks.prepare(Deferred(object, np.random.default_rng, (seed,)), True)

@@ -30,7 +30,16 @@ from withgrad.staging.numeric import indexing
 from withgrad.staging.numeric.aliasing import check_aliases
 from withgrad.staging.numeric.arrays import as_array
 from withgrad.staging.retries import MustStore, Restage
-from withgrad.staging.values import Array, Deferred, Scalar, allocate, boolean, item_or_array, whole
+from withgrad.staging.values import (
+    Array,
+    Deferred,
+    Scalar,
+    Staged,
+    allocate,
+    boolean,
+    item_or_array,
+    whole,
+)
 
 
 def shaped_like(examples: Any, values: list[Array]) -> Any:
@@ -57,7 +66,9 @@ def _is_real(x: object) -> bool:
 class RuleSite:
     """One call of a primitive."""
 
-    def __init__(self, op: Primitive, operands: tuple[Any, ...], options: dict[str, Any]) -> None:
+    def __init__(
+        self, op: Primitive, operands: tuple[Staged, ...], options: dict[str, Any]
+    ) -> None:
         self.op, self.operands, self.options = op, operands, options
         self.key = key_of(op, "rule")
         self.places = [k for k, x in enumerate(operands) if isinstance(x, Scalar | Array)]
@@ -65,7 +76,7 @@ class RuleSite:
         keywords = filter(_is_real, trees.leaves(with_plain_lists(options)))
         self.inputs = [whole(as_array(x)) for x in (*[operands[k] for k in self.places], *keywords)]
 
-    def emit(self, result: Any, outputs: list[Node], is_opaque: bool) -> None:
+    def emit(self, result: Staged, outputs: list[Node], is_opaque: bool) -> None:
         """`is_opaque` says that the interpreter computes the result."""
         b, location, inputs = now.builder, now.builder.location, self.inputs
         function: Function | CompileError | None = None
@@ -95,7 +106,7 @@ class RuleSite:
         b.emit("rule", (*outputs, *inputs, *captured), attr=rule)
 
     def _staged(
-        self, vjp: Callable[..., Any], result: Any, outputs: list[Node], inputs: list[Node]
+        self, vjp: Callable[..., Any], result: Staged, outputs: list[Node], inputs: list[Node]
     ) -> tuple[Function, list[Node]]:
         with _apart() as body:
             cotangents = [allocate(x.args, cotangent_dtype(x)) for x in outputs]
@@ -137,7 +148,7 @@ class RuleSite:
                 branch(target[0], functools.partial(_add_to, target[1], part), lambda: None)
 
 
-def _add_to(total: Array, part: Any) -> None:
+def _add_to(total: Array, part: Staged) -> None:
     part = to_array(part)
     part = call(unbroadcast, part, total.shape) if type(part) is Array else part
     indexing.put(total, [Ellipsis], part, adds=True)
@@ -177,7 +188,7 @@ def _apart() -> Iterator[Block]:
 
 
 def _through_interpreter(
-    op: Primitive, needed: tuple[Any, ...], g: Any, ans: Any, /, *operands: Any, **options: Any
+    op: Primitive, needed: tuple[Any, ...], g: Any, ans: Any, /, *operands: Staged, **options: Any
 ) -> list[Array]:
     """The cotangents, from a rule that runs uncompiled on the caller's objects."""
     given = [as_array(x) for x in trees.leaves((g, ans, operands))]
