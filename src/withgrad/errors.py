@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
-_OPAQUE_PACKAGES = frozenset(
+OPAQUE_PACKAGES = frozenset(
     "numpy scipy pandas xarray matplotlib sklearn optree opt_einsum".split()
 )
 
@@ -43,7 +43,7 @@ def is_internal(file: str) -> bool:
 def is_library(namespace: dict[str, Any], file: str) -> bool:
     """Whether code with these globals is of a library whose insides withgrad does not follow."""
     package = str(namespace.get("__name__")).partition(".")[0]
-    return package in _OPAQUE_PACKAGES or (
+    return package in OPAQUE_PACKAGES or (
         package in sys.stdlib_module_names and file.startswith((_STANDARD_LIBRARY, "<frozen"))
     )
 
@@ -122,7 +122,7 @@ class RefusalLog:
         while outer is not None and not outer.is_open:
             outer = outer.outer
         self.outer: RefusalLog | None = outer
-        self.is_open = True
+        self.is_open: bool = True
         self.first: Refusal | None = None
         self.being_handled = sys.exception()
 

@@ -127,9 +127,8 @@ def add_in_place(P):
     ],
 )
 def test_a_bare_block_refuses_what_it_cannot_follow(drop):
-    with wg.gradient(X) as P, pytest.raises((TypeError, ValueError)) as caught:
+    with pytest.raises(TypeError, match="Way out"), wg.gradient(X) as P:
         drop(P)
-    assert caught.type is TypeError or "wg.grad" in str(caught.value.__cause__)
 
 
 def test_the_library_works_in_a_bare_block():

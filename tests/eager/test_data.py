@@ -124,8 +124,7 @@ def test_pandas_data(f):
     "f",
     [
         lambda x: np.sum(x * FRAME.a + FRAME.b.sort_index()),
-        lambda x: np.sum(x * FRAME.a.where(FRAME.a > 0)),
-        lambda x: (x * FRAME.a)[0],
+        lambda x: (x * FRAME.a).rolling(2).sum(),
         lambda x: (x * FRAME).sum().sum(),
     ],
 )

@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import functools
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from withgrad.eager.leaks import numerals, refuse_parsing
 from withgrad.eager.operators import OPERATORS, own_method
 from withgrad.eager.promotion import current_items
 from withgrad.eager.tracked import Tracked, lift
+from withgrad.foreign import has_own_rules
 from withgrad.ops import core
 
 
 def _float(x: Any = 0.0, /) -> Any:
     if not isinstance(x, Tracked):
+        if numerals:
+            refuse_parsing(float, (x,))
         return float(x)
     float(x.example)  # for NumPy's own error, where this is an array
     scalar = x if core.is_scalar(x) else core.ravel(x)[0]
@@ -26,7 +31,23 @@ def _float(x: Any = 0.0, /) -> Any:
 
 
 def _isinstance(x: Any, classes: Any, /) -> bool:
+    if hasattr(type(x), "stands_for"):
+        return issubclass(x.stands_for, classes)
     return isinstance(x, classes) or (isinstance(x, Tracked) and isinstance(x.example, classes))
+
+
+def _is_numeric(x: Any) -> bool:
+    """The library converts whatever is not, which takes off labels and refuses the rest."""
+    return core.is_numeric(x) and not has_own_rules(type(x))
+
+
+def _evaluating(function: Any) -> Callable[..., Any]:
+    def evaluate(source: Any, /, *scopes: Any) -> Any:
+        refuse_parsing(function, (source,))
+        caller = sys._getframe(1)
+        return function(source, *(scopes or (caller.f_globals, caller.f_locals)))
+
+    return evaluate
 
 
 def _type(x: Any, /, *rest: Any, **options: Any) -> Any:
@@ -54,6 +75,8 @@ BUILTINS: dict[Any, Any] = {
     type: _type,
     hasattr: _hasattr,
     sum: _sum,
+    eval: _evaluating(eval),
+    core.is_numeric: _is_numeric,
     abs: OPERATORS["abs"],
     **{getattr(operator, f"__{name}__"): function for name, function in OPERATORS.items()},
     **{function: _iterating(function) for function in (enumerate, iter, reversed, zip)},

@@ -7,60 +7,48 @@ import functools
 import itertools
 import math
 import operator
-import sys
 from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
+from withgrad.eager import labels
 from withgrad.eager.builtins import BUILTINS
 from withgrad.eager.graph import ACCUMULATE
-from withgrad.eager.operators import OPERATORS
+from withgrad.eager.leaks import numerals, refuse_leaks
+from withgrad.eager.operators import OPERATORS, shown
 from withgrad.eager.promotion import deepcopy, with_promotion, write
+from withgrad.eager.recording import COMMON_OPERANDS
 from withgrad.eager.rewrite import rewrite
-from withgrad.eager.tracked import (
-    Tracked,
-    from_sequence,
-    holds_tracked,
-    lift,
-    promoted,
-)
+from withgrad.eager.tracked import Tracked, from_sequence, holds_tracked, lift, promoted, twins
 from withgrad.errors import is_internal
+from withgrad.foreign import has_own_rules, is_labelled, name_of, package_of, require_followed
+from withgrad.library import signatures
 from withgrad.ops import core, registry
-from withgrad.ops.elementwise import BY_FUNCTION, Elementwise
-from withgrad.ops.primitive import Primitive
-from withgrad.source import is_opaque
+from withgrad.ops.dispatch import Kind, classify
+from withgrad.source import HOOKS
 from withgrad.trees import flatten, unflatten
 
-_modules_seen = 0
-
-
-def load_library() -> None:
-    """Loads the stand-ins for whatever has been imported since the last look."""
-    global _modules_seen
-    if len(sys.modules) != _modules_seen:
-        count = len(sys.modules)
-        registry.load_library()
-        _modules_seen = count
+# These pass values along without computing on them, or look at the frame that calls them.
+_LEFT_ALONE = frozenset(
+    """builtins _bisect _collections _functools _heapq _operator _warnings collections contextlib
+    copy dataclasses functools inspect itertools logging operator optree pdb sys traceback typing
+    warnings withgrad""".split()
+)
+_LOG_LEVELS = ("debug", "info", "warning", "error", "critical", "log")
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`function(*args, **kwargs)`, following forms that NumPy's protocols cannot."""
     if promoted.get() is not None:
         return lift(callee(function)(*args, **kwargs))
-    try:
-        return with_promotion(lambda: lift_all(callee(function)(*args, **kwargs)))
-    except SystemError as error:
-        # Some C code, such as SciPy's root finders, carries on after a refused conversion.
-        if isinstance(error.__cause__, TypeError):
-            raise error.__cause__ from None
-        raise
+    return with_promotion(lambda: lift_all(callee(function)(*args, **kwargs)))
 
 
 def lift_all(result: Any) -> Any:
     """A result, with the tracked twin of every array in it that has one."""
-    if isinstance(result, Tracked) or not promoted.get():
+    if isinstance(result, Tracked) or not twins:
         return result
     items, structure = flatten(result)
     lifted = [lift(item) for item in items]
@@ -72,54 +60,72 @@ def callee(function: Any) -> Any:
     known = _replacements.get(id(function))
     if known is not None:
         return known[1]
-    kind = type(function)
-    if kind is Elementwise or isinstance(function, Primitive):
-        return function
-    if kind is FunctionType and not is_opaque(function):
+    kind = classify(function)
+    if kind is Kind.FUNCTION:
         code, result = function.__code__, rewrite(function)
-        is_fixed = is_internal(code.co_filename) and "<" not in code.co_qualname
-        return _remembered(function, result) if is_fixed else result
-    if kind is MethodType and type(function.__func__) is FunctionType:
-        if not is_opaque(function.__func__):
-            return _through_wrapper(function)
-    load_library()
-    if kind is np.ufunc and function in BY_FUNCTION:
-        return _remembered(function, _with_tracked_lists(function))
-    stand_in = _stand_in(function)
-    if stand_in is not None:
-        dispatch = if_tracked(function, stand_in)
-        is_bound = kind is MethodType or type(stand_in) is MethodType  # made anew at each use
-        return dispatch if is_bound else _remembered(function, dispatch)
-    return _through_wrapper(function)
+        if is_internal(code.co_filename):
+            return result if "<" in code.co_qualname else replace(function, result)
+        is_followed = HOOKS in result.__code__.co_freevars or code.co_name == "__init__"
+        return result if is_followed else functools.partial(_call_foreign, function)
+    return _CALLEES[kind](function)
 
 
-def _stand_in(function: Any) -> Any:
-    try:
-        return registry.substitute(function)
-    except TypeError:  # a frozen dataclass that holds arrays only claims to be hashable
-        return None
+def _replaced(function: Any) -> Any:
+    stand_in = registry.substitute(function)
+    if type(function) is np.vectorize:  # the function inside may hold tracked values unseen
+        return functools.partial(call_stand_in, function, stand_in)
+    dispatch = if_tracked(function, stand_in)
+    is_bound = MethodType in (type(function), type(stand_in))  # made anew at each use
+    return dispatch if is_bound else replace(function, dispatch)
 
 
-def _through_wrapper(function: Any) -> Any:
-    """Finds the Python function behind a method, a partial, a class or a callable object."""
-    kind = type(function)
-    if kind is MethodType:
-        owner = type(function.__self__)
-        if (hasattr(owner, "tocsr") or hasattr(owner, "iloc")) and function.__name__ == "dot":
-            return functools.partial(OPERATORS["matmul"], function.__self__)
-        return MethodType(callee(function.__func__), function.__self__)
-    if kind is functools.partial:
-        return functools.partial(callee(function.func), *function.args, **function.keywords)
-    if isinstance(function, type):
-        ordinary = kind.__call__ is type.__call__ and function.__new__ is object.__new__
-        return functools.partial(_construct, function) if ordinary else function
-    if kind is np.vectorize:  # the function inside may hold tracked values that no argument shows
-        return MethodType(callee(registry.METHODS[kind, "__call__"]), function)
-    if (kind, "__call__") in registry.METHODS and kind is not np.ufunc:
-        return if_tracked(function, MethodType(registry.METHODS[kind, "__call__"], function))
-    if callable(function) and type(kind.__call__) is FunctionType:
-        return MethodType(callee(kind.__call__), function)
-    return function
+def _instantiated(cls: Any) -> Any:
+    ordinary = type(cls).__call__ is type.__call__ and cls.__new__ is object.__new__
+    return functools.partial(_construct, cls) if ordinary else cls
+
+
+def _cached(function: Any) -> Any:
+    """A cache cannot hash tracked values, and has nothing to gain from them."""
+
+    def dispatch(*args: Any, **kwargs: Any) -> Any:
+        is_tracked = holds_tracked((args, *kwargs.values()))
+        return (callee(function.__wrapped__) if is_tracked else function)(*args, **kwargs)
+
+    return dispatch
+
+
+def _foreign(function: Any) -> Any:
+    name, owner = name_of(function), getattr(function, "__self__", None)
+    if package_of(function) == "logging" and name in _LOG_LEVELS:
+        return lambda *args, **kwargs: function(*shown(args), **{"stacklevel": 2} | kwargs)
+    if package_of(function) in _LEFT_ALONE or name in ("eval", "query") or not callable(function):
+        return function
+    if name == "dot" and hasattr(type(owner), "tocsr"):
+        return functools.partial(OPERATORS["matmul"], owner)
+    return functools.partial(_call_foreign, function)
+
+
+def _call_foreign(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    owner = getattr(function, "__self__", None)
+    if is_labelled(type(owner)) and any(isinstance(x, Tracked) for x in (*args, *kwargs.values())):
+        if not function.__name__.startswith("_") and function.__name__ not in ("apply", "pipe"):
+            return labels.run("call_method", owner, function.__name__, *args, **kwargs)
+    if twins or numerals:
+        refuse_leaks(function, (*args, *kwargs.values()))
+    return function(*args, **kwargs)
+
+
+_CALLEES: dict[Kind, Callable[[Any], Any]] = {
+    Kind.METHOD: lambda method: MethodType(callee(method.__func__), method.__self__),
+    Kind.OBJECT: lambda instance: MethodType(callee(type(instance).__call__), instance),
+    Kind.CLASS: _instantiated,
+    Kind.CACHED: _cached,
+    Kind.PARTIAL: lambda f: functools.partial(callee(f.func), *f.args, **f.keywords),
+    Kind.OPERATION: lambda operation: operation,
+    Kind.UFUNC: lambda ufunc: replace(ufunc, _with_tracked_lists(ufunc)),
+    Kind.REPLACED: _replaced,
+    Kind.FOREIGN: _foreign,
+}
 
 
 def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -147,22 +153,57 @@ def if_tracked(function: Any, stand_in: Any) -> Callable[..., Any]:
 
     def dispatch(*args: Any, **kwargs: Any) -> Any:
         if _needs_stand_in(*args, *kwargs.values(), owner):
-            return callee(stand_in)(*args, **kwargs)
+            return call_stand_in(function, stand_in, *args, **kwargs)
+        if twins or numerals:
+            refuse_leaks(function, (*args, *kwargs.values()))
         return function(*args, **kwargs)
 
     return dispatch
+
+
+def call_stand_in(function: Any, stand_in: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Does what `function` would, in rewritten code."""
+    for x in (*args, *kwargs.values()) if kwargs else args:
+        if type(x) not in COMMON_OPERANDS and has_own_rules(type(x)):
+            return _call_with_foreign_data(function, stand_in, args, kwargs)
+    try:
+        return callee(stand_in)(*args, **kwargs)
+    except TypeError:
+        again = signatures.translated(stand_in, args, kwargs)
+        if again is None:
+            raise
+    return callee(stand_in)(*again[0], **again[1])
+
+
+def _call_with_foreign_data(
+    function: Any, stand_in: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    given = [*enumerate(args), *kwargs.items()]
+    require_followed(function, [(place, type(x)) for place, x in given])
+    rule = labels.rules().rule_for(function, list(map(type, args)))
+    if rule is labels.rules().on_arrays:  # `function` may be bound to an untracked example
+        function = functools.partial(call_stand_in, function, stand_in)
+    return callee(rule)(function, *args, **kwargs)
 
 
 def _with_tracked_lists(ufunc: np.ufunc) -> Callable[..., Any]:
     with_keywords = if_tracked(ufunc, MethodType(registry.METHODS[np.ufunc, "__call__"], ufunc))
     count = ufunc.nin
 
+    def on_objects(*args: Any) -> Any:
+        if holds_tracked(args):
+            require_followed(ufunc, enumerate(map(type, args)))
+        elif twins:
+            refuse_leaks(ufunc, args)
+        is_nested = [isinstance(x, list | tuple) and holds_tracked(x) for x in args]
+        return ufunc(*[from_sequence(x) if nested else x for x, nested in zip(args, is_nested)])
+
     def dispatch(*args: Any, **kwargs: Any) -> Any:
         if kwargs or len(args) != count:
             return with_keywords(*args, **kwargs)
         for x in args:
-            if isinstance(x, (list, tuple)):
-                return ufunc(*[from_sequence(x) if holds_tracked([x]) else x for x in args])
+            if type(x) not in COMMON_OPERANDS:
+                return on_objects(*args)
         return ufunc(*args)
 
     return dispatch
@@ -182,7 +223,7 @@ def _taking_function(function: Any, position: int | None, keyword: str) -> Calla
 def _fromiter(items: Any, *args: Any, **kwargs: Any) -> Any:
     count = kwargs.get("count", args[1] if len(args) > 1 else -1)
     drawn = list(itertools.islice(items, None if count < 0 else count))
-    load_library()
+    registry.load_library()
     return if_tracked(np.fromiter, registry.FUNCTIONS[np.fromiter])(drawn, *args, **kwargs)
 
 
@@ -190,14 +231,14 @@ def _always_stand_in(function: Any) -> Callable[..., Any]:
     """For a function that takes a callback, which may hold tracked values unseen."""
 
     def dispatch(*args: Any, **kwargs: Any) -> Any:
-        load_library()
-        return callee(registry.FUNCTIONS[function])(*args, **kwargs)
+        registry.load_library()
+        return call_stand_in(function, registry.FUNCTIONS[function], *args, **kwargs)
 
     return dispatch
 
 
 def _fsum(items: Any, /) -> Any:
-    load_library()
+    registry.load_library()
     return if_tracked(math.fsum, registry.FUNCTIONS[math.fsum])(list(items))
 
 
@@ -205,7 +246,8 @@ def _fsum(items: Any, /) -> Any:
 _replacements: dict[int, tuple[Any, Any]] = {}
 
 
-def _remembered(function: Any, replacement: Any) -> Any:
+def replace(function: Any, replacement: Any) -> Any:
+    """Makes rewritten code call `replacement` from now on."""
     _replacements[id(function)] = (function, replacement)
     return replacement
 
@@ -229,4 +271,4 @@ for _function, _replacement in {
     core.from_sequence: from_sequence,
     core.add_at: lambda target, index, values: write(target, ACCUMULATE, index, values),
 }.items():
-    _remembered(_function, _replacement)
+    replace(_function, _replacement)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from withgrad.errors import Refusal
+from withgrad.foreign import plain_array
 
 REAL_ONLY = "withgrad works on real numbers; complex values are not supported"
 
@@ -41,9 +42,7 @@ def snapshot(array: np.ndarray) -> np.ndarray:
 
 def frozen(x: Any) -> Any:
     """A snapshot of anything that NumPy takes for a number or an array."""
-    if isinstance(x, np.ma.MaskedArray | np.matrix):
-        raise Refusal(f"withgrad does not support {type(x).__name__}; use a plain array")
-    copy = snapshot(np.asarray(x))
+    copy = snapshot(plain_array(x))
     return copy[()] if np.isscalar(x) else copy
 
 

@@ -9,13 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.eager.calls import callee, if_tracked, load_library
+from withgrad.eager import labels
+from withgrad.eager.calls import call, callee, if_tracked
 from withgrad.eager.graph import STORE
 from withgrad.eager.mappings import mapping_of
 from withgrad.eager.operators import OPERATORS, own_method
 from withgrad.eager.promotion import current_items, write
+from withgrad.eager.recording import COMMON_OPERANDS
 from withgrad.eager.rewrite import HOOK_TABLE
 from withgrad.eager.tracked import Tracked, TrackedArray, holds_tracked, lift
+from withgrad.foreign import has_own_rules, require_followed
 from withgrad.ops import core, registry
 
 
@@ -50,7 +53,7 @@ class _Subscripts:
         if type(owner) is np.ndarray:
             write(owner, STORE, index, value)
         elif type(owner) is np.flatiter:
-            load_library()
+            registry.load_library()
             if holds_tracked(value):
                 _Subscripts(registry.PROPERTIES["flat"](owner.base))[index] = value
             else:
@@ -71,7 +74,7 @@ def _indexable(x: Any) -> Any:
         return x
     if kind is Tracked:  # it has no __getitem__, or NumPy would take it for a sequence
         return core.reshape(x, shape=())
-    load_library()
+    registry.load_library()
     return _Subscripts(x) if type(getattr(kind, "__getitem__", None)) is FunctionType else x
 
 
@@ -84,9 +87,20 @@ def _target(x: Any) -> Any:
     return _Subscripts(x) if type(getattr(kind, "__setitem__", None)) is FunctionType else x
 
 
+def _update_foreign(name: str, current: Any, value: Any) -> Any:
+    functions = getattr(operator, f"__{name[1:]}__"), getattr(operator, name)
+    if not holds_tracked((current, value)) or not hasattr(current, f"__{name}__"):
+        return functions[1](current, value)
+    require_followed(functions[1], enumerate((type(current), type(value))))
+    return labels.run("update", *functions, current, value)
+
+
 def _update(name: str, current: Any, value: Any) -> Any:
     if own_method(current, name):
         return own_method(current, name)(current, value)
+    if type(value) not in COMMON_OPERANDS or type(current) not in COMMON_OPERANDS:
+        if has_own_rules(type(current)) or has_own_rules(type(value)):
+            return _update_foreign(name, lift(current), value)
     if not hasattr(current, f"__{name}__"):
         return OPERATORS[name[1:]](lift(current), value)
     result = getattr(operator, name)(lift(current), value)
@@ -96,6 +110,7 @@ def _update(name: str, current: Any, value: Any) -> Any:
 vars(HOOK_TABLE).update(
     OPERATORS,
     lift=lift,
+    call=call,
     callee=callee,
     attribute=_attribute,
     indexable=_indexable,

@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from withgrad.eager.leaks import note_text, refuse_leaks
 from withgrad.eager.recording import apply_matmul
 from withgrad.eager.rewrite import rewrite
-from withgrad.eager.tracked import Tracked, TrackedArray
+from withgrad.eager.tracked import Tracked, TrackedArray, lift, twins
+from withgrad.foreign import has_own_rules, is_labelled, is_refused, refusal
 from withgrad.ops.overloaded import BINARY_OPERATORS, UNARY_OPERATORS
 from withgrad.ops.primitive import Primitive
 from withgrad.source import is_opaque
@@ -27,9 +29,51 @@ def own_method(x: Any, name: str) -> Any:
     return None
 
 
+def shown(x: Any) -> Any:
+    """What to write as text in place of a value that may be tracked."""
+    if isinstance(x, tuple):
+        return tuple(map(shown, x))
+    return _Shown(x) if isinstance(lift(x), Tracked) else x
+
+
+class _Shown:
+    """A tracked value for `%`, which converts numbers to floats before it writes them."""
+
+    def __init__(self, x: Tracked) -> None:
+        self.x = lift(x)
+
+    def __float__(self) -> float:
+        return float(self.x.example)
+
+    def __int__(self) -> int:
+        return int(self.x)
+
+    def __str__(self) -> str:
+        return str(self.x)
+
+    def __repr__(self) -> str:
+        return repr(self.x)
+
+
+def _formatted(template: str, values: Any) -> str:
+    text = template % shown(values)
+    for x in values if isinstance(values, tuple) else (values,):
+        if isinstance(x, Tracked):
+            note_text(text, x.read().levels)
+    return text  # type: ignore[no-any-return]
+
+
 def _on_objects(name: str, x: Any, y: Any) -> Any:
+    if type(x) is str and name == "mod":
+        return _formatted(x, y)
     forward = own_method(x, name)
     reflected = None if type(x) is type(y) else own_method(y, "r" + name)
+    for own, other in (x, y), (y, x):
+        if has_own_rules(type(own)) and forward is reflected is None:
+            if is_refused(type(own)) and isinstance(other, Tracked):
+                raise refusal(type(own), f"an operand of `{name}`")
+            if twins:
+                refuse_leaks(getattr(operator, f"__{name}__"), (own,))
     # An array handles any object itself, and a subclass's reflected method has the first turn.
     if (
         forward is reflected is None
@@ -41,8 +85,9 @@ def _on_objects(name: str, x: Any, y: Any) -> Any:
         (forward or getattr(type(x), f"__{name}__", None), x, y),
         (reflected or getattr(type(y), f"__r{name}__", None), y, x),
     )
-    # A NumPy scalar would call the reflected method itself, as it was written.
-    for method, own, other in attempts[isinstance(x, np.generic) :]:
+    # A NumPy scalar would call the reflected method itself, as it was written. So would a float.
+    yields = isinstance(x, np.generic) or (type(x) is Tracked and x.weak)
+    for method, own, other in attempts[yields:]:
         result = NotImplemented if method is None else method(own, other)
         if result is not NotImplemented:
             return result
@@ -79,7 +124,7 @@ def _matmul(a: Any, b: Any) -> Any:
     if type(a) not in _NUMERIC and isinstance(b, Tracked):
         if hasattr(type(a), "tocsr"):
             return _sparse_product(b, matrix=a.copy())
-        if hasattr(type(a), "iloc"):
+        if is_labelled(type(a)):
             return apply_matmul(a, b)
     return _general_matmul(a, b)
 

@@ -2,7 +2,7 @@
 
 Such an array gets a tracked twin, which rewritten code reads in its place. Until the outermost
 rewritten call returns, the plain array shows NaN where it was written, so code that reaches it some
-other way cannot take a tracked value for a constant.
+other way cannot take a tracked value for a constant. `leaks.py` refuses such code.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from withgrad.eager.graph import ACCUMULATE, STORE, Node, newest_level, observers, owner_of, plain
+from withgrad.eager.leaks import refuse_placeholders
 from withgrad.eager.refusals import would_drop
 from withgrad.eager.tracked import (
     TrackedArray,
@@ -21,28 +22,33 @@ from withgrad.eager.tracked import (
     lift,
     operand_of,
     promoted,
+    twins,
 )
 from withgrad.errors import Refusal
 
 
 def with_promotion(run: Callable[[], Any]) -> Any:
-    twins: dict[int, TrackedArray] = {}
-    token, own_level = promoted.set(twins), newest_level.get()
+    own: dict[int, TrackedArray] = {}
+    token, own_level = promoted.set(own), newest_level.get()
     try:
-        return run()
+        result = run()
     finally:
         promoted.reset(token)
-        for twin in twins.values():
+        for key, twin in own.items():
+            del twins[key]
             # What an enclosing bare block tracks stays NaN, since that block cannot see the twin.
             if not any(level.open and level is not own_level for level in twin.node.levels):
                 twin.geometry[...] = twin.contents()
+    if own:
+        refuse_placeholders(result)
+    return result
 
 
 def _promote(array: np.ndarray) -> TrackedArray:
-    twins, owner = promoted.get(), owner_of(array)
+    own, owner = promoted.get(), owner_of(array)
     if not array.flags.writeable:
         raise ValueError("assignment destination is read-only")
-    if twins is None or owner.dtype != array.dtype or not owner.flags.writeable:
+    if own is None or owner.dtype != array.dtype or not owner.flags.writeable:
         raise would_drop("array")
     if owner.base is not None and not owner.flags.forc:
         raise Refusal(
@@ -52,8 +58,9 @@ def _promote(array: np.ndarray) -> TrackedArray:
     start = Node(STORE, None, ())
     if observers.get():  # its size counts, but what `np.empty` left in it is no computed NaN
         start.report("forward", np.broadcast_to(0.0, owner.shape), ())
-    twin = twins[id(owner)] = TrackedArray(start, None, owner)
+    twin = TrackedArray(start, None, owner)
     twin.memory = owner.copy("K")
+    own[id(owner)] = twins[id(owner)] = twin
     return lift(array)  # type: ignore[no-any-return]
 
 
@@ -77,7 +84,6 @@ class _TwinCopies(dict[int, Any]):
     """A memo for `copy.deepcopy` that answers for a promoted array with a copy of its twin."""
 
     def get(self, key: int, default: Any = None) -> Any:
-        twins = promoted.get() or {}
         if key in twins and key not in self:
             self[key] = copy.copy(twins[key])
         return super().get(key, default)

@@ -6,12 +6,15 @@ import functools
 import math
 import operator
 from collections.abc import Callable
+from types import MethodType
 from typing import Any
 
 import numpy as np
 
-from withgrad.eager.calls import call, load_library
+from withgrad.eager import labels
+from withgrad.eager.calls import call, call_stand_in
 from withgrad.eager.graph import STORE, Node, watcher
+from withgrad.eager.leaks import note_text
 from withgrad.eager.recording import (
     COMMON_OPERANDS,
     apply_elementwise,
@@ -21,6 +24,7 @@ from withgrad.eager.recording import (
 from withgrad.eager.refusals import no_derivative, would_drop
 from withgrad.eager.tracked import Tracked, TrackedArray, promoted, wrap
 from withgrad.errors import Refusal
+from withgrad.foreign import is_labelled
 from withgrad.ops import registry
 from withgrad.ops.elementwise import BY_FUNCTION
 from withgrad.ops.overloaded import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
@@ -68,7 +72,9 @@ def _power(self: Tracked, exponent: Any) -> Any:
 def _in_place(name: str) -> Callable[..., Any]:
     function = getattr(operator, f"__{name}__")
 
-    def update(self: TrackedArray, other: Any) -> TrackedArray:
+    def update(self: TrackedArray, other: Any) -> Any:
+        if type(other) not in COMMON_OPERANDS and is_labelled(type(other)):
+            return labels.run("update", function, getattr(operator, f"__i{name}__"), self, other)
         result = function(self, other)
         if result.shape != self.shape:
             raise ValueError(
@@ -83,8 +89,11 @@ def _in_place(name: str) -> Callable[..., Any]:
 
 def _on_value(function: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: Tracked, *args: Any) -> Any:
-        value = function(self.contents() if isinstance(self, TrackedArray) else self.example, *args)
-        if not isinstance(value, str) and (watch := watcher.get()):
+        shown = self.presented(self.contents()) if isinstance(self, TrackedArray) else self.example
+        value = function(shown, *args)
+        if isinstance(value, str):
+            note_text(value, self.read().levels)
+        elif watch := watcher.get():
             watch("floor", (self,), value)
         return value
 
@@ -112,7 +121,7 @@ def _array_ufunc(self: Tracked, ufunc: np.ufunc, method: str, *inputs: Any, **kw
             return apply_elementwise(op, ufunc, inputs)
         if ufunc is np.matmul:
             return apply_matmul(*inputs)
-    load_library()
+    registry.load_library()
     function = ufunc if method == "__call__" else getattr(ufunc, method)
     targets = inputs[:1] if method == "at" else kwargs.get("out", ())
     into_plain = any(isinstance(x, np.ndarray) and x.dtype.kind == "f" for x in targets)
@@ -126,10 +135,10 @@ def _array_ufunc(self: Tracked, ufunc: np.ufunc, method: str, *inputs: Any, **kw
 
 
 def _function_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    load_library()
+    registry.load_library()
     stand_in = registry.substitute(function)
     if stand_in is not None:
-        return call(stand_in, *args, **kwargs)
+        return call(call_stand_in, function, stand_in, *args, **kwargs)
     name = getattr(function, "__name__", function)
     return _on_plain_values(function, args, kwargs, lambda: no_derivative(name))
 
@@ -145,12 +154,16 @@ def _on_plain_values(function: Any, args: Any, kwargs: Any, refusal: Callable[[]
     return function(*args, **kwargs)
 
 
+_EXAMPLE = np.zeros(0)
+
+
 def _attribute(name: str, x: Tracked) -> Any:
-    load_library()
+    registry.load_library()
     if name in registry.PROPERTIES:
         return call(registry.PROPERTIES[name], x)
     if (np.ndarray, name) in registry.METHODS:
-        return functools.partial(call, registry.METHODS[np.ndarray, name], x)
+        stand_in = MethodType(registry.METHODS[np.ndarray, name], x)
+        return functools.partial(call, call_stand_in, getattr(_EXAMPLE, name, stand_in), stand_in)
     found = getattr(x.example, name)
     if name in ("is_integer", "strides"):
         return found

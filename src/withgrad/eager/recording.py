@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.eager import series
+from withgrad.eager import labels
 from withgrad.eager.constants import require_real
 from withgrad.eager.graph import PICK, Node, plain, watcher
 from withgrad.eager.tracked import (
@@ -20,6 +20,7 @@ from withgrad.eager.tracked import (
     wrap,
 )
 from withgrad.errors import Refusal
+from withgrad.foreign import is_labelled
 from withgrad.ops import core
 from withgrad.ops.elementwise import Elementwise
 from withgrad.ops.primitive import Primitive
@@ -31,7 +32,7 @@ _DOUBLE = np.dtype(np.float64)
 
 def apply_elementwise(op: Elementwise, function: Any, operands: tuple[Any, ...]) -> Any:
     """Records `op`, computed by `function`: its ufunc, or the Python operator that means it."""
-    sources, values, labelled = [], [], False
+    sources, values = [], []
     for x in operands:
         kind = type(x)
         if kind is TrackedArray:
@@ -44,10 +45,12 @@ def apply_elementwise(op: Elementwise, function: Any, operands: tuple[Any, ...])
             value = float(source.value) if x.weak else source.value
         elif kind in NUMBERS:
             source = value = x
+        elif is_labelled(kind):
+            is_operation = function is op.function and type(function) is not np.ufunc
+            return labels.run("elementwise", op if is_operation else function, *operands)
         else:
             source = operand_of(x)
             value = plain(source)
-            labelled = labelled or hasattr(kind, "iloc")
         sources.append(source)
         values.append(value)
     value = function(*values)
@@ -63,7 +66,7 @@ def apply_elementwise(op: Elementwise, function: Any, operands: tuple[Any, ...])
             value = Tracked(Node(op, np.float64(value), tuple(sources)), True)
         elif _is_float(value):
             value = wrap(Node(op, value, tuple(sources)))
-    return series.relabelled(value, operands) if labelled else value
+    return value
 
 
 def _carries_derivative(source: Any, partial: Any) -> bool:
@@ -117,15 +120,14 @@ def parts_of(whole: Node) -> tuple[Any, ...]:
 
 
 def apply_matmul(a: Any, b: Any) -> Any:
+    if is_labelled(type(a)) or is_labelled(type(b)):
+        return labels.run("product", a, b)
     left, right = operand_of(a), operand_of(b)
     x = left.value if type(left) is Node else left
     y = right.value if type(right) is Node else right
     # With a vector, `dot` is the same product at half the overhead.
     has_vector = type(x) is type(y) is np.ndarray and (x.ndim, y.ndim) in _WITH_A_VECTOR
-    product = wrap(Node(core.matmul, x.dot(y) if has_vector else x @ y, (left, right), {}))
-    if type(a) in COMMON_OPERANDS or not hasattr(type(a), "iloc") or product.ndim == 0:
-        return product
-    return series.row_labelled(product, a)
+    return wrap(Node(core.matmul, x.dot(y) if has_vector else x @ y, (left, right), {}))
 
 
 def _take_view(op: Primitive, x: Tracked, options: dict[str, Any]) -> Any:

@@ -1,88 +1,76 @@
-"""Arithmetic between tracked values and pandas data, whose results follow pandas' rules.
-
-A Series aligns on its labels, skips NaN and divides a variance by n - 1. Where that would make a
-difference from a plain array, a tracked Series does the same or refuses.
-"""
+"""The Series of `library/series.py`, as a tracked array. Importing this imports pandas."""
 
 from __future__ import annotations
 
+import functools
+import operator
+from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from withgrad.eager.tracked import Tracked, TrackedArray
-from withgrad.errors import Refusal
+from withgrad.eager.calls import call, replace
+from withgrad.eager.tracked import Tracked, TrackedArray, lift
+from withgrad.library import pandas_api, series
+from withgrad.ops.overloaded import BINARY_OPERATORS
 
-_WAY_OUT = "; convert the pandas data with .to_numpy() first"
 
+class TrackedSeries(series.Series, TrackedArray):  # type: ignore[misc]
+    """To the engine it is a view of its data; to everything else, a Series."""
 
-class TrackedSeries(TrackedArray):
-    __slots__ = ("index",)
-
-    def __init__(self, values: TrackedArray, index: Any) -> None:
-        super().__init__(None, values, values.geometry)
-        self.index = index
-
-    def to_numpy(self) -> TrackedArray:
+    @property
+    def data(self) -> TrackedArray:
         return TrackedArray(None, self.root, self.geometry)
 
-    values = iloc = property(to_numpy)
+    @data.setter
+    def data(self, values: TrackedArray) -> None:
+        if not isinstance(values, TrackedArray):
+            series.refuse("an update in place leaves a Series with no derivative")
+        TrackedArray.__init__(self, None, values.located()[0], values.geometry)
 
-    def _require_complete(self) -> None:
-        if np.isnan(self.contents()).any():
-            raise Refusal("withgrad does not skip missing values as pandas would" + _WAY_OUT)
+    @property
+    def example(self) -> pd.Series:
+        return self.presented(self.geometry)
 
-    def _primitive(self, op: Any, operands: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        self._require_complete()
-        return super()._primitive(op, operands, options)
+    def presented(self, values: np.ndarray) -> pd.Series:
+        return pd.Series(values, self.labels, name=self.name)
 
-    def var(self, *, ddof: int = 1) -> Any:
-        return np.var(self, ddof=ddof)
+    def __copy__(self) -> Any:
+        return self.copy()
 
-    def std(self, *, ddof: int = 1) -> Any:
-        return np.std(self, ddof=ddof)
-
-    def abs(self) -> Any:
-        return np.abs(self)
-
-    def _require_positional(self, index: Any) -> None:
-        is_mask = getattr(index, "dtype", None) == np.bool_
-        if is_mask and hasattr(index, "iloc"):
-            _require_aligned([self.index, index.index])
-        if not (is_mask or isinstance(index, slice) or index is ...):
-            if not np.array_equal(self.index, np.arange(len(self))):
-                raise Refusal("withgrad does not index by pandas labels" + _WAY_OUT)
-
-    def __getitem__(self, index: Any) -> Any:
-        self._require_positional(index)
-        picked = self.to_numpy()[index]
-        return TrackedSeries(picked.copy(), self.index[index]) if picked.ndim == 1 else picked
-
-    def write(self, kind: str, index: Any, value: Any) -> None:
-        self._require_positional(index)
-        if hasattr(type(value), "iloc"):
-            _require_aligned([self.index if index is ... else self.index[index], value.index])
-        super().write(kind, index, value)
-
-    def __iter__(self) -> Any:
-        return iter(self.to_numpy())
+    def __round__(self, decimals: int = 0) -> Any:
+        return self.round(decimals)
 
 
-def _require_aligned(indexes: list[Any]) -> None:
-    if not all(index.equals(indexes[0]) for index in indexes[1:]):
-        raise Refusal("withgrad does not align pandas data whose labels differ" + _WAY_OUT)
+def _labelled(data: Any, labels: pd.Index, name: object) -> Any:
+    if isinstance(lift(data), Tracked):
+        return TrackedSeries(lift(data), labels, name)
+    return pd.Series(data, labels, name=name, copy=False)
 
 
-def relabelled(result: Any, operands: tuple[Any, ...]) -> Any:
-    """The result of an elementwise operation, some of whose operands were pandas data."""
-    labelled = [x for x in operands if hasattr(type(x), "iloc")]
-    if any(x.ndim != 1 for x in labelled):
-        raise Refusal("withgrad does not do elementwise arithmetic on a DataFrame" + _WAY_OUT)
-    _require_aligned([x.index for x in labelled])
-    return row_labelled(result, labelled[0])
+def _followed(method: Callable[..., Any]) -> Callable[..., Any]:
+    """A method that works even when the code that calls it is not rewritten."""
+    return lambda *args, **kwargs: call(method, *args, **kwargs)
 
 
-def row_labelled(result: Any, source: Any) -> Any:
-    if isinstance(result, Tracked) and result.shape == source.shape[:1]:
-        return TrackedSeries(result, source.index)  # type: ignore[arg-type]
-    return result
+def _unsupported(name: str, x: TrackedSeries) -> Any:
+    if not hasattr(pd.Series, name):
+        raise AttributeError(f"'Series' object has no attribute {name!r}")
+    series.refuse(f"`{name}` of a Series that holds computed values")
+
+
+replace(series.labelled, _labelled)
+for _name in {*dir(pd.Series), *dir(Tracked)} - {*dir(series.Series), "name", "data"}:
+    _is_numpys = hasattr(np.ndarray, _name) or hasattr(float, _name)
+    if not _name.startswith("_") and (_is_numpys or not hasattr(TrackedArray, _name)):
+        setattr(TrackedSeries, _name, property(functools.partial(_unsupported, _name)))
+for _name, _method in vars(series.Series).items():
+    if type(_method) is FunctionType and _name not in ("__init__", "__len__"):
+        setattr(TrackedSeries, _name, _followed(_method))
+for _name in BINARY_OPERATORS:
+    _functions = getattr(operator, f"__{_name}__"), getattr(operator, f"__i{_name}__")
+    setattr(
+        TrackedSeries, f"__i{_name}__", _followed(functools.partial(pandas_api.update, *_functions))
+    )

@@ -7,6 +7,7 @@ Their operators and NumPy's hooks are added by `protocols.py`.
 from __future__ import annotations
 
 import operator
+import threading
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
@@ -16,7 +17,8 @@ import numpy as np
 from withgrad.eager.constants import frozen, frozen_index, snapshot
 from withgrad.eager.graph import GATHER, STORE, VIEW, Node, Window, owner_of, plain
 from withgrad.eager.refusals import would_drop
-from withgrad.errors import Refusal
+from withgrad.errors import Refusal, refusal_log
+from withgrad.foreign import plain_array
 from withgrad.ops import core
 from withgrad.ops.overloaded import Overloaded
 from withgrad.ops.primitive import primitive
@@ -49,11 +51,19 @@ class Tracked(Overloaded):
     size: Any = 1
     dtype = property(lambda self: self.node.value.dtype)
 
+    def presented(self, values: Any) -> Any:
+        """Plain values, in the form that untracked code would have them here."""
+        return values
+
     def escape(self, kind: str) -> Any:
         """The plain value, which may be had only after the block."""
         node = self.read()
         if node.is_open:
-            raise would_drop(kind)
+            refusal = would_drop(kind)
+            if refusal_log.get() is None:  # this is another thread than the block's
+                for level in node.levels:
+                    level.refusals.record(refusal)
+            raise refusal
         for level in node.levels:
             level.note_escape()
         return node.value.copy() if type(node.value) is np.ndarray else self.example
@@ -164,13 +174,14 @@ class TrackedArray(Tracked):
                 "withgrad cannot follow a write to a view whose elements overlap",
                 "write into a copy of the view",
             )
-        if root.memory is None:
-            root.memory = root.geometry.copy("K")
         assign: Any = operator.setitem if kind is STORE else np.add.at
-        assign(window.onto(root.memory), index, plain(source))
-        root.node = Node(kind, None, (root.node, source), (window, index))
-        if id(root.geometry) in (promoted.get() or ()):
-            self.geometry[index] = np.nan
+        with _writing:
+            if root.memory is None:
+                root.memory = root.geometry.copy("K")
+            assign(window.onto(root.memory), index, plain(source))
+            root.node = Node(kind, None, (root.node, source), (window, index))
+        if id(root.geometry) in twins:
+            self.geometry[index] = _PLACEHOLDER
 
     def __len__(self) -> int:
         return len(self.geometry)
@@ -187,17 +198,29 @@ def wrap(node: Node) -> Tracked:
 
 
 # Plain arrays that tracked values have been written into, by `id`: see `promotion.py`.
+twins: dict[int, TrackedArray] = {}  # those of every thread, since a call may start threads
 promoted: ContextVar[dict[int, TrackedArray] | None] = ContextVar("promoted", default=None)
+_writing = threading.RLock()  # threads may fill different parts of one array
+
+# A NaN that no computation makes. Its bits fit in a float32.
+_PLACEHOLDER_BITS = 0x7FFD_6AD2_0000_0000
+_PLACEHOLDER = np.uint64(_PLACEHOLDER_BITS).view(np.float64)
+
+
+def is_placeholder(x: Any) -> bool:
+    """Whether any element is what a promoted array shows, or was computed from that."""
+    x = np.asarray(x)
+    if x.dtype.kind != "f":
+        return False
+    return _PLACEHOLDER_BITS in np.abs(x[np.isnan(x)].astype(np.float64)).view(np.uint64)
 
 
 def lift(x: Any) -> Any:
     """The tracked twin of a plain array that has one; anything else as it is."""
-    if type(x) is np.ndarray:
-        twins = promoted.get()
-        if twins:
-            twin = twins.get(id(x if x.base is None else owner_of(x)))
-            if twin is not None:
-                return twin if x is twin.geometry else TrackedArray(None, twin, x)
+    if twins and type(x) is np.ndarray:
+        twin = twins.get(id(x if x.base is None else owner_of(x)))
+        if twin is not None:
+            return twin if x is twin.geometry else TrackedArray(None, twin, x)
     return x
 
 
@@ -231,10 +254,12 @@ def operand_of(x: Any) -> Any:
 def from_sequence(items: Any) -> Any:
     """`np.array` of nested sequences that may hold tracked values."""
     items = lift(items)
+    if isinstance(items, TrackedArray) and type(items) is not TrackedArray:
+        return items.viewing(items.geometry)  # without its labels
     if isinstance(items, Tracked):
         return items
     if not holds_tracked(items):
-        return np.array(items)
+        return np.array(plain_array(items))
     return _stack(*[from_sequence(item) for item in items])
 
 

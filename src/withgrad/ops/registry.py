@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import sys
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from types import MethodType
 from typing import Any, TypeVar
 
@@ -32,6 +33,7 @@ _unloaded = {
     "scipy.spatial.distance": "withgrad.library.distance_api",
 }
 _loading = threading.RLock()
+_modules_seen = 0
 
 
 def _entering(table: dict[Any, Any], keys: tuple[Any, ...]) -> Callable[[F], F]:
@@ -57,19 +59,27 @@ def array_property(name: str) -> Callable[[F], F]:
 
 
 def load_library() -> None:
+    """Loads the stand-ins for whatever has been imported since the last look."""
+    global _modules_seen
+    if len(sys.modules) == _modules_seen:
+        return
     with _loading:
+        count = len(sys.modules)
         for trigger in [name for name in _unloaded if name in sys.modules]:
             if trigger in _unloaded:
                 importlib.import_module(_unloaded.pop(trigger))
+        _modules_seen = count
 
 
-def substitute(function: Any) -> Callable[..., Any] | None:
-    """What stands in for a function or bound method, if anything does."""
-    if isinstance(function, Hashable) and function in FUNCTIONS:
-        return FUNCTIONS[function]
+def substitute(function: Any, cls: type | None = None) -> Callable[..., Any] | None:
+    """What stands in for a function, a bound method or a callable object of class `cls`."""
+    cls = cls or type(function)
+    with contextlib.suppress(TypeError):  # not every callable can be hashed
+        if function in FUNCTIONS:
+            return FUNCTIONS[function]
     owner = getattr(function, "__self__", None)
     if owner is not None:
         found = METHODS.get((type(owner), getattr(function, "__name__", "")))
-        if found is not None:
-            return MethodType(found, owner)
-    return None
+        return found and MethodType(found, owner)
+    found = None if cls is np.ufunc else METHODS.get((cls, "__call__"))
+    return found and MethodType(found, function)

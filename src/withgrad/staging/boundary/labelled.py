@@ -1,57 +1,49 @@
-"""The caller's pandas data. What involves nothing else, pandas itself computes before each call.
+"""The caller's pandas data, masked arrays and the like.
 
-A Series that meets a run-time value becomes a `prelude.series.Series`.
+What involves nothing else, their own library computes before each call. A Series that meets a
+run-time value follows `library/pandas_api.py`; the others are then refused.
 """
 
 from __future__ import annotations
 
 import functools
 import importlib
+import inspect
 import operator
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from withgrad.errors import CompileError
+from withgrad import foreign
+from withgrad.errors import CompiledRefusal, CompileError
+from withgrad.ops.dispatch import Kind
 from withgrad.staging.context import now
-from withgrad.staging.interpreter.known import is_static
-from withgrad.staging.interpreter.objects import call, computed_outside, to_array
+from withgrad.staging.interpreter import purity
+from withgrad.staging.interpreter.frames import Bound
+from withgrad.staging.interpreter.known import is_static, leaves_of, natively
+from withgrad.staging.interpreter.objects import call, computed_outside, converted_array
 from withgrad.staging.numeric import arrays
 from withgrad.staging.prelude import StandIn
-from withgrad.staging.values import Array
+from withgrad.staging.values import Array, Scalar, python_type
 
-# Methods that change nothing and give the same result whenever they get the same data.
-_PURE_METHODS = set(
-    "abs add all any argmax argmin astype between clip copy corr count cov cummax cummin cumprod "
-    "cumsum diff div dot drop dropna eq equals ewm ffill bfill fillna first ge get get_loc groupby "
-    "gt head idxmax idxmin interpolate isin isna isnull item last le lt mask max mean median min "
-    "mul ne notna notnull nunique pct_change pow prod quantile rank reset_index rolling round "
-    "set_index shift size sort_index sort_values std sub sum tail to_list to_numpy tolist unique "
-    "value_counts var where".split()
-)
-# NumPy hands these to the method of the same name, or else keeps the labels.
-_METHOD_OF = {"amax": "max", "amin": "min", "around": "round"} | {
-    name: name
-    for name in "all any argmax argmin argsort clip cumprod cumsum fix flip isneginf isposinf max "
-    "mean min prod ptp repeat rollaxis round squeeze std sum take transpose trim_zeros var".split()
-}
 _BY_POSITION, _BY_LABEL = ("_iLocIndexer", "_iAtIndexer"), ("_LocIndexer", "_AtIndexer")
 _OWNER, _VALUES = operator.attrgetter("obj"), operator.attrgetter("values")
+_CONVERSIONS = (np.array, np.asarray, np.ascontiguousarray)
+_NAMING_A_METHOD = ("agg", "aggregate", "apply", "transform")
+_NUMERICAL = ("numpy", "scipy", "pandas", "math", "statistics")
+_COMMON = frozenset([Scalar, Array, int, float, bool, str, tuple, list, type(None)])
 
 
 def refusal(what: str) -> CompileError:
-    return CompileError(
-        f"compiled code cannot do this with pandas data: {what}",
-        "convert it with .to_numpy() first, or compute this outside and pass the result in",
+    return CompiledRefusal(
+        f"withgrad cannot follow pandas here: {what}",
+        "convert the pandas data with .to_numpy() first, or compute this outside and pass it in",
     )
 
 
-def _is_of_pandas(kind: type) -> bool:
-    return kind.__module__.partition(".")[0] == "pandas"
-
-
 def is_callers(x: Any) -> bool:
-    return _is_of_pandas(type(x)) and id(x) in now.inputs.paths
+    return id(x) in now.inputs.paths and foreign.computes_itself(type(x))
 
 
 def arrays_behind(*given: Any) -> list[np.ndarray]:
@@ -61,20 +53,25 @@ def arrays_behind(*given: Any) -> list[np.ndarray]:
         for x in given
         for part in ([c for _, c in x.items()] if type(x).__name__ == "DataFrame" else [x])
     ]
-    found = [getattr(part, "values", None) for part in parts]
-    return [array for array in found if isinstance(array, np.ndarray)]
+    found = [x if isinstance(x, np.ndarray) else getattr(x, "values", None) for x in parts]
+    return [np.asarray(array) for array in found if isinstance(array, np.ndarray)]
 
 
 def _is_staged(x: Any) -> bool:
-    return isinstance(x, StandIn) and _is_of_pandas(x.stands_for)
+    return isinstance(x, StandIn) and foreign.is_pandas(type(x))
 
 
 def is_among(values: Any) -> bool:
     return bool(now.inputs.pandas_paths) and any(is_callers(x) or _is_staged(x) for x in values)
 
 
-def _prelude() -> Any:
+def _prelude() -> ModuleType:
     return importlib.import_module("withgrad.staging.prelude.series")  # it imports pandas
+
+
+def _rules() -> ModuleType:
+    _prelude()
+    return importlib.import_module("withgrad.library.pandas_api")
 
 
 def _is_known_outside(x: Any) -> bool:
@@ -96,45 +93,49 @@ def values_of(x: Any) -> Any:
     return _new_each_time(computed_outside(_VALUES, x))
 
 
+def _require_followed(function: Any, args: Any, kwargs: Any = ()) -> None:
+    given = [*enumerate(args), *dict(kwargs).items()]
+    natively(foreign.require_followed, function, [(place, python_type(x)) for place, x in given])
+
+
 def _staged(x: Any) -> Any:
     """A Series of the caller's as a stand-in."""
-    if not is_callers(x):
-        return x
-    if type(x).__name__ == "Series":
-        return call(_prelude().from_pandas, x)
-    raise refusal(f"a {type(x).__name__} meets values known only at run time")
+    if foreign.is_refused(type(x)):
+        natively(foreign.plain_array, x)
+    if python_type(x).__name__ != "Series":
+        raise refusal(f"a {type(x).__name__} meets values known only at run time")
+    return call(_rules().as_series, x)
 
 
 def operate(name: str, operands: tuple[Any, ...]) -> Any:
     function = getattr(operator, f"__{name}__")
     if _is_known_outside(operands):
         return computed_outside(function, *operands)
+    _require_followed(function, operands)
+    if not any(foreign.is_labelled(type(x)) for x in operands):
+        raise refusal(f"an operand of `{name}` is not a number, an array or a Series")
     if name == "matmul":
-        return call(_prelude().product, *operands)
-    return call(_prelude().elementwise, function, *map(_staged, operands))
+        return call(_rules().product, *operands)
+    return call(_rules().elementwise, function, *operands)
 
 
 def update(name: str, x: Any, y: Any) -> Any:
-    if is_callers(x):
-        raise refusal("it is changed in place; write `x = x + y` for `x += y`")
-    if _is_staged(x) or not isinstance(x, list):
-        return call(_prelude().update, getattr(operator, f"__{name}__"), x, _staged(y))
-    raise refusal("it is added to a list")
+    functions = getattr(operator, f"__{name}__"), getattr(operator, f"__i{name}__")
+    _require_followed(functions[1], (x, y))
+    return call(_rules().update, *functions, x, y)
 
 
 def get_item(x: Any, index: Any) -> Any:
     if _is_known_outside((x, index)):
         return computed_outside(operator.getitem, x, index)
-    series = _prelude().Series
     if type(x).__name__ not in _BY_POSITION + _BY_LABEL:
-        return call(series.__getitem__, _staged(x), index)
+        return call(_rules().Series.__getitem__, _staged(x), index)
     by_position, owner = type(x).__name__ in _BY_POSITION, computed_outside(_OWNER, x)
     if type(index) is tuple and len(index) == 2 and type(index[1]) in (int, str):
         owner = computed_outside(_column, owner, index[1], by_position)
         index = index[0]
-    if type(index) is slice and not by_position:
-        raise refusal("a slice of labels is known only at run time")
-    return call(series.at_position if by_position else series.__getitem__, _staged(owner), index)
+    indexer = call(getattr, _staged(owner), "iloc" if by_position else "loc")
+    return call(operator.getitem, indexer, index)
 
 
 def _column(frame: Any, key: Any, by_position: bool) -> Any:
@@ -142,6 +143,8 @@ def _column(frame: Any, key: Any, by_position: bool) -> Any:
 
 
 def contains(container: Any, item: Any) -> Any:
+    if _is_staged(container):
+        container = call(getattr, container, "index")
     if not _is_known_outside((container, item)):
         raise refusal("`in` looks at its labels")
     return computed_outside(operator.contains, container, item)
@@ -157,8 +160,19 @@ def _holds_numbers(series: Any) -> bool:
     return isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf"
 
 
+def has_method(x: Any, name: str) -> bool:
+    return is_callers(x) and inspect.isroutine(getattr(type(x), name, None))
+
+
+def _can_be_outside(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether a pure call with these arguments can be made before the compiled one."""
+    given = (args, tuple(kwargs.values()))
+    changes = not kwargs.keys().isdisjoint(("inplace", "out", "output"))
+    return not changes and _is_known_outside(given) and not purity.impure_among(leaves_of(given))
+
+
 class Method:
-    """A method of the caller's pandas data."""
+    """A method of the caller's data."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -169,48 +183,53 @@ class Method:
     def stage(self, x: Any, /, *args: Any, **kwargs: Any) -> Any:
         if self.name in ("itertuples", "iterrows"):
             return call(getattr(_prelude(), self.name), x, *args, **kwargs)
-        if self.name not in _PURE_METHODS or "inplace" in kwargs:
-            raise refusal(f"`{self.name}`")
-        if _is_known_outside((args, tuple(kwargs.values()))):
+        names = [self.name]
+        if self.name in _NAMING_A_METHOD:
+            names += [part for part in leaves_of(args[:1]) if isinstance(part, str)]
+        if purity.METHODS.issuperset(names) and _can_be_outside(args, kwargs):
             return _new_each_time(computed_outside(self, x, *args, **kwargs))
-        if self.name == "dot":
-            return operate("matmul", (x, *args))
-        return call(call(getattr, _staged(x), self.name), *args, **kwargs)
+        if foreign.is_refused(type(x)):
+            natively(foreign.plain_array, x)
+        if self.name not in purity.METHODS or "inplace" in kwargs:
+            raise refusal(f"`{self.name}`")
+        return call(_rules().call_method, x, self.name, *args, **kwargs)
 
 
 method_named = functools.cache(Method)  # one of each, so that its results keep their names
 
 
-def check_ufunc_method(name: str, args: tuple[Any, ...]) -> None:
-    if is_among(args[:1]):
-        raise refusal(f"a ufunc's `{name}`")
+def check_method(method: Bound, args: tuple[Any, ...]) -> None:
+    """Call before running the stand-in for a method of an array, a ufunc or the like."""
+    owner, kinds = python_type(method.owner), list(map(python_type, args))
+    if foreign.package_of(owner) == "numpy" and any(map(foreign.is_labelled, kinds)):
+        name = foreign.name_of(method.function)
+        natively(_rules().require_converting_method, owner, name, kinds)
 
 
-def call_library(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """A function of NumPy or SciPy that is given pandas data."""
-    name = getattr(function, "__name__", "")
-    is_ufunc = type(function) is np.ufunc
-    delegates = name in _METHOD_OF and function is getattr(np, name) and is_among(args[:1])
-    if (is_ufunc or delegates) and "out" not in kwargs:
-        if _is_known_outside((args, tuple(kwargs.values()))):
-            return computed_outside(function, *args, **kwargs)
-    if function is np.matmul and not kwargs:
-        return operate("matmul", args)
-    if is_ufunc:
-        if kwargs or len(args) != function.nin or function.nout != 1:
-            raise refusal(f"this form of `{name}`")
-        return call(_prelude().elementwise, function, *map(_staged, args))
-    if function is np.polynomial.polynomial.polyval:
-        raise refusal("`polyval` keeps its labels")
-    if delegates:
-        options = {"ddof": 0} | kwargs if name in ("std", "var") else dict(kwargs)
-        if is_static(options.get("axis")) and options.get("axis") in (0, None):
-            options.pop("axis", None)
-        return call(call(getattr, _staged(args[0]), _METHOD_OF[name]), *args[1:], **options)
+def concerns(function: Any, target: Kind, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether a library's function is given anything that `call_library` has to look at."""
+    given = [x for x in (*args, *kwargs.values()) if type(x) not in _COMMON]
+    if not any(foreign.has_own_rules(python_type(x)) or is_callers(x) for x in given):
+        return False
+    if function is reversed or function is dict:
+        raise refusal(f"`{function.__name__}` looks at its labels")
+    return type(function) is np.ufunc or foreign.package_of(function) in _NUMERICAL
 
-    def plain(x: Any) -> Any:
-        if is_callers(x):
-            return _new_each_time(to_array(x))
-        return to_array(x) if _is_staged(x) else x
 
-    return call(function, *map(plain, args), **{k: plain(v) for k, v in kwargs.items()})
+def call_library(function: Any, target: Kind, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    kinds = list(map(python_type, args))
+    if any(function is f for f in _CONVERSIONS) and args and foreign.has_own_rules(kinds[0]):
+        is_users = not now.interpreter.frame.internal
+        if is_users or foreign.is_labelled(kinds[0]):
+            return call(function, _new_each_time(converted_array(args[0])), *args[1:], **kwargs)
+    is_labelled = any(map(foreign.is_labelled, [*kinds, *map(python_type, kwargs.values())]))
+    rule = natively(_rules().rule_for, function, kinds) if is_labelled else None
+    is_compiled = is_labelled and target is Kind.REPLACED and rule is _rules().on_arrays
+    if not is_compiled and purity.is_pure(function) and _can_be_outside(args, kwargs):
+        result = computed_outside(function, *args, **kwargs)
+        if result is not None:
+            return _new_each_time(result)
+    _require_followed(function, args, kwargs)
+    if rule is None or (target is Kind.FOREIGN and rule is not _rules().on_arrays):
+        raise refusal(f"it is given to `{foreign.name_of(function)}`")
+    return call(rule, function, *args, **kwargs)

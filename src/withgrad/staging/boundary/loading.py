@@ -17,6 +17,7 @@ import numpy as np
 
 from withgrad.backends.cpu import layouts
 from withgrad.errors import is_internal
+from withgrad.foreign import computes_itself
 from withgrad.ir import integers
 from withgrad.ir.nodes import FLOAT64, INT, INT64, TYPES, Node, Value
 from withgrad.ops import registry
@@ -144,7 +145,7 @@ class Loader(Guards):
         if kind is FunctionType:
             self.guard(f"{path}.__code__ is {self.constant(value.__code__)}")
             self.guard(f"{path}.__globals__ is {self.constant(value.__globals__)}")
-        if kind.__module__.startswith("pandas"):
+        if computes_itself(kind):
             self.pandas_paths.append(path)
         return value  # its attributes are loaded as they are read
 

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from withgrad.errors import CompileError
+from withgrad.foreign import is_pandas
 from withgrad.ops import registry
-from withgrad.source import is_opaque
+from withgrad.ops.dispatch import is_followed
 from withgrad.staging import prelude
 from withgrad.staging.boundary import labelled
 from withgrad.staging.context import Raised, now
@@ -94,9 +95,9 @@ def find_attribute(x: Any, name: str) -> Any:
             return getattr(x, name, UNBOUND)
         return Bound(getattr(kind, name), x)
     inherited = next((vars(cls)[name] for cls in kind.__mro__ if name in vars(cls)), None)
-    if isinstance(inherited, property) and _is_followed(inherited.fget):
+    if isinstance(inherited, property) and is_followed(inherited.fget):
         return call(_function_in(kind, name, "fget"), x)
-    if isinstance(inherited, functools.cached_property) and _is_followed(inherited.func):
+    if isinstance(inherited, functools.cached_property) and is_followed(inherited.func):
         return _cached(x, name)
     if id(x) in now.heap.births or isinstance(x, tuple):
         state = {} if isinstance(x, tuple) else state_of(x)
@@ -105,15 +106,11 @@ def find_attribute(x: Any, name: str) -> Any:
     path = now.inputs.path_of(x) if outside else now.inputs.paths.get(id(x))
     if path is None:
         return adopt(getattr(x, name, UNBOUND))
-    if labelled.is_callers(x) and callable(getattr(kind, name, None)):
+    if labelled.has_method(x, name):
         return Bound(labelled.method_named(name), x)
     if labelled.is_callers(x) and name == "values":
         return labelled.values_of(x)
     return now.inputs.attribute(x, name, path).value
-
-
-def _is_followed(function: Any) -> bool:
-    return type(function) is FunctionType and not is_opaque(function)
 
 
 def _function_in(cls: type, name: str, part: str) -> Any:
@@ -143,7 +140,7 @@ def _cached(x: Any, name: str) -> Any:
 
 def _of_stand_in(x: Any, name: str) -> Any:
     found = vars(x)[name] if name in vars(x) else _from_class(x, name, type(x).__mro__)
-    if found is UNBOUND and (hasattr(x.stands_for, name) or x.stands_for.__name__ == "Series"):
+    if found is UNBOUND and (hasattr(x.stands_for, name) or is_pandas(type(x))):
         raise CompileError(
             f"compiled code does not support `{name}` of this {x.stands_for.__name__}",
             x.way_out,

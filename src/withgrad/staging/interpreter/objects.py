@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from withgrad.errors import CompileError
+from withgrad.foreign import is_refused, plain_array
 from withgrad.source import is_opaque
 from withgrad.staging import prelude
 from withgrad.staging.containers.columns import Fields, Numeric, Uniform
@@ -88,6 +89,13 @@ def to_array(x: Any) -> Any:
         if type(stored.layout) is Fields and is_regular and not now.plan.exact_numbers:
             return call(prelude.array_of_rows, x)
         return call(prelude.array_of_unlike_rows, x)
+    if is_refused(python_type(x)):
+        natively(plain_array, x)
+    return converted_array(x)
+
+
+def converted_array(x: Any) -> Any:
+    """`np.asarray` of an object or a sequence, whatever it may lose."""
     if id(x) in now.inputs.paths and not isinstance(x, list) and hasattr(x, "__array__"):
         return computed_outside(np.asarray, x)
     if is_static(x) and not special_method(x, "__array__"):
@@ -97,7 +105,10 @@ def to_array(x: Any) -> Any:
     if special_method(x, "__array__"):
         return to_array(call(special_method(x, "__array__")))
     if not isinstance(x, list | tuple):
-        raise CompileError(f"a {python_type(x).__name__} cannot be made into an array")
+        raise CompileError(
+            f"a {python_type(x).__name__} cannot be made into an array",
+            "convert it outside the compiled function, with np.asarray",
+        )
     return _stacked([to_array(item) for item in x])
 
 
@@ -145,7 +156,7 @@ def computed_outside(function: Callable[..., Any], /, *args: Any, **kwargs: Any)
         inputs.guard(f"{inputs.constant(_raises)}({inputs.constant(type(error))}, {name}, {given})")
         raise Raised(error) from None
     result = inputs.load(found, inputs.step("{}({})", name, given))
-    if isinstance(result, np.ndarray):
+    if type(result) is np.ndarray:
         raise CompileError(
             f"compiled code does not support {result.dtype} data", "convert it with astype first"
         )

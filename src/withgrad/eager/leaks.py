@@ -1,0 +1,106 @@
+"""Two ways in which a tracked value could come back as a constant, and their refusals.
+
+Code that is not rewritten reads a promoted array in place of its twin. And text that was made from
+a tracked value can be parsed again.
+"""
+
+from __future__ import annotations
+
+import gc
+import re
+from collections.abc import Iterator
+from types import CodeType, FunctionType, ModuleType
+
+import numpy as np
+
+from withgrad.eager.graph import Level, owner_of
+from withgrad.eager.tracked import Tracked, is_placeholder, twins
+from withgrad.errors import Refusal, is_internal
+from withgrad.foreign import name_of
+from withgrad.source import HOOKS, is_opaque
+from withgrad.trees import leaves
+
+_NUMBER = re.compile(r"\d*\.?\d+(?:e[-+]?\d+)?")
+_PARSERS = frozenset(
+    """Decimal Fraction array asarray complex eval exec float float32 float64 fromstring
+    literal_eval loads loadtxt to_numeric""".split()
+)
+_ENDS = (Tracked, Level, ModuleType, type, str, int, float, np.generic, np.ufunc)
+_HIDDEN = "an array that a tracked value was written into"
+_WAY_OUT = "do that step with NumPy, in a function that the differentiated one calls directly"
+
+# The numbers in text made from tracked values, while any block that tracked them is open.
+numerals: dict[str, frozenset[Level]] = {}
+
+
+def note_text(text: str, levels: frozenset[Level]) -> None:
+    if any(level.open for level in levels):
+        numerals.update(dict.fromkeys(_NUMBER.findall(text), levels))
+
+
+def _forget_closed_blocks() -> None:
+    for numeral, levels in list(numerals.items()):
+        if any(level.open for level in levels):
+            return
+        numerals.pop(numeral, None)
+
+
+def refuse_leaks(function: object, arguments: tuple[object, ...]) -> None:
+    """Call before code that withgrad does not follow, if there are any `twins` or `numerals`."""
+    if twins and _reaches_promoted([function, *arguments]):
+        raise Refusal(
+            f"withgrad does not follow {name_of(function)}, which can reach {_HIDDEN}", _WAY_OUT
+        )
+    refuse_parsing(function, arguments)
+
+
+def refuse_parsing(function: object, arguments: tuple[object, ...]) -> None:
+    _forget_closed_blocks()
+    if not numerals or name_of(function) not in _PARSERS:
+        return
+    for text in leaves(arguments):
+        for numeral in _NUMBER.findall(text) if isinstance(text, str) else ():
+            if any(level.open for level in numerals.get(numeral, ())):
+                raise Refusal(
+                    f"{name_of(function)} reads the number {numeral} from text that was made from "
+                    "a tracked value, which would drop its derivative",
+                    "use the value itself, or round(x, digits)",
+                )
+
+
+def _global_names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _global_names(constant)
+
+
+def _parts(x: object) -> list[object]:
+    if type(x) is not FunctionType:
+        return [] if isinstance(x, _ENDS) else gc.get_referents(x)
+    code = x.__code__
+    if HOOKS in code.co_freevars or is_internal(code.co_filename):
+        return []  # it sees the twins
+    read = [] if is_opaque(x) else [x.__globals__.get(name) for name in _global_names(code)]
+    return [x.__closure__, x.__defaults__, *read]
+
+
+def _reaches_promoted(pending: list[object]) -> bool:
+    seen = set()
+    while pending:
+        x = pending.pop()
+        if isinstance(x, np.ndarray):
+            if id(owner_of(x)) in twins:
+                return True
+        elif id(x) not in seen:
+            seen.add(id(x))
+            pending += _parts(x)
+    return False
+
+
+def refuse_placeholders(result: object) -> None:
+    """The last resort: arithmetic keeps the bits of the NaN that a promoted array shows."""
+    for leaf in leaves(result):
+        value = leaf.read().value if isinstance(leaf, Tracked) else leaf
+        if isinstance(value, float | np.floating | np.ndarray) and is_placeholder(value):
+            raise Refusal(f"code that withgrad does not follow has read {_HIDDEN}", _WAY_OUT)
