@@ -18,11 +18,12 @@ from withgrad.eager.tracked import Tracked, TrackedArray, _stack, private_copy
 from withgrad.errors import Refusal
 from withgrad.ops import core
 from withgrad.ops.core import Array
-from withgrad.ops.elementwise import Elementwise, minus_one, one, pull_back
+from withgrad.ops.elementwise import Elementwise, one, pull_back
 
 Tangents = dict[int, Array]  # by direction; one that is missing is zero
 _LINEAR = (core.cast, core.broadcast, core.sum_over, _stack)
 _PRODUCTS = (core.matmul, core.chain_matmul)
+_DOUBLES = frozenset([np.float64])
 _PROBE_SIZE = 1e4  # of a cotangent that tries a user's rule, so that clipping shows
 
 
@@ -69,18 +70,18 @@ def _by_partials(node: Node, given: Sequence[Tangents], recording: bool) -> Tang
     for tangents, partial in zip(given, node.op.partials):
         if partial is None or not tangents:
             continue
-        if partial is one or partial is minus_one:
-            slope = partial(None)
-        else:
+        if partial is not one:
             seen = seen or result_and_operands(node, recording)
             slope = partial(*seen)
-        for k, tangent in tangents.items():
-            term = pull_back(tangent, slope)
-            found[k] = found[k] + term if k in found else term
-    for k, tangent in found.items():
-        if not type(tangent) is type(example) is np.float64:
-            found[k] = conformed(tangent, example)
-    return found
+            if type(slope) is np.float64 and 0 < abs(slope) < np.inf:  # which needs no guard
+                tangents = {k: tangent * slope for k, tangent in tangents.items()}
+            else:
+                tangents = {k: pull_back(tangent, slope) for k, tangent in tangents.items()}
+        sums = {k: found[k] + tangents[k] for k in found.keys() & tangents.keys()} if found else {}
+        found = {**found, **tangents, **sums}
+    if type(example) is np.float64 and _DOUBLES.issuperset(map(type, found.values())):
+        return found
+    return {k: conformed(tangent, example) for k, tangent in found.items()}
 
 
 # Memory. A write that nobody has read as a whole has no value, and only the next write to the same
@@ -116,8 +117,10 @@ def _read(node: Node, tangents: Tangents) -> Tangents:
     window, index = (node.detail, ...) if node.op is VIEW else node.detail
     may_change, found = node.op is VIEW and node.operands[0].value is None, {}
     for k, whole in tangents.items():
-        whole = tangents[k] = _laid_out(whole, window, isinstance(whole, Tracked), False)
-        part = _through(window, whole)[index]
+        if window.view is not window.anchor or type(whole) is not np.ndarray:
+            tangents[k] = _laid_out(whole, window, isinstance(whole, Tracked), False)
+            whole = _through(window, tangents[k])
+        part = whole[index]
         if not (type(part) is np.float64 and part == 0):
             found[k] = private_copy(part) if may_change else part
     return found
