@@ -41,6 +41,34 @@ def test_a_diagram_names_its_parts():
     assert {"Layer(3, 2, tanh)", "squared_error, Descent", "fire", "params[1]", "+"} <= set(shown)
 
 
+def test_a_learner_shows_the_branches_of_its_network():
+    net = Network.copy(2) >> (Layer(2, 8) >> Layer(8, 4)) @ Layer(2, 4) >> Network.add(4)
+    learner = to_learner(to_para(net, np.tanh), squared_error, 0.1)
+    figure = (perceptron(3) @ perceptron(1) >> learner).draw()
+    places = {text.get_text(): text.get_position() for text in figure.axes[0].texts}
+    (x, y), (deep_x, _), (shallow_x, shallow_y) = (
+        places[f"Layer({sizes}, tanh)"] for sizes in ("2, 8", "8, 4", "2, 4")
+    )
+    assert x == shallow_x < deep_x < places["+"][0] and y < shallow_y
+    assert places["params[4]"][1] > shallow_y and texts(figure).count("squared_error, Descent") == 1
+
+
+def test_every_string_of_nested_diagrams_is_joined():
+    rng = np.random.default_rng(0)
+
+    def part(dom, cod):
+        net = network(rng, dom, 2, 2) >> learn.residual(network(rng, 2, 2)) >> network(rng, 2, cod)
+        return to_learner(to_para(Network.identity(1) @ net, np.tanh), squared_error, 0.1)
+
+    for _ in range(3):
+        figure = (part(2, 3) @ part(1, 1) >> Learner.swap(1, 5) >> part(5, 2)).draw()
+        strings = [line.get_xydata() for line in figure.axes[0].lines if line.get_marker() != "o"]
+        starts, ends = (np.array([string[k] for string in strings]) for k in (0, -1))
+        boxes = [patch.get_bbox() for patch in figure.axes[0].patches if patch.get_zorder()]
+        for end in ends[ends[:, 0] < ends[:, 0].max()]:
+            assert np.isclose(starts, end).all(axis=1).any() or any(b.contains(*end) for b in boxes)
+
+
 @pytest.mark.parametrize(
     "arrow",
     [

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
+from withgrad.extend import probing
 from withgrad.learn.boxes import by_column, name_of, vector_from
-from withgrad.learn.wiring import Array
+from withgrad.learn.wiring import ActivationFunction, Array
 
 
 def identity(x: Array) -> Array:
@@ -36,7 +34,7 @@ def softmax(x: Array) -> Array:
 class Activation:
     """A function of a number, of a layer's vector, or of each element of any array."""
 
-    def __init__(self, f: Callable[..., Any], width: int) -> None:
+    def __init__(self, f: ActivationFunction, width: int) -> None:
         if not callable(f):
             raise TypeError(f"an activation must be a function, such as np.tanh, not {f!r}")
         self.f, self.name = f, name_of(f, "activation")
@@ -53,9 +51,9 @@ class Activation:
         return self.f(x) if self.takes_batches else by_column(self._of_vector, x, len(x))
 
 
-def _takes_vectors(f: Callable[..., Any], width: int) -> bool:
+def _takes_vectors(f: ActivationFunction, width: int) -> bool:
     try:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), probing():
             return np.shape(f(np.linspace(0.25, 0.75, width))) == (width,)
     except (TypeError, ValueError):  # as `math.tanh` and `max(x, 0)` raise
         return False

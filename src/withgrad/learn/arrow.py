@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import os
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from withgrad.learn.boxes import Box, Owner, Routing, Sum
+from withgrad.learn.boxes import Owner, Routing, Sum
 from withgrad.learn.data import whole_number
-from withgrad.learn.wiring import Params, Step, placed
+from withgrad.learn.pictures import diagram, figures
+from withgrad.learn.wiring import Box, Params, Step, placed, summary
 
-_NAMED_PARTS = 6
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Arrow:
@@ -109,7 +111,7 @@ class Arrow:
         rng = np.random.default_rng(rng)
         return tuple(owner.init(rng) for owner in self.owners)
 
-    def _checked(self, params: Any) -> Params:
+    def _checked(self, params: object) -> Params:
         if not isinstance(params, (tuple, list)):
             raise TypeError(
                 "params must be a tuple with an entry for each parameterised part, as `init` gives"
@@ -121,25 +123,12 @@ class Arrow:
             )
         return tuple([self.owners[k].checked(params[k], k) for k in range(len(params))])
 
-    def _names(self) -> list[str]:
-        names = [step.box.name for step in self.steps]
-        if len(names) > _NAMED_PARTS:
-            names = [*names[:2], f"{len(names) - 4} more", *names[-2:]]
-        return names or ["identity"]
-
-    def _summary(self) -> str:
-        return ", ".join(self._names())
-
     def __repr__(self) -> str:
-        return f"<{self._category().__name__} {self.dom} -> {self.cod}: {self._summary()}>"
+        return f"<{self._category().__name__} {self.dom} -> {self.cod}: {summary(self.steps)}>"
 
-    def draw(self, path: str | os.PathLike[str] | None = None) -> Any:
+    def draw(self, path: str | os.PathLike[str] | None = None) -> Figure:
         """The string diagram, as a Matplotlib figure; saved if a path is given."""
-        from withgrad.learn.pictures import diagram, figures
-
-        return figures.saved(diagram.draw(self), path)
+        return figures.saved(diagram.draw(self.dom, self.steps), path)
 
     def _repr_svg_(self) -> str | None:
-        from withgrad.learn.pictures import figures
-
         return figures.svg_of(self.draw)

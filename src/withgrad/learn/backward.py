@@ -6,12 +6,23 @@ learners with the same error it is the gradient that this target stands for, whi
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import withgrad as wg
 from withgrad.learn.errors import Error, is_same, squared_error
-from withgrad.learn.parts import GradientPart
-from withgrad.learn.wiring import Array, Circuit, Params, concatenated, entries_at, gather
+from withgrad.learn.parts import GradientPart, HandWrittenPart
+from withgrad.learn.wiring import (
+    Array,
+    Box,
+    Circuit,
+    Noise,
+    Params,
+    Tree,
+    concatenated,
+    entries_at,
+    gather,
+)
 
 
 class Reply(NamedTuple):
@@ -44,16 +55,18 @@ def route_replies(circuit: Circuit) -> tuple[tuple[Reply, ...], ...]:
     return tuple(map(tuple, replies))
 
 
-def _share_error(first: Any, second: Any) -> bool:
-    both = isinstance(first, GradientPart) and isinstance(second, GradientPart)
-    return both and is_same(first.error, second.error)
+def _share_error(first: Box | None, second: Box | None) -> bool:
+    if isinstance(first, GradientPart) and isinstance(second, GradientPart):
+        return is_same(first.error, second.error)
+    return False
 
 
-def check_requests(circuit: Circuit, replies: Any) -> None:
+def check_requests(circuit: Circuit, replies: Iterable[Reply]) -> None:
     """Raises if any of these replies is a request that does not exist."""
     for reader in sorted({reply.reader for reply in replies if not reply.is_gradient}):
-        if reader <= len(circuit.nodes) and isinstance(circuit.nodes[reader - 1].box, GradientPart):
-            circuit.nodes[reader - 1].box.error.check_request()
+        box = circuit.nodes[reader - 1].box if reader <= len(circuit.nodes) else None
+        if isinstance(box, GradientPart):
+            box.error.check_request()
 
 
 class Sweep:
@@ -64,7 +77,13 @@ class Sweep:
     """
 
     def __init__(
-        self, circuit: Circuit, replies: Any, params: Params, a: Array, b: Array, rng: Any
+        self,
+        circuit: Circuit,
+        replies: tuple[tuple[Reply, ...], ...],
+        params: Params,
+        a: Array,
+        b: Array,
+        rng: Noise,
     ) -> None:
         self.circuit, self.params, self.b = circuit, params, b
         self.values, self.inputs, pullbacks = [a], [a], [None]
@@ -80,8 +99,8 @@ class Sweep:
 
         # For each node: the gradient of its input, or its own target if it is hand-written.
         self.messages: list[Any] = [None] * len(self.values)
-        self.changes: list[Any] = [None] * len(params)
-        self.loss: Any = 0.0
+        self.changes: list[Tree] = [None] * len(params)
+        self.loss = 0.0
         for k in reversed(range(1, len(self.values))):
             box, slots, _ = circuit.nodes[k - 1]
             if isinstance(box, GradientPart):
@@ -90,6 +109,7 @@ class Sweep:
                 for slot, slope in zip(slots, slopes):
                     self.changes[slot] = slope
             else:
+                assert isinstance(box, HandWrittenPart)
                 self.messages[k] = self.target(replies[k])
                 for slot in slots:
                     self.changes[slot] = box.update(params[slot], self.inputs[k], self.messages[k])
@@ -114,6 +134,7 @@ class Sweep:
             return self.messages[k][wires]
         if isinstance(box, GradientPart):
             return box.error.request(self.inputs[k][wires], self.messages[k][wires])
+        assert isinstance(box, HandWrittenPart)
         return box.request(entries_at(self.params, slots), self.inputs[k], self.messages[k])[wires]
 
     def target(self, replies: tuple[Reply, ...]) -> Array:

@@ -3,32 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from withgrad.learn.wiring import Array, Params, Tree
-
-
-class Box:
-    """One part of a composite. `run(entries, a, rng)` takes a vector, or a column per example."""
-
-    name: str
-    dom: int
-    cod: int
-    routes: tuple[tuple[int, int], ...] | None = None
-    needs_batch = False  # whether it must see whole batches, or is much faster when it does
-
-    def run(self, entries: Params, a: Array, rng: Any) -> Array:
-        raise NotImplementedError
-
-    def activated(self, activation: Callable[..., Any]) -> Box:
-        """What the functor I makes of this box."""
-        return self
-
-    def signature(self) -> Any:
-        """Boxes that differ here are best compiled separately."""
-        return (type(self), self.name, self.dom, self.cod)
+from withgrad.learn.wiring import Array, Box, Noise, Params, Tree
 
 
 class Owner:
@@ -57,13 +36,26 @@ class Sum(Box):
     def __init__(self, name: str, groups: int, cod: int) -> None:
         self.name, self.dom, self.cod = name, groups * cod, cod
 
-    def run(self, entries: Params, a: Array, rng: Any) -> Array:
+    def run(self, entries: Params, a: Array, rng: Noise) -> Array:
         if self.dom == 0:
             return np.zeros((self.cod, *a.shape[1:]))
         return a[: self.cod] + a[self.cod :]
 
 
-def vector_from(name: str, result: Any, width: int) -> Array:
+class Selection(Box):
+    """Any arrangement of copies, swaps, discards and zeros. Index `dom` stands for a zero."""
+
+    def __init__(self, name: str, dom: int, indices: np.ndarray) -> None:
+        self.name, self.dom, self.cod = name, dom, len(indices)
+        self.indices, self.has_zeros = indices, bool(np.any(indices == dom))
+
+    def run(self, entries: Params, a: Array, rng: Noise) -> Array:
+        if self.has_zeros:
+            a = np.concatenate([a, np.zeros((1, *a.shape[1:]))])
+        return a[self.indices]
+
+
+def vector_from(name: str, result: ArrayLike | None, width: int) -> Array:
     """What a user's function returned, as `width` floats."""
     if result is None:
         raise TypeError(f"{name} returned None, not an array")
@@ -83,7 +75,7 @@ def by_column(f: Callable[[Array], Array], a: Array, width: int) -> Array:
     return out
 
 
-def name_of(f: Any, default: str) -> str:
+def name_of(f: object, default: str) -> str:
     name = getattr(f, "__name__", default)
     return default if name == "<lambda>" else name
 
@@ -92,17 +84,23 @@ class Function(Box):
     """A user's `f(p, a)`."""
 
     def __init__(
-        self, f: Callable[..., Any], dom: int, cod: int, name: str, stochastic: bool, batched: bool
+        self,
+        f: Callable[..., ArrayLike],
+        dom: int,
+        cod: int,
+        name: str,
+        stochastic: bool,
+        batched: bool,
     ) -> None:
         self.f, self.dom, self.cod, self.name = f, dom, cod, name
         self.stochastic, self.batched = stochastic, batched
         self.needs_batch = stochastic or batched
 
-    def _call(self, entries: Params, a: Array, rng: Any) -> Any:
+    def _call(self, entries: Params, a: Array, rng: Noise) -> ArrayLike:
         p, own = entries[0] if entries else None, a.copy()  # `f` is free to write to its input
         return self.f(p, own, rng) if self.stochastic else self.f(p, own)
 
-    def run(self, entries: Params, a: Array, rng: Any) -> Array:
+    def run(self, entries: Params, a: Array, rng: Noise) -> Array:
         if not self.batched:
             return by_column(
                 lambda x: vector_from(self.name, self._call(entries, x, rng), self.cod), a, self.cod
@@ -113,5 +111,5 @@ class Function(Box):
             raise ValueError(f"{self.name} returned shape {out.shape}, not (rows, {self.cod})")
         return out.T if a.ndim == 2 else out[0]
 
-    def signature(self) -> Any:
+    def signature(self) -> tuple[object, ...]:
         return (*Box.signature(self), getattr(self.f, "__code__", None))

@@ -6,12 +6,12 @@ import functools
 import math
 import time
 import warnings
-from typing import Any
 
 import numpy as np
 
 import withgrad as wg
 from withgrad.learn.loop import Job, Progress, advance
+from withgrad.learn.wiring import Array
 
 _MOST_BOXES_AT_ONCE = 24  # a larger composite is compiled only when that will pay for itself
 _COMPILE_SECONDS_PER_BOX = 0.25
@@ -23,15 +23,15 @@ class _Architecture:
     def __init__(self) -> None:
         self.advance = wg.jit(advance)
         self.seconds_uncompiled = 0.0
-        self.pace: tuple[Any, int] = None, 1  # the last kind of run, and the stride that it reached
+        self.last_run: tuple[object, int] = None, 1  # its kind, and the stride that it reached
 
 
 @functools.lru_cache(maxsize=32)
-def _architecture(signature: Any) -> _Architecture:
+def _architecture(signature: tuple[object, ...]) -> _Architecture:
     return _Architecture()
 
 
-class Advancer:
+class LoopRunner:
     """Calls `advance` for one run of `total` updates. `compile` is as for `fit`."""
 
     def __init__(self, job: Job, total: int, compile: bool | None) -> None:
@@ -39,28 +39,33 @@ class Advancer:
         self.architecture = _architecture((job.plan.signature(), job.batch_size))
         boxes = len(job.plan.whole.nodes)
         is_large = compile is None and boxes > _MOST_BOXES_AT_ONCE
-        self.cost = boxes * _COMPILE_SECONDS_PER_BOX if is_large else 0.0
+        self.compile_seconds = boxes * _COMPILE_SECONDS_PER_BOX if is_large else 0.0
         self.seconds_left = 0.0
 
     def first_stride(self) -> int:
         """How many updates to start with. All, if a like run shows that it takes a moment."""
-        kind, stride = self.architecture.pace
+        kind, stride = self.architecture.last_run
         return stride if kind == self._kind() and stride >= self.total else 1
 
     def note_stride(self, stride: int) -> None:
-        self.architecture.pace = self._kind(), stride
+        self.architecture.last_run = self._kind(), stride
 
-    def _kind(self) -> Any:
+    def _kind(self) -> tuple[object, ...]:
         held_out = None if self.job.validation is None else len(self.job.validation[0])
         return self.job.X.shape, held_out, self.compile
 
-    def __call__(self, progress: Progress, until: int, *buffers: Any) -> Progress:
-        arguments: Any = (self.job, progress, np.array([until]), *buffers)
-        known = self.architecture
-        if self.compile is not False and known.seconds_uncompiled + self.seconds_left >= self.cost:
+    def __call__(
+        self, progress: Progress, until: int, order: Array, history: Array, rng: np.random.Generator
+    ) -> Progress:
+        arguments = (self.job, progress, np.array([until]), order, history, rng)
+        architecture = self.architecture
+        if (
+            self.compile is not False
+            and architecture.seconds_uncompiled + self.seconds_left >= self.compile_seconds
+        ):
             try:
-                progress = known.advance(*arguments, by_rows=not self.job.plan.needs_batch)
-                known.seconds_uncompiled = math.inf
+                progress = architecture.advance(*arguments, by_rows=not self.job.plan.needs_batch)
+                architecture.seconds_uncompiled = math.inf
                 return progress
             except wg.CompileError as error:
                 if self.compile:
@@ -72,6 +77,6 @@ class Advancer:
         with np.errstate(all="ignore"):  # what overflows is reported once, as divergence
             progress = advance(*arguments, by_rows=False)
         seconds = time.perf_counter() - start
-        known.seconds_uncompiled += seconds
+        architecture.seconds_uncompiled += seconds
         self.seconds_left = seconds / updates * (self.total - until)
         return progress

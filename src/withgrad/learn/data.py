@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, SupportsIndex
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from withgrad.learn.wiring import Array
+from withgrad.learn.wiring import Array, Tree
 
 
-def whole_number(value: Any, name: str, least: int = 0) -> int:
+def whole_number(value: SupportsIndex | float, name: str, least: int = 0) -> int:
     try:
-        number = operator.index(value)
+        number = operator.index(value)  # type: ignore[arg-type]
     except TypeError:
         number = int(value) if isinstance(value, float) and value.is_integer() else least - 1
     if number < least:
@@ -20,11 +22,11 @@ def whole_number(value: Any, name: str, least: int = 0) -> int:
     return number
 
 
-def own_copy(leaf: Any) -> Any:
+def own_copy(leaf: Tree) -> Tree:
     return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
 
 
-def on_wires(values: Any, width: int, name: str) -> Array:
+def on_wires(values: ArrayLike, width: int, name: str) -> Array:
     """One example as a vector, or rows of examples as columns."""
     values = np.asarray(values, dtype=np.float64)
     if values.ndim == 0:
@@ -59,18 +61,18 @@ def table(values: Any, width: int, name: str) -> np.ndarray:
     return rows
 
 
-def column_names(values: Any) -> tuple[Any, ...] | None:
+def column_names(values: object) -> tuple[Hashable, ...] | None:
     return tuple(values.columns) if hasattr(values, "columns") else None
 
 
-def require_columns(values: Any, expected: tuple[Any, ...] | None, name: str) -> None:
+def require_columns(values: object, expected: tuple[Hashable, ...] | None, name: str) -> None:
     """Columns are read by position, so a data frame must not have them in another order."""
     found = column_names(values)
     if found and expected and found != expected and set(found) == set(expected):
         raise ValueError(f"{name} has its columns in another order than in training: {expected}")
 
 
-def one_hot(labels: Any, classes: int, name: str) -> np.ndarray:
+def one_hot(labels: ArrayLike, classes: int, name: str) -> np.ndarray:
     column = table(labels, 1, name)
     rows = column == np.arange(classes)
     if not rows.any(axis=1).all():

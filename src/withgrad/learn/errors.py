@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from withgrad.learn.boxes import name_of
 from withgrad.learn.inversion import is_flat_somewhere, solve
 from withgrad.learn.wiring import Array
 
+ErrorFunction = Callable[[float, float], float]
 _TINY = 1e-300  # keeps 0 * log(0) at 0 when an output saturates
 
 
@@ -25,7 +25,7 @@ class Error:
     def __call__(self, x: Array, y: Array) -> Array:
         raise NotImplementedError
 
-    def total(self, x: Array, y: Array) -> Any:
+    def total(self, x: Array, y: Array) -> float:
         return np.sum(self(x, y))
 
     def request(self, a: Array, g: Array) -> Array:
@@ -99,7 +99,7 @@ class SoftmaxCrossEntropy(Error):
         shifted = x - wg.no_gradient(np.max(x, axis=0))
         return np.sum(y * (np.log(np.sum(np.exp(shifted), axis=0)) - shifted), axis=0)
 
-    def total(self, x: Array, y: Array) -> Any:
+    def total(self, x: Array, y: Array) -> float:
         return np.sum(self._by_example(x, y))
 
     def check_request(self) -> None:
@@ -109,21 +109,21 @@ class SoftmaxCrossEntropy(Error):
 class UserError(Error):
     """A user's function of two numbers. Its request is found numerically."""
 
-    def __init__(self, e: Callable[[Any, Any], Any]) -> None:
+    def __init__(self, e: ErrorFunction) -> None:
         if not callable(e):
             raise TypeError(f"error must be a function e(x, y), such as squared_error, not {e!r}")
         self.e, self.name = e, name_of(e, "the error")
 
     def __call__(self, x: Array, y: Array) -> Array:
-        return self.e(x, y)
+        return self.e(x, y)  # type: ignore[arg-type, return-value]  # if it happens to take arrays
 
-    def total(self, x: Array, y: Array) -> Any:
+    def total(self, x: Array, y: Array) -> float:
         xs, ys, total = np.ravel(x), np.ravel(y), 0.0
         for k in range(len(xs)):
             total = total + self.e(xs[k], ys[k])
         return total
 
-    def _slope(self, x: Any, y: Any) -> Any:
+    def _slope(self, x: float, y: float) -> float:
         try:
             return wg.grad(self.e)(x, y)
         except (ValueError, ArithmeticError):  # the search for y has left the error's domain
@@ -145,7 +145,7 @@ class UserError(Error):
             raise self._no_request()
 
 
-def as_error(error: Error | Callable[[Any, Any], Any]) -> Error:
+def as_error(error: Error | ErrorFunction) -> Error:
     return error if isinstance(error, Error) else UserError(error)
 
 

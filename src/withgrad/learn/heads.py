@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from withgrad.learn.boxes import Function
 from withgrad.learn.data import column_names, require_columns, table
@@ -15,7 +16,7 @@ from withgrad.learn.optimizers import Optimizer
 from withgrad.learn.para import Para
 from withgrad.learn.parts import StepSize
 from withgrad.learn.results import Fit
-from withgrad.learn.wiring import Array, Params
+from withgrad.learn.wiring import Array, Noise, Params
 
 
 class Head:
@@ -39,19 +40,24 @@ class Head:
             return self.box.f(p, features)
         return [self.box.f(p, row) for row in features]
 
-    def _replaced(self, f: Any, extra_inputs: int, cod: int, stochastic: bool) -> Para:
+    def _replaced(
+        self, f: Callable[..., ArrayLike], extra_inputs: int, cod: int, stochastic: bool
+    ) -> Para:
         para = self.para
         box = Function(f, self.box.dom + extra_inputs, cod, self.box.name, stochastic, False)
         steps = (*para.steps[:-1], para.steps[-1]._replace(box=box))
         return Para._of(para.dom + extra_inputs, cod, steps, para.owners)
 
-    def then(self, outputs: Callable[[Any, Any], Array]) -> Para:
+    def then(self, outputs: Callable[[Any, Noise], ArrayLike]) -> Para:
         """The stochastic Para that gives the numbers `outputs(result, rng)`."""
         f = self.box.f
         return self._replaced(lambda p, a, rng: outputs(f(p, a), rng), 0, self.box.cod, True)
 
     def learner(
-        self, loss: Callable[[Any, Array], Any], step: StepSize, optimizer: Optimizer | None = None
+        self,
+        loss: Callable[[Any, Array], float],
+        step: StepSize,
+        optimizer: Optimizer | None = None,
     ) -> HeadLearner:
         """Descent on `loss(result, target)`."""
         f, width = self.box.f, self.box.dom
@@ -62,7 +68,7 @@ class Head:
         return HeadLearner(self, to_learner(scored, _loss_itself, step, optimizer))
 
 
-def _loss_itself(loss: Any, unused_target: Any) -> Any:
+def _loss_itself(loss: float, unused_target: float) -> float:
     return loss
 
 
@@ -73,13 +79,15 @@ class HeadLearner:
         self.para, self.dom, self.cod = head.para, head.para.dom, head.para.cod
         self.implement, self.init, self._scored = head, head.para.init, scored
 
-    def _examples(self, X: Any, Y: Any) -> tuple[Any, Any]:
+    def _examples(self, X: ArrayLike, Y: ArrayLike) -> tuple[Array, Array]:
         X, Y = table(X, self.dom, "X"), table(Y, self.cod, "Y")
         if len(X) != len(Y):
             raise ValueError(f"X has {len(X)} rows, but Y has {len(Y)}")
         return np.hstack([X, Y]), np.zeros(len(X))
 
-    def fit(self, X: Any, Y: Any, *args: Any, validation: Any = None, **options: Any) -> HeadFit:
+    def fit(
+        self, X: ArrayLike, Y: ArrayLike, *args: Any, validation: Any = None, **options: Any
+    ) -> HeadFit:
         """Takes what `Learner.fit` takes."""
         if isinstance(validation, tuple | list):
             validation = self._examples(*validation)
@@ -91,7 +99,7 @@ class HeadLearner:
 class HeadFit(Fit):
     model: HeadLearner
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: ArrayLike) -> Any:
         """A result for each row of `X`; or for a single example, its result."""
         require_columns(X, self.columns, "X")
         single = np.ndim(X) == (1 if self.model.dom > 1 else 0)

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-Slope = Callable[[Any, Any], Any]
+Slope = Callable[[float, float], float]
 _MOST_STEPS = 300
 
 
-def solve(slope: Slope, x: Any, g: Any) -> Any:
+def solve(slope: Slope, x: float, g: float) -> float:
     """The y with `slope(x, y) == g`, or NaN.
 
     Secant steps from y = x, taken only if they come closer. So the search backs away from poles

@@ -6,22 +6,23 @@ import functools
 import math
 import numbers
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from withgrad.learn import training
 from withgrad.learn.arrow import Arrow
 from withgrad.learn.backward import Sweep, check_requests
-from withgrad.learn.boxes import Box, Owner, name_of
+from withgrad.learn.boxes import Owner, name_of
 from withgrad.learn.data import on_wires, whole_number
-from withgrad.learn.errors import Error, as_error, half_squared_error
+from withgrad.learn.errors import Error, ErrorFunction, as_error, half_squared_error
 from withgrad.learn.optimizers import Descent, Optimizer
 from withgrad.learn.para import Para, evaluate
 from withgrad.learn.parts import BimonoidPart, GradientPart, HandWrittenPart, StepSize
 from withgrad.learn.plan import Plan
-from withgrad.learn.results import Fit
-from withgrad.learn.wiring import Array, Params, Tree
+from withgrad.learn.results import Fit, State
+from withgrad.learn.wiring import Array, Box, Params, Step, Tree
 
 
 class Learner(Arrow):
@@ -39,9 +40,9 @@ class Learner(Arrow):
 
     def __init__(
         self,
-        implement: Callable[..., Any],
-        update: Callable[..., Any],
-        request: Callable[..., Any],
+        implement: Callable[[Tree, Array], ArrayLike],
+        update: Callable[[Tree, Array, Array], Tree],
+        request: Callable[[Tree, Array, Array], ArrayLike],
         dom: int,
         cod: int,
         init: Callable[[np.random.Generator], Tree] | None = None,
@@ -57,17 +58,19 @@ class Learner(Arrow):
 
     @classmethod
     def _structural(cls, box: Box) -> Self:
-        return cls._of_box(BimonoidPart(Para._of_box(box), half_squared_error, 0.0, Descent()))
+        return cls._of_box(
+            BimonoidPart((Step(box, 0, ()),), box.dom, box.cod, half_squared_error, 0.0, Descent())
+        )
 
     @functools.cached_property
     def plan(self) -> Plan:
         return Plan(self.dom, self.steps)
 
-    def implement(self, params: Params, a: Array) -> Array:
+    def implement(self, params: Params, a: ArrayLike) -> Array:
         """The output for one example, or for each row."""
         return evaluate(self, self.plan.whole, params, a, None)
 
-    def _example(self, a: Array, b: Array) -> tuple[Array, Array]:
+    def _example(self, a: ArrayLike, b: ArrayLike) -> tuple[Array, Array]:
         a, b = on_wires(a, self.dom, "the input"), on_wires(b, self.cod, "the target")
         if a.shape[1:] != b.shape[1:]:
             raise ValueError(f"the input has shape {a.T.shape}, but the target has {b.T.shape}")
@@ -75,7 +78,7 @@ class Learner(Arrow):
             raise ValueError("the example holds NaN or an infinity")
         return np.atleast_2d(a.T), np.atleast_2d(b.T)
 
-    def update(self, params: Params, a: Array, b: Array) -> Params:
+    def update(self, params: Params, a: ArrayLike, b: ArrayLike) -> Params:
         """New parameters from one example or one batch of rows: an optimiser's first step."""
         self.plan.check()
         params, (X, Y) = self._checked(params), self._example(a, b)
@@ -85,7 +88,7 @@ class Learner(Arrow):
             raise ValueError(training.undefined_error(self.plan))
         return updated
 
-    def request(self, params: Params, a: Array, b: Array) -> Array:
+    def request(self, params: Params, a: ArrayLike, b: ArrayLike) -> Array:
         """The input that this learner would rather have had, for one example or for each row."""
         plan, params, (X, Y) = self.plan, self._checked(params), self._example(a, b)
         plan.check()
@@ -98,18 +101,18 @@ class Learner(Arrow):
 
     def fit(
         self,
-        X: Any,
-        Y: Any,
+        X: ArrayLike,
+        Y: ArrayLike,
         epochs: int,
         batch_size: int | None = None,
         params: Params | None = None,
         rng: np.random.Generator | int | None = None,
         *,
         shuffle: bool | None = None,
-        validation: tuple[Any, Any] | float | None = None,
+        validation: tuple[ArrayLike, ArrayLike] | float | None = None,
         patience: int | None = None,
         tolerance: float = 0.0,
-        state: Any = None,
+        state: State | None = None,
         progress: bool | None = None,
         compile: bool | None = None,
     ) -> Fit:
@@ -140,7 +143,7 @@ class Learner(Arrow):
 
 def to_learner(
     para: Para,
-    error: Error | Callable[[Any, Any], Any],
+    error: Error | ErrorFunction,
     step: StepSize,
     optimizer: Optimizer | None = None,
 ) -> Learner:
@@ -162,5 +165,7 @@ def to_learner(
         step = float(step)
     if not isinstance(optimizer, Optimizer | None):
         raise TypeError(f"optimizer must be an Optimizer, such as Adam(), not {optimizer!r}")
-    part = GradientPart(para, as_error(error), step, optimizer or Descent())
+    part = GradientPart(
+        para.steps, para.dom, para.cod, as_error(error), step, optimizer or Descent()
+    )
     return Learner._of_box(part, para.owners)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -72,7 +72,7 @@ def advance(
         if job.shuffle and number == 0:
             rng.shuffle(order)
         X, Y = _batch(job, order, number)
-        count: Any = job.earlier_updates + done + 1
+        count = job.earlier_updates + done + 1
         params, state, loss = plan.update(params, state, count, X, Y, rng, by_rows)
         if done == 0:
             ceiling = 1e12 * (abs(loss) + np.sum(job.Y * job.Y) + 1)

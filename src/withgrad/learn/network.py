@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from withgrad.learn.activations import Activation, identity
 from withgrad.learn.arrow import Arrow
-from withgrad.learn.boxes import Box
 from withgrad.learn.connections import Connections
 from withgrad.learn.data import whole_number
-from withgrad.learn.wiring import Array, Params
+from withgrad.learn.layer_box import LayerBox
+from withgrad.learn.pictures import figures, units
+from withgrad.learn.wiring import ActivationFunction, Params
 
-_MOST_FOR_ROWS = 256  # connections; beyond this, products over whole batches are faster
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Network(Arrow):
@@ -22,14 +22,14 @@ class Network(Arrow):
     def __init__(self) -> None:
         raise TypeError("build a Network from Layer(...), Network.identity(n), >> and @")
 
-    def draw(self, path: str | os.PathLike[str] | None = None, params: Params | None = None) -> Any:
+    def draw(
+        self, path: str | os.PathLike[str] | None = None, params: Params | None = None
+    ) -> Figure:
         """The units and their connections, coloured by weight if `params` is given."""
-        from withgrad.learn.pictures import figures, units
-
         checked = None if params is None else self._checked(params)
-        return figures.saved(units.draw(self, checked), path)
+        return figures.saved(units.draw(self.dom, self.steps, checked), path)
 
-    def draw_diagram(self, path: str | os.PathLike[str] | None = None) -> Any:
+    def draw_diagram(self, path: str | os.PathLike[str] | None = None) -> Figure:
         """The string diagram, with a box for each layer."""
         return super().draw(path)
 
@@ -54,27 +54,7 @@ class Layer(Network):
         n_in: int,
         n_out: int,
         connections: Any = None,
-        activation: Callable[..., Any] | None = None,
+        activation: ActivationFunction | None = None,
     ) -> None:
         owner = Connections(whole_number(n_in, "n_in"), whole_number(n_out, "n_out"), connections)
         self._hold(LayerBox(owner, activation), (owner,))
-
-
-class LayerBox(Box):
-    def __init__(self, connections: Connections, activation: Callable[..., Any] | None) -> None:
-        self.connections, self.dom, self.cod = connections, connections.n_in, connections.n_out
-        self.needs_batch = connections.count > _MOST_FOR_ROWS
-        self.is_open = activation is None
-        self.activation = Activation(identity if activation is None else activation, self.cod)
-        kind = "Layer" if connections.pattern is None else "sparse Layer"
-        shown = "" if self.is_open else f", {self.activation.name}"
-        self.name = f"{kind}({self.dom}, {self.cod}{shown})"
-
-    def activated(self, activation: Callable[..., Any]) -> Box:
-        return LayerBox(self.connections, activation) if self.is_open else self
-
-    def run(self, entries: Params, a: Array, rng: Any) -> Array:
-        return self.activation(self.connections.weighted_sums(entries[0], a))
-
-    def signature(self) -> Any:
-        return (self.name, self.connections.count)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -26,7 +25,7 @@ class Optimizer:
         """The state before the first update."""
         return ()
 
-    def direction(self, state: Tree, p: Tree, g: Tree, count: Any) -> tuple[Tree, Tree]:
+    def direction(self, state: Tree, p: Tree, g: Tree, count: float) -> tuple[Tree, Tree]:
         """The new state and the direction, for update number `count`, starting at 1."""
         return state, g
 
@@ -60,7 +59,7 @@ class Chain(Optimizer):
     def init(self, p: Tree) -> Tree:
         return self.first.init(p), self.second.init(p)
 
-    def direction(self, state: Tree, p: Tree, g: Tree, count: Any) -> tuple[Tree, Tree]:
+    def direction(self, state: Tree, p: Tree, g: Tree, count: float) -> tuple[Tree, Tree]:
         first_state, between = self.first.direction(state[0], p, g, count)
         second_state, direction = self.second.direction(state[1], p, between, count)
         return (first_state, second_state), direction
@@ -81,7 +80,7 @@ class Momentum(Optimizer):
     def _pushed(self, velocity: Tree, g: Tree) -> Tree:
         return tree_map(lambda v, slope: self.decay * v + slope, velocity, g)
 
-    def direction(self, state: Tree, p: Tree, g: Tree, count: Any) -> tuple[Tree, Tree]:
+    def direction(self, state: Tree, p: Tree, g: Tree, count: float) -> tuple[Tree, Tree]:
         velocity = self._pushed(state, g)
         return velocity, velocity
 
@@ -90,7 +89,7 @@ class Momentum(Optimizer):
 class Nesterov(Momentum):
     """Momentum that looks a step ahead. The parameters are the point that it looks at."""
 
-    def direction(self, state: Tree, p: Tree, g: Tree, count: Any) -> tuple[Tree, Tree]:
+    def direction(self, state: Tree, p: Tree, g: Tree, count: float) -> tuple[Tree, Tree]:
         velocity = self._pushed(state, g)
         return velocity, self._pushed(velocity, g)
 
@@ -107,7 +106,7 @@ class AdaGrad(Optimizer):
     def init(self, p: Tree) -> Tree:
         return _zeros(p)
 
-    def direction(self, state: Tree, p: Tree, g: Tree, count: Any) -> tuple[Tree, Tree]:
+    def direction(self, state: Tree, p: Tree, g: Tree, count: float) -> tuple[Tree, Tree]:
         squares = tree_map(lambda total, slope: total + slope * slope, state, g)
         return squares, tree_map(lambda s, slope: slope / (np.sqrt(s) + self.epsilon), squares, g)
 
@@ -127,7 +126,7 @@ class Adam(Optimizer):
     def init(self, p: Tree) -> Tree:
         return _zeros(p), _zeros(p)
 
-    def direction(self, state: Tree, p: Tree, g: Tree, count: Any) -> tuple[Tree, Tree]:
+    def direction(self, state: Tree, p: Tree, g: Tree, count: float) -> tuple[Tree, Tree]:
         b1, b2 = self.beta1, self.beta2
         mean = tree_map(lambda m, slope: _flushed(b1 * m + (1 - b1) * slope), state[0], g)
         square = tree_map(lambda v, slope: b2 * v + (1 - b2) * slope * slope, state[1], g)
@@ -151,7 +150,7 @@ class WeightDecay(Optimizer):
     def __post_init__(self) -> None:
         _require(self.rate >= 0, f"rate cannot be negative, as {self.rate} is")
 
-    def direction(self, state: Tree, p: Tree, g: Tree, count: Any) -> tuple[Tree, Tree]:
+    def direction(self, state: Tree, p: Tree, g: Tree, count: float) -> tuple[Tree, Tree]:
         decayed = tree_map(lambda slope, leaf: slope + self.rate * leaf, g, p)
         if isinstance(g, dict) and "bias" in g:
             return state, {**decayed, "bias": g["bias"]}
@@ -167,7 +166,7 @@ class Clip(Optimizer):
     def __post_init__(self) -> None:
         _require(self.norm > 0, f"norm must be positive, not {self.norm}")
 
-    def direction(self, state: Tree, p: Tree, g: Tree, count: Any) -> tuple[Tree, Tree]:
+    def direction(self, state: Tree, p: Tree, g: Tree, count: float) -> tuple[Tree, Tree]:
         length = np.sqrt(sum([np.sum(slope * slope) for slope in leaves(g)]))
         scale = self.norm / np.maximum(length, self.norm)
         return state, tree_map(lambda slope: scale * slope, g)

@@ -4,16 +4,25 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import withgrad as wg
 from withgrad.learn.arrow import Arrow
 from withgrad.learn.boxes import Function, Owner, name_of
 from withgrad.learn.data import on_wires, whole_number
 from withgrad.learn.network import Network
-from withgrad.learn.wiring import Array, Circuit, Params, Tree, run, trace
+from withgrad.learn.wiring import (
+    ActivationFunction,
+    Array,
+    Circuit,
+    Noise,
+    Params,
+    Tree,
+    run,
+    trace,
+)
 
 
 class Para(Arrow):
@@ -31,7 +40,7 @@ class Para(Arrow):
 
     def __init__(
         self,
-        f: Callable[..., Any],
+        f: Callable[..., ArrayLike],
         dom: int,
         cod: int,
         init: Callable[[np.random.Generator], Tree] | None = None,
@@ -50,12 +59,14 @@ class Para(Arrow):
     def circuit(self) -> Circuit:
         return trace(self.dom, self.steps)
 
-    def __call__(self, params: Params, a: Array, rng: np.random.Generator | None = None) -> Array:
+    def __call__(
+        self, params: Params, a: ArrayLike, rng: np.random.Generator | None = None
+    ) -> Array:
         """The output for one example, or for each row. Stochastic parts draw from `rng`."""
         return evaluate(self, self.circuit, params, a, rng)
 
 
-def evaluate(arrow: Arrow, circuit: Circuit, params: Params, a: Array, rng: Any) -> Array:
+def evaluate(arrow: Arrow, circuit: Circuit, params: Params, a: ArrayLike, rng: Noise) -> Array:
     def output() -> Array:
         out = run(circuit, arrow._checked(params), on_wires(a, arrow.dom, "the input"), rng)
         return out.T.copy()
@@ -64,7 +75,7 @@ def evaluate(arrow: Arrow, circuit: Circuit, params: Params, a: Array, rng: Any)
     return wg.vjp(output)[0]
 
 
-def to_para(network: Network, activation: Callable[..., Any]) -> Para:
+def to_para(network: Network, activation: ActivationFunction) -> Para:
     """The functor I: gives `activation` to each layer that has none of its own."""
     if not isinstance(network, Network):
         raise TypeError(f"to_para needs a Network, not {network!r}")

@@ -3,38 +3,55 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
-from withgrad.learn.boxes import Box, by_column, vector_from
+from withgrad.learn.boxes import by_column, vector_from
 from withgrad.learn.data import own_copy
 from withgrad.learn.errors import Error
 from withgrad.learn.optimizers import Optimizer
-from withgrad.learn.para import Para
-from withgrad.learn.wiring import Array, Params, Tree, run
+from withgrad.learn.wiring import (
+    Array,
+    Box,
+    Noise,
+    Params,
+    Step,
+    Tree,
+    run,
+    signature_of,
+    summary,
+    trace,
+)
 from withgrad.trees import tree_map
 
-StepSize = float | Callable[[Any], Any]
+StepSize = float | Callable[[float], float]
 
 
 class GradientPart(Box):
-    """What the functor L makes of a Para."""
+    """What the functor L makes of a Para, whose `steps` it holds."""
 
-    def __init__(self, para: Para, error: Error, step: StepSize, optimizer: Optimizer) -> None:
-        self.para, self.error, self.step, self.optimizer = para, error, step, optimizer
-        self.dom, self.cod, self.name = para.dom, para.cod, para._summary()
-        self.circuit = para.circuit
+    def __init__(
+        self,
+        steps: tuple[Step, ...],
+        dom: int,
+        cod: int,
+        error: Error,
+        step: StepSize,
+        optimizer: Optimizer,
+    ) -> None:
+        self.steps, self.error, self.step, self.optimizer = steps, error, step, optimizer
+        self.dom, self.cod, self.name = dom, cod, summary(steps)
+        self.circuit = trace(dom, steps)
         self.needs_batch = any(node.box.needs_batch for node in self.circuit.nodes)
 
-    def run(self, entries: Params, a: Array, rng: Any) -> Array:
+    def run(self, entries: Params, a: Array, rng: Noise) -> Array:
         return run(self.circuit, entries, a, rng)
 
-    def descend(self, p: Tree, state: Tree, g: Tree, count: Any) -> tuple[Tree, Tree]:
+    def descend(self, p: Tree, state: Tree, g: Tree, count: float) -> tuple[Tree, Tree]:
         """One entry and its optimiser's state, after an update."""
         state, direction = self.optimizer.direction(state, p, g, count)
         step = self.step(count) if callable(self.step) else self.step
         return tree_map(lambda leaf, d: leaf - step * d, p, direction), state
 
-    def signature(self) -> Any:
+    def signature(self) -> tuple[object, ...]:
         return (signature_of(self.circuit), self.error.name, type(self.optimizer))
 
 
@@ -46,12 +63,12 @@ class HandWrittenPart(Box):
     """A user's three functions."""
 
     def __init__(
-        self, functions: tuple[Callable[..., Any], ...], dom: int, cod: int, name: str
+        self, functions: tuple[Callable[..., Tree], ...], dom: int, cod: int, name: str
     ) -> None:
         self._implement, self._update, self._request = functions
         self.dom, self.cod, self.name = dom, cod, name
 
-    def run(self, entries: Params, a: Array, rng: Any) -> Array:
+    def run(self, entries: Params, a: Array, rng: Noise) -> Array:
         p, name = entries[0] if entries else None, f"{self.name}'s implement"
         return by_column(
             lambda x: vector_from(name, self._implement(p, x.copy()), self.cod), a, self.cod
@@ -67,8 +84,3 @@ class HandWrittenPart(Box):
         if updated is None and p is not None:
             raise TypeError(f"{self.name}'s update returned None, not its new parameters")
         return updated
-
-
-def signature_of(circuit: Any) -> Any:
-    nodes = tuple((box.signature(), slots, inputs) for box, slots, inputs in circuit.nodes)
-    return nodes, circuit.outputs

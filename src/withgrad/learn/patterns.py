@@ -7,24 +7,34 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 
 from withgrad.learn.arrow import Arrow
-from withgrad.learn.boxes import Box
+from withgrad.learn.boxes import Selection
 from withgrad.learn.data import whole_number
 from withgrad.learn.network import Network
 from withgrad.learn.para import Para, to_para
-from withgrad.learn.parts import signature_of
-from withgrad.learn.wiring import Array, Params, placed, run, trace
+from withgrad.learn.wiring import (
+    ActivationFunction,
+    Array,
+    Box,
+    Noise,
+    Params,
+    placed,
+    run,
+    signature_of,
+    summary,
+    trace,
+)
 
 A = TypeVar("A", bound=Arrow)
 F = TypeVar("F", Network, Para)
 
 
-def _require_function(f: Any, who: str) -> None:
+def _require_function(f: object, who: str) -> None:
     if not isinstance(f, Network | Para):
         raise TypeError(f"{who} needs a Network or a Para, not {f!r}; apply to_learner afterwards")
 
@@ -50,19 +60,6 @@ def residual(f: A) -> A:
     return f.copy(f.dom) >> f @ f.identity(f.dom) >> f.add(f.dom)
 
 
-class Selection(Box):
-    """Any arrangement of copies, swaps, discards and zeros. Index `dom` stands for a zero."""
-
-    def __init__(self, name: str, dom: int, indices: np.ndarray) -> None:
-        self.name, self.dom, self.cod = name, dom, len(indices)
-        self.indices, self.has_zeros = indices, bool(np.any(indices == dom))
-
-    def run(self, entries: Params, a: Array, rng: Any) -> Array:
-        if self.has_zeros:
-            a = np.concatenate([a, np.zeros((1, *a.shape[1:]))])
-        return a[self.indices]
-
-
 class Repetition(Box):
     """Tied uses of one part, kept as a loop so that many cost no more to compile than one."""
 
@@ -71,21 +68,21 @@ class Repetition(Box):
         self._hold(f)
 
     def _hold(self, f: Network | Para) -> None:
-        self.f, self.name = f, f"{self.times} {self.label}: {f._summary()}"
+        self.f, self.name = f, f"{self.times} {self.label}: {summary(f.steps)}"
         self.takes, self.gives, self.circuit = f.dom, f.cod, trace(f.dom, f.steps)
         self.needs_batch = any(node.box.needs_batch for node in self.circuit.nodes)
 
-    def activated(self, activation: Callable[..., Any]) -> Box:
+    def activated(self, activation: ActivationFunction) -> Box:
         box = copy.copy(self)
         box._hold(to_para(self.f, activation))  # type: ignore[arg-type]
         return box
 
-    def signature(self) -> Any:
+    def signature(self) -> tuple[object, ...]:
         return (self.name, self.dom, self.cod, signature_of(self.circuit))
 
 
 class SideBySide(Repetition):
-    def run(self, entries: Params, a: Array, rng: Any) -> Array:
+    def run(self, entries: Params, a: Array, rng: Noise) -> Array:
         # The uses are more examples for the part, so they join the batch.
         rows = a.shape[1] if a.ndim == 2 else 1
         uses = a.reshape(self.times, self.takes, rows).transpose(1, 0, 2)
@@ -95,7 +92,7 @@ class SideBySide(Repetition):
 
 
 class Unrolled(Repetition):
-    def run(self, entries: Params, a: Array, rng: Any) -> Array:
+    def run(self, entries: Params, a: Array, rng: Noise) -> Array:
         width, keeps_all = self.takes - self.gives, self.cod > self.gives
         states = np.zeros((self.times if keeps_all else 0, self.gives, *a.shape[1:]))
         inputs = a.reshape((self.times, width, *a.shape[1:]))
@@ -150,8 +147,8 @@ def convolution(
     return spread >> side_by_side(kernel, len(indices) // kernel.dom)
 
 
-def _per_axis(value: Any, axes: int, name: str, least: int) -> tuple[int, ...]:
-    values = [value] * axes if np.ndim(value) == 0 else list(value)
+def _per_axis(value: int | Sequence[int], axes: int, name: str, least: int) -> tuple[int, ...]:
+    values = np.ravel(value).tolist() * (axes if np.ndim(value) == 0 else 1)
     if len(values) != axes:
         raise ValueError(f"{name} has {len(values)} numbers, but the grid has {axes} axes")
     return tuple(whole_number(n, name, least) for n in values)

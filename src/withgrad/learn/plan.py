@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 import withgrad as wg
 from withgrad.learn.backward import Sweep, check_requests, route_replies
 from withgrad.learn.errors import Error, Quadratic, is_same
-from withgrad.learn.parts import BimonoidPart, GradientPart, HandWrittenPart, signature_of
-from withgrad.learn.wiring import Array, Params, Step, Tree, placed, run, trace
+from withgrad.learn.parts import BimonoidPart, GradientPart, HandWrittenPart
+from withgrad.learn.wiring import Array, Noise, Params, Step, Tree, placed, run, signature_of, trace
 from withgrad.trees import tree_map
 
 
@@ -23,8 +21,10 @@ class Plan:
         self.replies = route_replies(self.circuit)
         boxes = [node.box for node in self.circuit.nodes]
         by_slot = {slot: box for box, slots, _ in self.circuit.nodes for slot in slots}
-        self.parts = tuple(by_slot[slot] for slot in range(len(by_slot)))
-        self.descends = tuple(isinstance(part, GradientPart) for part in self.parts)
+        owners = [by_slot[slot] for slot in range(len(by_slot))]
+        # For each entry of `params`, the part that descends on it, or None if it is hand-written.
+        self.parts = tuple(box if isinstance(box, GradientPart) else None for box in owners)
+        self.descends = tuple(part is not None for part in self.parts)
         self.has_hand_written = any(isinstance(box, HandWrittenPart) for box in boxes)
         self.needs_batch = any(box.needs_batch for box in boxes) and not self.has_hand_written
         self.errors = [box.error for box in boxes if isinstance(box, GradientPart)]
@@ -50,18 +50,15 @@ class Plan:
             check_requests(self.circuit, [reply for own in self.replies[1:] for reply in own])
             self.checked = True
 
-    def signature(self) -> Any:
+    def signature(self) -> tuple[object, ...]:
         return signature_of(self.circuit)
 
     def initial_state(self, params: Params) -> Tree:
         return tuple(
-            [
-                part.optimizer.init(p) if descends else ()
-                for part, p, descends in zip(self.parts, params, self.descends)
-            ]
+            [() if part is None else part.optimizer.init(p) for part, p in zip(self.parts, params)]
         )
 
-    def _fused_loss(self, params: Params, X: Array, Y: Array, rng: Any, by_rows: bool) -> Any:
+    def _fused_loss(self, params: Params, X: Array, Y: Array, rng: Noise, by_rows: bool) -> float:
         assert self.error is not None
         if not by_rows:
             return self.error.total(run(self.whole, params, X.T, rng), Y.T)
@@ -70,7 +67,7 @@ class Plan:
             total = total + self.error.total(run(self.whole, params, X[i], rng), Y[i])
         return total
 
-    def loss(self, params: Params, X: Array, Y: Array, by_rows: bool) -> Any:
+    def loss(self, params: Params, X: Array, Y: Array, by_rows: bool) -> float:
         """The error summed over the rows, with no update and no noise."""
         if self.error is not None:
             return self._fused_loss(params, X, Y, None, by_rows)
@@ -79,7 +76,9 @@ class Plan:
             total = total + Sweep(self.circuit, self.replies, params, X[i], Y[i], None).loss
         return total
 
-    def _changes(self, params: Params, X: Array, Y: Array, rng: Any, by_rows: bool) -> Any:
+    def _changes(
+        self, params: Params, X: Array, Y: Array, rng: Noise, by_rows: bool
+    ) -> tuple[float, list[Tree]]:
         if self.error is not None:
             return wg.value_and_grad(self._fused_loss)(params, X, Y, rng, by_rows)
         if not (by_rows or self.has_hand_written):
@@ -102,15 +101,20 @@ class Plan:
         return loss, changes
 
     def update(
-        self, params: Params, state: Tree, count: Any, X: Array, Y: Array, rng: Any, by_rows: bool
-    ) -> tuple[Params, Tree, Any]:
+        self,
+        params: Params,
+        state: Tree,
+        count: float,
+        X: Array,
+        Y: Array,
+        rng: Noise,
+        by_rows: bool,
+    ) -> tuple[Params, Tree, float]:
         """The parameters and optimiser state after these rows, and the error that they met."""
         loss, changes = self._changes(params, X, Y, rng, by_rows)
         moved = [
-            part.descend(p, own, change, count) if descends else (change, own)
-            for part, p, own, change, descends in zip(
-                self.parts, params, state, changes, self.descends
-            )
+            (change, own) if part is None else part.descend(p, own, change, count)
+            for part, p, own, change in zip(self.parts, params, state, changes)
         ]
         return tuple([pair[0] for pair in moved]), tuple([pair[1] for pair in moved]), loss
 
@@ -124,7 +128,7 @@ def _with_adopted_error(steps: tuple[Step, ...]) -> tuple[Step, ...]:
         if type(box) is GradientPart:
             error = box.error
         elif isinstance(box, BimonoidPart) and isinstance(error, Quadratic):
-            box = BimonoidPart(box.para, error, box.step, box.optimizer)
+            box = BimonoidPart(box.steps, box.dom, box.cod, error, box.step, box.optimizer)
         adopted.append(step._replace(box=box))
     return tuple(adopted)
 
@@ -133,6 +137,6 @@ def _opened(steps: tuple[Step, ...]) -> list[Step]:
     """The steps with each gradient learner replaced by those of its Para."""
     opened: list[Step] = []
     for step in steps:
-        is_learner = isinstance(step.box, GradientPart)
-        opened += placed(step.box.para.steps, step.offset, step.slots) if is_learner else [step]
+        box, offset, slots = step
+        opened += placed(box.steps, offset, slots) if isinstance(box, GradientPart) else [step]
     return opened

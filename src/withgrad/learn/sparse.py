@@ -6,8 +6,6 @@ its sums stay in registers and threads can share out the units.
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 import withgrad as wg
@@ -25,15 +23,15 @@ class SparsePattern:
         self.sources, self.targets = sources.astype(np.uint32), targets.astype(np.uint32)
         self.n_out = n_out
         self.tiles = _tiles(self.sources, self.targets)
-        self.forward = _tour(self.sources, self.targets, n_out)
-        self.backward = _tour(self.targets, self.sources, n_in)
+        self.by_target = _grouped(self.sources, self.targets, n_out)
+        self.by_source = _grouped(self.targets, self.sources, n_in)
         self.longest = tuple(
-            int(np.diff(tour[0]).max(initial=0)) for tour in (self.forward, self.backward)
+            int(np.diff(groups[0]).max(initial=0)) for groups in (self.by_target, self.by_source)
         )
 
     def product(self, weights: Array, a: Array) -> Array:
         if a.ndim == 2 and len(weights) >= _LEAST_FOR_KERNELS:
-            indices = *self.tiles, *self.forward, *self.backward
+            indices = *self.tiles, *self.by_target, *self.by_source
             return _product(weights, a, *indices, longest=self.longest)
         terms = a[self.sources] * (weights[:, None] if a.ndim == 2 else weights)
         out = np.zeros((self.n_out, *a.shape[1:]))
@@ -47,14 +45,14 @@ def _tiles(sources: Array, targets: Array) -> tuple[Array, ...]:
     return sources[order], targets[order], np.argsort(order).astype(np.uint32)
 
 
-def _tour(read: Array, written: Array, units: int) -> tuple[Array, ...]:
+def _grouped(read: Array, written: Array, units: int) -> tuple[Array, ...]:
     """Where each written unit's connections start; and for each in turn, its weight and far end."""
     order = np.lexsort((read, written))
     starts = np.searchsorted(written[order], np.arange(units + 1))
     return starts.astype(np.uint32), order.astype(np.uint32), read[order]
 
 
-def _at(values: Array, position: Any) -> Any:
+def _at(values: Array, position: int | Array) -> Array:
     """An index that plainly cannot fail lets the compiler drop a result that nobody uses."""
     return values[min(int(position), len(values) - 1)]
 
@@ -67,8 +65,8 @@ def _gathered(values: Array, positions: Array) -> Array:
 
 
 @wg.jit
-def _sums(weights: Array, a: Array, tour: tuple[Array, ...], longest: int) -> Array:
-    starts, order, read = tour
+def _sums(weights: Array, a: Array, groups: tuple[Array, ...], longest: int) -> Array:
+    starts, order, read = groups
     in_order, out = _gathered(weights, order), np.empty((len(starts) - 1, a.shape[1]))
     for unit in range(len(out)):
         first = int(starts[unit])
@@ -93,12 +91,12 @@ def _weight_slopes(a: Array, g: Array, tiles: tuple[Array, ...]) -> Array:
 
 def _cotangents(
     g: Array, ans: Array, weights: Array, a: Array, *indices: Array, longest: tuple[int, ...]
-) -> tuple[Array, ...]:
+) -> tuple[Array | None, ...]:
     of_a = _sums(weights, g, indices[6:], longest[1])
     return (_weight_slopes(a, g, indices[:3]), of_a, *[None] * len(indices))
 
 
 @wg.custom_gradient(_cotangents)
 def _product(weights: Array, a: Array, *indices: Array, longest: tuple[int, ...]) -> Array:
-    """`indices` has the tiles, then the tours forward and backward."""
+    """`indices` has the tiles, then the connections grouped by target and by source."""
     return _sums(weights, a, indices[3:6], longest[0])

@@ -6,14 +6,13 @@ Compiling takes time for each part written out, but no longer for a loop of 200 
 from __future__ import annotations
 
 import copy
-from typing import Any
 
 import numpy as np
 
-from withgrad.learn.boxes import Box, Function
-from withgrad.learn.network import LayerBox
+from withgrad.learn.boxes import Function
+from withgrad.learn.layer_box import LayerBox
 from withgrad.learn.plan import Plan
-from withgrad.learn.wiring import Array, Bundle, Circuit, Node, Params, Tree
+from withgrad.learn.wiring import Array, Box, Bundle, Circuit, Node, Noise, Params, Tree
 from withgrad.trees import leaves, tree_map
 
 _SHORTEST_CHAIN = 8
@@ -23,7 +22,7 @@ class Stack(Box):
     def __init__(self, box: Box, count: int) -> None:
         self.box, self.count, self.dom, self.cod, self.name = box, count, box.dom, box.cod, box.name
 
-    def run(self, entries: Params, a: Array, rng: Any) -> Array:
+    def run(self, entries: Params, a: Array, rng: Noise) -> Array:
         for k in range(self.count):
             a = self.box.run(_layer(entries, k), a, rng)
         return a
@@ -92,18 +91,19 @@ def _chains(plan: Plan, params: Params) -> list[list[int]]:
     bundles = [*outputs, *(bundle for node in nodes for bundle in node.inputs)]
     readers = np.bincount([bundle.source for bundle in bundles], minlength=len(nodes) + 1)
 
-    def kind(node: Node) -> Any:
+    def kind(node: Node) -> tuple[object, ...] | None:
         box, slots, _ = node
         if len(slots) != 1 or uses[slots[0]] > 1 or box.dom != box.cod:
             return None
         part, entry = plan.parts[slots[0]], params[slots[0]]
-        if not (part.optimizer.is_elementwise and leaves(entry)):
+        if part is None or not (part.optimizer.is_elementwise and leaves(entry)):
             return None
         shared = box.dom, part.step, part.optimizer, tree_map(np.shape, entry)
         if isinstance(box, Function):
             return box.f, box.stochastic, box.batched, shared
-        is_dense = isinstance(box, LayerBox) and box.connections.pattern is None
-        return (box.activation.f, shared) if is_dense else None
+        if isinstance(box, LayerBox) and box.connections.pattern is None:
+            return box.activation.f, shared
+        return None
 
     kinds = [kind(node) for node in nodes]
     runs: list[list[int]] = []

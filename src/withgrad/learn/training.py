@@ -5,12 +5,12 @@ from __future__ import annotations
 import numbers
 import time
 import warnings
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from tqdm import tqdm
 
-from withgrad.learn.compiling import Advancer
+from withgrad.learn.compiling import LoopRunner
 from withgrad.learn.data import (
     column_names,
     one_hot,
@@ -22,13 +22,10 @@ from withgrad.learn.data import (
 from withgrad.learn.errors import SoftmaxCrossEntropy
 from withgrad.learn.loop import DIVERGED, RUNNING, Job, Progress, batches_per_epoch
 from withgrad.learn.plan import Plan
-from withgrad.learn.results import DivergenceError, Fit, State
+from withgrad.learn.results import DivergenceError, Fit, State, Trainable
 from withgrad.learn.stacking import Stacking
 from withgrad.learn.wiring import Params
 from withgrad.trees import leaf_names, leaves, tree_map
-
-if TYPE_CHECKING:
-    from withgrad.learn.learner import Learner
 
 _SECONDS_PER_CALL = 0.1  # the most work that Ctrl-C loses, and the bar's refresh interval
 _SECONDS_BEFORE_BAR = 3.0
@@ -40,7 +37,7 @@ def undefined_error(plan: Plan) -> str:
     return f"the loss is not finite before any update: check that {needs}no part gives NaN"
 
 
-def _as_double(leaf: Any) -> Any:
+def _as_double(leaf: np.ndarray | float) -> np.ndarray | np.floating:
     return np.float64(leaf) if np.ndim(leaf) == 0 else np.array(leaf, np.float64, order="C")
 
 
@@ -56,7 +53,7 @@ class Run:
     """One call of `fit`."""
 
     def __init__(
-        self, learner: Learner, params: Params, state: State | None, rng: np.random.Generator
+        self, learner: Trainable, params: Params, state: State | None, rng: np.random.Generator
     ) -> None:
         self.learner, self.plan, self.rng = learner, learner.plan, rng
         self.plan.check()
@@ -75,7 +72,9 @@ class Run:
         # A hand-written part may have its own use for an infinity, as the best value so far.
         return _not_finite(tuple(p if d else () for p, d in zip(params, self.plan.descends)))
 
-    def _examples(self, X: Any, Y: Any, prefix: str = "") -> tuple[np.ndarray, np.ndarray]:
+    def _examples(
+        self, X: ArrayLike, Y: ArrayLike, prefix: str = ""
+    ) -> tuple[np.ndarray, np.ndarray]:
         require_columns(X, self.columns, prefix + "X")
         X, cod = table(X, self.learner.dom, prefix + "X"), self.learner.cod
         is_column = cod > 1 and np.shape(Y)[1:] in ((), (1,))
@@ -87,7 +86,7 @@ class Run:
             raise ValueError(f"{prefix}X has {len(X)} rows and {prefix}Y has {len(Y)}")
         return X, Y
 
-    def take_data(self, X: Any, Y: Any, validation: Any) -> None:
+    def take_data(self, X: ArrayLike, Y: ArrayLike, validation: object) -> None:
         self.columns = column_names(X)
         self.X, self.Y = self._examples(X, Y)
         self.validation = None
@@ -104,7 +103,12 @@ class Run:
             self.validation = self._examples(validation[0], validation[1], "the validation ")
 
     def schedule(
-        self, epochs: int, batch_size: int | None, shuffle: bool, patience: Any, tolerance: float
+        self,
+        epochs: int,
+        batch_size: int | None,
+        shuffle: bool,
+        patience: int | None,
+        tolerance: float,
     ) -> None:
         self.epochs = whole_number(epochs, "epochs")
         if not tolerance >= 0:
@@ -138,7 +142,7 @@ class Run:
         total, delay = self.epochs * self.per_epoch, 0 if show_progress else _SECONDS_BEFORE_BAR
         with tqdm(total=total, unit=" updates", delay=delay, disable=show_progress is False) as bar:
             try:
-                self._drive(Advancer(self.job, total, compile), bar)
+                self._drive(LoopRunner(self.job, total, compile), bar)
             except KeyboardInterrupt:
                 message = f"interrupted after {self._epochs_done()} epochs; the parameters are kept"
                 warnings.warn(message, RuntimeWarning, stacklevel=3)
@@ -146,7 +150,7 @@ class Run:
         self._check_convergent()
         return self._result("epochs" if self._status() == RUNNING else "patience")
 
-    def _drive(self, advance: Advancer, bar: tqdm) -> None:
+    def _drive(self, advance: LoopRunner, bar: tqdm) -> None:
         """Advances in strides that each take a moment. Their length does not affect the result."""
         order, recent = np.arange(len(self.X)), np.zeros((2, _MOST_EPOCHS_PER_CALL))
         done, stride = 0, advance.first_stride()

@@ -6,20 +6,44 @@ composition is concatenation: strictly associative, and with no nesting to recur
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-Array = Any
-Tree = Any
+Array = np.ndarray
+Tree = Any  # a user's own nesting of containers
 Params = tuple[Tree, ...]
+Noise = np.random.Generator | None  # for stochastic parts: None unless they are being trained
+ActivationFunction = Callable[[Any], Any]  # of a number, or of an array
+_NAMED_BOXES = 6
+
+
+class Box:
+    """One part of a composite. `run(entries, a, rng)` takes a vector, or a column per example."""
+
+    name: str
+    dom: int
+    cod: int
+    routes: tuple[tuple[int, int], ...] | None = None
+    needs_batch = False  # whether it must see whole batches, or is much faster when it does
+
+    def run(self, entries: Params, a: Array, rng: Noise) -> Array:
+        raise NotImplementedError
+
+    def activated(self, activation: ActivationFunction) -> Box:
+        """What the functor I makes of this box."""
+        return self
+
+    def signature(self) -> tuple[object, ...]:
+        """Boxes that differ here are best compiled separately."""
+        return (type(self), self.name, self.dom, self.cod)
 
 
 class Step(NamedTuple):
     """A box, the first wire that it takes, and the positions of its entries in `params`."""
 
-    box: Any
+    box: Box
     offset: int
     slots: tuple[int, ...]
 
@@ -33,7 +57,7 @@ class Bundle(NamedTuple):
 
 
 class Node(NamedTuple):
-    box: Any
+    box: Box
     slots: tuple[int, ...]
     inputs: tuple[Bundle, ...]
 
@@ -45,6 +69,14 @@ class Circuit(NamedTuple):
     outputs: tuple[Bundle, ...]
 
 
+def summary(steps: Iterable[Step]) -> str:
+    """The names of the boxes, cut short if they are many."""
+    names = [step.box.name for step in steps]
+    if len(names) > _NAMED_BOXES:
+        names = [*names[:2], f"{len(names) - 4} more", *names[-2:]]
+    return ", ".join(names or ["identity"])
+
+
 def placed(steps: Iterable[Step], offset: int, slots: Sequence[int]) -> tuple[Step, ...]:
     """Steps moved down by `offset` wires, with entry k now at `slots[k]`."""
     return tuple(
@@ -52,19 +84,24 @@ def placed(steps: Iterable[Step], offset: int, slots: Sequence[int]) -> tuple[St
     )
 
 
-def trace(dom: int, steps: Iterable[Step], keep: tuple[str, ...] = ()) -> Circuit:
-    """Boxes that only route wires leave no node, unless they are named in `keep`."""
+def trace(dom: int, steps: Iterable[Step]) -> Circuit:
+    """Boxes that only route wires leave no node."""
     nodes: list[Node] = []
     wires = _joined([Bundle(0, 0, dom)])
     for box, offset, slots in steps:
         inputs = _cut(wires, offset, offset + box.dom)
-        if box.routes is None or box.name in keep:
+        if box.routes is None:
             nodes.append(Node(box, slots, inputs))
             made = [Bundle(len(nodes), 0, box.cod)]
         else:
             made = [bundle for start, stop in box.routes for bundle in _cut(inputs, start, stop)]
         wires = _joined([*_cut(wires, 0, offset), *made, *_cut(wires, offset + box.dom, None)])
     return Circuit(tuple(nodes), wires)
+
+
+def signature_of(circuit: Circuit) -> tuple[object, ...]:
+    nodes = tuple((box.signature(), slots, inputs) for box, slots, inputs in circuit.nodes)
+    return nodes, circuit.outputs
 
 
 def _cut(wires: Sequence[Bundle], low: int, high: int | None) -> tuple[Bundle, ...]:
@@ -106,7 +143,7 @@ def entries_at(params: Params, slots: tuple[int, ...]) -> Params:
     return tuple([params[k] for k in slots])
 
 
-def run(circuit: Circuit, params: Params, a: Array, rng: Any) -> Array:
+def run(circuit: Circuit, params: Params, a: Array, rng: Noise) -> Array:
     """Wires lie along the first axis of `a`; a second axis, if there is one, is the batch."""
     values = [a]
     for box, slots, inputs in circuit.nodes:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from withgrad.learn.wiring import Step
+from withgrad.learn.wiring import Box, Step
 
 
 class Placed(NamedTuple):
     """A box, or plain wires if `box` is None, with its first wire before and after its column."""
 
-    box: Any
+    box: Box | None
     slots: tuple[int, ...]
     before: int
     after: int
@@ -37,7 +37,7 @@ def columns(dom: int, steps: Iterable[Step]) -> list[list[Placed]]:
     for stack in stacks:
         result.append(_filled(stack, dom))
         dom = sum(item.cod for item in result[-1])
-    return result
+    return result or [[Placed(None, (), 0, 0, dom, dom)]]
 
 
 def _before(step: Step, stack: list[Step]) -> tuple[Step, list[Step]] | None:
@@ -69,7 +69,7 @@ def _inserted(step: Step, stack: list[Step]) -> list[Step]:
 def _filled(stack: list[Step], width: int) -> list[Placed]:
     items: list[Placed] = []
     before = after = 0
-    for box, offset, slots in [*stack, Step(None, width, ())]:
+    for box, offset, slots in [*stack, (None, width, ())]:
         if gap := offset - before:
             items.append(Placed(None, (), before, after, gap, gap))
             before, after = offset, after + gap

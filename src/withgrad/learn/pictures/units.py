@@ -2,43 +2,46 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from withgrad.learn.boxes import Routing, Sum
-from withgrad.learn.network import LayerBox, Network
-from withgrad.learn.patterns import Selection
+from withgrad.learn.boxes import Routing, Selection, Sum
+from withgrad.learn.layer_box import LayerBox
 from withgrad.learn.pictures import figures
 from withgrad.learn.pictures.figures import BLUE, FAINT, INK, ORANGE
 from withgrad.learn.pictures.layout import Placed, columns, wire_map
-from withgrad.learn.wiring import Params
+from withgrad.learn.wiring import Params, Step, Tree
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _GAP, _SPACING, _MOST_HEIGHT = 1.4, 0.32, 5.0  # inches
 _MOST_LINES = 3000
 
 
-def draw(network: Network, params: Params | None) -> Any:
-    stages = columns(network.dom, network.steps) or [[Placed(None, (), 0, 0, *[network.dom] * 2)]]
-    widths = [network.dom, *(sum(item.cod for item in column) for column in stages)]
+def draw(dom: int, steps: tuple[Step, ...], params: Params | None) -> Figure:
+    stages = columns(dom, steps)
+    widths = [dom, *(sum(item.cod for item in column) for column in stages)]
     spacings = [min(_SPACING, _MOST_HEIGHT / max(width, 1)) for width in widths]
     half = max(width * spacing for width, spacing in zip(widths, spacings)) / 2
-    axes, scale = figures.canvas(-0.4, _GAP * len(stages) + 0.4, -half - 0.15, half + 0.6)
+    figure, axes, scale = figures.canvas(-0.4, _GAP * len(stages) + 0.4, -half - 0.15, half + 0.6)
 
-    def points(k: int, wires: Any) -> np.ndarray:
+    def points(k: int, wires: ArrayLike) -> np.ndarray:
         y = (np.asarray(wires) - (widths[k] - 1) / 2) * spacings[k]
         return np.stack([np.full(y.shape, k * _GAP), y], axis=-1)
 
-    def lines(k: int, pairs: np.ndarray, **style: Any) -> None:
+    def lines(k: int, pairs: np.ndarray, **style: object) -> None:
         ends = np.stack([points(k, pairs[:, 0]), points(k + 1, pairs[:, 1])], axis=1)
         axes.add_collection(figures.matplotlib_module("collections").LineCollection(ends, **style))
 
     def units(k: int, start: int, count: int, colour: str) -> None:
         size = (45 * spacings[k] * scale) ** 2
-        style = {"edgecolors": INK, "linewidths": min(1, 4 * spacings[k]), "zorder": 3}
-        axes.scatter(*points(k, start + np.arange(count)).T, size, colour, **style)
+        x, y = points(k, start + np.arange(count)).T
+        axes.scatter(x, y, size, colour, edgecolors=INK, lw=min(1, 4 * spacings[k]), zorder=3)
 
-    units(0, 0, network.dom, "white")
+    units(0, 0, dom, "white")
     for k, column in enumerate(stages):
         hidden = False
         for item in column:
@@ -65,7 +68,7 @@ def draw(network: Network, params: Params | None) -> Any:
             figures.write(axes, (k + 0.5) * _GAP, half + 0.45, note, 7 * scale, color=FAINT)
     for k, width in enumerate(widths):
         figures.write(axes, k * _GAP, half + 0.22, str(width), 9 * scale)
-    return axes.figure
+    return figure
 
 
 def _plain_pairs(item: Placed) -> np.ndarray:
@@ -82,7 +85,7 @@ def _sample(count: int) -> np.ndarray:
     return np.random.default_rng(0).choice(count, min(count, _MOST_LINES), replace=False)
 
 
-def _connections(box: LayerBox, entry: Any) -> tuple[np.ndarray, dict[str, Any]]:
+def _connections(box: LayerBox, entry: Tree) -> tuple[np.ndarray, dict[str, object]]:
     shown = _sample(box.connections.count)
     pairs, crowding = box.connections.pairs(shown), min(1, (40 / max(len(shown), 1)) ** 0.35)
     if entry is None or not len(shown):
