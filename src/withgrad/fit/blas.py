@@ -6,20 +6,19 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
 
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 
-_in_charge = threading.Lock()  # the limit is the whole process's, so one caller sets it at a time
+_limit_lock = threading.Lock()  # the limit is the whole process's, so one caller sets it at a time
 
 
 @functools.cache
-def _libraries() -> list[Any]:
+def _libraries() -> list[LibController]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 @contextlib.contextmanager
-def _set_to(libraries: list[Any], counts: list[int], then: list[int]) -> Iterator[None]:
+def _set_to(libraries: list[LibController], counts: list[int], then: list[int]) -> Iterator[None]:
     try:
         for library, count in zip(libraries, counts):
             library.set_num_threads(count)
@@ -30,9 +29,9 @@ def _set_to(libraries: list[Any], counts: list[int], then: list[int]) -> Iterato
 
 
 @contextlib.contextmanager
-def limited(threads: int) -> Iterator[Callable[[], Any]]:
+def limited(threads: int) -> Iterator[Callable[[], contextlib.AbstractContextManager[None]]]:
     """Caps BLAS's threads. It gives a context manager that lifts the cap for a while."""
-    if not _in_charge.acquire(blocking=False):
+    if not _limit_lock.acquire(blocking=False):
         yield contextlib.nullcontext
         return
     try:
@@ -42,4 +41,4 @@ def limited(threads: int) -> Iterator[Callable[[], Any]]:
         with _set_to(libraries, capped, usual):
             yield lambda: _set_to(libraries, usual, capped)
     finally:
-        _in_charge.release()
+        _limit_lock.release()

@@ -7,7 +7,7 @@ a posterior that reaches up to its bound; a knee below its bulk keeps it straigh
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,7 @@ class Constraints(NamedTuple):
     inverse_width: np.ndarray | None  # None if no entry has two bounds
     knee: np.ndarray
 
-    def apply(self, free: Any) -> tuple[Any, Any]:
+    def apply(self, free: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
         """The bounded point, and the log Jacobian up to a constant. Leading axes are kept."""
         if not len(self.bounded):
             return free, 0.0
@@ -72,7 +72,9 @@ class Constraints(NamedTuple):
         return float(np.sum(np.logaddexp(0.0, -u[-1]) - np.logaddexp(0.0, -new_u[-1])))
 
 
-def _unbent(gap: np.ndarray, pull: Any, knee: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _unbent(
+    gap: np.ndarray, pull: np.ndarray | float, knee: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """The free coordinate for a gap, and the slope in it of the log density with its Jacobian."""
     softplus = gap / knee
     sigmoid = -np.expm1(-softplus)

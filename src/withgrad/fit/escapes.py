@@ -65,7 +65,7 @@ def _restarts(objective: Objective, doubts: Doubts, doubtful: np.ndarray) -> Ite
     low = np.where(has_two_bounds, objective.low, start - objective.typical)
     high = np.where(has_two_bounds, objective.high, start + objective.typical)
     low, high = np.clip([low, high], objective.low, objective.high)
-    places = [start, rng.uniform(low, high)]
+    places: list[np.ndarray | float] = [start, rng.uniform(low, high)]
     if doubtful.sum() <= _FEW:
         places += [low + share * (high - low) for share in (0.01, 0.99)]
         places += [rng.uniform(low, high) for _ in range(3)]

@@ -39,8 +39,12 @@ def minimize(
     True 3.0 2.0
     """
     parameters = Parameters(start, bounds)
-    kind = PartitionedModel if isinstance(loss, PartitionedLoss) else Model
-    model = kind(loss, parameters.layout, args)
+    layout = parameters.layout
+    model = (
+        PartitionedModel(loss, layout, args)
+        if isinstance(loss, PartitionedLoss)
+        else Model(loss, layout, args)
+    )
     with progress_bar(progress, desc="minimize", unit=" evaluations") as bar:
         objective = Loss(model, parameters, _budget(max_evaluations), bar)
         few = len(parameters.names) <= _MOST_FOR_A_HESSIAN

@@ -4,45 +4,46 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from withgrad import CompileError, hvp, jit, jvp, vjp
+from withgrad import CompileError, hvp, jacobian, jit, vjp
 from withgrad.extend import Tally, arrays_written, tally
 from withgrad.fit.notices import UncompiledWarning, warn
 from withgrad.fit.parameters import Layout
 from withgrad.fit.skipping import MissingValues
 from withgrad.trees import leaves
 
-Function = Callable[..., Any]
+Function = Callable[..., Any]  # a user's, of a tree and their own arguments
+Result = TypeVar("Result")
 
 # What a function may raise at a point outside its domain. LinAlgError is a ValueError.
 DOMAIN_ERRORS = (ArithmeticError, ValueError)
 
 
-class Bound(NamedTuple):
+class BoundFunction(NamedTuple):
     """A function of a tree, with everything but the parameters filled in."""
 
     function: Function
     layout: Layout
-    args: tuple[Any, ...]
+    args: tuple[object, ...]
     tally: Tally = tally
 
-    def scalar(self, x: Any) -> Any:
+    def scalar(self, x: np.ndarray) -> float:
         value = self.function(self.layout.tree(x), *self.args)
         if value is None or np.size(value) != 1:
             raise TypeError("the function must return one number: sum its terms")
         return np.sum(value)
 
-    def vector(self, x: Any) -> Any:
+    def vector(self, x: np.ndarray) -> np.ndarray:
         parts = leaves(self.function(self.layout.tree(x), *self.args))
         if not parts:
             raise TypeError("the function must return an array, or a tree of them")
         return np.concatenate([np.ravel(part) for part in parts])
 
 
-def _value_and_gradient(f: Bound, x: np.ndarray) -> tuple[Any, np.ndarray]:
+def _value_and_gradient(f: BoundFunction, x: np.ndarray) -> tuple[float, np.ndarray]:
     value, pullback = vjp(f.scalar, x)
     slopes = np.zeros(len(x))
     if np.isfinite(value):  # a NaN gradient would cost a second, guarded compilation
@@ -50,20 +51,20 @@ def _value_and_gradient(f: Bound, x: np.ndarray) -> tuple[Any, np.ndarray]:
     return float(value), slopes
 
 
-def _hessian_times(f: Bound, x: np.ndarray, v: np.ndarray) -> np.ndarray:
+def _hessian_times(f: BoundFunction, x: np.ndarray, v: np.ndarray) -> np.ndarray:
     return hvp(f.scalar)(x, v)
 
 
-def _jacobian_times(f: Bound, x: np.ndarray, v: np.ndarray) -> np.ndarray:
-    return jvp(f.vector, (x,), (v,))[1]
+def _jacobian(f: BoundFunction, x: np.ndarray) -> np.ndarray:
+    return jacobian(f.vector)(x)
 
 
-def _vector(f: Bound, x: np.ndarray) -> np.ndarray:
+def _vector(f: BoundFunction, x: np.ndarray) -> np.ndarray:
     return vjp(f.vector, x)[0]  # uncompiled, only tracked code counts the NaNs that it skips
 
 
 @functools.lru_cache(maxsize=128)
-def _compiled(kernel: Function, kind_of_model: Any) -> Any:
+def _compiled(kernel: Function, kind_of_model: tuple[object, ...]) -> Function:
     """Fitting a model again reuses its code, but unrelated models do not share variants."""
     return jit(kernel)
 
@@ -74,30 +75,32 @@ def columns(product: Function, x: np.ndarray) -> np.ndarray:
 
 
 class Model:
-    """Runs kernels, functions of a `Bound` and arrays, on one function of the user's."""
+    """Runs kernels, functions of a `BoundFunction` and arrays, on one function of the user's."""
 
-    def __init__(self, function: Function, layout: Layout, args: Any, quiet: bool = False) -> None:
+    def __init__(
+        self, function: Function, layout: Layout, args: object, quiet: bool = False
+    ) -> None:
         if not callable(function):
             raise TypeError(f"expected a function, not {type(function).__name__}")
         if jit(function) is function:  # already compiled, so it could not fall back
             function = function.__wrapped__  # type: ignore[attr-defined]
-        self.bound = Bound(function, layout, as_arguments(args))
+        self.bound = BoundFunction(function, layout, as_arguments(args))
         shapes = tuple(np.shape(leaf) for leaf in leaves(layout.template))
-        self.kind: Any = (getattr(function, "__code__", type(function)), layout.offsets, shapes)
+        self.kind = (getattr(function, "__code__", type(function)), layout.offsets, shapes)
         self.quiet, self.missing = quiet, MissingValues()
         self.refusal = ""  # why it runs uncompiled, if it does
-        self.proven: dict[Function, Function] = {}  # the kernels that have compiled
+        self.compiled_kernels: dict[Function, Function] = {}
 
-    def run(self, kernel: Function, *arrays: Any) -> Any:
+    def run(self, kernel: Callable[..., Result], *arrays: object) -> Result:
         with np.errstate(all="ignore"), self.missing.counting():
-            if not self.refusal or kernel in self.proven:
+            if not self.refusal or kernel in self.compiled_kernels:
                 try:
-                    compiled = self.proven.get(kernel) or _compiled(kernel, self.kind)
+                    compiled = self.compiled_kernels.get(kernel) or _compiled(kernel, self.kind)
                     result = compiled(self.bound, *arrays)
-                    self.proven[kernel] = compiled
+                    self.compiled_kernels[kernel] = compiled
                     return result
                 except CompileError as error:
-                    self.proven.pop(kernel, None)
+                    self.compiled_kernels.pop(kernel, None)
                     self.note_refusal(str(error))
             return kernel(self.bound, *arrays)
 
@@ -134,9 +137,9 @@ class Model:
         return self.run(_vector, x)
 
     def jacobian(self, x: np.ndarray) -> np.ndarray:
-        return columns(functools.partial(self.run, _jacobian_times), x)
+        return self.run(_jacobian, x)
 
 
-def as_arguments(args: Any) -> tuple[Any, ...]:
+def as_arguments(args: object) -> tuple[object, ...]:
     """As in SciPy, anything but a tuple is a single argument."""
     return args if type(args) is tuple else (args,)

@@ -13,7 +13,7 @@ import numpy as np
 from withgrad import vjp
 from withgrad.fit.constraints import Constraints
 from withgrad.fit.metric import Metric
-from withgrad.fit.model import Bound
+from withgrad.fit.model import BoundFunction
 from withgrad.fit.skipping import has_grown
 
 DEEPEST = 20
@@ -36,7 +36,7 @@ class State(NamedTuple):
 
 
 def advance(
-    f: Bound,
+    f: BoundFunction,
     constraints: Constraints,
     metric: Metric,
     state: State,
@@ -74,7 +74,7 @@ def _tune_step_size(numbers: np.ndarray) -> None:
 
 
 def _log_density(
-    f: Bound,
+    f: BoundFunction,
     constraints: Constraints,
     position: np.ndarray,
     slopes: np.ndarray,
@@ -83,7 +83,7 @@ def _log_density(
 ) -> np.float64:
     """Also fills in `slopes`, unless the density is so low that the step has diverged anyway."""
 
-    def on_free_scale(free: np.ndarray) -> float:
+    def on_free_scale(free: np.ndarray) -> np.ndarray | float:
         x, log_jacobian = constraints.apply(free)
         return f.scalar(x) + log_jacobian
 
@@ -99,7 +99,7 @@ def _log_density(
 
 
 def _transition(
-    f: Bound,
+    f: BoundFunction,
     constraints: Constraints,
     metric: Metric,
     state: State,
@@ -133,7 +133,7 @@ def _transition(
                 firsts[depth, i], lasts[depth, i] = lasts[depth, i], momentum[i]
 
         new_weight = candidate_density = candidate_energy = np.float64(0.0)
-        turned = False
+        turned: bool | np.bool_ = False
         for leaf in range(1 << depth, 2 << depth):
             numbers[STEPS] += 1
             momentum += 0.5 * step * force

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import numbers
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ class Layout:
     template: Tree
     offsets: tuple[int, ...]
 
-    def tree(self, x: Any) -> Tree:
+    def tree(self, x: np.ndarray) -> Tree:
         """The tree for a vector. Leading axes of `x` become leading axes of each leaf."""
         examples, structure = flatten(self.template)
         parts = []
@@ -35,7 +35,7 @@ class Layout:
                 parts.append(part.reshape(x.shape[:-1] + np.shape(example)))
         return unflatten(structure, parts)
 
-    def vector(self, tree: Tree) -> Any:
+    def vector(self, tree: Tree) -> np.ndarray:
         """The inverse of `tree`."""
         parts = leaves(tree)
         order = sorted(range(len(parts)), key=lambda k: self.offsets[k])
@@ -76,7 +76,7 @@ class Parameters:
             raise ValueError(message.format(listed(self.names, wrong)))
 
 
-def _real_array(leaf: Any, name: str) -> np.ndarray:
+def _real_array(leaf: Tree, name: str) -> np.ndarray:
     array = np.asarray(leaf)
     if hasattr(leaf, "to_dict") and any(isinstance(label, str) for label in leaf.keys()):
         raise TypeError(f"{name} has labels, which would be lost: pass .to_dict() or .to_numpy()")
@@ -85,7 +85,7 @@ def _real_array(leaf: Any, name: str) -> np.ndarray:
     return array.astype(float, order="C")
 
 
-def _children(node: Any) -> dict[Any, Any] | None:
+def _children(node: Tree) -> dict[Hashable, Tree] | None:
     if isinstance(node, dict):
         return node
     if dataclasses.is_dataclass(node):
@@ -95,7 +95,7 @@ def _children(node: Any) -> dict[Any, Any] | None:
     return None
 
 
-def _is_plain_pair(bounds: Any) -> bool:
+def _is_plain_pair(bounds: Tree) -> bool:
     return (
         type(bounds) in (tuple, list)
         and len(bounds) == 2
@@ -103,7 +103,7 @@ def _is_plain_pair(bounds: Any) -> bool:
     )
 
 
-def _walk(node: Any, bounds: Any, path: str, root: str) -> Iterator[tuple[str, int, Any]]:
+def _walk(node: Tree, bounds: Tree, path: str, root: str) -> Iterator[tuple[str, int, Tree]]:
     """The name, number and bounds of each leaf, for a tree whose leaves are their numbers."""
     children, name = _children(node), path or root
     if children is None:
@@ -125,13 +125,13 @@ def _walk(node: Any, bounds: Any, path: str, root: str) -> Iterator[tuple[str, i
         if key not in children:
             raise ValueError(f"the bounds name {key!r}, but {name} has only {list(children)}")
     for key, child in children.items():
-        step = f"{path}.{key}" if path else key
+        step = f"{path}.{key}" if path else str(key)
         yield from _walk(
             child, given.get(key), step if isinstance(key, str) else f"{name}[{key}]", root
         )
 
 
-def _ends(pair: Any, shape: tuple[int, ...], name: str) -> tuple[np.ndarray, np.ndarray]:
+def _ends(pair: Tree, shape: tuple[int, ...], name: str) -> tuple[np.ndarray, np.ndarray]:
     """The low and high end of each entry of a leaf."""
     if pair is None:
         pair = (None, None)
@@ -149,7 +149,7 @@ def _ends(pair: Any, shape: tuple[int, ...], name: str) -> tuple[np.ndarray, np.
         ) from None
 
 
-def _from_pairs(given: Any, name: str) -> Any:
+def _from_pairs(given: Sequence[Tree], name: str) -> Sequence[Tree]:
     """Turns SciPy's form, a pair for each entry of a vector, into a pair of sequences."""
     if not all(entry is None or _is_plain_pair(entry) for entry in given):
         return given
@@ -165,7 +165,7 @@ def _from_pairs(given: Any, name: str) -> Any:
     return tuple(zip(*[entry or (None, None) for entry in given]))
 
 
-def _filled(end: Any, open_end: float, shape: tuple[int, ...]) -> np.ndarray:
+def _filled(end: Tree, open_end: float, shape: tuple[int, ...]) -> np.ndarray:
     entries = np.asarray(end, object)
     numeric = np.where(np.equal(entries, np.array(None)), open_end, entries).astype(float)
     return np.broadcast_to(numeric, shape).ravel()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from concurrent.futures import wait
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from withgrad.fit.model import Function, Model, as_arguments
 from withgrad.fit.parameters import Layout, Parameters, Tree
 from withgrad.fit.shipping import packed, unpacked
 from withgrad.trees import leaves
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
 
 _PATIENCE = 1.0  # seconds without an answer before looking for a lost worker
 
@@ -26,7 +29,11 @@ class PartitionedLoss:
     """
 
     def __init__(
-        self, loss: Function, *data: Any, penalty: Function | None = None, client: Any = None
+        self,
+        loss: Function,
+        *data: Any,
+        penalty: Function | None = None,
+        client: Client | None = None,
     ) -> None:
         distributed = import_extra("distributed", "dask")
         self.loss, self.penalty = loss, penalty
@@ -41,12 +48,12 @@ class PartitionedLoss:
         # recipe, and follows it again if the worker that holds the result is lost.
         together = import_extra("dask", "dask").delayed(_together, pure=False)
         self.partitions = self.client.compute([together(*pieces) for pieces in zip(*columns)])
-        self._homes: list[str] = []
+        self._addresses: list[str] = []
 
-    def __call__(self, p: Tree, *args: Any) -> float:
+    def __call__(self, p: Tree, *args: object) -> float:
         return self.value_and_grad(p, *args)[0]
 
-    def value_and_grad(self, p: Tree, *args: Any) -> tuple[float, Tree]:
+    def value_and_grad(self, p: Tree, *args: object) -> tuple[float, Tree]:
         if any(value_of(leaf) is not leaf for leaf in leaves((p, args))):
             raise TypeError(
                 "a PartitionedLoss cannot be differentiated as part of another function: "
@@ -57,27 +64,27 @@ class PartitionedLoss:
         value, slopes = model.value_and_gradient(parameters.values)
         return value, parameters.layout.tree(slopes)
 
-    def on_partitions(self, task: Function, *arguments: Any) -> list[Any]:
+    def on_partitions(self, task: Function, *arguments: object) -> list[Any]:
         """`task(partition, *arguments)` for each partition, run on the worker that holds it."""
         while True:
-            homes = self._homes = self._homes or self._located()
+            addresses = self._addresses = self._addresses or self._located()
             # Pinned, or an idle worker would take over a task and fetch its data.
             futures = [
-                self.client.submit(task, partition, *arguments, workers=[home], pure=False)
-                for partition, home in zip(self.partitions, homes)
+                self.client.submit(task, partition, *arguments, workers=[address], pure=False)
+                for partition, address in zip(self.partitions, addresses)
             ]
             # A pinned task would wait for ever for a lost worker, so keep looking up.
-            loop = self.client.loop.asyncio_loop
+            loop = self.client.loop.asyncio_loop  # type: ignore[union-attr]
             answers = asyncio.run_coroutine_threadsafe(self._gathered(futures), loop)
             while not wait([answers], _PATIENCE).done:
-                if not set(homes) <= set(self.client.nthreads()):
+                if not set(addresses) <= set(self.client.nthreads()):
                     break
             else:
                 return answers.result()
             self.client.cancel(futures)
-            self._homes = []
+            self._addresses = []
 
-    async def _gathered(self, futures: list[Any]) -> list[Any]:
+    async def _gathered(self, futures: list[Future]) -> list[Any]:
         return list(await self.client.gather(futures, asynchronous=True))
 
     def _located(self) -> list[str]:
@@ -92,7 +99,7 @@ class PartitionedLoss:
                 return [min(workers) for workers in found]
 
 
-def _together(*pieces: Any) -> tuple[Any, ...]:
+def _together(*pieces: object) -> tuple[object, ...]:
     return pieces
 
 
@@ -115,9 +122,9 @@ def _pieces(column: Any) -> list[Any]:
 
 
 def _on_worker(
-    partition: Any, recipe: bytes, method: str, *vectors: Any
+    partition: tuple[object, ...], packed_model: bytes, method: str, *vectors: np.ndarray
 ) -> tuple[Any, str, np.ndarray]:
-    loss, layout, args, refusal = unpacked(recipe)
+    loss, layout, args, refusal = unpacked(packed_model)
     model = Model(loss, layout, (*partition, *args), quiet=True)
     model.refusal = refusal
     try:
@@ -127,17 +134,17 @@ def _on_worker(
 
 
 class PartitionedModel(Model):
-    def __init__(self, loss: Any, layout: Layout, args: Any) -> None:
+    def __init__(self, loss: PartitionedLoss, layout: Layout, args: object) -> None:
         super().__init__(loss.penalty or loss.loss, layout, ())
         self.source, self.args = loss, as_arguments(args)
         self.pack()
 
     def pack(self) -> None:
-        self.recipe = packed((self.source.loss, self.bound.layout, self.args, self.refusal))
+        self.packed_model = packed((self.source.loss, self.bound.layout, self.args, self.refusal))
 
     def terms(self, method: str, *vectors: np.ndarray) -> list[Any]:
         """Each partition's answer, always in the same order, so that their sum is repeatable."""
-        answers = self.source.on_partitions(_on_worker, self.recipe, method, *vectors)
+        answers = self.source.on_partitions(_on_worker, self.packed_model, method, *vectors)
         for answer, refusal, _ in answers:
             if refusal and not self.refusal:
                 self.note_refusal(refusal)

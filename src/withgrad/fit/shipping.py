@@ -14,9 +14,9 @@ from withgrad.extend import Wrapper
 from withgrad.extras import import_extra
 
 
-def packed(contents: Any) -> bytes:
+def packed(contents: object) -> bytes:
     class Pickler(import_extra("cloudpickle", "dask").Pickler):  # type: ignore[misc]
-        def reducer_override(self, thing: Any) -> Any:
+        def reducer_override(self, thing: object) -> object:
             if isinstance(thing, CodeType):  # cloudpickle would forget which file it came from
                 return _restored, (marshal.dumps(thing), linecache.getlines(thing.co_filename))
             if isinstance(thing, Wrapper):  # its name may be in a script that only we have
@@ -29,9 +29,9 @@ def packed(contents: Any) -> bytes:
 
 
 @functools.lru_cache(maxsize=8)
-def unpacked(parcel: bytes) -> Any:
+def unpacked(data: bytes) -> Any:
     """The same objects each time, or the functions among them would be compiled each time."""
-    return pickle.loads(parcel)
+    return pickle.loads(data)
 
 
 def _restored(marshalled: bytes, lines: list[str]) -> CodeType:
