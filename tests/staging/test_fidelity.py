@@ -81,6 +81,14 @@ def only_numpys_float_is_divided_by_zero(x):
         return 1.0 / (0.0 if x[0] > 0 else 0 * x[0])
 
 
+@on(LONG, np.zeros(40), np.append(1.0, np.zeros(39)))
+def dividing_in_a_call_that_cannot_be_repeated(x):
+    level = float(x[0])
+    with np.errstate(divide="ignore"):
+        for k in range(len(x)):
+            x[k], level = 1 / level, x[k] * 0.5
+
+
 @on(X, -X)
 def catching_what_only_pythons_float_raises(x):
     try:

@@ -85,7 +85,7 @@ class Plan:
         self.opens_sizes = opens_sizes  # lengths that have varied between calls are not constants
         self.speculates = may_call_again  # a variable that an iteration may have set is set
         self.has_speculated = False
-        self.has_guards = False  # of other kinds, which refuse the call if it cannot be made again
+        self.guards_flavours = False  # a guard stands in for `EXACT_FLAVOURS`
         self.exact_numbers = False  # an int and a float that meet stay an int or a float
         self.packs_lists = True  # the caller's long lists of arrays are copied into one buffer
         self.extra_orders = 0  # of derivative rules, beyond one for each open `with gradient`

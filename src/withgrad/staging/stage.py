@@ -18,7 +18,7 @@ from withgrad.staging.heap import Heap
 from withgrad.staging.interpreter.failures import failures_named
 from withgrad.staging.interpreter.machine import Interpreter
 from withgrad.staging.numeric.aliasing import check_aliases
-from withgrad.staging.retries import Plan, Restage, until_it_compiles
+from withgrad.staging.retries import Plan, Restage, Tactic, until_it_compiles
 from withgrad.staging.values import Staged
 
 T = TypeVar("T")
@@ -92,12 +92,14 @@ def _attempt(
         raise_at_run_time(Raised(raised.exception, True))
     outputs = Outputs(result)
     program = now.builder.scopes[0].block
-    has_guards = now.plan.has_speculated or now.plan.has_guards
+    has_guards = now.plan.has_speculated or now.plan.guards_flavours
     if has_guards or inputs.changes_objects or inputs.calls_users_code:
         inputs.is_repeatable = not _has_visible_effects(program)
     if now.plan.speculates and now.plan.has_speculated and not inputs.is_repeatable:
         now.plan.speculates = False  # a failed guard could not be undone by calling again
         raise Restage
+    if now.plan.guards_flavours and not inputs.is_repeatable:
+        now.plan.require(Tactic.EXACT_FLAVOURS)
     if inputs.packed and (inputs.packed & inputs.changed_lists or _writes_arguments(program)):
         packing.unpack()  # a write could be to, or show in, one of the packed arrays
     check_aliases(program)

@@ -12,6 +12,7 @@ from withgrad.staging.containers.columns import Numeric, Ragged, Uniform
 from withgrad.staging.containers.stored import Buffered
 from withgrad.staging.context import now
 from withgrad.staging.control.merging import Number
+from withgrad.staging.retries import Tactic
 from withgrad.staging.values import NUMPY, PYTHON, Array, Deferred, DType, Staged, is_supported
 
 _LONGEST_MIRRORED_LIST = 64
@@ -73,11 +74,14 @@ def _numbers(items: list[Staged], kinds: set[type], path: str) -> Buffered | Non
     mixed = len({issubclass(kind, float) for kind in kinds}) > 1
     if data.dtype.kind not in "fi" or (mixed and now.plan.exact_numbers):
         return None
+    flavour = PYTHON if kinds <= {int, float} else NUMPY
+    may_be_python = flavour == NUMPY and not kinds.isdisjoint((int, float))
+    if may_be_python and now.plan.uses(Tactic.EXACT_FLAVOURS):
+        return None
     inputs.guard(f"set(map(type, {path})) == {inputs.constant(kinds)}")
     passed = inputs.step("np.array({}, {})", path, inputs.constant(data.dtype))
     buffer = inputs.temporary(data, passed)
-    flavour = PYTHON if kinds <= {int, float} else NUMPY
-    number = Number(data.dtype, flavour, mixed, flavour == NUMPY and bool(kinds & {int, float}))
+    number = Number(data.dtype, flavour, mixed, may_be_python)
     return Buffered(Numeric(number), [buffer], buffer.args[0], -1)
 
 

@@ -140,7 +140,10 @@ class Number(Kind):
             return True
         if self.dtype.kind in "iu" and other.dtype.kind in "iu" and self.dtype != other.dtype:
             return min(self.dtype.itemsize, other.dtype.itemsize) < 8  # they wrap differently
-        return self.flavour != other.flavour and now.plan.uses(Tactic.EXACT_FLAVOURS)
+        return now.plan.uses(Tactic.EXACT_FLAVOURS) and self._differs_in_flavour(other)
+
+    def _differs_in_flavour(self, other: Number) -> bool:
+        return self.flavour != other.flavour and now.interpreter.frame.is_pythons
 
     def joined(self, other: Number) -> Number | None:
         if self._is_unlike(other):
@@ -150,7 +153,7 @@ class Number(Kind):
             np.result_type(*examples),
             min(self.flavour, other.flavour),
             self.mixed or other.mixed or self.dtype.kind != other.dtype.kind,
-            self.may_be_python or other.may_be_python or self.flavour != other.flavour,
+            self.may_be_python or other.may_be_python or self._differs_in_flavour(other),
         )
         is_same = both == (self.dtype, self.flavour, self.mixed, self.may_be_python)
         return self if is_same else Number(*both)

@@ -124,6 +124,11 @@ class Frame:
         return {variable: name for name, variable in self.variables.items()}
 
     @property
+    def is_pythons(self) -> bool:
+        """Whether its numbers are of the very types that they have in plain Python."""
+        return not self.internal or self.closure.real.__module__.startswith("withgrad.staging")
+
+    @property
     def is_stand_in(self) -> bool:
         return self.closure.real.__module__.startswith(("withgrad.library", "withgrad.staging"))
 

@@ -1,7 +1,8 @@
 """Numbers that are Python's on some paths and NumPy's on others, as a total that starts at 0.0.
 
 One is staged as NumPy's. The two differ only where Python raises or outgrows 64 bits, so a guard
-watches for that, and the call is then made again with the two kept apart.
+watches for that, and the call is then made again with the two kept apart. They are kept apart
+from the start in a function whose calls cannot be repeated.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from withgrad.errors import CompileError, NeedsCaution
+from withgrad.errors import NeedsCaution
 from withgrad.ir.nodes import FLOAT64, INT64, Value
 from withgrad.staging.context import now
 from withgrad.staging.retries import Tactic
@@ -36,30 +37,17 @@ def may_be_pythons(operands: Sequence[object]) -> bool:
 
 def require_alike(name: str, operands: Sequence[object], result: Scalar) -> None:
     """Guards that Python's operator of this name would have given what NumPy's has."""
-    if now.interpreter.frame.internal or name in _ALWAYS_ALIKE:
+    plan = now.plan
+    if now.interpreter.frame.internal or name in _ALWAYS_ALIKE or plan.uses(Tactic.EXACT_FLAVOURS):
         return
-    b, inputs, plan = now.builder, now.inputs, now.plan
     alike = _are_alike(name, [as_scalar(x) for x in operands], result)
     if alike is True:
         return
     is_caught = any(h.catches(ZeroDivisionError) or h.catches(OverflowError) for h in now.handlers)
     if alike is False or is_caught or not plan.may_call_again:
         plan.require(Tactic.EXACT_FLAVOURS)
-    plan.has_guards, location = True, b.location
-
-    def error() -> Exception:
-        return (
-            NeedsCaution()
-            if inputs.is_repeatable
-            else CompileError(
-                "a number that is Python's on some paths and NumPy's on others overflows, "
-                "or is divided by zero, and only Python's would raise",
-                "give it one type from the start, with float() or np.float64()",
-                location,
-            )
-        )
-
-    b.check(alike, error)
+    plan.guards_flavours = True
+    now.builder.check(alike, NeedsCaution)
 
 
 def _are_alike(name: str, numbers: list[Scalar], result: Scalar) -> Value:

@@ -28,7 +28,7 @@ from withgrad.staging.values import (
 )
 
 
-def draw(rng: Rng, name: str, shape: Staged, *parameters: Staged) -> Any:
+def draw(rng: Rng, name: str, shape: tuple[Staged, ...] | None, *parameters: Staged) -> Any:
     sampler = draws.SAMPLERS[name]
     result = arrays.empty(shape or (), sampler.dtype)
     if sampler.symbol is None or sampler.result is ctypes.c_float:
