@@ -40,16 +40,28 @@ def diagnose(draws: np.ndarray) -> Diagnostics:
 
 
 def _diagnosed(halves: np.ndarray) -> Diagnostics:
-    scores, ordered = _normal_scores(halves)
-    total = ordered.shape[1]
-    median = ordered[:, total // 2 - 1 : total // 2 + 1].mean(axis=1)
-    spread_scores, _ = _normal_scores(np.abs(halves - median[:, None, None]))
-    low, high = (ordered[:, int(share * (total - 1)), None, None] for share in (0.05, 0.95))
-    return Diagnostics(
-        np.fmax(_r_hat(scores), _r_hat(spread_scores)),
-        _effective_size(scores),
-        np.minimum(_effective_size(halves <= low), _effective_size(halves <= high)),
+    n, total = len(halves), halves[0].size
+    first_of_row = total * np.arange(n)[:, None]
+    order = np.argsort(halves.reshape(n, total)) + first_of_row
+    ordered = halves.take(order)
+    # Distances from the median fall and then rise, so a merge sort has little to do.
+    distances = np.abs(ordered - ordered[:, total // 2 - 1 : total // 2 + 1].mean(1, keepdims=True))
+    by_distance = np.argsort(distances, kind="stable") + first_of_row
+    scores, spread_scores = np.empty((2, n * total))
+    scores[order] = _normal_scores(ordered)
+    spread_scores[order.take(by_distance)] = _normal_scores(distances.take(by_distance))
+    bulk, spread = (
+        _moments(scores.reshape(halves.shape)),
+        _moments(spread_scores.reshape(halves.shape)),
     )
+    low, high = (
+        _effective_size(
+            _moments(1.0 * (halves <= ordered[:, int(share * (total - 1)), None, None]))
+        )
+        for share in (0.05, 0.95)
+    )
+    ratio = np.fmax(bulk.overall / bulk.within, spread.overall / spread.within)
+    return Diagnostics(np.sqrt(ratio), _effective_size(bulk), np.minimum(low, high))
 
 
 @functools.lru_cache(maxsize=2)
@@ -58,35 +70,34 @@ def _score_table(total: int) -> np.ndarray:
     return special.ndtri((np.arange(2 * total - 1) / 2 + 5 / 8) / (total + 1 / 4))
 
 
-def _normal_scores(halves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each draw replaced by the normal quantile of its rank; and each parameter's draws, sorted."""
-    pooled = halves.reshape(len(halves), -1)
-    total = pooled.shape[1]
-    order = (np.argsort(pooled) + total * np.arange(len(pooled))[:, None]).ravel()
-    ordered = pooled.ravel()[order]
-    begins_run = np.ones(len(order) + 1, bool)  # of equal draws, which share their mean rank
-    begins_run[1:-1] = ordered[1:] != ordered[:-1]
-    begins_run[::total] = True
-    edges = np.flatnonzero(begins_run)
-    lengths = np.diff(edges)
-    doubled_ranks = np.repeat(2 * edges[:-1] + lengths - 1, lengths).reshape(pooled.shape)
-    doubled_ranks -= 2 * total * np.arange(len(pooled))[:, None]
-    scores = np.empty(len(order))
-    scores[order] = _score_table(total)[doubled_ranks.ravel()]
-    return scores.reshape(halves.shape), ordered.reshape(pooled.shape)
+def _normal_scores(ordered: np.ndarray) -> np.ndarray:
+    """The normal quantile of each rank, for sorted rows. Equal draws share their mean rank."""
+    total = ordered.shape[1]
+    table = _score_table(total)
+    scores = np.tile(table[::2], (len(ordered), 1))
+    is_repeat = np.zeros(ordered.shape, bool)
+    is_repeat[:, 1:] = ordered[:, 1:] == ordered[:, :-1]
+    if len(repeats := np.flatnonzero(is_repeat)):
+        begins_run = np.diff(repeats, prepend=-1) > 1
+        firsts, lasts = repeats[begins_run] - 1, repeats[np.roll(begins_run, -1)]
+        shared = table[firsts % total + lasts % total]
+        scores.put(firsts, shared)
+        scores.put(repeats, shared[np.cumsum(begins_run) - 1])
+    return scores
 
 
-def _moments(halves: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The draws about their halves' means, the variance within halves, and that of them all."""
+class _Moments(NamedTuple):
+    centred: np.ndarray  # on the mean of each half
+    within: np.ndarray  # the variance within halves
+    overall: np.ndarray  # and that of all the draws
+
+
+def _moments(halves: np.ndarray) -> _Moments:
+    """It centres `halves` in place."""
     count, means = halves.shape[2], halves.mean(axis=2)
-    centred = halves - means[..., None]
-    biased = _autocovariance(centred, 0)
-    return centred, biased * count / (count - 1), biased + means.var(axis=1, ddof=1)
-
-
-def _r_hat(halves: np.ndarray) -> np.ndarray:
-    _, within, overall = _moments(halves)
-    return np.sqrt(overall / within)
+    halves -= means[..., None]
+    biased = _autocovariance(halves, 0)
+    return _Moments(halves, biased * count / (count - 1), biased + means.var(axis=1, ddof=1))
 
 
 def _autocovariance(centred: np.ndarray, lag: int) -> np.ndarray:
@@ -94,15 +105,15 @@ def _autocovariance(centred: np.ndarray, lag: int) -> np.ndarray:
     return np.vecdot(centred[..., lag:], centred[..., : count - lag]).sum(axis=1) / (halves * count)
 
 
-def _correlations(halves: np.ndarray) -> np.ndarray:
+def _correlations(moments: _Moments) -> np.ndarray:
     """By lag and parameter, in pairs of lags, until each parameter has a pair with no positive sum.
 
     Chains that mix well get there in a few lags.
     """
-    centred, within, overall = _moments(halves)
-    count = halves.shape[2]
+    centred, within, overall = moments
+    count = centred.shape[2]
     lags = 2 * max((count - 1) // 2, 1)
-    found, pending = [np.ones(len(halves))], overall > 0
+    found, pending = [np.ones(len(centred))], overall > 0
     for lag in range(1, min(lags, _MOST_DIRECT_LAGS)):
         found.append(1 - (within - _autocovariance(centred, lag)) / overall)
         if lag % 2:
@@ -115,13 +126,13 @@ def _correlations(halves: np.ndarray) -> np.ndarray:
     return np.vstack([found[0], 1 - (within - covariances) / overall])
 
 
-def _effective_size(halves: np.ndarray) -> np.ndarray:
+def _effective_size(moments: _Moments) -> np.ndarray:
     """By Geyer's rule: sums of pairs of correlations count while positive, and may only fall."""
-    correlations, total = _correlations(halves), halves[0].size
+    correlations, total = _correlations(moments), moments.centred[0].size
     even, pairs = correlations[::2], correlations[::2] + correlations[1::2]
     counted = np.logical_and.accumulate(pairs > 0)
     counted[-1] = False
-    last = counted.sum(axis=0), np.arange(len(halves))
+    last = counted.sum(axis=0), np.arange(pairs.shape[1])
     rest = np.where(pairs[last] >= 0, even[last], np.maximum(even[last], 0))
     time = 2 * np.sum(np.minimum.accumulate(pairs), axis=0, where=counted) + rest - 1
     return np.where(np.isnan(pairs[0]), total, total / np.maximum(time, 1 / np.log10(total)))
