@@ -11,7 +11,19 @@ import numpy as np
 from withgrad.errors import CompileError, Location
 from withgrad.ir import integers
 from withgrad.ir.integers import at_most
-from withgrad.ir.nodes import BOOL, FLOAT, INT, Block, Node, Type, Value, same, type_of
+from withgrad.ir.nodes import (
+    BOOL,
+    FLOAT,
+    FLOAT32,
+    INT,
+    Block,
+    Node,
+    Type,
+    Value,
+    is_float,
+    same,
+    type_of,
+)
 from withgrad.ops.elementwise import BY_NAME
 
 COMPARISONS = frozenset({"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"})
@@ -91,7 +103,7 @@ class Algebra:
         return self._shown(node)
 
     def apply(self, op: str, *args: Value, attr: Any = None) -> Value:
-        """An elementwise operation on operands that already have one type."""
+        """An elementwise operation on operands of one type, except that floats may be mixed."""
         kind = type_of(args[-1])
         if kind is INT and op in _LINEAR:
             return self._integer(op, *args)
@@ -99,6 +111,9 @@ class Algebra:
             op = _ON_BOOLEANS.get(op, op)
         if Node not in map(type, args):
             return _fold(op, args)
+        if any([type(a) is Node and a.type is FLOAT32 for a in args]):
+            kind = FLOAT if any([type(a) is Node and a.type is FLOAT for a in args]) else FLOAT32
+            args = tuple([self.convert(a, kind) if is_float(type_of(a)) else a for a in args])
         rule = RULES.get(op)
         simpler = rule(self, *args) if rule else None
         if simpler is None and kind is INT and op in _INTEGER_RULES:
@@ -135,12 +150,25 @@ class Algebra:
         if type(value) is not Node:
             with np.errstate(all="ignore"):
                 return np.array(value).astype(kind).item()
+        if is_float(kind) and is_float(value.type):
+            return self._cast(value, kind)
         return self.pure("convert", (value,), kind)
+
+    def _cast(self, x: Node, kind: Type) -> Value:
+        if kind is FLOAT32:  # what was never really float64 need not pass through it
+            if x.op in ("cast", "convert"):
+                return self.convert(x.args[0], kind)
+            if x.op == "where" and all(map(_is_never_wide, x.args[1:])):
+                arms = [self.convert(arm, kind) for arm in x.args[1:]]
+                return self.pure("where", (x.args[0], *arms), kind)
+        return self.pure("cast", (x,), kind)
 
     def narrow(self, value: Value, dtype: np.dtype[Any]) -> Value:
         """Rounds or wraps a value to a dtype that is shorter than 64 bits."""
         if dtype.itemsize == 8 or dtype.kind == "b":
             return value
+        if dtype.kind == "f":
+            return self.convert(value, FLOAT32)
         if type(value) is not Node:
             with np.errstate(all="ignore"):
                 return np.array(value).astype(dtype).item()
@@ -189,6 +217,10 @@ class Algebra:
         return node.scope.depth if self.hoists else 0, node.serial
 
 
+def _is_never_wide(value: Value) -> bool:
+    return type(value) is not Node or value.op in ("cast", "convert")
+
+
 def _rank(value: Value) -> float:
     return value.serial if type(value) is Node else math.inf
 
@@ -221,7 +253,7 @@ def _chain(b: Algebra, x: Value, y: Value) -> Value:
 def _divide(b: Algebra, x: Value, y: Value) -> Value:
     if same(x, 1.0):  # whose derivative needs no second division
         return b.apply("reciprocal", y)
-    exact = type(y) is float and 1e-300 < abs(y) < 1e300 and abs(math.frexp(y)[0]) == 0.5
+    exact = type(y) is float and 1e-37 < abs(y) < 1e37 and abs(math.frexp(y)[0]) == 0.5
     return b.multiply(x, 1 / y) if exact else None
 
 
@@ -296,7 +328,7 @@ RULES: dict[str, Any] = {
     "bitwise_or": _logic(True),
     "not_equal": _not_equal,
     "equal": lambda b, x, y: b.apply("invert", x) if y is False else None,
-    "stop": lambda b, x: x if x.type is not FLOAT or x.op == "stop" else None,
+    "stop": lambda b, x: x if not is_float(x.type) or x.op == "stop" else None,
 }
 
 

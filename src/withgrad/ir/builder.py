@@ -15,7 +15,6 @@ from withgrad.ir.effects import written_by
 from withgrad.ir.nodes import (
     BOOL,
     BUFFER,
-    FLOAT,
     INT,
     VOID,
     ZEROS,
@@ -26,6 +25,7 @@ from withgrad.ir.nodes import (
     Value,
     element_type,
     is_constant,
+    is_float,
     same,
     static_size,
     type_of,
@@ -95,6 +95,10 @@ class Builder(Algebra):
                 return tuple(map(int, np.unravel_index(index[0], buffer.args)))
         return index
 
+    def _as_element(self, value: Value, buffer: Node) -> Value:
+        kind = element_type(buffer)
+        return self.convert(value, kind) if is_float(kind) and is_float(type_of(value)) else value
+
     def contents(self, buffer: Node, index: Index) -> Value:
         """What an element is known to hold, or None."""
         entries = self.known.get(buffer)
@@ -156,17 +160,19 @@ class Builder(Algebra):
 
     def store(self, buffer: Node, index: Index, value: Value) -> None:
         """Writes a value. One that adds to what is there is written as an accumulation."""
-        index = self._normal(buffer, index)
+        index, value = self._normal(buffer, index), self._as_element(value, buffer)
         current = self.contents(buffer, index)
         if current is not None and same(current, value):
             return
-        wide = buffer.attr.dtype.itemsize == 8 and not self._can_replace(buffer, index)
+        wraps = buffer.attr.dtype.kind != "f" and buffer.attr.dtype.itemsize < 8
+        adds = not wraps and not self._can_replace(buffer, index)
         addends = (
-            self._addends(value, current, _LONGEST_SUM) if wide and type(current) is Node else None
+            self._addends(value, current, _LONGEST_SUM) if adds and type(current) is Node else None
         )
         if addends:
             for addend in addends:
-                self._write("accumulate", buffer, index, addend(), "add", value)
+                term = self._as_element(addend(), buffer)
+                self._write("accumulate", buffer, index, term, "add", value)
         else:
             self._write("store", buffer, index, value, None, value)
 
@@ -196,13 +202,13 @@ class Builder(Algebra):
             condition, *arms = total.args
             yes, no = (self._addends(arm, start, min(depth - 1, 2)) for arm in arms)
             if yes is not None and no is not None and len(yes) <= 1 and len(no) <= 1:
-                nothing = -0.0 if total.type is FLOAT else 0
+                nothing = -0.0 if is_float(total.type) else 0
                 steps = [arm[0] if arm else lambda: nothing for arm in (yes, no)]
                 return [lambda: self.apply("where", condition, steps[0](), steps[1]())]
         return None
 
     def accumulate(self, buffer: Node, index: Index, value: Value, op: str = "add") -> None:
-        index = self._normal(buffer, index)
+        index, value = self._normal(buffer, index), self._as_element(value, buffer)
         if op == "add" and type(value) is not Node and value == 0:
             return
         current = self.contents(buffer, index)

@@ -8,20 +8,26 @@ from typing import Any
 import numpy as np
 
 from withgrad.ir.algebra import Algebra
-from withgrad.ir.nodes import BOOL, FLOAT, INT, TYPES, Value, type_of
+from withgrad.ir.nodes import BOOL, FLOAT, FLOAT32, INT, TYPES, Value, is_float, type_of
 from withgrad.ops.elementwise import BY_FUNCTION, Elementwise, where
 from withgrad.ops.overloaded import Overloaded
 
-_WIDTH = {BOOL: 0, INT: 1, FLOAT: 2}
+# Beside float32, a float64 in a formula can only have come from its constants.
+_PRECEDENCE = {BOOL: 0, INT: 1, FLOAT: 2, FLOAT32: 3}
 _SAME_ON_INTEGERS = ("floor", "ceil", "trunc", "rint")
 
 
 def apply(builder: Algebra, op: Elementwise, *args: Value) -> Value:
     """An operation on operands of one type, expanded at once if it has no derivative to keep."""
     kind = type_of(args[-1])
-    if op.expansion and op.name != "stop" and (kind is not FLOAT or not any(op.partials)):
+    if op.expansion and op.name != "stop" and (not is_float(kind) or not any(op.partials)):
         return evaluate(builder, op.expansion, *args)
-    if kind is not FLOAT and op.name in _SAME_ON_INTEGERS or kind is BOOL and op.name == "absolute":
+    if (
+        not is_float(kind)
+        and op.name in _SAME_ON_INTEGERS
+        or kind is BOOL
+        and op.name == "absolute"
+    ):
         return args[0]
     return builder.apply(op.name, *args)
 
@@ -54,11 +60,11 @@ class Term(Overloaded):
     def _elementwise(self, op: Elementwise, operands: tuple[Any, ...]) -> Term:
         builder, values = self.builder, [_value(x) for x in operands]
         condition = [builder.convert(values.pop(0), BOOL)] if op is where else []
-        kind = max(map(type_of, values), key=_WIDTH.__getitem__)
-        if kind is not FLOAT and isinstance(op.function, np.ufunc):
+        kind = max(map(type_of, values), key=_PRECEDENCE.__getitem__)
+        if not is_float(kind) and isinstance(op.function, np.ufunc):
             dtypes = (kind,) * len(values)
             kind = TYPES[op.function.resolve_dtypes((*dtypes, None))[-2].kind]
-        elif op.name == "chain":
+        elif op.name == "chain" and not is_float(kind):
             kind = FLOAT
         return Term(
             builder, apply(builder, op, *condition, *[builder.convert(v, kind) for v in values])

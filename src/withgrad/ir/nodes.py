@@ -133,7 +133,7 @@ def is_float(kind: Type) -> bool:
 
 def scalar_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """The type in which a dtype's values are computed."""
-    return TYPES[dtype.kind]
+    return FLOAT32 if dtype.char == "f" else TYPES[dtype.kind]
 
 
 def element_type(buffer: Node) -> np.dtype[Any]:

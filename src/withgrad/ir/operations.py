@@ -187,8 +187,8 @@ _RECORDS = (
     _scalar("cast", Cost.CHEAP, _joins_floats, passes=True),
     # x, which changes between float, integer and boolean
     _scalar("convert", Cost.CHEAP, lambda n: not _joins_floats(n), passes=False),
-    # x; the dtype to wrap it to
-    _scalar("narrow", Cost.CHEAP, _keeps_type, passes=True),
+    # x; the shorter type of integer to wrap it to
+    _scalar("narrow", Cost.CHEAP, _takes(INT), passes=False),
     # x; bounds that it is known to keep
     _scalar("assume", Cost.FREE, _takes(INT), passes=False),
     # x, y; the sum, difference or product that has to stay within 64 bits

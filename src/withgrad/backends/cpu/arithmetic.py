@@ -9,9 +9,10 @@ import numpy as np
 
 from withgrad.backends.cpu import kernels
 from withgrad.backends.cpu.scheduling.costs import is_half_power
-from withgrad.backends.cpu.writer import RARELY, SCALARS, Val, Writer, constant
+from withgrad.backends.cpu.writer import RARELY, REALS, SCALARS, Val, Writer, constant, single
 from withgrad.ir.algebra import FUSIBLE
-from withgrad.ir.nodes import BOOL, FLOAT, INT, Node
+from withgrad.ir.nodes import BOOL, FLOAT, FLOAT32, INT, Node, Type
+from withgrad.ops.elementwise import BY_NAME
 
 # A sum may always absorb a product, but only products marked fusible allow it: the user's own
 # arithmetic rounds exactly as NumPy's does.
@@ -22,8 +23,8 @@ _INTRINSICS = {"absolute": "fabs", "sqrt": "sqrt", "copysign": "copysign"} | {
 }
 _RELATIONS = {"less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge"}
 _OVERFLOWS = {"add": "sadd", "subtract": "ssub", "multiply": "smul"}
-_TYPE_CODES = {"double": "d", "i64": "q", "i1": "?"}
-IDENTITIES = {
+_TYPE_CODES = {"double": "d", "float": "f", "i64": "q", "i1": "?"}
+_IDENTITIES = {
     ("add", "double"): -0.0,
     ("add", "i64"): 0,
     ("add", "i1"): False,
@@ -34,6 +35,13 @@ IDENTITIES = {
     ("minimum", "i64"): 2**63 - 1,
     ("minimum", "i1"): True,
 }
+
+
+def identity(op: str, scalar: str) -> Val:
+    """What changes nothing when it is combined with a value."""
+    if scalar == "float":
+        return single(identity(op, "double"))
+    return constant(_IDENTITIES[op, scalar])
 
 
 def combine(w: Writer, op: str, a: Val, b: Val) -> Val:
@@ -54,6 +62,10 @@ def combine(w: Writer, op: str, a: Val, b: Val) -> Val:
 
 
 def compute(w: Writer, node: Node, args: list[Val]) -> Val:
+    if node.op == "cast":
+        return as_real(w, args[0], SCALARS[node.type])
+    if node.type is FLOAT32 or any([arg.scalar == "float" for arg in args]):
+        args = list(map(single, args))
     op, x = node.op, args[0]
     if op in ("assume", "identity"):
         return x
@@ -69,24 +81,32 @@ def compute(w: Writer, node: Node, args: list[Val]) -> Val:
         return widen(w, narrow(w, x, node.attr), node.attr)
     if op in _BITWISE:
         return w.binary(_BITWISE[op], *args)
-    found = _on_floats(w, node, args) if x.scalar == "double" else _on_integers(w, node, args)
+    found = _on_floats(w, node, args) if x.scalar in REALS else _on_integers(w, node, args)
     return found or _through_ufunc(w, node, args)
 
 
 def _comparison(op: str, scalar: str) -> str:
     if op in _RELATIONS:
-        return {"double": "fcmp o", "i64": "icmp s", "i1": "icmp u"}[scalar] + _RELATIONS[op]
-    if scalar == "double":
+        return {"i64": "icmp s", "i1": "icmp u"}.get(scalar, "fcmp o") + _RELATIONS[op]
+    if scalar in REALS:
         return "fcmp oeq" if op == "equal" else "fcmp une"
     return "icmp eq" if op == "equal" else "icmp ne"
 
 
-def _convert(w: Writer, x: Val, kind: str) -> Val:
+def as_real(w: Writer, x: Val, scalar: str) -> Val:
+    """A float of either size, in the size given."""
+    x = single(x) if scalar == "float" else x
+    return (
+        x if x.scalar == scalar else w.cast("fptrunc" if scalar == "float" else "fpext", x, scalar)
+    )
+
+
+def _convert(w: Writer, x: Val, kind: Type) -> Val:
     if x.scalar == "i1":
-        one, zero = (1, 0) if kind is INT else (1.0, 0.0)
-        return w.select(x, constant(one), constant(zero))
-    if kind is FLOAT:
-        return w.cast("sitofp", x, "double")
+        choices = map(constant, (1, 0) if kind is INT else (1.0, 0.0))
+        return w.select(x, *(map(single, choices) if kind is FLOAT32 else choices))
+    if kind is not INT:
+        return w.cast("sitofp", x, SCALARS[kind])
     representable = w.binary("fcmp olt", w.intrinsic("fabs", x), constant(2.0**63))
     return w.select(representable, w.cast("fptosi", x, "i64"), constant(-(2**63)))
 
@@ -99,18 +119,18 @@ def stored_type(dtype: np.dtype[Any]) -> str:
 
 def narrow(w: Writer, x: Val, dtype: np.dtype[Any]) -> Val:
     """A value as memory of some dtype holds it."""
+    if dtype.kind == "f":
+        return as_real(w, x, stored_type(dtype))
     if dtype.itemsize == 8:
         return x
-    return w.cast({"f": "fptrunc", "b": "zext"}.get(dtype.kind, "trunc"), x, stored_type(dtype))
+    return w.cast("zext" if dtype.kind == "b" else "trunc", x, stored_type(dtype))
 
 
 def widen(w: Writer, x: Val, dtype: np.dtype[Any]) -> Val:
-    if dtype.itemsize == 8:
+    if dtype.itemsize == 8 or dtype.kind == "f":
         return x
     if dtype.kind == "b":
         return w.binary("icmp ne", x, Val("0", "i8", number=0))
-    if dtype.kind == "f":
-        return w.cast("fpext", x, "double")
     return w.cast("sext" if dtype.kind == "i" else "zext", x, "i64")
 
 
@@ -125,7 +145,7 @@ def _on_floats(w: Writer, node: Node, args: list[Val]) -> Val | None:
     if op == "square":
         return w.binary("fmul", x, x)
     if op == "negative":
-        return Val(w.let(f"fneg {w.typed(x)}"), "double", x.vector)
+        return Val(w.let(f"fneg {w.typed(x)}"), x.scalar, x.vector)
     if op == "chain":
         zeros = [w.binary("fcmp oeq", factor, constant(0.0)) for factor in args]
         return w.select(w.binary("or", *zeros), constant(0.0), w.binary("fmul", *args))
@@ -133,6 +153,12 @@ def _on_floats(w: Writer, node: Node, args: list[Val]) -> Val | None:
         return w.intrinsic(_INTRINSICS[op], *args)
     if op == "power" and is_half_power(node):
         return _half_power(w, x, args[1].number)
+    if x.scalar == "float" and op not in kernels.SINGLE_KERNELS:
+        if op != "power" and op not in kernels.KERNELS and _has_single_loop(op):
+            return None
+        wide = Node(op, node.args, FLOAT if node.type is FLOAT32 else node.type, node.attr)
+        result = compute(w, wide, [_as_double(w, arg) for arg in args])
+        return as_real(w, result, "float") if node.type is FLOAT32 else result
     if op == "power" and any(arg.varies for arg in args):
         return _power(w, node, *args)
     if op == "zeta" and x.number == 2.0:
@@ -142,6 +168,16 @@ def _on_floats(w: Writer, node: Node, args: list[Val]) -> Val | None:
     else:
         return None
     return _mended(w, node, args, kernels.call(w, op, *operands), kernels.holds(w, op, *operands))
+
+
+def _as_double(w: Writer, x: Val) -> Val:
+    return as_real(w, x, "double") if x.number is None else constant(x.number)
+
+
+def _has_single_loop(op: str) -> bool:
+    """Whether a ufunc has a float32 loop. `zeta` has one, but also a faster float64 kernel."""
+    signatures = getattr(BY_NAME[op].function, "types", ())
+    return op != "zeta" and any(set(codes.partition("-")[0]) == {"f"} for codes in signatures)
 
 
 def _half_power(w: Writer, x: Val, exponent: float) -> Val:
@@ -226,7 +262,7 @@ def _through_ufunc(w: Writer, node: Node, args: list[Val]) -> Val:
             w.do(f"store {w.typed(value)}, ptr {cell}, align 8")
         w.do(f"store ptr {cell}, ptr {w.let(f'getelementptr ptr, ptr {pointers}, i64 {position}')}")
         step = w.let(f"getelementptr i64, ptr {steps}, i64 {position + 1}")
-        w.do(f"store i64 {1 if value.scalar == 'i1' else 8}, ptr {step}")
+        w.do(f"store i64 {1 if value.scalar == 'i1' else REALS.get(value.scalar, 8)}, ptr {step}")
     # The loop's data pointer may be null, which a symbol cannot be, so it is linked one past.
     data = f"@wg.data.{node.op}.{codes}"
     w.module.declare(f"{data} = external global i8")

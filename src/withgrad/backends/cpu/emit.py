@@ -13,12 +13,12 @@ from typing import Any
 
 from withgrad.backends.cpu import memory as access
 from withgrad.backends.cpu import support
-from withgrad.backends.cpu.arithmetic import compute
+from withgrad.backends.cpu.arithmetic import as_real, compute
 from withgrad.backends.cpu.lane_sums import LaneSums
 from withgrad.backends.cpu.memory import Memory
 from withgrad.backends.cpu.prefetch import prefetch_rows
 from withgrad.backends.cpu.products import Products
-from withgrad.backends.cpu.scheduling.costs import block_cost
+from withgrad.backends.cpu.scheduling.costs import block_cost, register_lanes
 from withgrad.backends.cpu.scheduling.products import needs_blas
 from withgrad.backends.cpu.stencils import Stencils
 from withgrad.backends.cpu.writer import RARELY, SCALARS, Module, Val, Writer, constant
@@ -39,6 +39,7 @@ class Statements:
         self.w = Writer(module)
         self.sites = sites
         self.register_lanes = register_lanes
+        self.lanes_in_register = register_lanes  # of the type that this SIMD loop mostly uses
         self.values: dict[Node, Any] = {}
         self.sums: LaneSums | None = None
         self.stencils: Stencils | None = None
@@ -50,7 +51,7 @@ class Statements:
     @property
     def registers(self) -> int:
         """How many registers one value takes here."""
-        return -(-self.w.lanes // self.register_lanes)
+        return -(-self.w.lanes // self.lanes_in_register)
 
     def value(self, operand: Value) -> Any:
         return self.values[operand] if type(operand) is Node else constant(operand)
@@ -116,6 +117,8 @@ class Statements:
         return Val(f"%argument{node.attr}", SCALARS[node.type])
 
     def on_length(self, node: Node, memory: Memory) -> Val:
+        if memory.length is None:  # it cannot grow here, as in a thread's share of a loop
+            return memory.shape[0]
         return Val(self.w.let(f"load i64, ptr {memory.length}"), "i64")
 
     def on_reserve(self, node: Node, memory: Memory, rows: Val) -> None:
@@ -136,19 +139,23 @@ class Statements:
         return access.load(self.w, memory, memory.offset(self.w, list(index)))
 
     def on_store(self, node: Node, memory: Memory, value: Val, *index: Val) -> None:
+        value = memory.element(value)
         access.store(self.w, memory, memory.offset(self.w, list(index)), value)
 
     def on_accumulate(self, node: Node, memory: Memory, value: Val, *index: Val) -> None:
+        value = memory.element(value)
         if self.stencils is not None and self.stencils.add(node, memory, list(index), value):
             return
         w, shared = self.w, memory.lanes == 1 and not any(i.varies for i in index)
         if shared and w.lanes > 1 and self.sums is not None and node.args[0] not in self.sums.inner:
-            if self.sums.add(node, memory, list(index), value):
+            term = self.value(node.args[1].args[0]) if node in self.sums.singles else value
+            if self.sums.add(node, memory, list(index), term):
                 return
         access.accumulate(w, memory, memory.offset(w, list(index)), value, node.attr)
 
     def on_gemm(self, node: Node, *args: Any) -> None:
-        products, product = Products(self.w, self.register_lanes, self.allocate), Product.of(args)
+        product = Product.of(args)
+        products = Products(self.w, self.register_lanes, self.allocate, product)
         shape = Product.of(node.args)
         write = products.through_blas if needs_blas(shape) else products.small
         (products.batched if shape.has_vector else write)(product, node.attr == OVERWRITES)
@@ -186,6 +193,7 @@ class Statements:
                     codes, passed = codes + "N", [*passed, f"ptr {view}"]
                 for scalar in scalars:
                     scalar = w.cast("zext", scalar, "i64") if scalar.scalar == "i1" else scalar
+                    scalar = as_real(w, scalar, "double") if scalar.scalar == "float" else scalar
                     codes += "d" if scalar.scalar == "double" else "L"
                     passed.append(w.typed(scalar))
             form = w.module.string(f"wg.format.{codes}", codes)
@@ -204,8 +212,10 @@ class Statements:
         with w.when(w.any(failing), RARELY):
             first: Any = 0
             if failing.vector:
-                bits = w.let(f"zext i{w.lanes} {w.bits(failing)} to i64")
-                first = w.call("i64", "llvm.cttz.i64", f"i64 {bits}", "i1 false")
+                kind = f"i{w.lanes}"
+                first = w.call(kind, f"llvm.cttz.{kind}", f"{kind} {w.bits(failing)}", "i1 false")
+                if w.lanes != 64:
+                    first = w.let(f"{'zext' if w.lanes < 64 else 'trunc'} {kind} {first} to i64")
             self.call_back(node, [w.lane(value, first) for value in values])
             w.do("br label %failed")
             w.start(w.label(), False)
@@ -299,6 +309,7 @@ class Statements:
 
     def simd_loop(self, node: Node, count: Val) -> None:
         w, lanes = self.w, node.attr.lanes
+        self.lanes_in_register = register_lanes(node, self.register_lanes)
 
         def run(first: Val, width: int, mask: Callable[[], Val] | None = None) -> None:
             w.lanes = width
@@ -324,12 +335,15 @@ class Statements:
             self.poll_in(node, count)
             prefetch_rows(w, node, first, self.value)
             run(first, lanes)
+            self.sums.empty_now_and_then(first)
         with w.when(w.let(f"icmp sgt i64 {whole.text}, 0")):
             stencils.flush()
         self.stencils = None
         # Where most of the work is in kernels, a masked last step can share them.
         has_kernels = any(inner.op == "gemm" for inner in self.sums.inner)
-        if count.number is None and _is_light(node):  # masked stores are slow on some processors
+        if count.number is None and _is_light(
+            node, self.lanes_in_register
+        ):  # masked stores are slow on some processors
             with w.counting(w.add(count, whole, -1)) as (step, _):
                 run(w.add(whole, step), 1)
         elif count.number is None or (has_kernels and count.number > whole.number):
@@ -341,10 +355,10 @@ class Statements:
         self.sums = None
 
 
-def _is_light(loop: Node) -> bool:
+def _is_light(loop: Node, lanes_in_register: int) -> bool:
     return (
         len(loop.body) <= 16
-        and loop.attr.lanes <= 8
+        and loop.attr.lanes <= max(lanes_in_register, 8)
         and all(n.op in _UNROLLABLE for n in loop.body)
     )
 

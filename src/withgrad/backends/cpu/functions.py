@@ -72,9 +72,10 @@ class _Function(Statements):
             value = self.values[used]
             if isinstance(value, Memory):
                 pointer = share(Val(value.base(w), "ptr")).text
-                value = replace(
-                    value, pointer=pointer, shape=list(map(share, value.shape)), length=None
+                shape = (
+                    [self.on_length(used, value), *value.shape[1:]] if value.length else value.shape
                 )
+                value = replace(value, pointer=pointer, shape=list(map(share, shape)), length=None)
             else:
                 value = share(value)
             worker.values[used] = value

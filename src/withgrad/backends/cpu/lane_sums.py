@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from withgrad.backends.cpu import memory as access
-from withgrad.backends.cpu.arithmetic import IDENTITIES
+from withgrad.backends.cpu.arithmetic import as_real, identity
 from withgrad.backends.cpu.memory import Memory
 from withgrad.backends.cpu.scheduling.costs import summed_size
-from withgrad.backends.cpu.writer import Val, Writer, constant
-from withgrad.ir.nodes import BOOL8, Node, walk
+from withgrad.backends.cpu.scheduling.sums import WIDE_SUM, additions
+from withgrad.backends.cpu.writer import RARELY, REALS, Val, Writer, constant
+from withgrad.ir.nodes import BOOL8, FLOAT64, Node, walk
 
-_SHORT_BODY = 16
+_SHORT_BODY = 16  # nodes
+_MOST_IN_REGISTERS = 12  # sums
+# A gradient's many sums stay in float32 for a number of steps, if each step adds few terms to each.
+_STEPS_IN_FLOAT32, _MOST_TERMS_A_STEP = 64, 4
 
 
 class _Sum(NamedTuple):
+    op: str
     pointer: str
     scalar: str
     size: int
@@ -25,6 +31,11 @@ class _Sum(NamedTuple):
     used: Memory
     width: int
 
+    @property
+    def is_narrower(self) -> bool:
+        """Whether it is a float32 part of a float64 total."""
+        return self.scalar == "float" and self.target.dtype == FLOAT64
+
 
 class LaneSums:
     def __init__(self, w: Writer, loop: Node, width: int, allocate: Callable[[int], str]) -> None:
@@ -33,6 +44,13 @@ class LaneSums:
         self.is_short = len(self.inner) <= _SHORT_BODY
         self.setup = w.sequence()
         self.sums: dict[Any, _Sum] = {}
+        self.lanes = loop.attr.lanes
+        self.singles = {
+            node
+            for node, _, terms in (additions(loop.body) if loop.attr.adjoint else ())
+            if node.op == "accumulate" and node.args[0].attr.role == WIDE_SUM
+            if type(node.args[1]) is Node and terms <= _MOST_TERMS_A_STEP
+        }
 
     def add(self, node: Node, target: Memory, index: list[Val], value: Val) -> bool:
         """Takes an accumulation whose index all lanes share, unless it reaches too far."""
@@ -41,7 +59,7 @@ class LaneSums:
             return False
         moving = [type(i) is Node and i in self.inner for i in node.index]
         fixed = [None if moves else i for moves, i in zip(moving, index)]
-        key = (node.args[0], node.attr, *fixed)
+        key = (node.args[0], node.attr, value.scalar, *fixed)
         if key not in self.sums:
             flat = len(index) != len(target.shape)
             extents = (
@@ -76,50 +94,59 @@ class LaneSums:
             access.store(w, used, constant(0), constant(False))
             # In a short loop one register's worth of sums would wait on its own additions.
             wider = self.is_short and size == 1 and w.lanes & (w.lanes - 1) == 0
-            width = max(w.lanes, self.width) if wider else self.width
-            pointer = self.allocate(8 * size * width)
-            total = _Sum(pointer, scalar, size, target, fixed, extents, used, width)
-
-            def clear(position: Val) -> None:
-                kind, address = self._element(total, position)
-                identity = constant(IDENTITIES[op, scalar]).text
-                w.do(f"store {kind} splat ({scalar} {identity}), ptr {address}, align 8")
-
-            self._each(size, clear)
+            itemsize = REALS.get(scalar, 8)
+            width = min(self.width * 8 // itemsize, max(self.width, 1 << w.lanes.bit_length() - 1))
+            width = max(w.lanes, width) if wider else width
+            pointer = self.allocate(itemsize * size * width)
+            total = _Sum(op, pointer, scalar, size, target, fixed, extents, used, width)
+            self._each(size, partial(self._clear, total))
         return total
 
+    def _clear(self, total: _Sum, position: Val) -> None:
+        (kind, address), nothing = self._element(total, position), identity(total.op, total.scalar)
+        self.w.do(f"store {kind} splat ({total.scalar} {nothing.text}), ptr {address}, align 8")
+
     def _each(self, size: int, visit: Callable[[Val], None]) -> None:
-        if size <= 12:  # constant positions let LLVM keep the sums in registers
+        if size <= _MOST_IN_REGISTERS:  # constant positions let LLVM keep the sums in registers
             for position in range(size):
                 visit(constant(position))
         else:
             with self.w.counting(constant(size)) as (counter, _):
                 visit(counter)
 
+    def empty_now_and_then(self, first: Val) -> None:
+        """Ends a step: every so often, float32 sums move into their wide totals."""
+        w, singles = self.w, [total for total in self.sums.values() if total.is_narrower]
+        if singles:
+            phase = w.binary("urem", first, constant(_STEPS_IN_FLOAT32 * self.lanes))
+            is_due = w.binary("icmp eq", phase, constant((_STEPS_IN_FLOAT32 - 1) * self.lanes))
+            with w.when(is_due.text, RARELY):
+                for total in w.apart(singles):
+                    self._add_up(total)
+                    self._each(total.size, partial(self._clear, total))
+
     def finish(self) -> None:
-        w = self.w
-        for (_, op, *_), total in w.apart(self.sums.items()):
+        for total in self.w.apart(self.sums.values()):
+            self._add_up(total)
 
-            def flush(position: Val, total: _Sum = total, op: str = op) -> None:
-                kind, address = self._element(total, position)
-                w.lanes = total.width
-                value = access.reduce_lanes(
-                    w, op, Val(w.let(f"load {kind}, ptr {address}, align 8"), total.scalar, True)
-                )
-                w.lanes = 1
-                index: list[Val] = []
-                extents = list(total.extents)
-                for i in reversed(total.fixed):
-                    if i is None and len(extents) == 1:
-                        i = position
-                    elif i is None:
-                        extent = constant(extents.pop())
-                        i, position = (
-                            w.binary("urem", position, extent),
-                            w.binary("udiv", position, extent),
-                        )
-                    index.insert(0, i)
-                access.store(w, total.target, total.target.offset(w, index), value, op)
+    def _add_up(self, total: _Sum) -> None:
+        with self.w.when(access.load(self.w, total.used, constant(0)).text):
+            self._each(total.size, partial(self._add_element, total))
 
-            with w.when(access.load(w, total.used, constant(0)).text):
-                self._each(total.size, flush)
+    def _add_element(self, total: _Sum, position: Val) -> None:
+        w, (kind, address) = self.w, self._element(total, position)
+        w.lanes = total.width
+        lanes = Val(w.let(f"load {kind}, ptr {address}, align 8"), total.scalar, True)
+        value = access.reduce_lanes(w, total.op, lanes)
+        w.lanes = 1
+        index: list[Val] = []
+        extents = list(total.extents)
+        for i in reversed(total.fixed):
+            if i is None and len(extents) == 1:
+                i = position
+            elif i is None:
+                extent = constant(extents.pop())
+                i, position = w.binary("urem", position, extent), w.binary("udiv", position, extent)
+            index.insert(0, i)
+        value = as_real(w, value, "double") if total.is_narrower else value
+        access.store(w, total.target, total.target.offset(w, index), value, total.op)

@@ -6,18 +6,38 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-SIGN = -(2**63)
+
+@dataclass(frozen=True)
+class Format:
+    """A type of float, and the integer of its size."""
+
+    real: str
+    integer: str
+    mantissa_bits: int
+    bias: int
+    letter: str  # for `struct`
+
+    @property
+    def bits(self) -> int:
+        return 8 * struct.calcsize(self.letter)
+
+    def bits_of(self, number: float) -> int:
+        return int.from_bytes(struct.pack("<" + self.letter, number), "little", signed=True)
+
+    def spelled(self, number: float) -> str:
+        """LLVM spells a constant of either size as the double that equals it."""
+        (rounded,) = struct.unpack(self.letter, struct.pack(self.letter, number))
+        return f"0x{DOUBLE.bits_of(rounded) % 2**64:016X}"
 
 
-def bits_of(number: float) -> int:
-    return int.from_bytes(struct.pack("<d", number), "little", signed=True)
+DOUBLE, SINGLE = Format("double", "i64", 52, 1023, "d"), Format("float", "i32", 23, 127, "f")
 
 
 class Body:
     """The instructions of one kernel, and the declarations that they need."""
 
-    def __init__(self, lanes: int) -> None:
-        self.lanes = lanes
+    def __init__(self, lanes: int, format: Format) -> None:
+        self.lanes, self.format = lanes, format
         self.lines: list[str] = []
         self.declarations: set[str] = set()
 
@@ -29,24 +49,25 @@ class Body:
         self.lines.append(f"  {name} = {instruction}")
         return Lanes(self, element, name)
 
-    def operand(self, value: Operand, element: str = "double") -> Lanes:
+    def operand(self, value: Operand, element: str | None = None) -> Lanes:
         if isinstance(value, Lanes):
             return value
-        text = f"0x{bits_of(value) % 2**64:016X}" if element == "double" else str(value)
+        element = element or self.format.real
+        text = self.format.spelled(value) if element == self.format.real else str(value)
         return Lanes(self, element, text if self.lanes == 1 else f"splat ({element} {text})")
 
     def call(self, intrinsic: str, *arguments: Operand) -> Lanes:
-        double = self.type_of("double")
-        suffix = "f64" if self.lanes == 1 else f"v{self.lanes}f64"
-        callee = f"{double} @llvm.{intrinsic}.{suffix}"
-        self.declarations.add(f"declare {callee}({', '.join([double] * len(arguments))})")
+        real = self.type_of(self.format.real)
+        suffix = f"v{self.lanes}" * (self.lanes > 1) + f"f{self.format.bits}"
+        callee = f"{real} @llvm.{intrinsic}.{suffix}"
+        self.declarations.add(f"declare {callee}({', '.join([real] * len(arguments))})")
         listed = ", ".join(self.operand(argument).typed for argument in arguments)
-        return self.emit("double", f"call {callee}({listed})")
+        return self.emit(self.format.real, f"call {callee}({listed})")
 
 
 @dataclass(frozen=True)
 class Lanes:
-    """Lanes of `double`, `i64` or `i1`. Each operator appends an instruction to the body."""
+    """Lanes of floats, integers or `i1`. Each operator appends an instruction to the body."""
 
     body: Body
     element: str
@@ -56,15 +77,19 @@ class Lanes:
     def typed(self) -> str:
         return f"{self.body.type_of(self.element)} {self.text}"
 
+    @property
+    def is_real(self) -> bool:
+        return self.element == self.body.format.real
+
     def _binary(self, opcode: str, other: Operand, result: str | None = None) -> Lanes:
         right = self.body.operand(other, self.element)
         return self.body.emit(result or self.element, f"{opcode} {self.typed}, {right.text}")
 
     def __add__(self, other: Operand) -> Lanes:
-        return self._binary("fadd" if self.element == "double" else "add", other)
+        return self._binary("fadd" if self.is_real else "add", other)
 
     def __sub__(self, other: Operand) -> Lanes:
-        return self._binary("fsub" if self.element == "double" else "sub", other)
+        return self._binary("fsub" if self.is_real else "sub", other)
 
     def __mul__(self, other: Operand) -> Lanes:
         return self._binary("fmul", other)
@@ -88,16 +113,18 @@ class Lanes:
         return self._binary("lshr", count)
 
     def __neg__(self) -> Lanes:
-        return self.body.emit("double", f"fneg {self.typed}")
+        return self.body.emit(self.element, f"fneg {self.typed}")
 
     def __abs__(self) -> Lanes:
         return self.body.call("fabs", self)
 
     def compare(self, predicate: str, other: Operand) -> Lanes:
-        opcode = "fcmp" if self.element == "double" else "icmp"
+        opcode = "fcmp" if self.is_real else "icmp"
         return self._binary(f"{opcode} {predicate}", other, "i1")
 
-    def view(self, element: str) -> Lanes:
+    def reinterpreted(self) -> Lanes:
+        """The bits of floats as integers, or the reverse."""
+        element = self.body.format.integer if self.is_real else self.body.format.real
         return self.body.emit(element, f"bitcast {self.typed} to {self.body.type_of(element)}")
 
 
@@ -111,7 +138,7 @@ def fma(a: Lanes, b: Operand, c: Operand) -> Lanes:
 def where(condition: Lanes, yes: Operand, no: Operand) -> Lanes:
     body = condition.body
     choices = f"{body.operand(yes).typed}, {body.operand(no).typed}"
-    return body.emit("double", f"select {condition.typed}, {choices}")
+    return body.emit(body.format.real, f"select {condition.typed}, {choices}")
 
 
 def at_most(x: Lanes, limit: float) -> Lanes:
@@ -133,4 +160,5 @@ def polynomial(x: Lanes, terms: Sequence[Operand]) -> Lanes:
 
 def signed_as(x: Lanes, magnitude: Lanes) -> Lanes:
     """A magnitude, negated where x has its sign bit set."""
-    return (magnitude.view("i64") ^ (x.view("i64") & SIGN)).view("double")
+    sign = x.reinterpreted() & x.body.format.bits_of(-0.0)
+    return (magnitude.reinterpreted() ^ sign).reinterpreted()

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.backends.cpu.arithmetic import IDENTITIES, combine, narrow, stored_type, widen
-from withgrad.backends.cpu.writer import Val, Writer, constant
+from withgrad.backends.cpu.arithmetic import combine, identity, narrow, stored_type, widen
+from withgrad.backends.cpu.writer import Val, Writer, constant, single
 
 
 @dataclass
@@ -22,6 +22,10 @@ class Memory:
     mask: Val | None = None  # the lanes that were running when it was made
     slot: str | None = None  # for a growable buffer, whose `pointer` and `length` are stack cells
     length: str | None = None
+
+    def element(self, value: Val) -> Val:
+        """A value to write here: a constant takes the type of the elements."""
+        return single(value) if self.dtype == np.float32 else value
 
     def base(self, w: Writer) -> str:
         return self.pointer if self.length is None else w.let(f"load ptr, ptr {self.pointer}")
@@ -114,9 +118,9 @@ def _part(w: Writer, value: str, scalar: str, lanes: int, picks: range, filler: 
 def fold_lanes(w: Writer, op: str, value: Val, start: Val | None, width: int) -> Val:
     """Combines a vector's lanes, `width` at a time, into `start`. The result has `width` lanes."""
     lanes, scalar = w.lanes, value.scalar
-    identity = f"splat ({scalar} {constant(IDENTITIES[op, scalar]).text})"
+    filler = f"splat ({scalar} {identity(op, scalar).text})"
     starts = range(0, lanes, width)
-    parts = [_part(w, value.text, scalar, lanes, range(k, k + width), identity) for k in starts]
+    parts = [_part(w, value.text, scalar, lanes, range(k, k + width), filler) for k in starts]
     w.lanes = width
     for part in parts:
         piece = Val(part, scalar, True)
@@ -140,7 +144,7 @@ def running_part(w: Writer, op: str, value: Val) -> Val:
     """The value as a vector, with lanes that are not running set to change nothing."""
     if w.mask is None:
         return w.spread(value)
-    return w.select(w.mask, value, constant(IDENTITIES[op, value.scalar]))
+    return w.select(w.mask, value, identity(op, value.scalar))
 
 
 def accumulate(w: Writer, memory: Memory, offset: Val, value: Val, op: str) -> None:

@@ -6,8 +6,9 @@ from collections.abc import Callable
 
 from withgrad.backends.cpu import blas
 from withgrad.backends.cpu import memory as access
+from withgrad.backends.cpu.arithmetic import as_real, stored_type
 from withgrad.backends.cpu.memory import Memory
-from withgrad.backends.cpu.writer import Module, Val, Writer, constant
+from withgrad.backends.cpu.writer import REALS, Module, Val, Writer, constant
 from withgrad.ir.nodes import FLOAT64
 from withgrad.ir.products import Matrix, Product
 
@@ -16,11 +17,11 @@ _PANEL_DEPTH = 64
 Allocate = Callable[[int], str]
 
 
-def _at(w: Writer, pointer: str, *terms: tuple[Val, int]) -> str:
+def _at(w: Writer, scalar: str, pointer: str, *terms: tuple[Val, int]) -> str:
     offset = constant(0)
     for index, stride in terms:
         offset = w.add(offset, w.multiply(index, constant(stride)))
-    return w.let(f"getelementptr double, ptr {pointer}, i64 {offset.text}")
+    return w.let(f"getelementptr {scalar}, ptr {pointer}, i64 {offset.text}")
 
 
 def _in_blocks(w: Writer, extent: int, size: int, visit: Callable[[Val, int], None]) -> None:
@@ -60,10 +61,17 @@ def _block_shape(m: int, n: int, lanes: int) -> tuple[int, int]:
     return min(((rows, _ACCUMULATORS // rows) for rows in (4, 3, 6)), key=cycles)
 
 
-def _kernel(module: Module, p: Product, lanes: int, overwrites: bool) -> str:
-    """A function for one shape of product, whose `b` and `c` have contiguous rows."""
+def _kernel(
+    module: Module, p: Product, lanes: int, overwrites: bool, real: str, result: str
+) -> str:
+    """A function for one shape of product, whose `b` and `c` have contiguous rows.
+
+    It computes in the type `real`. That of `c`, `result`, may be wider.
+    """
     symbol = "@wg.product." + ".".join(
-        map(str, (p.m, p.n, p.k, p.c.down, p.a.down, p.a.across, p.b.down, overwrites))
+        map(
+            str, (p.m, p.n, p.k, p.c.down, p.a.down, p.a.across, p.b.down, overwrites, real, result)
+        )
     )
     if symbol in module.parts:
         return symbol
@@ -71,44 +79,50 @@ def _kernel(module: Module, p: Product, lanes: int, overwrites: bool) -> str:
     height, width = _block_shape(p.m, p.n, lanes)
 
     def block(row: Val, rows: int, column: Val, columns: int, start: Val, depth: int) -> None:
-        a = _at(w, "%a", (row, p.a.down), (start, p.a.across))
-        b = _at(w, "%b", (start, p.b.down), (column, 1))
-        corner = _at(w, "%c", (row, p.c.down), (column, 1))
+        a = _at(w, real, "%a", (row, p.a.down), (start, p.a.across))
+        b = _at(w, real, "%b", (start, p.b.down), (column, 1))
+        corner = _at(w, result, "%c", (row, p.c.down), (column, 1))
         pieces = _registers(columns, lanes)
         sums = {}
         for r in range(rows):
             for first, count in pieces:
                 wide, target = (
-                    w.wide("double", count),
-                    _at(w, corner, (constant(r), p.c.down), (constant(first), 1)),
+                    w.wide(real, count),
+                    _at(w, result, corner, (constant(r), p.c.down), (constant(first), 1)),
                 )
                 sums[r, first] = total, _, _ = w.stack(wide, align=64), target, wide
                 initial = (
                     "zeroinitializer"
-                    if overwrites
-                    else w.let(f"load {wide}, ptr {target}, align 8")
+                    if overwrites or real != result
+                    else w.let(f"load {wide}, ptr {target}, align {REALS[real]}")
                 )
                 w.do(f"store {wide} {initial}, ptr {total}")
         with w.counting(constant(depth)) as (step, _):
-            lefts, rights = _at(w, a, (step, p.a.across)), _at(w, b, (step, p.b.down))
+            lefts, rights = _at(w, real, a, (step, p.a.across)), _at(w, real, b, (step, p.b.down))
             # The shorter side's operands stay in registers while the longer side's pass through.
             for r, first in sorted(sums, key=lambda place: place[rows < len(pieces)]):
                 total, _, wide = sums[r, first]
                 w.lanes = dict(pieces)[first]
                 left = Val(
-                    w.let(f"load double, ptr {_at(w, lefts, (constant(r), p.a.down))}"), "double"
+                    w.let(f"load {real}, ptr {_at(w, real, lefts, (constant(r), p.a.down))}"), real
                 )
                 operands = (
-                    f"load {wide}, ptr {at}, align 8"
-                    for at in (_at(w, rights, (constant(first), 1)), total)
+                    f"load {wide}, ptr {at}, align {REALS[real]}"
+                    for at in (_at(w, real, rights, (constant(first), 1)), total)
                 )
-                right, current = (Val(w.let(text), "double", w.lanes > 1) for text in operands)
+                right, current = (Val(w.let(text), real, w.lanes > 1) for text in operands)
                 w.do(
                     f"store {wide} {w.intrinsic('fmuladd', left, right, current).text}, ptr {total}"
                 )
             w.lanes = 1
-        for total, target, wide in sums.values():
-            w.do(f"store {wide} {w.let(f'load {wide}, ptr {total}')}, ptr {target}, align 8")
+        for (_, first), (total, target, wide) in sums.items():
+            w.lanes = dict(pieces)[first]
+            value = as_real(w, Val(w.let(f"load {wide}, ptr {total}"), real, w.lanes > 1), result)
+            if real != result and not overwrites:
+                before = w.let(f"load {w.type(value)}, ptr {target}, align {REALS[result]}")
+                value = w.binary("fadd", value, value._replace(text=before))
+            w.do(f"store {w.typed(value)}, ptr {target}, align {REALS[result]}")
+        w.lanes = 1
 
     def panel(start: Val, depth: int) -> None:
         def across(row: Val, rows: int) -> None:
@@ -134,12 +148,17 @@ def _panel_depth(p: Product) -> int:
 
 
 class Products:
-    def __init__(self, w: Writer, lanes: int, allocate: Allocate) -> None:
-        self.w, self.lanes, self.allocate = w, lanes, allocate
+    """Writes one product. A register holds `lanes` values of float64."""
 
-    def run_kernel(self, p: Product, overwrites: bool = False) -> None:
+    def __init__(self, w: Writer, lanes: int, allocate: Allocate, p: Product) -> None:
+        self.w, self.dtype = w, p.a.buffer.dtype
+        self.real, self.result = stored_type(self.dtype), stored_type(p.c.buffer.dtype)
+        self.lanes = lanes * FLOAT64.itemsize // self.dtype.itemsize
+        self.allocate = lambda elements: allocate(elements * self.dtype.itemsize)
+
+    def run_kernel(self, p: Product, overwrites: bool = False, result: str | None = None) -> None:
         """The buffers of `p` are pointers here, and its strides plain numbers."""
-        symbol = _kernel(self.w.module, p, self.lanes, overwrites)
+        symbol = _kernel(self.w.module, p, self.lanes, overwrites, self.real, result or self.result)
         self.w.do(f"call void {symbol}(ptr {p.c.buffer}, ptr {p.a.buffer}, ptr {p.b.buffer})")
 
     def resolved(self, x: Matrix) -> Matrix:
@@ -149,7 +168,7 @@ class Products:
         """The matrix with contiguous rows, copied if need be."""
         if x.across == 1:
             return x
-        w, copy = self.w, Matrix(self.allocate(8 * rows * columns), 0, columns, 1)
+        w, copy = self.w, Matrix(self.allocate(rows * columns), 0, columns, 1)
         with w.counting(constant(rows)) as (i, _):
 
             def move(j: Val, count: int) -> None:
@@ -158,9 +177,9 @@ class Products:
                 source = (
                     offset._replace(step=constant(x.across), number=None) if count > 1 else offset
                 )
-                values = access.load(w, Memory(x.buffer, FLOAT64, []), source)
-                target = _at(w, copy.buffer, (i, columns), (j, 1))
-                w.do(f"store {w.typed(values)}, ptr {target}, align 8")
+                values = access.load(w, Memory(x.buffer, self.dtype, []), source)
+                target = _at(w, self.real, copy.buffer, (i, columns), (j, 1))
+                w.do(f"store {w.typed(values)}, ptr {target}, align {self.dtype.itemsize}")
 
             outer = w.lanes, w.mask
             w.mask = None
@@ -172,7 +191,7 @@ class Products:
         p = Product(*map(self.resolved, p[:3]), *[side.number for side in p[3:]])
         p = p if p.c.across == 1 else p.transposed
         if overwrites and _panel_depth(p._replace(b=p.b._replace(down=max(p.b.down, p.n)))) < p.k:
-            self.w.clear(p.c.buffer, str(8 * p.m * p.n))
+            self.w.clear(p.c.buffer, str(REALS[self.result] * p.m * p.n))
             overwrites = False
         self.run_kernel(p._replace(b=self.by_rows(p.b, p.k, p.n)), overwrites)
 
@@ -182,7 +201,7 @@ class Products:
         if x.buffer.lanes > 1 and not x.offset.varies and not (masked and w.mask):
             start = w.multiply(x.offset, constant(w.lanes))
             return Matrix(x.buffer.at(w, start.text), 0, w.lanes * stride.number, 1)
-        copy = Memory(self.allocate(8 * length * w.lanes), FLOAT64, [], w.lanes, w.mask)
+        copy = Memory(self.allocate(length * w.lanes), self.dtype, [], w.lanes, w.mask)
         with w.counting(constant(length)) as (i, _):
             value = access.load(
                 w, x.buffer, x.buffer.offset(w, [w.add(x.offset, w.multiply(i, stride))])
@@ -212,11 +231,11 @@ class Products:
                 product._replace(c=self.by_lanes(p.c, p.m, p.c.down, False)), overwrites
             )
             return
-        result = Memory(self.allocate(8 * p.m * w.lanes), FLOAT64, [], w.lanes, w.mask)
-        self.run_kernel(product._replace(c=Matrix(result.pointer, 0, w.lanes, 1)), True)
+        result = Memory(self.allocate(p.m * w.lanes), self.dtype, [], w.lanes, w.mask)
+        self.run_kernel(product._replace(c=Matrix(result.pointer, 0, w.lanes, 1)), True, self.real)
         with w.counting(constant(p.m)) as (i, _):
             position = w.add(p.c.offset, w.multiply(i, p.c.down))
-            value = access.load(w, result, result.offset(w, [i]))
+            value = as_real(w, access.load(w, result, result.offset(w, [i])), self.result)
             access.accumulate(w, p.c.buffer, p.c.buffer.offset(w, [position]), value, "add")
 
     def through_blas(self, p: Product, overwrites: bool) -> None:

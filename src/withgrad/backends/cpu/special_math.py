@@ -79,7 +79,7 @@ def _scaled_tail(x: Lanes) -> Lanes:
 
 def _gaussian(x: Lanes, factor: float) -> Lanes:
     """exp(factor x^2) for a power of two, without the rounding of x^2 that exp would magnify."""
-    head = (x.view("i64") & -(2**27)).view("double")  # short enough to square exactly
+    head = (x.reinterpreted() & -(2**27)).reinterpreted()  # short enough to square exactly
     rest = (x - head) * (x + head) * factor
     return exp(head * head * factor) * polynomial(rest, (1.0, 1.0, 1 / 2, 1 / 6))
 

@@ -10,25 +10,30 @@ from collections import defaultdict
 from typing import Any
 
 from withgrad.backends.cpu import memory as access
+from withgrad.backends.cpu.arithmetic import identity, stored_type
 from withgrad.backends.cpu.memory import Memory
 from withgrad.backends.cpu.writer import Val, Writer, constant
 from withgrad.ir import integers
 from withgrad.ir.effects import users_by_buffer
-from withgrad.ir.nodes import FLOAT64, Node, walk
+from withgrad.ir.nodes import Node, walk
 from withgrad.passes.costs import trips
 
 _SHORT_ROW = 32
 _OVERHANG = 4
-_NOTHING = f"splat (double {constant(-0.0).text})"
+
+
+def _nothing(scalar: str) -> str:
+    return f"splat ({scalar} {identity('add', scalar).text})"
 
 
 class _Row:
-    def __init__(self, w: Writer, shifts: dict[Node, int]) -> None:
+    def __init__(self, w: Writer, shifts: dict[Node, int], scalar: str) -> None:
+        self.scalar, self.kind = scalar, w.wide(scalar, _OVERHANG)
         self.shifts, self.reach = shifts, max(shifts.values())
         self.values: list[tuple[int, Val]] = []
-        self.overhang, self.end = w.stack(w.wide("double", _OVERHANG)), w.stack("i64")
+        self.overhang, self.end = w.stack(self.kind), w.stack("i64")
         self.memory: Memory
-        w.do(f"store {w.wide('double', _OVERHANG)} {_NOTHING}, ptr {self.overhang}")
+        w.do(f"store {self.kind} {_nothing(scalar)}, ptr {self.overhang}")
 
 
 class Stencils:
@@ -40,7 +45,7 @@ class Stencils:
                 buffer, (*row, last) = node.args[0], node.index
                 shift, terms = integers.form(last)
                 fixed = inner.isdisjoint((buffer, *row, *terms)) and loop not in row
-                if fixed and terms.get(loop) == 1 and buffer.attr.dtype == FLOAT64:
+                if fixed and terms.get(loop) == 1 and buffer.attr.dtype.kind == "f":
                     groups[buffer, *row, frozenset(terms.items())][node] = shift
         uses = users_by_buffer(loop.body)
         self.rows: dict[Node, _Row] = {}
@@ -55,20 +60,22 @@ class Stencils:
             only_added = all(n.op == "accumulate" for n in uses[buffer])
             if only_added and 0 < max(shifts.values()) - least <= min(_OVERHANG, loop.attr.lanes):
                 self.rows |= dict.fromkeys(
-                    shifts, _Row(w, {n: k - least for n, k in shifts.items()})
+                    shifts,
+                    _Row(
+                        w, {n: k - least for n, k in shifts.items()}, stored_type(buffer.attr.dtype)
+                    ),
                 )
 
-    def _shifted(self, text: str, lanes: int, picks: range) -> str:
-        wide = self.w.wide("double", lanes)
+    def _shifted(self, scalar: str, text: str, lanes: int, picks: range) -> str:
+        wide = self.w.wide(scalar, lanes)
         order = ", ".join(f"i32 {pick if 0 <= pick < lanes else lanes}" for pick in picks)
-        return self.w.let(
-            f"shufflevector {wide} {text}, {wide} {_NOTHING}, <{len(picks)} x i32> <{order}>"
-        )
+        operands = f"{wide} {text}, {wide} {_nothing(scalar)}"
+        return self.w.let(f"shufflevector {operands}, <{len(picks)} x i32> <{order}>")
 
-    def _sum(self, parts: list[str], lanes: int) -> str:
+    def _sum(self, scalar: str, parts: list[str], lanes: int) -> str:
         total = parts[0]
         for part in parts[1:]:
-            total = self.w.let(f"fadd {self.w.wide('double', lanes)} {total}, {part}")
+            total = self.w.let(f"fadd {self.w.wide(scalar, lanes)} {total}, {part}")
         return total
 
     def add(self, node: Node, memory: Memory, index: list[Val], value: Val) -> bool:
@@ -77,19 +84,26 @@ class Stencils:
             return False
         row.values.append((row.shifts[node], w.spread(value)))
         if len(row.values) == len(row.shifts):
-            lanes, kind = w.lanes, w.wide("double", _OVERHANG)
+            lanes, kind = w.lanes, row.kind
             start = w.add(memory.offset(w, index), constant(-row.shifts[node]))
-            now = [self._shifted(v.text, lanes, range(-k, lanes - k)) for k, v in row.values]
+            now = [
+                self._shifted(row.scalar, v.text, lanes, range(-k, lanes - k))
+                for k, v in row.values
+            ]
             now.append(
-                self._shifted(w.let(f"load {kind}, ptr {row.overhang}"), _OVERHANG, range(lanes))
+                self._shifted(
+                    row.scalar, w.let(f"load {kind}, ptr {row.overhang}"), _OVERHANG, range(lanes)
+                )
             )
             later = [
-                self._shifted(v.text, lanes, range(lanes - k, lanes - k + _OVERHANG))
+                self._shifted(row.scalar, v.text, lanes, range(lanes - k, lanes - k + _OVERHANG))
                 for k, v in row.values
                 if k
             ]
-            access.store(w, memory, start, Val(self._sum(now, lanes), "double", True), "add")
-            w.do(f"store {kind} {self._sum(later, _OVERHANG)}, ptr {row.overhang}")
+            access.store(
+                w, memory, start, Val(self._sum(row.scalar, now, lanes), row.scalar, True), "add"
+            )
+            w.do(f"store {kind} {self._sum(row.scalar, later, _OVERHANG)}, ptr {row.overhang}")
             end = w.add(Val(start.text, "i64"), constant(lanes))
             w.do(f"store i64 {end.text}, ptr {row.end}")
             row.memory = memory
@@ -101,10 +115,10 @@ class Stencils:
         w = self.w
         for row in dict.fromkeys(self.rows.values()):
             end = Val(w.let(f"load i64, ptr {row.end}"), "i64")
-            waiting = w.let(f"load {w.wide('double', _OVERHANG)}, ptr {row.overhang}")
+            waiting = w.let(f"load {row.kind}, ptr {row.overhang}")
             for k in range(row.reach):
                 value = Val(
-                    w.let(f"extractelement {w.wide('double', _OVERHANG)} {waiting}, i32 {k}"),
-                    "double",
+                    w.let(f"extractelement {row.kind} {waiting}, i32 {k}"),
+                    row.scalar,
                 )
                 access.store(w, row.memory, w.add(end, constant(k)), value, "add")

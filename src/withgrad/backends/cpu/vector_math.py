@@ -1,4 +1,4 @@
-"""float64 `exp`, `log`, `tanh` and their kin as LLVM IR text, for any number of lanes.
+"""`exp`, `log`, `tanh` and their kin as LLVM IR text, for any number of lanes.
 
 LLVM turns its own vector `exp` into one libm call per lane; these kernels stay in SIMD registers.
 They are within 2 to 4 ulp, with or without fused multiply-adds, and a lane's result
@@ -9,15 +9,16 @@ and doubles, and 64-bit arithmetic shifts.
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from withgrad.backends.cpu.lanes import (
+    DOUBLE,
+    SINGLE,
     Lanes,
     Operand,
     at_least,
     at_most,
-    bits_of,
     fma,
     polynomial,
     signed_as,
@@ -82,39 +83,81 @@ _TANH_EVEN = (0.444433609216666, 0.01586868224785452)
 # the whole number of periods are exact even without a fused multiply-add.
 _LN2 = (0.6931471805598903, 5.497923018708371e-14)
 _HALF_PI = (1.5707963267923333, 2.5633441515839558e-12, 1.0562999066987428e-23)
-TRIG_LIMIT = 2.0**17  # the period count must fit in the 17 bits that _HALF_PI's parts leave
 
-# Adding this rounds a small number to an integer, which is left in the sum's low bits.
-_ROUNDER = 1.5 * 2.0**52
-_MANTISSA_BITS = 52
-_BIAS = 1023
+
+class Tuning(NamedTuple):
+    """The constants for one type of float."""
+
+    exp: Sequence[float]
+    log: Sequence[float]
+    sin: Sequence[float]
+    cos: Sequence[float]
+    tanh_odd: Sequence[float]
+    tanh_even: Sequence[float]
+    ln2: Sequence[float]
+    half_pi: Sequence[float]
+    trig_limit: float  # the period count must fit in the bits that the parts of half_pi leave
+    overflow: float  # exp is infinite above this,
+    underflow: float  # and zero below this
+    saturation: float  # tanh is 1 above this
+
+
+TUNINGS = {
+    DOUBLE: Tuning(
+        _EXP, _LOG, _SIN, _COS, _TANH_ODD, _TANH_EVEN, _LN2, _HALF_PI,
+        trig_limit=2.0**17, overflow=710.0, underflow=-746.0, saturation=20.0,
+    ),
+    SINGLE: Tuning(
+        exp=(0.5, 0.16666578, 0.041666556, 0.008363173, 0.0013926176),
+        log=(0.66666687, 0.3998878, 0.2957995),
+        sin=(-0.16666664, 0.008332748, -0.0001958789),
+        cos=(-0.5, 0.04166665, -0.0013887589, 2.4463789e-05),
+        tanh_odd=(1 / 15,), tanh_even=(2 / 5,),  # Padé's
+        ln2=(0.693145751953125, 1.428606765330187e-06),
+        half_pi=(1.5703125, 0.0004837512969970703, 7.549533620476723e-08, 2.56334415e-12),
+        trig_limit=2.0**12, overflow=89.0, underflow=-104.0, saturation=10.0,
+    ),
+}  # fmt: skip
+
+
+def _tuning(x: Lanes) -> Tuning:
+    return TUNINGS[x.body.format]
+
+
+def _rounder(x: Lanes) -> float:
+    """Adding this rounds a small number to an integer, which is left in the sum's low bits."""
+    return 1.5 * 2.0**x.body.format.mantissa_bits
 
 
 def _reduce(x: Lanes, period: Sequence[float], offset: int) -> tuple[Lanes, Lanes]:
     """Write x as k periods plus a remainder. Return it, and an integer ending in k + offset."""
-    rounded = fma(x, 1 / sum(period), _ROUNDER + offset)
-    k = rounded - (_ROUNDER + offset)
+    rounded = fma(x, 1 / sum(period), _rounder(x) + offset)
+    k = rounded - (_rounder(x) + offset)
     for part in period:
         x = fma(k, -part, x)
-    return x, rounded.view("i64")
+    return x, rounded.reinterpreted()
 
 
 def _power_of_two(biased_exponent: Lanes) -> Lanes:
-    return (biased_exponent << _MANTISSA_BITS).view("double")
+    return (biased_exponent << biased_exponent.body.format.mantissa_bits).reinterpreted()
 
 
 def keep_tiny(x: Lanes, result: Lanes) -> Lanes:
     """For a function of slope 1 at 0: keep the sign of zero, and a subnormal's last bits."""
-    return where(abs(x).compare("olt", 2.0**-54), x, result)
+    form = x.body.format
+    return where(abs(x).compare("olt", 2.0 ** -(form.mantissa_bits + 2)), x, result)
 
 
 def _scaled_exp(r: Lanes, scale: Lanes, at_zero: Lanes) -> Lanes:
     """scale * expm1(r) + at_zero, with the small terms added last."""
-    return fma(r * r * scale, polynomial(r, _EXP), fma(r, scale, at_zero))
+    return fma(r * r * scale, polynomial(r, _tuning(r).exp), fma(r, scale, at_zero))
 
 
 def exp(x: Lanes) -> Lanes:
-    r, exponent = _reduce(at_least(at_most(x, 710.0), -746.0), _LN2, 2 * _BIAS)
+    form, tuning = x.body.format, _tuning(x)
+    r, exponent = _reduce(
+        at_least(at_most(x, tuning.overflow), tuning.underflow), tuning.ln2, 2 * form.bias
+    )
     # 2**k goes in as two normal factors, so the last product overflows or underflows as it should.
     half = exponent >> 1
     scale = _power_of_two(half)
@@ -122,18 +165,22 @@ def exp(x: Lanes) -> Lanes:
 
 
 def expm1(x: Lanes) -> Lanes:
-    r, exponent = _reduce(at_least(at_most(x, 710.0), -40.0), _LN2, _BIAS - 1)
+    form, tuning = x.body.format, _tuning(x)
+    r, exponent = _reduce(
+        at_least(at_most(x, tuning.overflow), -2 * tuning.saturation), tuning.ln2, form.bias - 1
+    )
     scale = _power_of_two(exponent)  # 2**(k - 1), since 2**k itself can overflow
     half = _scaled_exp(r, scale, scale - 0.5)
     return keep_tiny(x, half + half)
 
 
 def tanh(x: Lanes) -> Lanes:
+    form, tuning = x.body.format, _tuning(x)
     # The slope of tanh fades as k grows, so one part of ln(2) is enough.
-    r, exponent = _reduce(at_most(abs(x), 20.0), [math.log(2) / 2], _BIAS)
+    r, exponent = _reduce(at_most(abs(x), tuning.saturation), [math.log(2) / 2], form.bias)
     z = r * r
-    odd = fma(r * z, polynomial(z, _TANH_ODD), r)
-    even = polynomial(z, _TANH_EVEN)
+    odd = fma(r * z, polynomial(z, tuning.tanh_odd), r)
+    even = polynomial(z, tuning.tanh_even)
     # exp(2|x|) = 2**k (1 + up) / (1 + down), so this ratio and tanh's own share one division.
     up, down = fma(z, even, odd), fma(z, even, -odd)
     excess = _power_of_two(exponent) - 1.0
@@ -143,18 +190,22 @@ def tanh(x: Lanes) -> Lanes:
 
 
 def _biased_log2(x: Lanes) -> Lanes:
-    """k + _BIAS, for the k that puts a positive normal x / 2**k between sqrt(1/2) and sqrt(2)."""
-    return (x.view("i64") + (bits_of(1.0) - bits_of(math.sqrt(0.5)))) >> _MANTISSA_BITS
+    """k + bias, for the k that puts a positive normal x / 2**k between sqrt(1/2) and sqrt(2)."""
+    form = x.body.format
+    return (
+        x.reinterpreted() + (form.bits_of(1.0) - form.bits_of(math.sqrt(0.5)))
+    ) >> form.mantissa_bits
 
 
 def _log_of_parts(x: Lanes, f: Lanes, exponent: Lanes, unbias: Operand) -> Lanes:
-    """log(x), for x = (1 + f) 2**k, where k = _ROUNDER + exponent - unbias."""
-    k = (exponent | bits_of(_ROUNDER)).view("double") - unbias
+    """log(x), for x = (1 + f) 2**k, where k = rounder + exponent - unbias."""
+    form, tuning = x.body.format, _tuning(x)
+    k = (exponent | form.bits_of(_rounder(x))).reinterpreted() - unbias
     # log(1 + f) = 2 atanh(r), and 2r = f - r f: the leading term f escapes the division's rounding.
     r = f / (f + 2.0)
     z = r * r
-    small = fma(r * z, polynomial(z, _LOG), fma(-r, f, k * _LN2[1]))
-    result = fma(k, _LN2[0], f) + small
+    small = fma(r * z, polynomial(z, tuning.log), fma(-r, f, k * tuning.ln2[1]))
+    result = fma(k, tuning.ln2[0], f) + small
     # LLVM would merge two tests joined by `and` into a far longer test of the bits.
     not_positive = where(x.compare("oeq", 0.0), -math.inf, math.nan)
     result = where(x.compare("oeq", math.inf), x, result)
@@ -162,41 +213,45 @@ def _log_of_parts(x: Lanes, f: Lanes, exponent: Lanes, unbias: Operand) -> Lanes
 
 
 def log(x: Lanes) -> Lanes:
-    subnormal = x.compare("olt", sys.float_info.min)
-    normal = where(subnormal, x * 2.0**54, x)
+    form = x.body.format
+    subnormal, shift = x.compare("olt", 2.0 ** (1 - form.bias)), form.mantissa_bits + 2
+    normal = where(subnormal, x * 2.0**shift, x)
     exponent = _biased_log2(normal)
-    mantissa = (normal.view("i64") + bits_of(1.0)) - (exponent << _MANTISSA_BITS)
-    unbias = where(subnormal, _ROUNDER + _BIAS + 54, _ROUNDER + _BIAS)
-    return _log_of_parts(x, mantissa.view("double") - 1.0, exponent, unbias)
+    mantissa = (normal.reinterpreted() + form.bits_of(1.0)) - (exponent << form.mantissa_bits)
+    unbias = where(subnormal, _rounder(x) + form.bias + shift, _rounder(x) + form.bias)
+    return _log_of_parts(x, mantissa.reinterpreted() - 1.0, exponent, unbias)
 
 
 def log1p(x: Lanes) -> Lanes:
+    form = x.body.format
     rounded = x + 1.0
     exponent = _biased_log2(rounded)
     # f = (x + 1) / 2**k - 1 comes from x itself. The factor of 4 keeps the scale a normal number.
-    scale = _power_of_two(x.body.operand(2 * _BIAS + 2, "i64") - exponent)
+    scale = _power_of_two(x.body.operand(2 * form.bias + 2, form.integer) - exponent)
     f = fma(x * 0.25, scale, fma(scale, 0.25, -1.0))
-    return keep_tiny(x, _log_of_parts(rounded, f, exponent, _ROUNDER + _BIAS))
+    return keep_tiny(x, _log_of_parts(rounded, f, exponent, _rounder(x) + form.bias))
 
 
 def _sine_and_cosine(r: Lanes) -> tuple[Lanes, Lanes]:
     z = r * r
-    sine = fma(fma(r, z, 0.0), polynomial(z, _SIN), r)  # adding 0 keeps sin(-0) negative
-    return sine, fma(z, polynomial(z, _COS), 1.0)
+    sine = fma(fma(r, z, 0.0), polynomial(z, _tuning(r).sin), r)  # adding 0 keeps sin(-0) negative
+    return sine, fma(z, polynomial(z, _tuning(r).cos), 1.0)
 
 
 def sinusoid(quarter_turns: int, x: Lanes) -> Lanes:
     """sin(x + quarter_turns pi/2)."""
-    r, quadrant = _reduce(x, _HALF_PI, quarter_turns)
+    form, tuning = x.body.format, _tuning(x)
+    r, quadrant = _reduce(x, tuning.half_pi, quarter_turns)
     sine, cosine = _sine_and_cosine(r)
-    unsigned = where((quadrant << 63).compare("slt", 0), cosine, sine)
-    return signed_as((quadrant << 62).view("double"), unsigned)
+    unsigned = where((quadrant << form.bits - 1).compare("slt", 0), cosine, sine)
+    return signed_as((quadrant << form.bits - 2).reinterpreted(), unsigned)
 
 
 def tan(x: Lanes) -> Lanes:
-    r, quadrant = _reduce(x, _HALF_PI, 0)
+    form, tuning = x.body.format, _tuning(x)
+    r, quadrant = _reduce(x, tuning.half_pi, 0)
     sine, cosine = _sine_and_cosine(r)
-    odd = (quadrant << 63).compare("slt", 0)
+    odd = (quadrant << form.bits - 1).compare("slt", 0)
     return where(odd, -cosine, sine) / where(odd, sine, cosine)
 
 

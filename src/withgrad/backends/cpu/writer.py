@@ -8,10 +8,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
-from withgrad.backends.cpu.outlining import Cell, Lines, Sequence, outline
-from withgrad.ir.nodes import BOOL, FLOAT, INT, type_of
+import numpy as np
 
-SCALARS = {FLOAT: "double", INT: "i64", BOOL: "i1"}
+from withgrad.backends.cpu.outlining import Cell, Lines, Sequence, outline
+from withgrad.ir.nodes import BOOL, FLOAT, FLOAT32, INT, type_of
+
+SCALARS = {FLOAT: "double", FLOAT32: "float", INT: "i64", BOOL: "i1"}
+REALS = {"double": 8, "float": 4}  # with their sizes in bytes
 _SUFFIXES = {"double": "f64", "float": "f32", "ptr": "p0"}
 T = TypeVar("T")
 RARELY = ", !prof !0"
@@ -42,6 +45,14 @@ def constant(value: Any) -> Val:
         f"0x{struct.unpack('Q', struct.pack('d', value))[0]:016X}" if kind is FLOAT else str(value)
     )
     return Val(text.lower() if kind is BOOL else text, SCALARS[kind], number=value)
+
+
+def single(value: Val) -> Val:
+    """A constant float as a float32, and any other value as it is."""
+    if value.scalar != "double" or value.number is None:
+        return value
+    with np.errstate(over="ignore"):
+        return constant(float(np.float32(value.number)))._replace(scalar="float")
 
 
 class Module:
@@ -191,7 +202,9 @@ class Writer:
         return Val(text, scalar, True)
 
     def alike(self, *values: Val) -> list[Val]:
-        """The values, all as vectors if any of them varies."""
+        """The values, all as vectors if any of them varies. Constants follow a float32."""
+        if any([value.scalar == "float" for value in values]):
+            values = tuple(map(single, values))
         return [self.spread(v) for v in values] if any(v.varies for v in values) else list(values)
 
     def binary(self, instruction: str, a: Val, b: Val) -> Val:
@@ -204,7 +217,7 @@ class Writer:
 
     def select(self, condition: Val, a: Val, b: Val) -> Val:
         condition, a, b = self.alike(condition, a, b)
-        if a.scalar == "double" and not a.vector:
+        if a.scalar in REALS and not a.vector:
             return self._select_without_branch(condition, a, b)
         text = self.let(f"select {self.typed(condition)}, {self.typed(a)}, {self.typed(b)}")
         return Val(text, a.scalar, a.vector)

@@ -6,13 +6,12 @@ from withgrad.ir import integers
 from withgrad.ir.builder import TINY_EXTENT, Builder
 from withgrad.ir.effects import loop_writes, written_by
 from withgrad.ir.nodes import (
-    FLOAT,
-    INT,
+    FLOAT32,
     INT64,
     Block,
     Node,
     Value,
-    element_type,
+    is_float,
     walk,
 )
 from withgrad.ir.operations import OPERATIONS, is_access, is_cheap, is_pure
@@ -74,7 +73,8 @@ class Simplifier:
             elif not is_pure(node):
                 values[node] = builder.emit(node.op, tuple(args), node.type, node.attr)
             else:
-                values[node] = self.elementwise(node, args)
+                value = self.elementwise(node, args)  # a float64, if only constants went into it
+                values[node] = builder.convert(value, FLOAT32) if node.type is FLOAT32 else value
 
     def elementwise(self, node: Node, args: list[Value]) -> Value:
         return self.builder.apply(node.op, *args, attr=node.attr)
@@ -84,6 +84,8 @@ class Simplifier:
 
     def on_convert(self, node: Node, x: Value) -> Value:
         return self.builder.convert(x, node.type)
+
+    on_cast = on_convert
 
     def on_narrow(self, node: Node, x: Value) -> Value:
         return self.builder.narrow(x, node.attr)
@@ -95,7 +97,7 @@ class Simplifier:
         return self.builder.fits(node.attr, x, y)
 
     def on_track(self, node: Node, x: Value) -> Value:
-        return self.builder.emit("track", (x,), FLOAT) if node in self.tracked else x
+        return self.builder.emit("track", (x,), node.type) if node in self.tracked else x
 
     def on_copy(self, node: Node, target: Node, source: Node) -> None:
         finished = node.attr == "track" and node.args[0] not in self.tracked
@@ -170,7 +172,7 @@ class Simplifier:
                     return False
                 arithmetic += bool(node.index)
             elif is_cheap(node):
-                arithmetic += node.type is FLOAT
+                arithmetic += is_float(node.type)
             else:
                 return False
         return arithmetic <= self.speculation_limit
@@ -187,5 +189,5 @@ class Simplifier:
                 kept = builder.load(buffer, index)
                 builder.store(buffer, index, builder.apply("where", condition, value, kept))
             else:
-                nothing = {FLOAT: -0.0, INT: 0}.get(element_type(buffer), False)
+                nothing = {"f": -0.0, "b": False}.get(buffer.attr.dtype.kind, 0)
                 builder.accumulate(buffer, index, builder.apply("where", condition, value, nothing))

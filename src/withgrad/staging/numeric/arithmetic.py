@@ -12,7 +12,7 @@ from withgrad.errors import CompileError
 from withgrad.ir import formulas
 from withgrad.ir.builder import Index
 from withgrad.ir.integers import at_most
-from withgrad.ir.nodes import BOOL8, FLOAT64, INT64, Node, Value, same
+from withgrad.ir.nodes import BOOL, BOOL8, FLOAT, FLOAT64, INT64, Node, Value, same, scalar_type
 from withgrad.ops import elementwise as table
 from withgrad.ops.elementwise import BY_FUNCTION, Elementwise
 from withgrad.staging.context import Raised, now, require
@@ -155,7 +155,7 @@ def elementwise(op: Elementwise, operands: list[Any]) -> Any:
             negative = "Integers to negative integer powers are not allowed."
             require(b.apply("greater_equal", args[1], 0), ValueError, negative)
         result = formulas.apply(b, op, *args)
-        return narrowed(b.convert(result, formulas.TYPES[dtype.kind]), dtype)
+        return narrowed(b.convert(result, scalar_type(dtype)), dtype)
 
     arrays = [x for x in operands if type(x) is Array]
     mixed = _stays_mixed(op, operands, dtype)
@@ -188,7 +188,7 @@ def _in_python(op: Elementwise, numbers: list[Scalar]) -> Any:
             for x in numbers
         ]
     if op.name in ("divide", "floor_divide", "remainder"):
-        nonzero = now.builder.convert(numbers[1].node, formulas.BOOL)
+        nonzero = now.builder.convert(numbers[1].node, BOOL)
         require(nonzero, ZeroDivisionError, "division by zero")
     inexact = False
     if all(x.dtype == INT64 for x in numbers) and op.name != "divide":
@@ -216,7 +216,7 @@ def _checked_integers(name: str, numbers: list[Scalar]) -> list[Scalar]:
         if name == "left_shift":
             safe = b.apply("equal", b.apply("right_shift", b.apply(name, x, y), y), x)
     elif name == "power":
-        floats = [b.convert(value, formulas.FLOAT) for value in (x, y)]
+        floats = [b.convert(value, FLOAT) for value in (x, y)]
         whole = at_most(0, y)  # otherwise the result is a float, at least on some paths
         size = b.apply("absolute", b.apply("power", *floats))
         exact = b.apply("less", size, 2.0**63 - 4096 if whole else 2.0**53)

@@ -11,13 +11,13 @@ from withgrad.errors import CompileError
 from withgrad.ir import integers
 from withgrad.ir.algebra import FUSIBLE
 from withgrad.ir.builder import Index
-from withgrad.ir.nodes import FLOAT64, Value, is_constant
+from withgrad.ir.nodes import Value, is_constant
 from withgrad.ir.products import GUARDED, Matrix, Product
 from withgrad.passes.costs import guess
 from withgrad.staging.context import Raised, now, require
 from withgrad.staging.numeric.arithmetic import broadcast_extents, stretched
 from withgrad.staging.numeric.arrays import cast, reduce
-from withgrad.staging.values import Array, allocate, converted, item_or_array
+from withgrad.staging.values import Array, DType, allocate, converted, item_or_array
 
 _SHORTEST_SIDE, _LEAST_WORK = 5, 512
 _LEAST_LAYER, _LONGEST_LAYER_SIDE = 200, 900
@@ -47,14 +47,14 @@ def matmul(a: Array, b: Array, product: str = "multiply") -> Any:
     a = stretched(a, (*batch, *rows, depth))
     b = stretched(b, (*batch, depth, *columns))
     if dtype.kind == "f" and _suits_gemm((*rows, *columns, depth)):
-        result = allocate((*batch, *rows, *columns), FLOAT64, zeroed=True)
+        result = allocate((*batch, *rows, *columns), dtype, zeroed=True)
         matrices = [result, a, b]
         if not rows:
             matrices = [_with_axis(result, len(batch)), _with_axis(a, len(batch)), b]
         elif not columns:
             matrices = [_with_axis(result, result.ndim), a, _with_axis(b, b.ndim)]
-        _emit_gemm([_laid_out(x) for x in matrices], product == "chain")
-        return result if dtype == FLOAT64 else cast(result, dtype)
+        _emit_gemm([_laid_out(x, dtype) for x in matrices], product == "chain")
+        return result
 
     def term(index: Index) -> Value:
         left = a.element((*index[: len(batch) + len(rows)], index[-1]))
@@ -72,14 +72,14 @@ def _with_axis(x: Array, axis: int) -> Array:
     )
 
 
-def _laid_out(x: Array) -> Array:
-    """The matrices, in float64, with one unit stride and rows or columns that do not overlap."""
+def _laid_out(x: Array, dtype: DType) -> Array:
+    """The matrices, in one dtype, with one unit stride and rows or columns that do not overlap."""
     flat = x.flattened()
     (down,), (across,) = flat.steps[-2:]
     height, width = x.extents[-2:]
     by_rows = across == 1 and (height == 1 or integers.at_most(width, down))
     by_columns = down == 1 and (width == 1 or integers.at_most(height, across))
-    return flat if x.dtype == FLOAT64 and (by_rows or by_columns) else cast(x, FLOAT64).flattened()
+    return flat if x.dtype == dtype and (by_rows or by_columns) else cast(x, dtype).flattened()
 
 
 def _emit_gemm(matrices: list[Array], guarded: bool) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from withgrad.ir import integers
-from withgrad.ir.nodes import FLOAT, INT, Block, Node, walk
+from withgrad.ir.nodes import FLOAT, FLOAT32, INT, Block, Node, is_float, walk
 from withgrad.ir.operations import OPERATIONS, Cost, is_access
 from withgrad.ir.products import Product
 from withgrad.passes.costs import guess, is_scattered, is_uncached, trips
@@ -39,7 +39,7 @@ def operation_cost(node: Node) -> float:
     if cost is Cost.PRODUCT:
         product = Product.of(node.args)
         return 50 + math.prod(map(guess, product.sides)) / (2 if product.has_vector else 8)
-    if node.op == "power" and node.type is FLOAT:
+    if node.op == "power" and is_float(node.type):
         return 9 if is_half_power(node) else 28
     return 16 if node.op in SIMD_FUNCTIONS else _CYCLES[cost]
 
@@ -82,6 +82,13 @@ def varying_values(loop: Node) -> set[Node]:
         if node.op == "alloc" or (node.op != "loop" and any(a in varying for a in node.args)):
             varying.add(node)
     return varying
+
+
+def register_lanes(loop: Node, lanes: int) -> int:
+    """How many of a loop's values fit a register that holds `lanes` of float64."""
+    types = [node.type for node in walk(loop.body) if node.op != "cast"]
+    singles, doubles = (sum([kind is wanted for kind in types]) for wanted in (FLOAT32, FLOAT))
+    return lanes * FLOAT.itemsize // FLOAT32.itemsize if singles > doubles else lanes
 
 
 def summed_size(access: Node, inner: set[Node]) -> int | None:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from withgrad.backends.cpu.scheduling.costs import operation_cost
 from withgrad.ir import integers
 from withgrad.ir.builder import Builder
-from withgrad.ir.nodes import DTYPES, Block, Loop, Node, Storage, Value, clone, walk
+from withgrad.ir.nodes import Block, Loop, Node, Storage, Value, clone, walk
 from withgrad.ir.operations import is_pure
 from withgrad.passes.costs import trips
 from withgrad.passes.dependence import Footprint
@@ -89,10 +89,7 @@ def _in_stretches(loop: Node, early: Block, late: Block) -> Block:
     with b.loop(stretches, Loop(reverse=loop.attr.reverse, source=loop.attr.source)) as stretch:
         start = b.multiply(stretch, _STRETCH)
         length = b.apply("minimum", b.subtract(count, start), _STRETCH)
-        rows = {
-            node: b.alloc((_STRETCH,), Storage(DTYPES[node.type]))
-            for node in dict.fromkeys(crossing)
-        }
+        rows = {node: b.alloc((_STRETCH,), Storage(node.type)) for node in dict.fromkeys(crossing)}
         for part, info in (
             (early, Loop()),
             (main, replace(loop.attr, source=False)),

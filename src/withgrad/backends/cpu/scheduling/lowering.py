@@ -36,8 +36,8 @@ def _guarded_product(state: Any, c: np.ndarray, a: np.ndarray, b: np.ndarray, *s
     m, n, k = sizes[:3]
 
     def matrix(memory: np.ndarray, shape: tuple[int, int], start: int) -> np.ndarray:
-        offset, *strides = (8 * size for size in sizes[start : start + 3])
-        return np.ndarray(shape, np.float64, memory, offset, strides)
+        offset, *strides = (memory.itemsize * size for size in sizes[start : start + 3])
+        return np.ndarray(shape, memory.dtype, memory, offset, strides)
 
     if m and n and k:
         with np.errstate(all="ignore"):
@@ -96,7 +96,8 @@ class Lowering(Simplifier):
     def on_gemm(self, node: Node, *args: Value) -> None:
         product, guarded = Product.of(args), self.guarded and node.attr in (GUARDED, True)
         is_small = not needs_blas(product)
-        if is_small if guarded else product.has_vector and node not in self.batched:
+        is_mixed = len({matrix.buffer.attr.dtype for matrix in product[:3]}) > 1
+        if is_mixed or (is_small if guarded else product.has_vector and node not in self.batched):
             write_as_loops(self.builder, product, guarded)
         elif guarded:
             self.builder.emit("call", args, attr=Callback(_guarded_product, 1, True, "matmul"))

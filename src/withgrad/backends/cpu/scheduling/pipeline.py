@@ -6,6 +6,7 @@ from withgrad.backends.cpu.scheduling.fission import split_recurrences
 from withgrad.backends.cpu.scheduling.lowering import Lowering
 from withgrad.backends.cpu.scheduling.reuse import reuse_memory
 from withgrad.backends.cpu.scheduling.schedule import schedule
+from withgrad.backends.cpu.scheduling.sums import widen_sums
 from withgrad.backends.cpu.scheduling.tall_products import split_tall_products
 from withgrad.ir.nodes import Block
 from withgrad.passes.pipeline import after
@@ -22,6 +23,7 @@ def lower(program: Block, guarded: bool, lanes: int) -> Block:
     split_recurrences(program)
     split_tall_products(program)
     program = after("split", remove_dead_code(program))
+    widen_sums(program)
     program = after("schedule", schedule(program, lanes))
     reuse_memory(program)
     return after("reuse", program)

@@ -5,7 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from withgrad.backends.cpu.scheduling.chunks import share_between_threads
-from withgrad.backends.cpu.scheduling.costs import SIMD_FUNCTIONS, SimdCost, operation_cost
+from withgrad.backends.cpu.scheduling.costs import (
+    SIMD_FUNCTIONS,
+    SimdCost,
+    operation_cost,
+    register_lanes,
+)
 from withgrad.backends.cpu.scheduling.products import can_batch, needs_blas
 from withgrad.backends.cpu.scheduling.row_copies import copy_rows
 from withgrad.ir.nodes import Block, Node, walk
@@ -40,13 +45,13 @@ def _choose_lanes(
                 _choose_lanes(arm, lanes, footprints, choices) for arm in (node.body, node.orelse)
             )
         elif node.op == "loop" and footprints[node].obstacle is None and can_batch(node):
-            choices[node] = 4 * lanes
+            choices[node] = 4 * (lanes if trips(node) < 8 * lanes else register_lanes(node, lanes))
         elif node.op == "loop":
             cost = trips(node) * (1 + _choose_lanes(node.body, lanes, footprints, choices))
             if footprints[node].obstacle is None:
-                simd = SimdCost(node, lanes)
+                simd = SimdCost(node, register_lanes(node, lanes))
                 if simd.total < cost:
-                    cost, choices[node] = simd.total, _width(node, lanes, simd)
+                    cost, choices[node] = simd.total, _width(node, simd.lanes, simd)
             total += cost
         else:
             total += operation_cost(node)

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from withgrad.backends.cpu.scheduling.products import needs_blas, write_as_loops
 from withgrad.ir.builder import Builder, Index
-from withgrad.ir.nodes import FLOAT64, Block, Node, Storage, Value, blocks, walk
+from withgrad.ir.nodes import Block, Node, Storage, Value, blocks, walk
 from withgrad.ir.products import OVERWRITES, Matrix, Product
 
 _CACHED_ELEMENTS = 2**13  # the most in the operand that every block uses
@@ -96,7 +96,7 @@ def _in_blocks(node: Node, p: Product) -> Block:
 
 
 def _contiguous(b: Builder, x: Matrix, rows: int, columns: int) -> Matrix:
-    copy = b.alloc((rows, columns), Storage(FLOAT64))
+    copy = b.alloc((rows, columns), Storage(x.buffer.attr.dtype))
 
     def move(index: Index) -> None:
         steps = b.add(b.multiply(index[0], x.down), b.multiply(index[1], x.across))
