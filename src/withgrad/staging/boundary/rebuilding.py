@@ -126,5 +126,6 @@ class Speller:
         if kind is dict and not any(map(may_be_unbound, value.values())):
             return entries
         if kind is defaultdict and with_factory:
-            return f"{self.constant(_with_factory)}({self.spell(value.default_factory)}, {entries})"
+            factory = self.spell(value.default_factory)
+            return f"{self.constant(_with_factory)}({factory}, {entries})"
         return f"{self.constant(instance_with)}({self.constant(kind)}, {entries})"

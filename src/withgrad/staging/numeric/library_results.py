@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from withgrad.foreign import package_of
 from withgrad.library.signatures import Args, Kwargs
 from withgrad.ops import registry
-from withgrad.staging.interpreter.folding import package_of
 from withgrad.staging.interpreter.frames import Bound
 from withgrad.staging.interpreter.known import leaves_of
 from withgrad.staging.numeric.layout import ALWAYS_C_ORDER, KEEP_C_ORDER, note_layout
