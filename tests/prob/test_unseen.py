@@ -54,7 +54,10 @@ def test_rounding_error_beside_zero_over_zero_is_no_spike():
 def test_an_outcome_of_probability_zero(family, slope):
     gradient = wg.grad(lambda p, rng: family(p).mean(100, rng))
     assert gradient(0.0, np.random.default_rng(0)) == pytest.approx(slope)
-    assert np.isnan(wg.jit(gradient)(0.0, np.random.default_rng(0)))
+    compiled = wg.jit(gradient)
+    with pytest.raises(TypeError, match="probability exactly 0"):
+        compiled(0.0, np.random.default_rng(0))
+    assert compiled(0.3, np.random.default_rng(0)) == pytest.approx(gradient(0.3, 0))
 
 
 def test_an_outcome_of_probability_zero_with_no_exact_gradient():

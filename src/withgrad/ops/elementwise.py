@@ -2,7 +2,8 @@
 
 A partial is a function of the result and the operands, written in operations from this same table,
 so higher derivatives follow. It may return a boolean, for a derivative that is 0 or 1. `None`
-marks an operand in which the result is piecewise constant.
+marks an operand in which the result is piecewise constant. An operation also declares its
+`continuity`; one that does not counts as a possible jump.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from withgrad.ops.continuity import JUMP, KINK, POSSIBLE_JUMP, SMOOTH, Continuity
 from withgrad.ops.overloaded import Overloaded
 
 Formula = Callable[..., Any]
@@ -20,9 +22,12 @@ LN2, LN10 = math.log(2), math.log(10)
 
 
 class Elementwise:
-    """One operation. `expansion` spells it in others that compile to faster code."""
+    """One operation. `expansion` spells it in others that compile to faster code.
 
-    __slots__ = ("expansion", "function", "name", "partials")
+    With `at_zero_of`, it is smooth except where the operand in that position is zero.
+    """
+
+    __slots__ = ("at_zero_of", "continuity", "expansion", "function", "name", "partials")
 
     def __init__(
         self,
@@ -35,6 +40,8 @@ class Elementwise:
         self.function = function
         self.partials = partials
         self.expansion = expansion
+        self.continuity: Continuity = POSSIBLE_JUMP if any(partials) else JUMP
+        self.at_zero_of: int | None = None
 
     def __call__(self, *operands: Any) -> Any:
         for operand in operands:
@@ -60,6 +67,13 @@ def define(
     op = Elementwise(name, function, partials, expansion)
     BY_NAME[name] = BY_FUNCTION[function] = op
     return op
+
+
+def declare(continuity: Continuity, *functions: Formula, at_zero_of: int | None = None) -> None:
+    """States the continuity of some functions that are in the table."""
+    for function in functions:
+        op = function if isinstance(function, Elementwise) else BY_FUNCTION[function]
+        op.continuity, op.at_zero_of = continuity, at_zero_of
 
 
 def undefined(ans: Any, *operands: Any) -> Any:
@@ -114,6 +128,7 @@ where = define(_where, None, lambda ans, c, x, y: c != 0, lambda ans, c, x, y: c
 chain = define(_chain, lambda ans, g, p: p, lambda ans, g, p: g)
 stop = define(_stop, None, expansion=lambda x: x)
 graft = define(_graft, None, one, expansion=lambda value, carrier: value)
+declare(SMOOTH, weigh, where, chain, graft)  # `where` jumps only if its condition does
 
 
 def pull_back(cotangent: Any, partial: Any) -> Any:
@@ -147,6 +162,12 @@ for _power in (np.power, np.float_power):
         lambda ans, x, y: chain(y * 1.0, np.power(x, y - 1.0)),
         lambda ans, x, y: chain(ans, np.log(x)),
     )
+declare(SMOOTH, np.add, np.subtract, np.negative, np.positive, np.conjugate, np.multiply)
+declare(SMOOTH, np.square, np.hypot)
+declare(KINK, np.sqrt, np.cbrt, at_zero_of=0)
+declare(POSSIBLE_JUMP, np.divide, at_zero_of=1)
+declare(POSSIBLE_JUMP, np.reciprocal, np.power, np.float_power, at_zero_of=0)
+declare(JUMP, np.remainder, np.fmod)
 
 
 # Kinks: a tie shares the derivative equally, and the slope of |x| at 0 is 0
@@ -163,6 +184,9 @@ define(np.fabs, lambda ans, x: np.sign(x), expansion=np.absolute)
 define(np.copysign, lambda ans, x, y: np.sign(x) * np.sign(ans), None)
 define(np.nextafter, one, None)
 define(np.heaviside, None, lambda ans, x, y: x == 0)
+declare(KINK, np.maximum, np.minimum)  # fmax and fmin jump where an operand turns NaN
+declare(KINK, np.absolute, np.fabs, at_zero_of=0)
+declare(JUMP, np.copysign, np.heaviside)
 
 
 # Exponentials and logarithms
@@ -200,6 +224,8 @@ define(
     lambda ans, x, y: _weight(x >= y, _ratio(x * LN2, y * LN2)),
     lambda ans, x, y: _weight(x < y, _ratio(x * LN2, y * LN2)),
 )
+declare(SMOOTH, np.exp, np.exp2, np.expm1, np.logaddexp, np.logaddexp2)
+declare(SMOOTH, np.log, np.log2, np.log10, np.log1p)
 
 # Trigonometry
 
@@ -224,6 +250,10 @@ for _to_radians in (np.deg2rad, np.radians):
     define(_to_radians, lambda ans, x: math.pi / 180, expansion=lambda x: x * (math.pi / 180))
 for _to_degrees in (np.rad2deg, np.degrees):
     define(_to_degrees, lambda ans, x: 180 / math.pi, expansion=lambda x: x * (180 / math.pi))
+declare(SMOOTH, np.sin, np.cos, np.arcsin, np.arccos, np.arctan)
+declare(SMOOTH, np.sinh, np.cosh, np.tanh, np.arcsinh, np.arccosh, np.arctanh)
+declare(SMOOTH, np.deg2rad, np.radians, np.rad2deg, np.degrees)
+declare(POSSIBLE_JUMP, np.arctan2, at_zero_of=0)
 
 # Piecewise constant
 

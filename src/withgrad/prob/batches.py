@@ -11,18 +11,20 @@ from typing import Any
 
 import numpy as np
 
+from withgrad.extend import is_numeric, is_scalar
 from withgrad.prob import columns
-from withgrad.prob.checks import as_measure
+from withgrad.prob.checks import as_measure, on_outcome
 from withgrad.prob.columns import Column
-from withgrad.prob.engine import is_numeric, is_scalar
-from withgrad.prob.paths import Path, Shape
+from withgrad.prob.paths import Nudge, Path, Shape
 
 
 class Batch(Path):
     """Paths that all draw from the same measure. Outcomes are columns."""
 
-    def __init__(self, states: Any, by_score: bool, pinned: Any, tag: Any = None) -> None:
-        super().__init__(states, by_score, np.broadcast_to(pinned, states.shape), tag)
+    def __init__(
+        self, states: Any, by_score: bool, pinned: Any, tag: Any = None, nudge: Nudge | None = None
+    ) -> None:
+        super().__init__(states, by_score, np.broadcast_to(pinned, states.shape), tag, nudge)
         self.size = len(states)
         self.log_weight, self.edge = np.zeros(self.size), np.zeros(self.size)
         self.unseen, self.uniforms = np.zeros(self.size), np.zeros(self.size, np.int64)
@@ -50,7 +52,8 @@ class Batch(Path):
     def _part(self, kind: type[Path], rows: Any) -> Path:
         """Some of the paths, to go on from where they are. `_absorb` takes their reports back."""
         pinned = self.pinned[rows] - 2 * self.uniforms[rows]
-        part = kind(self.state[rows], self.by_score, pinned, self.tag)
+        nudge = self.nudge and Nudge(self.nudge.size[rows], self.nudge.origin[rows])
+        part = kind(self.state[rows], self.by_score, pinned, self.tag, nudge)
         part.depth = self.depth + 1
         return part
 
@@ -61,7 +64,7 @@ class Batch(Path):
 
     def follow(self, kernel: Callable[[Any], Any], x: Column) -> Column:
         def run(path: Path, given: Any) -> tuple[Any, ...]:
-            measure = as_measure(kernel(given))
+            measure = as_measure(on_outcome(kernel, given))
             # A discrete outcome may agree by luck, so the parameters are compared as well.
             parameters = getattr(measure, "parameters", (0.0,))
             return _report(path, measure), tuple([path.repeat(p) for p in parameters])
@@ -78,7 +81,9 @@ class Batch(Path):
     def _in_groups(self, kernel: Callable[[Any], Any], x: Column) -> list[Column]:
         """Calls the kernel once per different outcome, and draws from like measures at once."""
         first, which = columns.distinct(x)
-        measures = [as_measure(kernel(row)) for row in columns.rows(columns.take(x, first))]
+        measures = [
+            as_measure(on_outcome(kernel, row)) for row in columns.rows(columns.take(x, first))
+        ]
         groups: dict[Any, list[int]] = {}
         for k, measure in enumerate(measures):
             parameters = getattr(measure, "parameters", None)

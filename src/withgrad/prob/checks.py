@@ -2,14 +2,26 @@
 
 from __future__ import annotations
 
+import copy
 import numbers
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
 from withgrad import value_of
-from withgrad.prob.engine import Tracked, compiling, is_scalar, real
+from withgrad.extend import (
+    Binding,
+    Refusal,
+    Tracked,
+    as_user,
+    compiling,
+    continuous,
+    is_scalar,
+    outdated_name,
+    real,
+)
 
 _SUM_TOLERANCE = 1e-6  # float32 probabilities must pass
 
@@ -20,24 +32,28 @@ def require(condition: Any, message: str) -> None:
         raise ValueError(message)
 
 
+@continuous
 def finite(x: Any, name: str) -> Any:
     x = real(x)
     require(abs(x) < np.inf, f"{name} must be finite")
     return x
 
 
+@continuous
 def positive(x: Any, name: str) -> Any:
     x = real(x)
     require((x > 0) & (x < np.inf), f"{name} must be positive and finite")
     return x
 
 
+@continuous
 def probability(p: Any, name: str) -> Any:
     p = real(p)
     require((p >= 0) & (p <= 1), f"{name} must be a probability between 0 and 1")
     return p
 
 
+@continuous
 def normalised(probabilities: Any) -> Any:
     """Checked probabilities along the last axis, with rounding in their sum taken out."""
     p = real(probabilities)
@@ -60,12 +76,52 @@ def require_function(function: Any, method: str) -> None:
         raise TypeError(f"{method} takes a function of one outcome")
 
 
+def require_current(bindings: tuple[Binding, ...]) -> None:
+    name = outdated_name(bindings)
+    if name:
+        raise Refusal(
+            f"a step of this measure reads `{name}`, which has changed since the step was made, "
+            "as a loop's variable does. Steps run only when an expectation is asked for",
+            f"let the step keep its own value, as in `lambda x, {name}={name}: ...`",
+        )
+
+
+def _unshared(x: Any) -> Any:
+    if is_scalar(x):
+        return x
+    if isinstance(x, np.ndarray):
+        return x.copy()
+    if isinstance(x, tuple):
+        parts = [_unshared(part) for part in x]
+        return type(x)(*parts) if hasattr(x, "_fields") else tuple(parts)
+    if type(x) is list:
+        return [_unshared(part) for part in x]
+    # An object that can be a key may be known by its identity, which a copy would not have.
+    return x if type(x).__hash__ is not None else copy.deepcopy(x)
+
+
+def on_outcome(function: Callable[[Any], Any], x: Any) -> Any:
+    """The user's function of an outcome. It gets a copy, since other paths may hold the same."""
+    own = _unshared(x)
+    if is_scalar(x) or own is not x or hasattr(x, "_draw") or not hasattr(x, "__dict__"):
+        return as_user(function, own)
+    before = dict(x.__dict__)
+    result = as_user(function, x)
+    if any([x.__dict__[name] is not before[name] for name in before]):
+        raise Refusal(
+            "a step changes its outcome, which is an object that other paths hold too",
+            "make a new object, or make its class a dataclass",
+        )
+    return result
+
+
 def as_measure(result: Any) -> Any:
     if not hasattr(result, "_draw"):
         raise TypeError("a kernel must return a measure; for a plain value use map, or Dirac")
     return result
 
 
+@continuous
 def as_likelihood(result: Any) -> Any:
     value = real(result)
     require((value >= 0) & (value < np.inf), "a likelihood must be finite and not negative")

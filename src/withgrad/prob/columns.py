@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from withgrad import value_of
-from withgrad.prob.checks import as_real
-from withgrad.prob.engine import Tracked, as_user, is_numeric, is_scalar
+from withgrad.extend import Tracked, as_user, is_numeric, is_scalar, probing
+from withgrad.prob.checks import as_real, on_outcome
 from withgrad.trees import flatten
 
 Column = Any
@@ -127,7 +127,8 @@ def all_at_once(
     if not any([part.dtype.kind == "f" for part in parts]):
         return None  # whole numbers repeat, and only Python's own never overflow
     try:
-        result = _rows_first(together(rows_last(column)), count)
+        with probing():
+            result = _rows_first(together(rows_last(column)), count)
     except Exception:  # it is written for one outcome; a real error comes back row by row
         return None
     plain = [value_of(part) for part in parts]
@@ -139,7 +140,9 @@ def all_at_once(
 
 def apply(function: Callable[[Any], Any], column: Column) -> Column:
     def at_once(given: Column) -> Column | None:
-        return all_at_once(lambda x: as_user(function, x), lambda x, k: function(x), given)
+        return all_at_once(
+            lambda x: as_user(function, x), lambda x, k: on_outcome(function, x), given
+        )
 
     # A short rehearsal first: broadcast against the function's own data, many rows fill memory.
     if length(column) <= _MANY or at_once(take(column, np.arange(FEW + 1))) is not None:
@@ -147,4 +150,4 @@ def apply(function: Callable[[Any], Any], column: Column) -> Column:
         if result is not None:
             return result
     first, which = distinct(column)
-    return take(stack([as_user(function, row) for row in rows(take(column, first))]), which)
+    return take(stack([on_outcome(function, row) for row in rows(take(column, first))]), which)

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from withgrad.extend import Distribution, Step, continuous, followed, real
+from withgrad.extend import MultivariateNormal as MultivariateNormalLaw
 from withgrad.prob.checks import finite, positive, require
-from withgrad.prob.engine import Distribution, MultivariateNormalLaw, followed, real
-from withgrad.prob.exact import MAP, Inexact, Integral, Rest, Step
+from withgrad.prob.exact import MAP, Inexact, Integral, Rest
 from withgrad.prob.family import Family
 from withgrad.prob.measure import Measure
 from withgrad.prob.paths import Path
@@ -30,10 +31,10 @@ class Continuous(Family):
         return self._inside(np.where(z < 0, law.ppf(tail), law.isf(tail)))
 
     def _from_noise(self, path: Path) -> Any:
-        return self._inside(self._law().ppf(path.uniform(self.shape)))
+        return self._inside(self._law().ppf(path.rank(self.shape)))
 
     def _draw(self, path: Path) -> Any:
-        return path.continuous(self._from_noise(path), self.log_density)
+        return path.continuous(self._from_noise(path), self.log_density, self._inside)
 
     def _integral(self, rest: Rest) -> Integral:
         if math.prod(self.shape) > 2:
@@ -71,6 +72,9 @@ class LogNormal(Continuous):
         mu, sigma = self.parameters
         return Distribution("lognorm", (sigma, 0.0, np.exp(mu)), {})
 
+    def _inside(self, x: Any) -> Any:
+        return np.maximum(x, _SMALLEST)
+
     def _from_normal(self, z: Any) -> Any:
         return np.exp(self.parameters[0] + self.parameters[1] * z)
 
@@ -79,6 +83,7 @@ class LogNormal(Continuous):
 
 
 class Uniform(Continuous):
+    @continuous
     def __init__(self, low: Any, high: Any) -> None:
         low, high = finite(low, "a Uniform's low"), finite(high, "a Uniform's high")
         require(low < high, "a Uniform's low must be less than its high")
@@ -104,6 +109,9 @@ class Exponential(Continuous):
 
     def _law(self) -> Distribution:
         return Distribution("expon", (0.0, 1.0 / self.parameters[0]), {})
+
+    def _inside(self, x: Any) -> Any:
+        return np.maximum(x, _SMALLEST)
 
 
 class Gamma(Continuous):
@@ -147,6 +155,7 @@ class MultivariateNormal(Measure):
     """From a mean vector and a positive definite covariance matrix."""
 
     @followed
+    @continuous
     def __init__(self, mean: Any, cov: Any) -> None:
         self.centre = finite(mean, "a MultivariateNormal's mean")
         cov = finite(cov, "a MultivariateNormal's cov")

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import special
 
 from withgrad import value_of
+from withgrad.extend import Distribution, continuous, followed, real, stop, where
 from withgrad.prob.checks import normalised, probability, require
-from withgrad.prob.engine import Distribution, followed, real, stop, where
 from withgrad.prob.exact import Atoms, Inexact, Integral, Rest, require_few
 from withgrad.prob.family import Family
 from withgrad.prob.measure import Measure, draw_index, probability_at
@@ -109,6 +109,7 @@ class Binomial(Counts):
 class Poisson(Counts):
     name = "poisson"
 
+    @continuous
     def __init__(self, rate: Any) -> None:
         rate = real(rate)
         require((rate >= 0) & (rate < np.inf), "a Poisson's rate must be finite and not negative")

@@ -6,15 +6,17 @@ step has infinitely many outcomes, the rest of the chain becomes the function to
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from withgrad import CompileError, value_of
+from withgrad.extend import Step, Tracked, compiling, known, probing, real, steepness
 from withgrad.prob import columns
-from withgrad.prob.checks import as_likelihood, as_measure, as_real
-from withgrad.prob.engine import Tracked, compiling, first_order_only, known, real, slopes
+from withgrad.prob.checks import as_likelihood, as_measure, as_real, on_outcome
+from withgrad.prob.refusals import first_order_only
 
 MAP, BIND, WEIGH = "map", "bind", "weigh"
 IMPOSSIBLE = "cannot condition on an impossible event: the likelihood is zero at every outcome"
@@ -26,13 +28,7 @@ Atoms = list[tuple[Any, Any]]  # outcomes with their probabilities
 
 class Inexact(ValueError):
     def __init__(self, reason: str) -> None:
-        super().__init__(f"{reason}. Pass samples= and rng= for a Monte Carlo estimate")
-
-
-class Step(NamedTuple):
-    kind: str
-    function: Callable[[Any], Any]
-    times: int = 1
+        super().__init__(f"withgrad: {reason}. Pass samples= and rng= for a Monte Carlo estimate")
 
 
 def key_of(outcome: Any) -> Hashable:
@@ -45,8 +41,14 @@ def key_of(outcome: Any) -> Hashable:
         return dict, *[(name, key_of(part)) for name, part in outcome.items()]
     if isinstance(outcome, np.ndarray):
         return outcome.shape, outcome.dtype, outcome.tobytes()
+    if dataclasses.is_dataclass(outcome) and not isinstance(outcome, type):
+        fields = dataclasses.fields(outcome)
+        return type(outcome), *[key_of(getattr(outcome, field.name)) for field in fields]
+    if isinstance(outcome, set):
+        return frozenset(outcome)
     try:
-        hash(outcome)
+        with probing():
+            hash(outcome)
     except TypeError:
         return id, id(outcome)
     return outcome  # type: ignore[no-any-return]
@@ -83,12 +85,14 @@ def few_atoms(measure: Any) -> Atoms | None:
 def advance(atoms: Atoms, step: Step) -> tuple[Atoms, Atoms]:
     """The outcomes after one step, and the measures with infinitely many, all with weights."""
     if step.kind == MAP:
-        return merged([(step.function(x), weight) for x, weight in atoms]), []
+        return merged([(on_outcome(step.function, x), weight) for x, weight in atoms]), []
     if step.kind == WEIGH:
-        return merged([(x, weight * as_likelihood(step.function(x))) for x, weight in atoms]), []
+        return merged(
+            [(x, weight * as_likelihood(on_outcome(step.function, x))) for x, weight in atoms]
+        ), []
     reached, spread = [], []
     for x, weight in atoms:
-        measure = as_measure(step.function(x))
+        measure = as_measure(on_outcome(step.function, x))
         inner = measure._atoms()
         if inner is None:
             spread.append((measure, weight))
@@ -123,8 +127,8 @@ class Findings:
         self.size = 0.0
 
     def has_resolved_derivatives(self) -> bool:
-        misfits = slopes.steepness(self.misfit)
-        scales = slopes.steepness(self.scale)
+        misfits = steepness(self.misfit)
+        scales = steepness(self.scale)
         return all([misfits[x] <= 1e-7 * scales[x] + 1e-13 * self.size for x in misfits])
 
 
@@ -160,7 +164,10 @@ class Rest:
                     value, size = value + weight * part.value, size + value_of(weight) * part.size
         if atoms:
             f = self.steps[-1].function
-            weights, values = real([w for _, w in atoms]), as_real([f(x) for x, _ in atoms])
+            weights, values = (
+                real([w for _, w in atoms]),
+                as_real([on_outcome(f, x) for x, _ in atoms]),
+            )
             value = value + np.tensordot(weights, values, 1)[()]
             size = size + np.tensordot(value_of(weights), np.abs(value_of(values)), 1)
         return Integral(value, size)
@@ -195,7 +202,7 @@ def expectation(measure: Any, f: Callable[[Any], Any]) -> Any:
         atoms = measure._atoms()
         if atoms is None:
             raise CompileError("quadrature cannot be compiled", "pass samples= and rng=")
-        return sum([weight * as_real(f(x)) for x, weight in atoms])
+        return sum([weight * as_real(on_outcome(f, x)) for x, weight in atoms])
     for fits_derivatives in (False, True):  # the second way is slower, and seldom needed
         findings = Findings(fits_derivatives)
         try:

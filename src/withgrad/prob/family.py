@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from withgrad import value_of
-from withgrad.prob.engine import Distribution, followed
+from withgrad.extend import Distribution, continuous, followed
 from withgrad.prob.measure import Measure
 
 
@@ -46,12 +46,14 @@ class Family(Measure):
         return np.reshape(stacked, self.shape + stacked.shape[1:])
 
     @followed
+    @continuous
     def mean(self, samples: int | None = None, rng: Any = None) -> Any:
         if samples is not None:
             return super().mean(samples, rng)
         return self._law().mean() + np.zeros(self.shape)
 
     @followed
+    @continuous
     def variance(self, samples: int | None = None, rng: Any = None) -> Any:
         if samples is not None:
             return super().variance(samples, rng)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from withgrad.prob.checks import as_measure
-from withgrad.prob.engine import followed
+from withgrad.extend import bindings_of, followed
+from withgrad.prob.checks import as_measure, require_current
 from withgrad.prob.exact import BIND
 from withgrad.prob.measure import Dirac, Measure
 
@@ -23,11 +23,15 @@ class Kernel:
     def __init__(self, function: Callable[[Any], Measure]) -> None:
         if not callable(function):
             raise TypeError("a kernel is a function from an outcome to a measure")
-        self._kernel_function = function
+        self._function, self._bindings = function, bindings_of(function, "kernel")
+
+    def _kernel_function(self) -> Callable[[Any], Measure]:
+        require_current(self._bindings)
+        return self._function
 
     @followed
     def __call__(self, x: Any) -> Measure:
-        return as_measure(self._kernel_function(x))  # type: ignore[no-any-return]
+        return as_measure(self._kernel_function()(x))  # type: ignore[no-any-return]
 
     def __rshift__(self, other: Callable[[Any], Measure]) -> Kernel:
         """This kernel, then `other`."""
@@ -47,7 +51,7 @@ class Kernel:
         """This kernel, `times` times over."""
         if times < 0 or times != int(times):
             raise ValueError("a kernel can be repeated only a whole number of times, from zero up")
-        return Kernel(lambda x: Dirac(x)._then(BIND, self._kernel_function, int(times)))
+        return Kernel(lambda x: Dirac(x)._then(BIND, self._kernel_function(), int(times)))
 
 
 class _Sequence:
@@ -60,7 +64,7 @@ class _Sequence:
         measure: Measure = Dirac(x)
         pending = [self.second, self.first]
         while pending:
-            function = pending.pop()._kernel_function
+            function = pending.pop()._kernel_function()
             if isinstance(function, _Sequence):
                 pending.append(function.second)
                 pending.append(function.first)

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from withgrad.prob.engine import jumps
+from withgrad.extend import Intermediates, intermediates, probing
 
 _BESIDE = 1e-9  # how far to each side of a change of sign the function is looked at
 _MOST_INTERVALS = 64
@@ -26,11 +26,11 @@ class _Signs:
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
         self.function = function
-        self.seen: dict[float, jumps.Intermediates] = {}
+        self.seen: dict[float, Intermediates] = {}
 
-    def at(self, z: float) -> jumps.Intermediates:
+    def at(self, z: float) -> Intermediates:
         if z not in self.seen:
-            self.seen[z] = jumps.intermediates(self.function, z)
+            self.seen[z] = intermediates(self.function, z)
         return self.seen[z]
 
     def crossing(self, low: float, high: float) -> float | None:
@@ -63,7 +63,7 @@ def landmarks(function: Callable[[Any], Any], grid: Any) -> np.ndarray:
             break
         low, high = pending.popleft()
         # Code that cannot be followed gives no hints, and a real error comes back at the nodes.
-        with contextlib.suppress(Exception), np.errstate(all="ignore"):
+        with contextlib.suppress(Exception), np.errstate(all="ignore"), probing():
             root = signs.crossing(low, high) if low < high else None
             if root is not None:
                 # A pole shows from afar, and beside 0 / 0 there is only rounding error.

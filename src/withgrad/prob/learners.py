@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from withgrad.learn import Head, HeadLearner, Optimizer, Para
-from withgrad.prob.engine import zero_if_fixed
 from withgrad.prob.measure import Measure
 from withgrad.prob.paths import Path, starting_states
+from withgrad.prob.refusals import zero_if_fixed
 
 
 def _require_measure(result: Any) -> None:

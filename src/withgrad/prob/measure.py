@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from withgrad import CompileError, value_of
-from withgrad.prob import exact, monte_carlo, plotting
-from withgrad.prob.checks import as_likelihood, as_real, normalised, require_function
-from withgrad.prob.engine import (
+from withgrad.extend import (
+    Binding,
+    Step,
+    bindings_of,
     compiling,
+    continuous,
     followed,
     in_runs,
     is_numeric,
@@ -20,10 +22,20 @@ from withgrad.prob.engine import (
     known,
     nth,
     real,
+    same_bindings,
     same_function,
     stop,
 )
-from withgrad.prob.exact import BIND, MAP, WEIGH, Atoms, Integral, Rest, Step
+from withgrad.prob import exact, monte_carlo, plotting
+from withgrad.prob.checks import (
+    as_likelihood,
+    as_real,
+    normalised,
+    on_outcome,
+    require_current,
+    require_function,
+)
+from withgrad.prob.exact import BIND, MAP, WEIGH, Atoms, Integral, Rest
 from withgrad.prob.monte_carlo import Estimate
 from withgrad.prob.paths import Path
 
@@ -64,7 +76,7 @@ class Measure:
 
     def _then(self, kind: str, function: Function, times: int = 1) -> Measure:
         require_function(function, kind)
-        return Chain(self, Step(kind, function, times))
+        return Chain(self, Step(kind, function, times, bindings_of(function, kind)))
 
     def map(self, f: Function) -> Measure:
         """The measure of `f(x)`."""
@@ -72,7 +84,8 @@ class Measure:
 
     def bind(self, kernel: Function) -> Measure:
         """The measure of an outcome of `kernel(x)`."""
-        return self._then(BIND, getattr(kernel, "_kernel_function", kernel))
+        is_kernel = hasattr(kernel, "_kernel_function")
+        return self._then(BIND, kernel._kernel_function() if is_kernel else kernel)  # type: ignore[attr-defined]
 
     def join(self) -> Measure:
         """For a measure whose outcomes are measures, the mixture of those."""
@@ -86,15 +99,16 @@ class Measure:
         return Product(self, other) if isinstance(other, Measure) else NotImplemented
 
     @followed
+    @continuous
     def condition(self, likelihood: Function, log: bool = False) -> Measure:
         """Bayes' rule. `likelihood(x)` is a weight or a truth value, or with `log` a logarithm."""
         require_function(likelihood, "condition")
-        atoms = exact.few_atoms(self)
+        bindings, atoms = bindings_of(likelihood, WEIGH), exact.few_atoms(self)
         if log:
             likelihood = self._exponentiated(likelihood, atoms)
         if atoms is None:
-            return Posterior(self, likelihood)
-        weights = real([p * as_likelihood(likelihood(x)) for x, p in atoms])
+            return Posterior(self, likelihood, bindings)
+        weights = real([p * as_likelihood(on_outcome(likelihood, x)) for x, p in atoms])
         evidence = _possible(np.sum(weights))
         return Finite([(atom[0], weights[k] / evidence) for k, atom in enumerate(atoms)])
 
@@ -103,12 +117,13 @@ class Measure:
         if atoms is None:
             trials = monte_carlo.trial_outcomes(self.map(log_likelihood), 1024)
         else:
-            trials = real([log_likelihood(x) for x, _ in atoms])
+            trials = real([on_outcome(log_likelihood, x) for x, _ in atoms])
         peak = np.max(stop(trials))
         shift = peak if np.isfinite(peak) else 0.0
         return lambda x: np.exp(log_likelihood(x) - shift)
 
     @followed
+    @continuous
     def expect(
         self, f: Function, samples: int | None = None, rng: Any = None, gradient: str = "auto"
     ) -> Any:
@@ -122,6 +137,7 @@ class Measure:
         return monte_carlo.estimate(self, f, samples, rng, gradient).value
 
     @followed
+    @continuous
     def estimate(
         self, f: Function, samples: int, rng: Any = None, gradient: str = "auto"
     ) -> Estimate:
@@ -146,6 +162,7 @@ class Measure:
         return (self @ self).expect(lambda x: 0.5 * (real(x[0]) - real(x[1])) ** 2, samples, rng)
 
     @followed
+    @continuous
     def sample(self, rng: Any, size: int | tuple[int, ...] | None = None) -> Any:
         """One outcome, or an array of `size` of them. Pairs come as a pair of arrays."""
         return monte_carlo.sample(self, rng, size)
@@ -242,6 +259,7 @@ class Empirical(Finite):
     """The rows of `data`, equally likely or in proportion to `weights`."""
 
     @followed
+    @continuous
     def __init__(self, data: Any, weights: Any = None) -> None:
         self.outcomes = np.asarray(data)
         if self.outcomes.ndim == 0 or len(self.outcomes) == 0:
@@ -269,7 +287,9 @@ class Chain(Measure):
     def _then(self, kind: str, function: Function, times: int = 1) -> Measure:
         last = self.step
         if kind == last.kind and same_function(function, last.function):
-            return Chain(self.source, Step(kind, last.function, last.times + times))
+            if same_bindings(bindings_of(function, kind), last.bindings):
+                step = Step(kind, last.function, last.times + times, last.bindings)
+                return Chain(self.source, step)
         return super()._then(kind, function, times)
 
     def _unrolled(self) -> tuple[Measure, list[Step]]:
@@ -277,6 +297,8 @@ class Chain(Measure):
         while isinstance(root, Chain):
             steps.append(root.step)
             root = root.source
+        for step in tuple(steps):
+            require_current(step.bindings)
         return root, steps[::-1]
 
     def _is_weighted(self) -> bool:
@@ -285,7 +307,7 @@ class Chain(Measure):
     def _draw(self, path: Path) -> Any:
         root, steps = self._unrolled()
         x = root._draw(path)
-        for kind, function, times in in_runs(steps):
+        for kind, function, times, _ in in_runs(steps):
             for k in range(times):
                 f = nth(function, k)
                 x = path.follow(f, x) if kind == BIND else path.apply(f, x)
@@ -342,19 +364,21 @@ class Product(Measure):
 class Posterior(Measure):
     """A conditioned measure with infinitely many outcomes."""
 
-    def __init__(self, prior: Measure, likelihood: Function) -> None:
-        self.prior, self.likelihood = prior, likelihood
+    def __init__(self, prior: Measure, likelihood: Function, bindings: tuple[Binding, ...]) -> None:
+        self.prior, self.likelihood, self.bindings = prior, likelihood, bindings
         if not compiling() and getattr(prior, "shape", None) == ():
             with contextlib.suppress(exact.Inexact):
                 self._evidence()  # cheap here, so an impossible event is reported at once
 
     def _evidence(self) -> Any:
+        require_current(self.bindings)
         return _possible(self.prior.expect(lambda x: as_likelihood(self.likelihood(x))))
 
     def _is_weighted(self) -> bool:
         return True
 
     def _draw(self, path: Path) -> Any:
+        require_current(self.bindings)
         x = self.prior._draw(path)
         path.weigh(self.likelihood, x)
         return x

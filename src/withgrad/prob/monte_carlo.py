@@ -1,48 +1,58 @@
 """Monte Carlo estimates whose derivatives are unbiased estimates too.
 
 Discrete draws always use the score function, with the mean of the other paths as a baseline.
-Continuous draws are differentiated through (pathwise) unless something jumps further on. Then
+Continuous draws are differentiated through (pathwise) unless something may jump further on. Then
 they use the score function as well, and each moving end of a uniform adds its boundary term.
+That fails if a parameter moves the jump. Where the jump is only a possibility, as in a division,
+the pathwise estimate still serves if a statistical test finds none.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from withgrad import CompileError
-from withgrad.prob import columns, exact
-from withgrad.prob.batches import Batch
-from withgrad.prob.checks import positive_count
-from withgrad.prob.engine import (
+from withgrad import CompileError, gradient
+from withgrad.extend import (
+    Continuity,
+    Refusal,
     compiling,
-    first_order_only,
+    constant_gradient,
+    continuous,
     graft,
-    jumps,
     real,
     room_for,
-    slopes,
+    run_if_continuous,
+    steepest,
     stop,
     untracked,
 )
-from withgrad.prob.paths import NOT_PINNED, Path, starting_states
+from withgrad.prob import columns, exact
+from withgrad.prob.batches import Batch
+from withgrad.prob.checks import positive_count
+from withgrad.prob.paths import NOT_PINNED, Nudge, Path, more_states, starting_states
+from withgrad.prob.refusals import first_order_only
 from withgrad.trees import leaves, tree_map
 
 _TRIAL_PATHS = 64
 _FEWEST_EFFECTIVE = 10
+_FEWEST_TO_CHECK = 4096
+_MOST_STANDARD_ERRORS = 6.0
 _LARGEST_POOL = 2**22
 _NEGLIGIBLE_SLOPE = 1e-12  # a saturated sigmoid rounds to 1, and keeps a slope below this
 UNSEEN_OUTCOME = (
     "an outcome has probability exactly 0, which moves with a tracked parameter. It is never "
-    "sampled, so no Monte Carlo gradient is unbiased. Keep the probability inside its range"
+    "sampled, so no Monte Carlo gradient is unbiased",
+    "keep the probability strictly between 0 and 1",
 )
 MOVING_JUMP = (
-    "the function jumps at a place that moves with a tracked parameter, as `x > t` does, and no "
-    "Monte Carlo gradient of that is unbiased. Put the parameter into a measure (Normal(mu - t, 1) "
-    "and `x > 0`). If both sides of the branch meet, write it with max or min, or pass "
-    'gradient="pathwise"'
+    "the function jumps, or may, at a place that moves with a tracked parameter, as `x > t` does, "
+    "and no Monte Carlo gradient of that is unbiased",
+    "put the parameter into a measure (Normal(mu - t, 1) and `x > 0`). If both sides of a branch "
+    'meet, write it with max or min. To vouch that nothing jumps, pass gradient="pathwise"; or '
+    'that no division or custom gradient does, gradient="score"',
 )
 
 
@@ -64,9 +74,14 @@ class Runs(NamedTuple):
     likelihood: Any
 
 
-def _run(measure: Any, states: Any, by_score: bool, pinned: Any, tag: Any = None) -> Runs:
+@continuous
+def _run(
+    measure: Any, states: Any, by_score: bool, pinned: Any, tag: Any = None, nudges: Any = None
+) -> Runs:
     if not compiling():
-        path = Batch(states, by_score, pinned, tag)
+        path = Batch(
+            states, by_score, pinned, tag, None if nudges is None else Nudge(nudges, states)
+        )
         values = measure._draw(path)
         return Runs(values, path.log_weight, path.edge, path.unseen, path.uniforms, path.likelihood)
     count, pins = len(states), np.broadcast_to(pinned, states.shape)
@@ -80,7 +95,13 @@ def _run(measure: Any, states: Any, by_score: bool, pinned: Any, tag: Any = None
         np.empty(count) if measure._is_weighted() else None,
     )
     for k in range(count):
-        one = Path(states[k], by_score, pins[k])
+        one = Path(
+            states[k],
+            by_score,
+            pins[k],
+            None,
+            None if nudges is None else Nudge(nudges[k], states[k]),
+        )
         row = (
             measure._draw(one),
             one.log_weight,
@@ -133,17 +154,18 @@ def _with_boundaries(measure: Any, states: Any, runs: Runs, means: list[Any]) ->
     ]
 
 
-class _UnseenOutcome(ValueError):
-    """An outcome has probability zero, and a derivative."""
+class _Biased(Exception):
+    """No Monte Carlo gradient is unbiased: why, and a way out. Quadrature may still have one."""
 
 
-def _unless_unseen(mass: Any) -> Any:
-    """Zero. Compiled code cannot look at derivatives, so there a wrong one is made NaN."""
+class NoUnbiasedGradient(Refusal, ValueError):
+    pass
+
+
+def _give_up(obstacle: tuple[str, str]) -> NoReturn:
     if compiling():
-        return mass
-    if any([slope > _NEGLIGIBLE_SLOPE for slope in slopes.steepness(mass).values()]):
-        raise _UnseenOutcome(UNSEEN_OUTCOME)
-    return 0.0
+        raise Refusal(*obstacle)
+    raise _Biased(*obstacle)
 
 
 def _estimate(measure: Any, states: Any, by_score: bool) -> Estimate:
@@ -152,7 +174,9 @@ def _estimate(measure: Any, states: Any, by_score: bool) -> Estimate:
     means = [_mean(term, runs.log_weight) for term in terms]
     if by_score and np.any(runs.uniforms > 0):
         means = [first_order_only(m) for m in _with_boundaries(measure, states, runs, means)]
-    means[0] = means[0] + _unless_unseen(np.mean(runs.unseen))
+    unseen = np.mean(runs.unseen)
+    if stop(unseen) > 0 and steepest(unseen) > _NEGLIGIBLE_SLOPE:
+        _give_up(UNSEEN_OUTCOME)
     return _summarised(terms, means)
 
 
@@ -177,43 +201,70 @@ def _require_enough(likelihood: Any) -> None:
         raise ValueError("fewer than ten samples carry the conditioned measure; pass more samples")
 
 
-def _unless_biased(measure: Any, states: Any, by_score: bool) -> Estimate | None:
-    found, kinked = jumps.unless_it_jumps(
+def _require_continuous(measure: Any, states: Any) -> None:
+    """Compares the two estimators on a derivative that is known: see `Nudge`."""
+    count = max(len(states), _FEWEST_TO_CHECK)
+    with gradient(np.zeros(count)) as nudges:
+        runs = _run(measure, more_states(states, count), False, NOT_PINNED, None, nudges)
+        total = 0.0
+        for term in _terms(runs):
+            entries = np.reshape(term, (count, -1))
+            centred = stop(entries) - np.mean(stop(entries), axis=0)
+            spread = np.sqrt(np.mean(centred * centred, axis=0))
+            size = spread + 1e-6 * np.max(np.abs(stop(entries)), axis=0) + 1e-300
+            mixture = (1.5 + np.cos(np.arange(len(size)))) / size
+            total = total + np.sum((entries + centred * runs.log_weight[:, None]) * mixture)
+        gaps = constant_gradient(total, nudges)
+    if abs(np.mean(gaps)) > _MOST_STANDARD_ERRORS * np.std(gaps) / np.sqrt(count) + 1e-9:
+        _give_up(MOVING_JUMP)
+
+
+def _unless_worse(
+    allowed: Continuity, measure: Any, states: Any, by_score: bool
+) -> tuple[Estimate | None, Continuity]:
+    """The estimate, unless a derivative would pass something worse; and the worst that it would."""
+    found, worst = run_if_continuous(
         lambda: _estimate(measure, states, by_score),
         lambda tag: _try_out(measure, states, by_score, tag),
+        allowed,
     )
-    return Estimate(first_order_only(found.value), found.std_error) if kinked else found
+    if found is None or worst is Continuity.SMOOTH:
+        return found, worst
+    if not by_score and worst is not Continuity.KINK:
+        _require_continuous(measure, states)
+    return Estimate(first_order_only(found.value), found.std_error), worst
+
+
+def _unbiased(results: Any, states: Any, how: str) -> Estimate:
+    if how == "pathwise":
+        return _estimate(results, states, False)
+    if how == "score":
+        found = _unless_worse(Continuity.POSSIBLE_JUMP, results, states, True)[0]
+    else:
+        found, worst = _unless_worse(Continuity.UNLIKELY_JUMP, results, states, False)
+        if found is None:
+            found = _unless_worse(Continuity.UNLIKELY_JUMP, results, states, True)[0]
+        if found is None and worst is Continuity.POSSIBLE_JUMP:
+            found = _unless_worse(Continuity.POSSIBLE_JUMP, results, states, False)[0]
+    if found is None:
+        _give_up(MOVING_JUMP)
+    return found
 
 
 def estimate(measure: Any, f: Callable[[Any], Any], samples: Any, rng: Any, how: str) -> Estimate:
     if how not in ("auto", "pathwise", "score"):
         raise ValueError('gradient must be "auto", "pathwise" or "score"')
     states = starting_states(np.random.default_rng(rng), positive_count(samples, "samples"))
-    results = measure.map(f).map(real) if compiling() else measure.map(f)
     if compiling():
-        found = _unbiased(results, states, how)
-        if found is None:
-            raise CompileError(MOVING_JUMP)
-        return found
+        return _unbiased(measure.map(f).map(real), states, how)
     try:
-        found, obstacle = _unbiased(results, states, how), MOVING_JUMP
-    except _UnseenOutcome:
-        found, obstacle = None, UNSEEN_OUTCOME
-    return found or _with_exact_gradient(measure, f, states, obstacle)
-
-
-def _unbiased(results: Any, states: Any, how: str) -> Estimate | None:
-    if how == "pathwise":
-        return _estimate(results, states, False)
-    found = _unless_biased(results, states, False) if how == "auto" else None
-    return _unless_biased(results, states, True) if found is None else found
-
-
-def _with_exact_gradient(measure: Any, f: Any, states: Any, obstacle: str) -> Estimate:
+        return _unbiased(measure.map(f), states, how)
+    except _Biased as biased:
+        obstacle = biased.args
     try:
         integral = exact.expectation(measure, f)
     except exact.Inexact:
-        raise ValueError(obstacle) from None
+        raise NoUnbiasedGradient(*obstacle) from None
     terms = _terms(_run(measure.map(f), states, False, NOT_PINNED))
     value, std_error = _summarised(terms, [np.mean(term, axis=0) for term in terms])
     return Estimate(graft(value, integral), std_error)

@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from withgrad.prob.checks import as_likelihood, as_measure
-from withgrad.prob.engine import Tracked, as_user, compiling, real, stop, undefined_if_zero, where
+from withgrad.extend import Array, Tracked, compiling, real, stop, where
+from withgrad.prob.checks import as_likelihood, as_measure, on_outcome
 
 Shape = tuple[int, ...]
 
@@ -40,6 +40,21 @@ def starting_states(rng: Any, count: int) -> Any:
     return rng.integers(0, 2**62, count)
 
 
+def more_states(states: Array, count: int) -> Array:
+    """As many other paths as are wanted, without asking the generator again."""
+    return _scrambled(np.add(states[0], np.arange(count)))
+
+
+class Nudge(NamedTuple):
+    """Moves the noise of continuous draws, and makes up for it in the path's weight.
+
+    The mean stays as it is, so its derivative in `size` is zero, unless a jump has been missed.
+    """
+
+    size: Array  # zero
+    origin: Array  # the state in which the path began
+
+
 class Path:
     """A measure draws its outcome from a path, and reports to it how likely that was.
 
@@ -49,12 +64,18 @@ class Path:
     """
 
     def __init__(
-        self, state: Any, by_score: bool = False, pinned: Any = NOT_PINNED, tag: Any = None
+        self,
+        state: Any,
+        by_score: bool = False,
+        pinned: Any = NOT_PINNED,
+        tag: Any = None,
+        nudge: Nudge | None = None,
     ) -> None:
         self.state, self.by_score, self.pinned, self.tag = state, by_score, pinned, tag
+        self.nudge = nudge
         self.log_weight: Any = 0.0  # zero, with the derivatives of the log density
         self.edge: Any = 0.0  # zero, with the derivative of the mass that the pinned end takes in
-        self.unseen: Any = 0.0  # zero, with the derivative of the mass of impossible outcomes
+        self.unseen: Any = 0.0  # counts impossible outcomes, and has the derivative of their mass
         self.uniforms: Any = 0
         self.likelihood: Any = None
         self.depth = 0
@@ -82,11 +103,11 @@ class Path:
         return int(k) if np.ndim(k) == 0 else k.astype(np.int64)
 
     def apply(self, function: Callable[[Any], Any], x: Any) -> Any:
-        return as_user(function, x)
+        return on_outcome(function, x)
 
     def follow(self, kernel: Callable[[Any], Any], x: Any) -> Any:
         self.depth += 1
-        outcome = as_measure(kernel(x))._draw(self)
+        outcome = as_measure(on_outcome(kernel, x))._draw(self)
         self.depth -= 1
         return outcome
 
@@ -106,9 +127,28 @@ class Path:
 
     def normal(self, shape: Shape) -> Any:
         """Box and Muller's transform, with 40 bits for the radius and 24 for the angle."""
-        bits = self._bits(shape)
+        push, bits = self._push(shape), self._bits(shape)
         radius = np.sqrt(-2.0 * np.log((_top(bits, 40) + 0.5) * 2.0**-40))
-        return radius * np.cos(((bits & (2**24 - 1)) + 0.5) * (math.pi * 2.0**-24))
+        z = radius * np.cos(((bits & (2**24 - 1)) + 0.5) * (math.pi * 2.0**-24))
+        if push is None:
+            return z
+        self.score(-push * z)
+        return z + push
+
+    def rank(self, shape: Shape) -> Any:
+        """Uniform noise for a continuous draw."""
+        push, share = self._push(shape), self.uniform(shape)
+        if push is None:
+            return share
+        self.score(push * (1.0 - 2.0 * share))
+        return share + push * share * (1.0 - share)
+
+    def _push(self, shape: Shape) -> Array | None:
+        """The nudge to the next draw. Rates differ, or two draws' difference would stay put."""
+        if self.nudge is None:
+            return None
+        places = self.positions(np.subtract(self.state, self.nudge.origin), _STRIDE, shape)[0]
+        return self.positions(self.nudge.size, 0, shape)[0] * (0.2 + _top(places, 20) * 2.0**-20)
 
     # Reports from measures
 
@@ -117,21 +157,27 @@ class Path:
 
     def cannot_reach(self, probabilities: Any) -> None:
         """Those that are zero are never drawn, so the score leaves out their derivatives."""
-        if compiling():
-            self.unseen = self.unseen + np.sum(undefined_if_zero(probabilities))
-        elif isinstance(probabilities, Tracked) and np.any(stop(probabilities) == 0):
-            self.unseen = self.unseen + np.sum(where(stop(probabilities) == 0, probabilities, 0.0))
+        if compiling() or (isinstance(probabilities, Tracked) and np.any(probabilities == 0)):
+            self.unseen = self.unseen + np.sum(where(probabilities == 0, probabilities + 1.0, 0.0))
 
-    def continuous(self, x: Any, log_density: Callable[[Any], Any] | None) -> Any:
+    def continuous(
+        self,
+        x: Any,
+        log_density: Callable[[Any], Any] | None,
+        clamp: Callable[[Array], Array] | None = None,
+    ) -> Any:
+        """`clamp` changes no outcome, but shows a trial which values one can have."""
         if self.by_score:
             x = stop(x)
             if log_density is not None:
                 self.score(log_density(x))
-        return x if self.tag is None else x + self.tag
+        if self.tag is None:
+            return x
+        return x + self.tag if clamp is None else clamp(x + self.tag)
 
     def between(self, low: Any, high: Any, shape: Shape) -> Any:
         """A uniform outcome. Its density is flat, so all of its derivative is at the two ends."""
-        share = self.uniform(shape)
+        share = self.rank(shape)
         if self.by_score:
             # How far each entry is, in halves, from being the pinned one.
             side, count = self.positions(self.pinned - 2 * self.uniforms, -2, shape)
@@ -139,7 +185,11 @@ class Path:
             share = where(side == 0, _JUST_INSIDE, where(side == 1, 1.0 - _JUST_INSIDE, share))
             reach = where(side == 0, -low, where(side == 1, high, 0.0))
             self.edge = self.edge + self.total((reach - stop(reach)) / stop(high - low))
-        return self.continuous(low + (high - low) * share, None)
+
+        def clamp(x: Array) -> Array:
+            return np.minimum(np.maximum(x, stop(low)), stop(high))
+
+        return self.continuous(low + (high - low) * share, None, clamp)
 
     def weigh(self, likelihood: Callable[[Any], Any], x: Any) -> None:
         if self.depth > 0:

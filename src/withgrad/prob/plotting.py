@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from withgrad import value_of
+from withgrad.extend import is_scalar
 from withgrad.extras import import_extra
 from withgrad.prob import columns, exact
-from withgrad.prob.engine import is_scalar
 
 
 def plot(measure: Any, ax: Any, samples: int, rng: Any, style: dict[str, Any]) -> Any:

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from withgrad import value_and_grad, value_of
-from withgrad.prob.engine import Tracked, jumps, slopes
+from withgrad import value_of
+from withgrad.extend import Break, Continuity, Tracked, along_some_direction, may_break, watching
+from withgrad.prob.boundaries import Integrand, boundary_term
 from withgrad.prob.exact import Inexact, Integral, Rest
 from withgrad.prob.landmarks import landmarks
 
@@ -31,8 +32,6 @@ _START = (-7.71, 7.73)  # lopsided, so that no node is exactly the median
 _FURTHEST = 37.0  # the normal density underflows soon after
 _MOST_PANELS = 4096
 _ANY_OUTCOME = 0.37
-
-Integrand = Callable[[Any], Integral]  # of an array of z
 
 
 def _density(z: Any) -> Any:
@@ -83,7 +82,7 @@ class _Quadrature:
             self.findings.was_hidden |= bool(np.any(hiding))
             done &= ~hiding
             if self.findings.fits_derivatives:
-                slope = _by_panel(slopes.along_some_direction(values), z)
+                slope = _by_panel(along_some_direction(values), z)
                 steep = self.slope_size + np.sum(np.abs(slope) @ rule, axis=-1) + 1e-4 * scale
                 done &= self._settled(slope, np.abs(slope), steep, starts, width)
                 self.slope_size += np.sum((np.abs(slope) @ rule)[..., done], axis=-1)
@@ -132,7 +131,7 @@ class _Quadrature:
         if len(marks) and width > _NARROWEST:
             weights = chebyshev.chebvander(places[marks, panels], _DEGREE) @ _TO_COEFFICIENTS
             gaps = np.sum(weighted[..., panels, :] * weights, axis=-1) - self.at_marks[..., marks]
-            sizes = np.maximum(np.abs(value_of(gaps)), np.abs(slopes.along_some_direction(gaps)))
+            sizes = np.maximum(np.abs(value_of(gaps)), np.abs(along_some_direction(gaps)))
             wrong = sizes * width > _FIT * np.expand_dims(scale, -1) + 1e-290
             hiding[panels[np.any(wrong, axis=tuple(range(wrong.ndim - 1)))]] = True
         return hiding
@@ -151,44 +150,6 @@ class _Quadrature:
                 near, reach[k] = reach[k], reach[k] + (1.0 if k else -1.0)
                 self.add(min(near, reach[k]), max(near, reach[k]), panels)
                 heights[k] = self.ends[k]
-
-
-def _decisions(integrand: Integrand, z: Any) -> list[tuple[str, tuple[Any, ...], Any]]:
-    """Each step that is taken at z: its operation, its operands and which way it went."""
-    found = []
-
-    def notice(operation: str, operands: tuple[Any, ...], result: Any) -> None:
-        if operation in jumps.STEPS:
-            if operation in ("remainder", "fmod"):
-                a, b = value_of(operands)
-                result = np.rint((a - result) / b)
-            way = np.signbit(result) if operation == "copysign" else np.array(result)
-            found.append((operation, tuple([np.copy(x) for x in operands]), way))
-
-    with jumps.watching(notice, alone=True):
-        integrand(np.reshape(z, 1))
-    return found
-
-
-def _boundary_term(integrand: Integrand, low: float, high: float) -> Any:
-    """Zero, with the derivative that a jump between `low` and `high` contributes."""
-
-    def deciding_margin(z: Any) -> Any:
-        for left, right in zip(_decisions(integrand, z), _decisions(integrand, z + (high - low))):
-            if not np.array_equal(left[2], right[2]):
-                if left[0] == "index":
-                    raise Inexact(
-                        "quadrature cannot differentiate through a sort, a search or an argmax"
-                    )
-                margin = jumps.margin(left[0], left[1])
-                return np.ravel(margin)[np.argmax(np.ravel(left[2] != right[2]))]
-        raise Inexact("the function is too steep at some outcome for its derivative to be found")
-
-    margin, slope = value_and_grad(deciding_margin)(np.float64(low))
-    if not isinstance(margin, Tracked):
-        return 0.0
-    before, after = value_of(integrand(np.array([low, high])).value)
-    return (before - after) * _density(low) * (value_of(margin) - margin) / value_of(slope)
 
 
 def _panels(integrand: Integrand, rest: Rest) -> int:
@@ -212,7 +173,7 @@ def _landmarks(integrand: Integrand, rest: Rest) -> Any:
 
 def over_normal(at_each: Callable[[Any, Rest], Integral], outer: Rest) -> Integral:
     """The mean of `at_each(z, rest)`, which takes an array of z, for a standard normal z."""
-    rest, stepped = outer.inside_integral(), []
+    rest, stepped = outer.inside_integral(), False
     if rest.findings.scouting:
         values, sizes = at_each(np.array([_ANY_OUTCOME]), rest)
         return Integral(values[0], sizes[0])
@@ -220,12 +181,14 @@ def over_normal(at_each: Callable[[Any, Rest], Integral], outer: Rest) -> Integr
     def integrand(z: Any) -> Integral:
         return at_each(z, rest)
 
-    def notice(operation: str, operands: tuple[Any, ...], result: Any) -> None:
-        stepped.append(True)
-        if not rest.findings.rough and jumps.running_operation(operation)[0] is not None:
-            rest.findings.rough = True
+    def notice(event: Break) -> None:
+        nonlocal stepped
+        stepped = stepped or event.continuity > Continuity.KINK
+        if not rest.findings.rough and may_break(event):
+            # Whether a possible jump is one shows when the panels close in on it.
+            rest.findings.rough = event.continuity is not Continuity.POSSIBLE_JUMP
 
-    with jumps.watching(notice):
+    with watching(notice):
         rest.findings.scouts_inside |= rest.dimensions == 1
         panels = _panels(integrand, rest)
         alone, marks = rest.findings.dimensions == 1, _landmarks(integrand, rest)
@@ -239,8 +202,8 @@ def over_normal(at_each: Callable[[Any, Rest], Integral], outer: Rest) -> Integr
             found.add(*_START, 16 * panels + 1)
         found.add_tails(max(panels // 16, 1), alone)
     value = found.value
-    if stepped:
+    if stepped or isinstance(value, Tracked):
         for low, high in sorted(found.cornered):
-            value = value + _boundary_term(integrand, low, high)
+            value = value + boundary_term(integrand, low, high, _density(low), found.size, stepped)
             rest.findings.rough = True
     return Integral(value, found.size)

@@ -9,22 +9,32 @@ from __future__ import annotations
 import copy
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from withgrad.staging.context import now
+from withgrad.staging.extensions.bindings import Binding
 from withgrad.staging.heap import Variable
 from withgrad.staging.interpreter.frames import Closure, Frame
 from withgrad.staging.interpreter.intrinsics import INTRINSICS
 from withgrad.staging.interpreter.objects import call
 from withgrad.staging.values import identical, is_number, python_type
 
-Step = Any  # a named tuple of `kind`, `function` and `times`
+Function = Callable[[Any], Any]
 _SHORTEST_RUN = 5  # the compiler unrolls shorter loops anyway
 
 
-def same_function(f: Any, g: Any) -> bool:
+class Step(NamedTuple):
+    """A function that is applied some times in a row, in a way that `kind` names."""
+
+    kind: str
+    function: Function
+    times: int = 1
+    bindings: tuple[Binding, ...] = ()
+
+
+def same_function(f: Function, g: Function) -> bool:
     """Whether two functions are sure to act alike."""
     return f is g
 
@@ -34,11 +44,11 @@ def in_runs(steps: list[Step]) -> list[Step]:
     return steps
 
 
-def nth(function: Any, k: int) -> Any:
+def nth(function: Function, k: int) -> Function:
     return function
 
 
-def _same_closure(f: Any, g: Any) -> bool:
+def _same_closure(f: object, g: object) -> bool:
     if type(f) is not Closure or type(g) is not Closure:
         return f is g
     plain = not (f.defaults or f.keywords or g.defaults or g.keywords)

@@ -1,4 +1,4 @@
-"""How this package calls user code so that derivatives follow, compiled or not."""
+"""Calling code so that derivatives follow, compiled or not."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from withgrad.eager.calls import call
 from withgrad.ops import core
@@ -25,21 +26,17 @@ def followed(function: F) -> F:
     return cast(F, run)
 
 
-def _real(x: Any) -> Any:
+def _real(x: ArrayLike) -> core.Array:
     return np.float64(x) if core.is_scalar(x) else np.asarray(x, np.float64)[()]
 
 
-def real(x: Any) -> Any:
+def real(x: ArrayLike) -> core.Array:
     """A float64 number or array."""
     return call(_real, x)
 
 
-def as_user(function: Callable[[Any], Any], x: Any) -> Any:
-    """`function(x)`. Its frame marks where user code begins, even if that is just `np.floor`."""
-    return function(x)
-
-
 def compiling() -> bool:
+    """True in compiled code."""
     return False
 
 

@@ -1,0 +1,1 @@
+"""What `withgrad.extend` offers that needs a meaning of its own in compiled code."""

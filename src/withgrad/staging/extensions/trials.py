@@ -1,0 +1,50 @@
+"""Questions about compiled code, answered by staging some and throwing it away."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
+
+from withgrad import trees
+from withgrad.errors import CompileError
+from withgrad.ir.nodes import Block
+from withgrad.staging.context import now
+from withgrad.staging.interpreter.intrinsics import INTRINSICS
+from withgrad.staging.interpreter.known import adopt
+from withgrad.staging.interpreter.objects import call
+from withgrad.staging.values import Array, as_scalar, is_number
+
+T = TypeVar("T")
+
+
+@contextmanager
+def thrown_away() -> Iterator[Block]:
+    trial = now.builder.control("if", (False,))
+    with now.builder.inside(trial, trial.body), now.heap.region():
+        yield trial.body
+
+
+def numbers_in(outcome: object) -> list[Any]:
+    found = trees.leaves(outcome)
+    if not all(is_number(leaf) or type(leaf) is Array for leaf in found):
+        raise CompileError("in compiled code, outcomes must be numbers or arrays of one shape")
+    return found
+
+
+def room_for(count: int, draw: Callable[[], T]) -> T:
+    """Empty arrays for `count` outcomes like `draw()`'s, in the structure of one."""
+    raise NotImplementedError("only compiled code needs this")
+
+
+def _room_for(count: object, draw: object) -> object:
+    with thrown_away():
+        outcome = call(draw)
+        examples = [as_scalar(x) if is_number(x) else x for x in numbers_in(outcome)]
+    room = [call(np.empty, (count, *getattr(x, "shape", ())), x.dtype) for x in examples]
+    return adopt(trees.unflatten(trees.flatten(outcome)[1], room))
+
+
+INTRINSICS[room_for] = _room_for
