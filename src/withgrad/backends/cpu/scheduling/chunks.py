@@ -13,6 +13,7 @@ from dataclasses import replace
 from functools import partial, reduce
 
 from withgrad.backends.cpu.scheduling.costs import step_cost
+from withgrad.backends.cpu.scheduling.sums import WIDE_SUM
 from withgrad.ir import integers
 from withgrad.ir.builder import Builder, Index
 from withgrad.ir.effects import users_by_buffer
@@ -111,7 +112,8 @@ class _Chunks:
     def _run(self, chunk: Value) -> None:
         b, own = self.b, {}
         for total, op in self.sums.items():
-            own[total] = b.alloc(total.args, Storage(total.attr.dtype, zeroed=op == "add"))
+            role = WIDE_SUM if total.attr.role == WIDE_SUM else "temporary"
+            own[total] = b.alloc(total.args, Storage(total.attr.dtype, op == "add", role=role))
             if op != "add":
                 self._each(total, partial(self._copy, total, own[total], ()))
         start = b.multiply(chunk, self.size)

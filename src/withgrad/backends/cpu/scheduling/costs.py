@@ -34,6 +34,8 @@ def is_half_power(power: Node) -> bool:
 
 def operation_cost(node: Node) -> float:
     cost = OPERATIONS[node.op].cost
+    if node.op == "cast":  # mostly into a wide sum, where it is put off
+        return 0
     if cost is Cost.CHEAP and node.type is INT:
         return _CYCLES[cost] / 2
     if cost is Cost.PRODUCT:
@@ -44,12 +46,16 @@ def operation_cost(node: Node) -> float:
     return 16 if node.op in SIMD_FUNCTIONS else _CYCLES[cost]
 
 
+def _speedup(loop: Node, lanes: int) -> int:
+    return loop.attr.lanes if loop.attr.lanes <= lanes else register_lanes(loop, lanes)
+
+
 def block_cost(block: Block, lanes: int) -> float:
     """The cost of a block as scheduled, with `lanes` to a register."""
     total = 0.0
     for node in block:
         if node.op == "loop":
-            total += trips(node) * (1 + block_cost(node.body, lanes)) / min(node.attr.lanes, lanes)
+            total += trips(node) * (1 + block_cost(node.body, lanes)) / _speedup(node, lanes)
         elif node.op == "if":
             total += 2 + block_cost(node.body, lanes) + block_cost(node.orelse, lanes)
         else:
@@ -59,7 +65,7 @@ def block_cost(block: Block, lanes: int) -> float:
 
 def step_cost(loop: Node, lanes: int) -> float:
     """The cost of one iteration of a scheduled loop."""
-    work = (1 + block_cost(loop.body, lanes)) / min(loop.attr.lanes, lanes)
+    work = (1 + block_cost(loop.body, lanes)) / _speedup(loop, lanes)
     return work + _memory_cost(loop.body)
 
 

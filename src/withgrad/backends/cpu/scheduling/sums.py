@@ -20,7 +20,7 @@ from withgrad.ir.products import Product
 from withgrad.passes.costs import guess, trips
 
 WIDE_SUM = "wide sum"  # the role of such a total
-_MOST_TERMS = 32  # that are added in float32
+_MOST_TERMS = 32  # that are added in float32, in a loop that runs many times
 _MOST_PRODUCTS = 256  # more, as BLAS too adds a matrix product's terms in float32
 _LARGEST_COPY = 2**16  # elements, of a total that is made anew in each iteration of an outer loop
 
@@ -66,11 +66,11 @@ def _is_plain_addition(node: Node, buffer: Node) -> bool:
     return OPERATIONS[node.op].only_adds(node)
 
 
-def _is_long(node: Node, terms: int) -> bool:
+def _is_long(node: Node, terms: int, repeats: bool) -> bool:
     if node.op == "gemm":
         return terms > 1 and terms * guess(Product.of(node.args).k) > _MOST_PRODUCTS
     is_product = type(node.args[1]) is Node and node.args[1].attr == FUSIBLE
-    return terms > (_MOST_PRODUCTS if is_product else _MOST_TERMS)
+    return terms > (_MOST_PRODUCTS if is_product else _MOST_TERMS if repeats else 1)
 
 
 def _widened(loop: Node, repeats: bool) -> tuple[Block, Block]:
@@ -82,7 +82,7 @@ def _widened(loop: Node, repeats: bool) -> tuple[Block, Block]:
     work = {
         node.args[0]: runs
         for node, runs, terms in additions([loop])
-        if node.args[0].attr.dtype == FLOAT32 and _is_long(node, terms)
+        if node.args[0].attr.dtype == FLOAT32 and _is_long(node, terms, repeats)
     }
     wide: dict[Value, Node] = {}
     for buffer, runs in work.items():
