@@ -155,7 +155,7 @@ class Statements:
 
     def on_gemm(self, node: Node, *args: Any) -> None:
         product = Product.of(args)
-        products = Products(self.w, self.register_lanes, self.allocate, product)
+        products = Products(self.w, self.register_lanes, self.allocate, product.a.buffer.dtype)
         shape = Product.of(node.args)
         write = products.through_blas if needs_blas(shape) else products.small
         (products.batched if shape.has_vector else write)(product, node.attr == OVERWRITES)

@@ -2,26 +2,49 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
 
 from withgrad.backends.cpu import blas
 from withgrad.backends.cpu import memory as access
 from withgrad.backends.cpu.arithmetic import as_real, stored_type
 from withgrad.backends.cpu.memory import Memory
-from withgrad.backends.cpu.writer import REALS, Module, Val, Writer, constant
+from withgrad.backends.cpu.writer import Module, Val, Writer, constant
 from withgrad.ir.nodes import FLOAT64
 from withgrad.ir.products import Matrix, Product
 
 _ACCUMULATORS = 12  # vector registers, leaving some for the operands
+_BLOCK_HEIGHTS = (4, 3, 6)
+_LOAD_SLOTS, _LATENCY_SLOTS = 1.3, 9  # in the time of one multiply-add
+_MASKED_BYTES = 32  # registers this wide come with masked loads
 _PANEL_DEPTH = 64
+_SHORT_ROW, _ALIASING_ROW = 32, 128  # elements; rows a multiple of the latter share cache sets
 Allocate = Callable[[int], str]
 
 
-def _at(w: Writer, scalar: str, pointer: str, *terms: tuple[Val, int]) -> str:
+def _place(w: Writer, *terms: tuple[Val, int]) -> Val:
     offset = constant(0)
     for index, stride in terms:
         offset = w.add(offset, w.multiply(index, constant(stride)))
-    return w.let(f"getelementptr {scalar}, ptr {pointer}, i64 {offset.text}")
+    return offset
+
+
+def _moved(w: Writer, memory: Memory, *terms: tuple[Val, int]) -> Memory:
+    return Memory(memory.at(w, _place(w, *terms).text), memory.dtype, [])
+
+
+def _in_lanes(w: Writer, first: int, count: int) -> Val:
+    """Sets the writer's lanes to cover `count` elements from `first`, and gives their offsets."""
+    # LLVM splits a vector whose length is not a power of two at each step of a loop.
+    w.lanes, w.mask = 1 << (count - 1).bit_length(), None
+    if count < w.lanes:
+        flags = ", ".join(f"i1 {int(lane < count)}" for lane in range(w.lanes))
+        w.mask = Val(f"<{flags}>", "i1", True)
+    return Val(str(first), "i64", step=constant(1) if count > 1 else None)
 
 
 def _in_blocks(w: Writer, extent: int, size: int, visit: Callable[[Val, int], None]) -> None:
@@ -35,11 +58,12 @@ def _in_blocks(w: Writer, extent: int, size: int, visit: Callable[[Val, int], No
         visit(constant(whole), extent - whole)
 
 
-def _registers(columns: int, lanes: int) -> list[tuple[int, int]]:
-    """A row as pieces whose widths are powers of two; LLVM splits others up at each loop step."""
+def _registers(columns: int, lanes: int, can_mask: bool) -> list[tuple[int, int]]:
+    """A row as pieces that each fit a register: where each starts, and its length."""
     pieces, first = [], 0
     while first < columns:
-        pieces.append((first, min(lanes, 1 << (columns - first).bit_length() - 1)))
+        rest = columns - first
+        pieces.append((first, min(lanes, rest if can_mask else 1 << rest.bit_length() - 1)))
         first += pieces[-1][1]
     return pieces
 
@@ -55,74 +79,57 @@ def _block_shape(m: int, n: int, lanes: int) -> tuple[int, int]:
         )
         # A step waits for its multiply-adds, for its loads, or for the previous step.
         return sum(
-            i * j * max(r * c, 1.3 * (r + c), 9) for r, i in rows for c, j in columns if r and c
+            i * j * max(r * c, _LOAD_SLOTS * (r + c), _LATENCY_SLOTS)
+            for r, i in rows
+            for c, j in columns
+            if r and c
         )
 
-    return min(((rows, _ACCUMULATORS // rows) for rows in (4, 3, 6)), key=cycles)
+    return min(((rows, _ACCUMULATORS // rows) for rows in _BLOCK_HEIGHTS), key=cycles)
 
 
-def _kernel(
-    module: Module, p: Product, lanes: int, overwrites: bool, real: str, result: str
-) -> str:
+def _kernel(module: Module, p: Product, lanes: int, overwrites: bool) -> str:
     """A function for one shape of product, whose `b` and `c` have contiguous rows.
 
-    It computes in the type `real`. That of `c`, `result`, may be wider.
+    It computes in the type of the factors. That of `c` may be wider.
     """
-    symbol = "@wg.product." + ".".join(
-        map(
-            str, (p.m, p.n, p.k, p.c.down, p.a.down, p.a.across, p.b.down, overwrites, real, result)
-        )
-    )
+    dtype, result = p.a.buffer.dtype, p.c.buffer.dtype
+    layout = (*p.sides, p.c.down, p.a.down, p.a.across, p.b.down, overwrites, dtype, result)
+    symbol = "@wg.product." + ".".join(map(str, layout))
     if symbol in module.parts:
         return symbol
-    w = Writer(module)
+    w, real = Writer(module), stored_type(dtype)
     height, width = _block_shape(p.m, p.n, lanes)
+    starts_from_c = dtype == result and not overwrites
 
     def block(row: Val, rows: int, column: Val, columns: int, start: Val, depth: int) -> None:
-        a = _at(w, real, "%a", (row, p.a.down), (start, p.a.across))
-        b = _at(w, real, "%b", (start, p.b.down), (column, 1))
-        corner = _at(w, result, "%c", (row, p.c.down), (column, 1))
-        pieces = _registers(columns, lanes)
+        a = _moved(w, Memory("%a", dtype, []), (row, p.a.down), (start, p.a.across))
+        b = _moved(w, Memory("%b", dtype, []), (start, p.b.down), (column, 1))
+        c = _moved(w, Memory("%c", result, []), (row, p.c.down), (column, 1))
+        pieces = _registers(columns, lanes, lanes * dtype.itemsize >= _MASKED_BYTES)
         sums = {}
-        for r in range(rows):
-            for first, count in pieces:
-                wide, target = (
-                    w.wide(real, count),
-                    _at(w, result, corner, (constant(r), p.c.down), (constant(first), 1)),
-                )
-                sums[r, first] = total, _, _ = w.stack(wide, align=64), target, wide
-                initial = (
-                    "zeroinitializer"
-                    if overwrites or real != result
-                    else w.let(f"load {wide}, ptr {target}, align {REALS[real]}")
-                )
-                w.do(f"store {wide} {initial}, ptr {total}")
+        for r, (first, count) in itertools.product(range(rows), pieces):
+            place = _in_lanes(w, r * p.c.down + first, count)
+            sums[r, first, count] = total = w.stack(w.wide(real), align=64)
+            initial = access.load(w, c, place).text if starts_from_c else "zeroinitializer"
+            w.do(f"store {w.wide(real)} {initial}, ptr {total}")
         with w.counting(constant(depth)) as (step, _):
-            lefts, rights = _at(w, real, a, (step, p.a.across)), _at(w, real, b, (step, p.b.down))
+            lefts, rights = _moved(w, a, (step, p.a.across)), _moved(w, b, (step, p.b.down))
+            loaded: dict[int, Val] = {}
             # The shorter side's operands stay in registers while the longer side's pass through.
-            for r, first in sorted(sums, key=lambda place: place[rows < len(pieces)]):
-                total, _, wide = sums[r, first]
-                w.lanes = dict(pieces)[first]
-                left = Val(
-                    w.let(f"load {real}, ptr {_at(w, real, lefts, (constant(r), p.a.down))}"), real
-                )
-                operands = (
-                    f"load {wide}, ptr {at}, align {REALS[real]}"
-                    for at in (_at(w, real, rights, (constant(first), 1)), total)
-                )
-                right, current = (Val(w.let(text), real, w.lanes > 1) for text in operands)
-                w.do(
-                    f"store {wide} {w.intrinsic('fmuladd', left, right, current).text}, ptr {total}"
-                )
-            w.lanes = 1
-        for (_, first), (total, target, wide) in sums.items():
-            w.lanes = dict(pieces)[first]
-            value = as_real(w, Val(w.let(f"load {wide}, ptr {total}"), real, w.lanes > 1), result)
-            if real != result and not overwrites:
-                before = w.let(f"load {w.type(value)}, ptr {target}, align {REALS[result]}")
-                value = w.binary("fadd", value, value._replace(text=before))
-            w.do(f"store {w.typed(value)}, ptr {target}, align {REALS[result]}")
-        w.lanes = 1
+            for r, first, count in sorted(sums, key=lambda place: place[rows < len(pieces)]):
+                place, total = _in_lanes(w, first, count), sums[r, first, count]
+                if first not in loaded:
+                    loaded[first] = access.load(w, rights, place)
+                left = access.load(w, lefts, constant(r * p.a.down))
+                current = Val(w.let(f"load {w.wide(real)}, ptr {total}"), real, count > 1)
+                updated = w.intrinsic("fmuladd", left, loaded[first], current)
+                w.do(f"store {w.typed(updated)}, ptr {total}")
+        for (r, first, count), total in sums.items():
+            place = _in_lanes(w, r * p.c.down + first, count)
+            value = Val(w.let(f"load {w.wide(real)}, ptr {total}"), real, count > 1)
+            op = None if starts_from_c or overwrites else "add"
+            access.store(w, c, place, as_real(w, value, stored_type(result)), op)
 
     def panel(start: Val, depth: int) -> None:
         def across(row: Val, rows: int) -> None:
@@ -144,54 +151,61 @@ def _kernel(
 
 def _panel_depth(p: Product) -> int:
     """Rows of `b` to use at a time. Far-apart rows compete for the same few cache sets."""
-    return p.k if p.b.down <= 32 else _PANEL_DEPTH // 4 if p.b.down % 128 == 0 else _PANEL_DEPTH
+    if p.b.down <= _SHORT_ROW:
+        return int(p.k)
+    return _PANEL_DEPTH // 4 if p.b.down % _ALIASING_ROW == 0 else _PANEL_DEPTH
 
 
 class Products:
-    """Writes one product. A register holds `lanes` values of float64."""
+    """Writes one product, whose factors have a dtype. A register holds `lanes` of float64."""
 
-    def __init__(self, w: Writer, lanes: int, allocate: Allocate, p: Product) -> None:
-        self.w, self.dtype = w, p.a.buffer.dtype
-        self.real, self.result = stored_type(self.dtype), stored_type(p.c.buffer.dtype)
-        self.lanes = lanes * FLOAT64.itemsize // self.dtype.itemsize
-        self.allocate = lambda elements: allocate(elements * self.dtype.itemsize)
+    def __init__(self, w: Writer, lanes: int, allocate: Allocate, dtype: np.dtype[Any]) -> None:
+        self.w, self.allocate, self.dtype = w, allocate, dtype
+        self.lanes = lanes * FLOAT64.itemsize // dtype.itemsize
 
-    def run_kernel(self, p: Product, overwrites: bool = False, result: str | None = None) -> None:
-        """The buffers of `p` are pointers here, and its strides plain numbers."""
-        symbol = _kernel(self.w.module, p, self.lanes, overwrites, self.real, result or self.result)
-        self.w.do(f"call void {symbol}(ptr {p.c.buffer}, ptr {p.a.buffer}, ptr {p.b.buffer})")
+    def scratch(self, elements: int) -> Memory:
+        return Memory(self.allocate(elements * self.dtype.itemsize), self.dtype, [])
+
+    def for_each_lane(self, length: int) -> Memory:
+        return replace(self.scratch(length * self.w.lanes), lanes=self.w.lanes, mask=self.w.mask)
+
+    def run_kernel(self, p: Product, overwrites: bool = False) -> None:
+        """The matrices of `p` start at their buffers' pointers, and their strides are numbers."""
+        symbol = _kernel(self.w.module, p, self.lanes, overwrites)
+        self.w.do(f"call void {symbol}({', '.join(f'ptr {x.buffer.pointer}' for x in p[:3])})")
 
     def resolved(self, x: Matrix) -> Matrix:
-        return Matrix(x.buffer.at(self.w, x.offset.text), 0, x.down.number, x.across.number)
+        return Matrix(_moved(self.w, x.buffer, (x.offset, 1)), 0, x.down.number, x.across.number)
 
     def by_rows(self, x: Matrix, rows: int, columns: int) -> Matrix:
         """The matrix with contiguous rows, copied if need be."""
         if x.across == 1:
             return x
-        w, copy = self.w, Matrix(self.allocate(rows * columns), 0, columns, 1)
+        w, copy = self.w, self.scratch(rows * columns)
         with w.counting(constant(rows)) as (i, _):
 
             def move(j: Val, count: int) -> None:
                 w.lanes = count
-                offset = w.add(w.multiply(i, constant(x.down)), w.multiply(j, constant(x.across)))
-                source = (
-                    offset._replace(step=constant(x.across), number=None) if count > 1 else offset
+                source, target = (
+                    _place(w, (i, x.down), (j, x.across)),
+                    _place(w, (i, columns), (j, 1)),
                 )
-                values = access.load(w, Memory(x.buffer, self.dtype, []), source)
-                target = _at(w, self.real, copy.buffer, (i, columns), (j, 1))
-                w.do(f"store {w.typed(values)}, ptr {target}, align {self.dtype.itemsize}")
+                if count > 1:
+                    source = Val(source.text, "i64", step=constant(x.across))
+                    target = Val(target.text, "i64", step=constant(1))
+                access.store(w, copy, target, access.load(w, x.buffer, source))
 
             outer = w.lanes, w.mask
             w.mask = None
             _in_blocks(w, columns, 2 * self.lanes, move)
             w.lanes, w.mask = outer
-        return copy
+        return Matrix(copy, 0, columns, 1)
 
     def small(self, p: Product, overwrites: bool) -> None:
-        p = Product(*map(self.resolved, p[:3]), *[side.number for side in p[3:]])
+        p = Product(*map(self.resolved, p[:3]), *[side.number for side in p.sides])
         p = p if p.c.across == 1 else p.transposed
         if overwrites and _panel_depth(p._replace(b=p.b._replace(down=max(p.b.down, p.n)))) < p.k:
-            self.w.clear(p.c.buffer, str(REALS[self.result] * p.m * p.n))
+            self.w.clear(p.c.buffer.pointer, str(p.c.buffer.dtype.itemsize * p.m * p.n))
             overwrites = False
         self.run_kernel(p._replace(b=self.by_rows(p.b, p.k, p.n)), overwrites)
 
@@ -199,15 +213,18 @@ class Products:
         """A vector of each lane, as the columns of a matrix. Idle lanes hold zero if `masked`."""
         w = self.w
         if x.buffer.lanes > 1 and not x.offset.varies and not (masked and w.mask):
-            start = w.multiply(x.offset, constant(w.lanes))
-            return Matrix(x.buffer.at(w, start.text), 0, w.lanes * stride.number, 1)
-        copy = Memory(self.allocate(length * w.lanes), self.dtype, [], w.lanes, w.mask)
+            return Matrix(_moved(w, x.buffer, (x.offset, w.lanes)), 0, w.lanes * stride.number, 1)
+        step = x.offset.step and x.offset.step.number
+        if masked and step and x.buffer.lanes == 1 and w.mask is None:  # rows of data, in place
+            first = _moved(w, x.buffer, (Val(x.offset.text, "i64"), 1))
+            return Matrix(first, 0, stride.number, step)
+        copy = self.for_each_lane(length)
         with w.counting(constant(length)) as (i, _):
             value = access.load(
                 w, x.buffer, x.buffer.offset(w, [w.add(x.offset, w.multiply(i, stride))])
             )
             access.store(w, copy, copy.offset(w, [i]), access.running_part(w, "add", value))
-        return Matrix(copy.pointer, 0, w.lanes, 1)
+        return Matrix(Memory(copy.pointer, self.dtype, []), 0, w.lanes, 1)
 
     def batched(self, p: Product, overwrites: bool) -> None:
         """A vector product in a SIMD loop."""
@@ -231,11 +248,12 @@ class Products:
                 product._replace(c=self.by_lanes(p.c, p.m, p.c.down, False)), overwrites
             )
             return
-        result = Memory(self.allocate(p.m * w.lanes), self.dtype, [], w.lanes, w.mask)
-        self.run_kernel(product._replace(c=Matrix(result.pointer, 0, w.lanes, 1)), True, self.real)
+        result = self.for_each_lane(p.m)
+        self.run_kernel(product._replace(c=Matrix(result, 0, w.lanes, 1)), True)
         with w.counting(constant(p.m)) as (i, _):
             position = w.add(p.c.offset, w.multiply(i, p.c.down))
-            value = as_real(w, access.load(w, result, result.offset(w, [i])), self.result)
+            value = access.load(w, result, result.offset(w, [i]))
+            value = as_real(w, value, stored_type(p.c.buffer.dtype))
             access.accumulate(w, p.c.buffer, p.c.buffer.offset(w, [position]), value, "add")
 
     def through_blas(self, p: Product, overwrites: bool) -> None:
