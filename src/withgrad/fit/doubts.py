@@ -97,6 +97,7 @@ class Doubts:
         is_vague = lengths * np.sqrt(self.variance) > 1
         is_open = np.abs(slopes) * lengths > _RUNAWAY_STEP
         is_open |= ~upward | (np.linalg.norm(shares[self.level], axis=0) > 0.1)
-        runs = is_vague & is_open & (slopes**2 < NEGLIGIBLE_GAIN * self.variance)
+        gains = np.minimum(slopes**2, np.abs(slopes) / lengths)  # no further than their own size
+        runs = is_vague & is_open & (gains < NEGLIGIBLE_GAIN * self.variance)
         self.axes, self.upward = axes[:, ~runs], upward[~runs]
         return axes[:, runs] / np.max(np.abs(axes[:, runs]) / self.size[:, None], axis=0)

@@ -36,7 +36,7 @@ def _finds_a_way_down(objective: Objective, doubts: Doubts) -> bool:
         scale = np.where(doubtful | (doubts.here.scale == 0), 1 / doubts.size, doubts.here.scale)
         for start in _restarts(objective, doubts, doubtful):
             if np.isfinite(objective.probe(start)):
-                objective.approach(start, scale)
+                objective.approach(start, scale, briefly=True)
             if has_fallen(objective, doubts):
                 break
     return has_fallen(objective, doubts)

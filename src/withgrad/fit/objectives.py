@@ -14,6 +14,7 @@ from withgrad.fit.curvature import Point, Quadratic, Spectral
 from withgrad.fit.model import DOMAIN_ERRORS, Model, columns
 from withgrad.fit.parameters import Parameters
 
+_BRIEF_STEPS = 100
 GOOD_ENOUGH = 5e-7  # the relative error of the parameters
 
 
@@ -94,7 +95,7 @@ class Objective(abc.ABC):
         """The value at a point that is not counted as part of the search."""
 
     @abc.abstractmethod
-    def approach(self, x: np.ndarray, scale: np.ndarray | None) -> None:
+    def approach(self, x: np.ndarray, scale: np.ndarray | None, briefly: bool = False) -> None:
         """Runs SciPy's optimiser from `x`, given the square roots of the curvatures if known."""
 
     @abc.abstractmethod
@@ -128,7 +129,7 @@ class Loss(Objective):
     def value(self, x: np.ndarray) -> float:
         return self.point(x).value
 
-    def approach(self, x: np.ndarray, scale: np.ndarray | None) -> None:
+    def approach(self, x: np.ndarray, scale: np.ndarray | None, briefly: bool = False) -> None:
         # Powers of two, so that a point on a scaled bound is exactly on the bound.
         unit = np.ones(len(x)) if scale is None else 2.0 ** -np.round(np.log2(scale))
         accepted = latest = self.point(x)
@@ -151,7 +152,7 @@ class Loss(Objective):
             accepted = latest
 
         # Newton's method takes over, and is the better one where this would crawl.
-        steps = 200 + 10 * len(x)
+        steps = _BRIEF_STEPS if briefly else 200 + 10 * len(x)
         options = {"ftol": 1e-11, "gtol": 0, "maxcor": 20, "maxls": 50, "maxiter": steps}
         with blas.limited(1) as unlimited:
             optimize.minimize(
@@ -242,7 +243,7 @@ class SumOfSquares(Objective):
     def value(self, x: np.ndarray) -> float:
         return _half_square(self.residuals(x))
 
-    def approach(self, x: np.ndarray, scale: np.ndarray | None) -> None:
+    def approach(self, x: np.ndarray, scale: np.ndarray | None, briefly: bool = False) -> None:
         loose = self.low < self.high
         if not loose.any():
             return
@@ -273,7 +274,7 @@ class SumOfSquares(Objective):
                 ftol=1e-12,
                 xtol=1e-12,
                 gtol=None,
-                max_nfev=2000,
+                max_nfev=_BRIEF_STEPS if briefly else 2000,
             )
 
     def quadratic(self, x: np.ndarray) -> Quadratic:

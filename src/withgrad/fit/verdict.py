@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from withgrad.fit import escapes
@@ -27,8 +29,8 @@ def cut_short(objective: Objective, reason: str) -> Fit:
 
 
 def judged(objective: Objective, doubts: Doubts) -> Fit:
-    here, parameters, variance = doubts.here, objective.parameters, doubts.variance
-    names, x, slopes = parameters.names, here.point.x, here.point.gradient
+    here, names = doubts.here, objective.parameters.names
+    x = here.point.x
     if escapes.has_fallen(objective, doubts):
         moved = listed(names, objective.best_x != x)
         return cut_short(objective, f"the loss still falls as {moved} moves, against its slope")
@@ -38,72 +40,86 @@ def judged(objective: Objective, doubts: Doubts) -> Fit:
             "the function has another value when it is not being differentiated (it may be "
             "random, or catch an error that arises only then)",
         )
-
-    fixed, stranded = parameters.low == parameters.high, objective.stranded
-    on_bound = ((x == objective.low) | (x == objective.high)) & ~(fixed | stranded)
-    # Where `fences` stopped a parameter short of its bound, the rest must be worth nothing.
-    gaps = np.min([doubts.size, x - parameters.low, parameters.high - x], axis=0)
-    falling = on_bound & ((np.abs(slopes) * gaps > doubts.real_fall) | (x == objective.fences))
-    on_bound &= ~(falling | doubts.level)
-
-    runaway = np.hstack([doubts.runaway, _moves(doubts, stranded)])
-    errors = np.sqrt(variance) * np.linalg.norm(doubts.axes, axis=1)
-    flat = here.flat | doubts.level & here.held
-    running = (Uncertainty.depends(runaway, errors) | doubts.level) & ~(falling | flat)
-    moving = objective.unsettled(here) & ~(flat | running) | falling
-    curving_down = here.curving_down
-    if runaway.size:  # its steps and its rounding error reach the others, so ask less of them
-        if np.sum((slopes @ doubts.axes) ** 2) < NEGLIGIBLE_GAIN * variance:
-            moving = falling
-        curving_down = curving_down & ~doubts.upward.all()
-
-    faults = {
-        "the Hessian is indefinite in {}, so this is not a minimum": curving_down,
-        "the loss still slopes in {} (it may have a kink, or no minimum)": moving,
-        "{} unidentified: the loss does not curve there (it is flat, or has a kink)": flat,
-        "{} unidentified: the loss levels off on the way to infinity, or another limit": running,
-    }
-    found = [text.format(listed(names, where)) for text, where in faults.items() if where.any()]
-    sentences = [f"Not converged: {'; '.join(found)}." if found else "Converged."]
-    if on_bound.any():
-        sentences.append(
-            f"At a bound, with no standard error: {listed(names, on_bound)}. "
-            "The other errors take that as fixed."
-        )
-    fading = doubts.fading & ~(flat | running | runaway.any())
-    if fading.any() and not found:
-        sentences.append(f"No standard error for {listed(names, fading)}: the Hessian is singular.")
-    if doubts.degrees_of_freedom == 0:
-        sentences.append("No standard errors: there are no more residuals than parameters.")
-
-    uncertainty = None
-    if isinstance(here, Spectral):
-        if curving_down.any() or moving.any():
-            axes, blind = doubts.axes[:, :0], _moves(doubts, ~fixed)
-        else:
-            axes, level = np.sqrt(variance) * doubts.axes, here.level_directions()
-            level = level / np.max(np.abs(level) / doubts.size[:, None], axis=0)
-            alone = _moves(doubts, on_bound | fading | doubts.level & here.held)
-            blind = np.hstack(
-                [runaway, _moves(doubts, doubts.level), _STRICTLY * level, _STRICTLY * alone]
-            )
-        unknown = (flat | running | fading | on_bound | curving_down.any() | moving.any()) & ~fixed
-        uncertainty = Uncertainty(axes, blind, unknown)
-    else:
-        sentences.append("The Hessian was not formed: for standard errors, pass std_errors=True.")
+    verdict = _Verdict(objective, doubts)
     return Fit(
-        parameters,
+        objective.parameters,
         x,
         objective.reported(here.point.value),
-        converged=not found,
-        message=" ".join(sentences + objective.notes),
+        converged=not verdict.faults,
+        message=" ".join([*verdict.sentences(), *objective.notes]),
         evaluations=objective.evaluations,
-        uncertainty=uncertainty,
+        uncertainty=verdict.uncertainty(),
         degrees_of_freedom=doubts.degrees_of_freedom,
-        at_bound=on_bound,
-        unidentified=flat | running,
+        at_bound=verdict.on_bound,
+        unidentified=verdict.flat | verdict.running,
         reading=objective.reading,
     )
+
+
+class _Verdict:
+    """What became of each parameter, as masks."""
+
+    def __init__(self, objective: Objective, doubts: Doubts) -> None:
+        here, parameters, variance = doubts.here, objective.parameters, doubts.variance
+        x, slopes = here.point.x, here.point.gradient
+        self.doubts, self.names = doubts, parameters.names
+        self.fixed = parameters.low == parameters.high
+        at_an_end = (x == objective.low) | (x == objective.high)
+        at_an_end &= ~(self.fixed | objective.stranded)
+        # Where `fences` stopped a parameter short of its bound, the rest must be worth nothing.
+        gaps = np.min([doubts.size, x - parameters.low, parameters.high - x], axis=0)
+        falling = at_an_end & ((np.abs(slopes) * gaps > doubts.real_fall) | (x == objective.fences))
+        self.on_bound = at_an_end & ~(falling | doubts.level)
+
+        self.runaway = np.hstack([doubts.runaway, _moves(doubts, objective.stranded)])
+        errors = np.sqrt(variance) * np.linalg.norm(doubts.axes, axis=1)
+        self.flat = here.flat | doubts.level & here.held
+        self.running = Uncertainty.depends(self.runaway, errors) | doubts.level
+        self.running &= ~(falling | self.flat)
+        self.fading = doubts.fading & ~(self.flat | self.running | self.runaway.any())
+
+        moving = objective.unsettled(here) & ~(self.flat | self.running) | falling
+        curving_down = here.curving_down
+        if self.runaway.size:  # its steps and rounding error reach the others, so ask less of them
+            if np.sum((slopes @ doubts.axes) ** 2) < NEGLIGIBLE_GAIN * variance:
+                moving = falling
+            curving_down = curving_down & ~doubts.upward.all()
+        self.is_no_minimum = curving_down.any() or moving.any()
+        faults = {
+            "the Hessian is indefinite in {}, so this is not a minimum": curving_down,
+            "the loss still slopes in {} (it may have a kink, or no minimum)": moving,
+            "{} unidentified: the loss does not curve there (it is flat, or has a kink)": self.flat,
+            "{} unidentified: the loss levels off towards infinity, or another limit": self.running,
+        }
+        self.faults = [
+            text.format(listed(self.names, at)) for text, at in faults.items() if at.any()
+        ]
+
+    def sentences(self) -> Iterator[str]:
+        yield f"Not converged: {'; '.join(self.faults)}." if self.faults else "Converged."
+        if self.on_bound.any():
+            yield f"At a bound, with no standard error: {listed(self.names, self.on_bound)}."
+            yield "The other errors take that as fixed."
+        if self.fading.any() and not self.faults:
+            names = listed(self.names, self.fading)
+            yield f"No standard error for {names}: the Hessian is singular."
+        if self.doubts.degrees_of_freedom == 0:
+            yield "No standard errors: there are no more residuals than parameters."
+        if not isinstance(self.doubts.here, Spectral):
+            yield "The Hessian was not formed: for standard errors, pass std_errors=True."
+
+    def uncertainty(self) -> Uncertainty | None:
+        doubts, here = self.doubts, self.doubts.here
+        if not isinstance(here, Spectral):
+            return None
+        if self.is_no_minimum:
+            return Uncertainty(doubts.axes[:, :0], _moves(doubts, ~self.fixed), ~self.fixed)
+        level = here.level_directions()
+        level = level / np.max(np.abs(level) / doubts.size[:, None], axis=0)
+        alone = _moves(doubts, self.on_bound | self.fading | doubts.level & here.held)
+        blind = [self.runaway, _moves(doubts, doubts.level), _STRICTLY * level, _STRICTLY * alone]
+        unknown = (self.flat | self.running | self.fading | self.on_bound) & ~self.fixed
+        return Uncertainty(np.sqrt(doubts.variance) * doubts.axes, np.hstack(blind), unknown)
 
 
 def _moves(doubts: Doubts, chosen: np.ndarray) -> np.ndarray:
