@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -64,7 +64,7 @@ def _vector(f: BoundFunction, x: np.ndarray) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=128)
-def _compiled(kernel: Function, kind_of_model: tuple[object, ...]) -> Function:
+def _compiled(kernel: Function, kind_of_model: Hashable) -> Function:
     """Fitting a model again reuses its code, but unrelated models do not share variants."""
     return jit(kernel)
 
@@ -86,7 +86,8 @@ class Model:
             function = function.__wrapped__  # type: ignore[attr-defined]
         self.bound = BoundFunction(function, layout, as_arguments(args))
         shapes = tuple(np.shape(leaf) for leaf in leaves(layout.template))
-        self.kind = (getattr(function, "__code__", type(function)), layout.offsets, shapes)
+        code = getattr(function, "__code__", type(function).__qualname__)
+        self.kind = (code, layout.offsets, shapes)
         self.quiet, self.missing = quiet, MissingValues()
         self.refusal = ""  # why it runs uncompiled, if it does
         self.compiled_kernels: dict[Function, Function] = {}

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -10,11 +11,16 @@ from withgrad.learn.boxes import Owner
 from withgrad.learn.sparse import SparsePattern
 from withgrad.learn.wiring import Array, Tree
 
+if TYPE_CHECKING:
+    from scipy.sparse import sparray, spmatrix
+
+Pattern: TypeAlias = "Iterable[tuple[int, int]] | np.ndarray | sparray | spmatrix"
+
 
 class Connections(Owner):
     """Every (source, target) pair, or those of `pattern`."""
 
-    def __init__(self, n_in: int, n_out: int, connections: Any) -> None:
+    def __init__(self, n_in: int, n_out: int, connections: Pattern | None) -> None:
         self.n_in, self.n_out = n_in, n_out
         self.pattern = None
         self.count = n_in * n_out
@@ -27,7 +33,7 @@ class Connections(Owner):
 
     def init(self, rng: np.random.Generator) -> Tree:  # type: ignore[override]
         """Glorot's uniform weights, scaled by the connections that each unit really has."""
-        fans: Any = max(self.n_in + self.n_out, 1)
+        fans: int | Array = max(self.n_in + self.n_out, 1)
         if self.pattern is not None:
             sources, targets = self.pattern.sources, self.pattern.targets
             fans = np.bincount(sources)[sources] + np.bincount(targets)[targets]

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from withgrad.learn.arrow import Arrow
-from withgrad.learn.connections import Connections
+from withgrad.learn.connections import Connections, Pattern
 from withgrad.learn.data import whole_number
 from withgrad.learn.layer_box import LayerBox
 from withgrad.learn.pictures import figures, units
@@ -53,7 +53,7 @@ class Layer(Network):
         self,
         n_in: int,
         n_out: int,
-        connections: Any = None,
+        connections: Pattern | None = None,
         activation: ActivationFunction | None = None,
     ) -> None:
         owner = Connections(whole_number(n_in, "n_in"), whole_number(n_out, "n_out"), connections)
