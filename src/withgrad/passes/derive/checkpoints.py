@@ -6,17 +6,33 @@ at a time again, with a tape for that segment alone.
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 
 from withgrad.ir.builder import Builder
-from withgrad.ir.effects import Summary
-from withgrad.ir.nodes import FLOAT, INT, Block, Loop, Node, Value, clone, walk
+from withgrad.ir.effects import Summary, is_ordered
+from withgrad.ir.integers import MAX_EXTENT, MAX_TRIPS
+from withgrad.ir.nodes import (
+    BOOL8,
+    FLOAT,
+    INT,
+    Block,
+    Loop,
+    Node,
+    Storage,
+    Value,
+    clone,
+    is_constant,
+    walk,
+)
 from withgrad.ir.operations import OPERATIONS, is_pure
 from withgrad.passes.costs import guess, trips
 from withgrad.passes.dependence import Footprint
+from withgrad.passes.derive.replay import is_only_seen
 
 _SMALLEST_FIELD = 128  # elements of state worth compiling a loop twice for, if its size is unknown
+_TAPED_START = 0.25  # of the budget, for a loop that may yet turn out to be long
 _LINEAR = ("add", "subtract", "negative")
 
 
@@ -41,55 +57,88 @@ def _taped_values(block: Block, active: set[Node]) -> float:
     return total
 
 
-def add_checkpoints(block: Block, loops: Block, active: set[Node]) -> bool:
-    """Rewrites, in `block`, those of the `loops` that may need it. True if there were any."""
+def add_checkpoints(block: Block, statements: Block, active: set[Node]) -> bool:
+    """Rewrites the loops that may need it, among some statements of a block. True if any did."""
     found = False
-    for loop in loops:
-        if loop.op != "loop" or not loop.args or loop.attr.reverse or loop.body[-1].op == "leave":
-            continue
-        if loop.attr.checkpointed:
-            continue
-        summary = Summary(loop)
-        state = sorted(summary.reads & summary.writes, key=lambda buffer: buffer.serial)
-        if not state or summary.ordered or any(buffer.attr.growable for buffer in state):
-            continue
-        size = sum(math.prod(map(guess, buffer.args)) for buffer in state)
-        per_step = _taped_values(loop.body, active)
-        is_known = all(
-            type(n) is int for n in (*loop.args, *[n for buffer in state for n in buffer.args])
-        )
-        is_long = per_step * trips(loop) > _tape_budget() if is_known else size >= _SMALLEST_FIELD
-        marks = any(
-            node.op == "track" or OPERATIONS[node.op].keeps(node) for node in walk(loop.body)
-        )
-        if is_long and 0 < size <= 16 * per_step and not marks and Footprint(loop).obstacle:
-            position = block.index(loop)
-            block[position : position + 1] = _in_segments(loop, state, per_step / size, is_known)
+    for node in statements:
+        if node.op == "if":
+            for arm in node.body, node.orelse:
+                found |= add_checkpoints(arm, list(arm), active)
+        elif node.op == "loop" and (segments := _if_long(node, active)):
+            position = block.index(node)
+            block[position : position + 1] = segments
             found = True
     return found
 
 
-def _in_segments(loop: Node, state: list[Node], ratio: float, is_known: bool) -> Block:
+def _if_long(loop: Node, active: set[Node]) -> Block | None:
+    if loop.attr.reverse or loop.attr.checkpointed:
+        return None
+    summary = Summary(loop)
+    state = sorted(summary.reads & summary.writes, key=lambda buffer: buffer.serial)
+    draws = any(is_ordered(node) and not is_only_seen(node) for node in walk(loop.body))
+    if not state or draws or any(buffer.attr.growable for buffer in state):
+        return None
+    size = sum(math.prod(map(guess, buffer.args)) for buffer in state)
+    per_step, extents = _taped_values(loop.body, active), [n for x in state for n in x.args]
+    may_leave = loop.body[-1].op == "leave"
+    is_known = bool(loop.args) and is_constant((*loop.args, *extents))
+    is_long = per_step * trips(loop) > _tape_budget() if is_known else size >= _SMALLEST_FIELD
+    if may_leave:  # its count is only a limit
+        is_long = is_long and size >= _SMALLEST_FIELD
+    if not is_long or not 0 < size <= 16 * per_step or not Footprint(loop).obstacle:
+        return None
+    if any(node.op == "track" or OPERATIONS[node.op].keeps(node) for node in walk(loop.body)):
+        return None
     b = Builder(hoists=False)
-    b.location, count = loop.location, b.trips(loop)
+    b.location = loop.location
+    elements = functools.reduce(b.add, [b.product(buffer.args) for buffer in state])
+    # How many steps fit the budget. It is decided at run time where lengths are open.
+    steps = b.apply("divide", _tape_budget() * size / per_step, b.convert(elements, FLOAT))
+    if may_leave:
+        _in_growing_segments(b, loop, b.multiply(steps, _TAPED_START))
+    else:
+        _in_even_segments(b, loop, steps)
+    return b.scopes[0].block
+
+
+def _run(b: Builder, loop: Node, first: Value, count: Value, left: Node | None = None) -> None:
+    """Some of a loop's iterations. `left` is a cell that learns whether they ended it."""
+    with b.loop(count, loop.attr) as k:
+        index = b.add(first, k)
+        k.body += clone(loop.body, {loop: index})
+        if left is not None:
+            leave = k.body.pop()
+            b.store(left, (), leave.args[0])
+            k.body.append(leave)
+
+
+def _in_even_segments(b: Builder, loop: Node, affordable: Value) -> None:
+    count = b.trips(loop)
     steps: Value = b.convert(count, FLOAT)
     length = b.assume(b.add(b.convert(b.apply("sqrt", steps), INT), 1), 1, 2**29)
     segments = b.apply("floor_divide", count, length)
-    if not is_known:  # decided at run time: a short run is all in the last, plain part
-        size: Value = 0
-        for buffer in state:
-            size = b.add(size, b.product(buffer.args))
-        values = b.multiply(b.multiply(steps, ratio), b.convert(size, FLOAT))
-        segments = b.apply("where", b.apply("greater", values, _tape_budget()), segments, 0)
+    # A short run is all in the last, plain part.
+    segments = b.apply("where", b.apply("greater", steps, affordable), segments, 0)
     segments = b.assume(segments, 0, 2**29)
-
-    def run(first: Value, number: Value) -> None:
-        with b.loop(number, loop.attr) as k:
-            index = b.add(first, k)
-            k.body += clone(loop.body, {loop: index})
-
     with b.loop(segments, Loop(source=True, checkpointed=True)) as segment:
-        run(b.multiply(segment, length), length)
+        _run(b, loop, b.multiply(segment, length), length)
     done = b.multiply(segments, length)
-    run(done, b.subtract(count, done))
-    return b.scopes[0].block
+    _run(b, loop, done, b.subtract(count, done))
+
+
+def _in_growing_segments(b: Builder, loop: Node, taped: Value) -> None:
+    """After a plain start, segments of 1, 3, 5, ... steps: s of them make s * s, however many."""
+    count = b.trips(loop) if loop.args else MAX_TRIPS
+    start = b.convert(b.apply("minimum", taped, float(MAX_EXTENT)), INT)
+    start = b.apply("minimum", b.assume(start, 0, MAX_EXTENT), count)
+    left = b.alloc((), Storage(BOOL8, zeroed=True))
+    _run(b, loop, 0, start, left)
+    is_over = b.apply("bitwise_or", b.load(left), b.apply("equal", start, count))
+    with b.loop(b.apply("where", is_over, 0, 2**27), Loop(source=True, checkpointed=True)) as s:
+        first = b.add(start, b.multiply(s, s))
+        length = b.apply("minimum", b.add(b.multiply(s, 2), 1), b.subtract(count, first))
+        left = b.alloc((), Storage(BOOL8, zeroed=True))
+        _run(b, loop, first, length, left)
+        is_last = b.apply("equal", b.add(first, length), count)
+        b.emit("leave", (b.apply("bitwise_or", b.load(left), is_last),))

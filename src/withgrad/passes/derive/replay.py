@@ -62,7 +62,7 @@ class Replay:
         for node in walk(self.statements):
             if node.op == "alloc" and not _is_given(node) and node.attr.position is not None:
                 mapping[node].attr = replace(node.attr, position=None, role="temporary")
-            elif is_ordered(node) and (knows_draws or not _results(node)):
+            elif is_ordered(node) if knows_draws else is_only_seen(node):
                 effects[mapping[node]] = self._from_log(node, mapping[node], b)
         for block in blocks(body):
             block[:] = [part for node in block for part in effects.get(node, (node,))]
@@ -108,6 +108,11 @@ class Replay:
         for block in list(blocks(statements)):
             block[:] = [part for node in block for part in (node, *self.after.get(node, ()))]
         return self.setup.scopes[0].block + statements
+
+
+def is_only_seen(node: Node) -> bool:
+    """Whether a node acts on the world and gives the program nothing back, as printing does."""
+    return is_ordered(node) and not _results(node)
 
 
 def _results(effect: Node) -> tuple[Node, ...]:

@@ -26,6 +26,7 @@ from withgrad.ir.products import GUARDED, Matrix, Product
 from withgrad.ops.elementwise import pull_back
 from withgrad.passes.dependence import Footprint, split_around
 from withgrad.passes.derive.activity import partials_of
+from withgrad.passes.derive.replay import is_only_seen
 from withgrad.passes.derive.tape import Frame, Tape, flat_index
 
 _TAPED_COUNT = 32  # a loop up to this long saves its costly values; a longer one is recomputed
@@ -261,7 +262,10 @@ class Sweep:
             mapping[buffer] = self._saved_copy(buffer, frame.block[0], frame)
             if buffer in self.active:
                 self.shadows[mapping[buffer]] = self.shadow(buffer)
-        body, code = clone(frame.block, mapping), frame.scope.block
+        body = clone([node for node in frame.block if node.op != "leave"], mapping)
+        for block in blocks(body):
+            block[:] = [node for node in block if not is_only_seen(node)]
+        code = frame.scope.block
         self.active.update([mapping[n] for n in self.active.intersection(mapping)])
         self.single.update([mapping[n] for n in self.single.intersection(mapping)])
         hoist_allocations(body)
