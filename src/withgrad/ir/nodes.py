@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Final, Literal
 
 import numpy as np
@@ -25,7 +25,6 @@ VOID: Final = "void"
 FLOAT64, INT64, BOOL8 = np.dtype(np.float64), np.dtype(np.int64), np.dtype(np.bool_)
 # The types of scalars, which are compared with `is`. Shorter integers are held in 64 bits.
 FLOAT, FLOAT32, INT, BOOL = FLOAT64, np.dtype(np.float32), INT64, BOOL8
-DTYPES = {kind: kind for kind in (FLOAT, FLOAT32, INT, BOOL)}
 TYPES = {"f": FLOAT, "i": INT, "u": INT, "b": BOOL}
 ZEROS = {FLOAT: 0.0, FLOAT32: 0.0, INT: 0, BOOL: False}
 _CONSTANT_TYPES = {float: FLOAT, int: INT, bool: BOOL}
@@ -93,7 +92,11 @@ class Loop:
     checkpointed: bool = False  # its backward pass reruns each iteration from saved state
     lanes: int = 1
     threaded: bool = False
-    obstacle: str | None = None  # why its iterations are not independent
+    # These are set by `record_independence`, for a back end.
+    is_independent: bool = False  # its iterations may run in any order, or at once
+    obstacle: str | None = None  # or why not
+    # The buffers that several iterations may reach, and how they combine into each.
+    reductions: tuple[tuple[Node, str], ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)
@@ -113,14 +116,6 @@ class Request:
     outputs: int
     marks: int
     detail: object = None
-
-
-STATEMENTS: set[str] = set()
-CHEAP = frozenset(
-    "add subtract multiply negative absolute maximum minimum where chain convert narrow assume "
-    "less less_equal greater greater_equal equal not_equal bitwise_and bitwise_or bitwise_xor "
-    "invert left_shift right_shift floor ceil trunc rint square stop graft identity fits".split()
-)
 
 
 def type_of(value: Value) -> Any:
@@ -187,6 +182,9 @@ def clone(block: Block, mapping: dict[Node, Value]) -> Block:
     for node in block:
         args = tuple([mapping.get(a, a) if type(a) is Node else a for a in node.args])
         copy = mapping[node] = Node(node.op, args, node.type, node.attr, node.location)
+        if type(node.attr) is Loop and node.attr.reductions:
+            shared = [(mapping.get(buffer, buffer), op) for buffer, op in node.attr.reductions]
+            copy.attr = replace(node.attr, reductions=tuple(shared))
         if node.body is not _NO_BLOCK:
             copy.body, copy.orelse = clone(node.body, mapping), clone(node.orelse, mapping)
         result.append(copy)

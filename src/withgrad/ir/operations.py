@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TypeVar
 
-from withgrad.ir import nodes
 from withgrad.ir.nodes import (
     BOOL,
     BUFFER,
     INT,
     Node,
+    Type,
     Value,
     element_type,
     is_float,
@@ -131,19 +131,19 @@ def _buffers(select: Select) -> Select:
     return lambda node: tuple([a for a in select(node) if type_of(a) is BUFFER])
 
 
-def _all(kind: nodes.Type, values: tuple[Value, ...]) -> bool:
+def _all(kind: Type, values: tuple[Value, ...]) -> bool:
     return all(type_of(value) is kind for value in values)
 
 
-def _takes(*kinds: nodes.Type) -> Callable[[Node], bool]:
+def _takes(*kinds: Type) -> Callable[[Node], bool]:
     return lambda node: len(node.args) == len(kinds) and _starts_with(*kinds)(node)
 
 
-def _starts_with(*kinds: nodes.Type) -> Callable[[Node], bool]:
+def _starts_with(*kinds: Type) -> Callable[[Node], bool]:
     return lambda node: all(type_of(a) is kind for a, kind in zip(node.args, kinds))
 
 
-def _has_type(value: Value, kind: nodes.Type) -> bool:
+def _has_type(value: Value, kind: Type) -> bool:
     return type_of(value) is kind or (type(value) is float and is_float(kind))
 
 
@@ -225,8 +225,8 @@ _RECORDS = (
     ),
     # the fields of `products.Product`; None, `GUARDED` or `OVERWRITES`
     Operation(
-        "gemm", Cost.PRODUCT, _takes(*[BUFFER] * 3, *[INT] * 12), Derivative.RULES, _args(0, 1),
-        _args(1, 3), reads=_args(1, 3), writes=_args(0, 1), only_adds=_always,
+        "gemm", Cost.PRODUCT, _takes(BUFFER, BUFFER, BUFFER, *[INT] * 12), Derivative.RULES,
+        _args(0, 1), _args(1, 3), reads=_args(1, 3), writes=_args(0, 1), only_adds=_always,
     ),
     # a count, or nothing; `Loop`. The node is the index.
     Operation("loop", Cost.WRITE, lambda n: _all(INT, n.args), Derivative.BLOCKS),
@@ -319,7 +319,6 @@ class _Table(dict[str, Operation]):
 
 
 OPERATIONS = _Table({record.name: record for record in _RECORDS})
-nodes.STATEMENTS.update([record.name for record in _RECORDS if not record.is_pure])
 
 
 def is_pure(node: Node) -> bool:

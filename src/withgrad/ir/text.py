@@ -22,6 +22,7 @@ def _describe(attr: Any) -> str:
         return f" [{attr.name} {attr.outputs}]"
     if dataclasses.is_dataclass(attr):
         fields = [f for f in dataclasses.fields(attr) if getattr(attr, f.name) is not f.default]
+        fields = [f for f in fields if f.repr]
         return f" [{' '.join(f'{f.name}={getattr(attr, f.name)}' for f in fields)}]"
     return "" if attr is None or callable(attr) else f" [{attr}]"
 

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Any
+from dataclasses import replace
 
 from withgrad.ir import integers
 from withgrad.ir.effects import Summary, read_by, written_by
-from withgrad.ir.nodes import Node, Value, is_constant, walk
+from withgrad.ir.nodes import Block, Node, Value, is_constant, walk
 from withgrad.ir.operations import OPERATIONS, is_access
 from withgrad.ir.products import Product
+
+# The step with the loop, the rank, the axis, and the terms from outside the loop.
+Way = tuple[int, int, int, frozenset[tuple[Node, int]]]
 
 
 class Use:
@@ -37,7 +40,7 @@ class Use:
         return self.kinds == {"load"} or self.is_reduction or bool(self.slices)
 
 
-def _reaches(index: tuple[Value, ...], loop: Node, inner: set[Node]) -> dict[Any, integers.Span]:
+def _reaches(index: tuple[Value, ...], loop: Node, inner: set[Node]) -> dict[Way, integers.Span]:
     """For each way in which an index moves with a loop: how far it strays to either side."""
     found = {}
     for axis, position in enumerate(index):
@@ -134,10 +137,25 @@ class Footprint:
         )
 
 
+def record_independence(program: Block) -> None:
+    """Notes on each loop whether its iterations are independent, and what they reduce into."""
+    for loop in [node for node in walk(program) if node.op == "loop"]:
+        footprint = Footprint(loop)
+        shared = [(b, use) for b, use in footprint.uses.items() if not use.slices]
+        loop.attr = replace(
+            loop.attr,
+            is_independent=footprint.obstacle is None,
+            obstacle=footprint.obstacle,
+            reductions=tuple([(b, min(use.kinds)) for b, use in shared if use.is_reduction]),
+        )
+
+
 Statement = tuple[Node, Summary]
 
 
-def split_around(first: Summary, between: list[Statement], second: Summary) -> Any:
+def split_around(
+    first: Summary, between: list[Statement], second: Summary
+) -> tuple[list[Statement], list[Statement]] | None:
     """Moves statements out from between two others: those to run before both, and those after.
 
     None if some statement has to stay between them.

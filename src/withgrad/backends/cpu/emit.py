@@ -18,7 +18,7 @@ from withgrad.backends.cpu.lane_sums import LaneSums
 from withgrad.backends.cpu.memory import Memory
 from withgrad.backends.cpu.prefetch import prefetch_rows
 from withgrad.backends.cpu.products import Products
-from withgrad.backends.cpu.scheduling.costs import block_cost, register_lanes
+from withgrad.backends.cpu.scheduling.costs import STEP_CYCLES, block_cost, register_lanes
 from withgrad.backends.cpu.scheduling.products import needs_blas
 from withgrad.backends.cpu.stencils import Stencils
 from withgrad.backends.cpu.writer import RARELY, SCALARS, Module, Val, Writer, constant
@@ -27,9 +27,13 @@ from withgrad.ir.operations import is_pure
 from withgrad.ir.products import OVERWRITES, Product
 
 _STACK_BUFFER_BYTES, _STACK_BYTES = 2**14, 2**17
+_ALWAYS_ON_STACK_BYTES, _STACK_ALIGNMENT = 256, 32
+_LIGHT_NODES, _LIGHT_LANES = 16, 8
+_WRITABLE_VIEW = 0x200  # PyBUF_WRITE
 _UNROLLED_COUNT, _UNROLLED_NODES = 20, 300
 _CYCLES_BETWEEN_POLLS = 2 * 10**7
-_UNPOLLED_CYCLES = 10**6
+# A counted loop this short is not polled. For one with light steps, polling costs more.
+_UNPOLLED_CYCLES, _UNPOLLED_LIGHT_CYCLES, _LIGHT_STEP_CYCLES = 10**6, 10**8, 1000
 
 
 class Statements:
@@ -78,10 +82,12 @@ class Statements:
         return pointer
 
     def allocate(self, size: int) -> str:
-        if size > _STACK_BUFFER_BYTES or (size > 256 and self.stack_bytes > _STACK_BYTES):
+        if size > _STACK_BUFFER_BYTES or (
+            size > _ALWAYS_ON_STACK_BYTES and self.stack_bytes > _STACK_BYTES
+        ):
             return self.grow(self.slot(), str(min(size, 2**62)))
         self.stack_bytes += size
-        return self.w.stack("i8", max(size, 8), 32 if size >= 32 else 8)
+        return self.w.stack("i8", max(size, 8), _STACK_ALIGNMENT if size >= _STACK_ALIGNMENT else 8)
 
     def bytes_of(self, memory: Memory, shape: list[Val]) -> Val:
         """A buffer's size. One that would overflow comes out too large to allocate."""
@@ -188,7 +194,11 @@ class Statements:
                     )
                     start, size = arg.base(w), self.bytes_of(arg, scalars).text
                     view = w.call(
-                        "ptr", "PyMemoryView_FromMemory", f"ptr {start}", f"i64 {size}", "i32 512"
+                        "ptr",
+                        "PyMemoryView_FromMemory",
+                        f"ptr {start}",
+                        f"i64 {size}",
+                        f"i32 {_WRITABLE_VIEW}",
                     )
                     codes, passed = codes + "N", [*passed, f"ptr {view}"]
                 for scalar in scalars:
@@ -270,12 +280,14 @@ class Statements:
 
     def poll_in(self, node: Node, count: Val | None) -> None:
         registers = max(node.attr.lanes // self.register_lanes, 1)
-        cycles = (1 + block_cost(node.body, self.register_lanes)) * registers
+        cycles = (STEP_CYCLES + block_cost(node.body, self.register_lanes)) * registers
         if count is None or count.number is None:
             # An innermost array loop is as short as memory; the loop around it does the counting.
             if node.attr.source or any(inner.op == "loop" for inner in node.body):
                 self.poll(cycles)
-        elif cycles * count.number > _UNPOLLED_CYCLES * (1 if cycles > 1000 else 100):
+        elif cycles * count.number > (
+            _UNPOLLED_CYCLES if cycles > _LIGHT_STEP_CYCLES else _UNPOLLED_LIGHT_CYCLES
+        ):
             self.poll(cycles)
 
     def plain_loop(self, node: Node, count: Val | None) -> None:
@@ -357,8 +369,8 @@ class Statements:
 
 def _is_light(loop: Node, lanes_in_register: int) -> bool:
     return (
-        len(loop.body) <= 16
-        and loop.attr.lanes <= max(lanes_in_register, 8)
+        len(loop.body) <= _LIGHT_NODES
+        and loop.attr.lanes <= max(lanes_in_register, _LIGHT_LANES)
         and all(n.op in _UNROLLABLE for n in loop.body)
     )
 

@@ -81,7 +81,7 @@ class _Function(Statements):
             worker.values[used] = value
         symbol = worker.write(node)
         environment = w.stack("i64", len(words), 64)
-        for position, word in w.apart(enumerate(words)):
+        for position, word in enumerate(words):
             address = w.let(f"getelementptr i64, ptr {environment}, i64 {position}")
             w.do(f"store {word}, ptr {address}")
         alone = w.let(f"icmp sle i64 {count.text}, 1")

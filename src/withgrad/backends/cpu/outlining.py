@@ -43,17 +43,17 @@ class Cell(NamedTuple):
     """Stack memory, made inside `depth` loops. No address within it outlasts a statement."""
 
     kind: str
-    count: int
+    length: int
     align: int | None
     depth: int
 
     @property
     def size(self) -> int:
-        return self.count * _size_of(self.kind)
+        return self.length * _size_of(self.kind)
 
     @property
     def instruction(self) -> str:
-        return f"alloca [{self.count} x {self.kind}]" + f", align {self.align}" * bool(self.align)
+        return f"alloca [{self.length} x {self.kind}]" + f", align {self.align}" * bool(self.align)
 
 
 class _Piece(NamedTuple):
@@ -206,7 +206,7 @@ class _Outliner:
         )
 
     def functions(self, symbol: str) -> dict[str, str]:
-        found = {}
+        found: dict[str, str] = {}
         trunk = [f"%wg.frame = alloca [{self.size} x i8], align 64"]
         for name, cell in self.cells.items():
             if self.users[name][:1] == [-1]:

@@ -90,9 +90,10 @@ def _emit_gemm(matrices: list[Array], guarded: bool) -> None:
         require(builder.apply("less", size, 2**31), CompileError, too_long)
 
     def multiply(index: Index) -> None:
-        operands = [
-            Matrix(x.buffer, *x.locate(index), *x.steps[-2], *x.steps[-1]) for x in matrices
-        ]
-        builder.emit("gemm", Product(*operands, *sizes).args, attr=GUARDED if guarded else None)
+        target, left, right = (
+            Matrix(x.buffer, x.locate(index)[0], x.steps[-2][0], x.steps[-1][0]) for x in matrices
+        )
+        product = Product(target, left, right, *sizes)
+        builder.emit("gemm", product.args, attr=GUARDED if guarded else None)
 
     builder.each(a.extents[:-2], multiply, c.buffer)

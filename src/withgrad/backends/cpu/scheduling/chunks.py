@@ -19,52 +19,46 @@ from withgrad.ir.builder import Builder, Index
 from withgrad.ir.effects import users_by_buffer
 from withgrad.ir.nodes import Block, Loop, Node, Storage, Value, clone, walk
 from withgrad.passes.costs import guess
-from withgrad.passes.dependence import Footprint, neighbourhood
+from withgrad.passes.dependence import neighbourhood
 
 THREADED_WORK = 400_000  # cycles; a sleeping thread takes nearly half as long to wake
 _LIGHTEST_STEP = 8  # cycles; a lighter loop of unknown length is not worth compiling for threads
-_MOST_CHUNKS = 64
+_CHUNKS_AT_THRESHOLD, _MOST_CHUNKS = 4, 64
+_LEAST_VECTORS = 4  # in a row of partial sums, for it to be added in lanes
 # Cycles of work to pay for one element of a partial sum: in each chunk, and to use threads at all.
 _WORK_PER_SUM, _LEAST_WORK_PER_SUM = 200, 20
 _WIDEST_NEIGHBOURHOOD = 64
 
 
-def share_between_threads(block: Block, lanes: int, footprints: dict[Node, Footprint]) -> None:
+def share_between_threads(block: Block, lanes: int) -> None:
     for position in reversed(range(len(block))):
         node = block[position]
-        footprint = footprints.get(node)
-        if footprint is not None and footprint.obstacle is None and _can_thread(node, footprint):
+        if node.op == "loop" and node.attr.is_independent and _can_thread(node):
             step = step_cost(node, lanes)
             may_be_large = step * integers.span(node.args[0])[1] >= THREADED_WORK
             if may_be_large and (type(node.args[0]) is int or step >= _LIGHTEST_STEP):
-                chunks = _Chunks(node, footprint, step)
+                chunks = _Chunks(node, step)
                 if chunks.count != 1:
                     block[position : position + 1] = chunks.build(lanes)
                     continue
         if node.op == "if" or (node.op == "loop" and node.attr.lanes == 1):
-            share_between_threads(node.body, lanes, footprints)
-            share_between_threads(node.orelse, lanes, footprints)
+            share_between_threads(node.body, lanes)
+            share_between_threads(node.orelse, lanes)
 
 
-def _can_thread(loop: Node, footprint: Footprint) -> bool:
+def _can_thread(loop: Node) -> bool:
     return not (
         (type(loop.args[0]) is int and loop.args[0] < 2 * loop.attr.lanes)
         or any(node.op == "call" for node in walk(loop.body))
-        or any(buffer.attr.growable for buffer in _reductions(footprint))
+        or any(buffer.attr.growable for buffer, _ in loop.attr.reductions)
     )
 
 
-def _reductions(footprint: Footprint) -> dict[Node, str]:
-    """The buffers that several iterations may reach, and how they combine into each."""
-    uses = footprint.uses.items()
-    return {buffer: min(use.kinds) for buffer, use in uses if use.is_reduction and not use.slices}
-
-
 class _Chunks:
-    def __init__(self, loop: Node, footprint: Footprint, step: float) -> None:
+    def __init__(self, loop: Node, step: float) -> None:
         self.loop, self.b = loop, Builder(hoists=False)
         self.b.location, self.trips = loop.location, self.b.trips(loop)
-        self.sums, self.gap = _reductions(footprint), 0
+        self.sums, self.gap = dict(loop.attr.reductions), 0
         if not any(node.op == "check" for node in walk(loop.body)):  # errors must come in order
             inner, uses = set(walk(loop.body)), users_by_buffer(loop.body)
             for buffer in list(self.sums):
@@ -78,7 +72,9 @@ class _Chunks:
         b, rounds = self.b, 2 if self.gap else 1
         work = b.multiply(self.trips, math.ceil(step))
         sums = reduce(b.add, [b.product(buffer.args) for buffer in self.sums], 0)
-        each = b.apply("maximum", b.multiply(sums, _WORK_PER_SUM), THREADED_WORK // 4)
+        each = b.apply(
+            "maximum", b.multiply(sums, _WORK_PER_SUM), THREADED_WORK // _CHUNKS_AT_THRESHOLD
+        )
         count = b.apply("maximum", b.apply("floor_divide", work, each), 2 * rounds)
         if self.gap:
             count = b.apply("minimum", count, b.apply("floor_divide", self.trips, self.gap))
@@ -118,7 +114,7 @@ class _Chunks:
                 self._each(total, partial(self._copy, total, own[total], ()))
         start = b.multiply(chunk, self.size)
         length = b.apply("minimum", b.subtract(self.trips, start), self.size)
-        with b.loop(length, self.loop.attr) as offset:
+        with b.loop(length, replace(self.loop.attr, reductions=())) as offset:
             index = b.add(start, offset)
             offset.body += clone(self.loop.body, {**own, self.loop: index})
         for total in self.sums:
@@ -128,7 +124,7 @@ class _Chunks:
         """Visits every element, in SIMD lanes along a last axis that is long enough."""
         block = self.b.scopes[-1].block
         self.b.each(buffer.args, visit)
-        if buffer.args and guess(buffer.args[-1]) >= 4 * self.lanes:
+        if buffer.args and guess(buffer.args[-1]) >= _LEAST_VECTORS * self.lanes:
             innermost = [node for node in walk(block[-1:]) if node.op == "loop"][-1]
             innermost.attr = replace(innermost.attr, lanes=self.lanes)
 

@@ -15,7 +15,16 @@ SIMD_FUNCTIONS = frozenset(
     "erf erfc erfcx ndtr log_ndtr logit gammaln psi".split()
 )
 SUMS_IN_LANES = 2**14  # the largest array that gets a partial sum per lane
+STEP_CYCLES, BRANCH_CYCLES = 1, 2
 _CACHE_MISS = 8  # on average, as several overlap
+_STREAMED_ACCESS = 1
+_KERNEL_CYCLES, _POWER_CYCLES, _HALF_POWER_CYCLES = 16, 28, 9
+_LARGEST_HALF_POWER = 4
+_PRODUCT_START_CYCLES = 50
+_VECTOR_PRODUCT_RATE, _MATRIX_PRODUCT_RATE = 2, 8  # multiply-adds in a cycle
+_ACROSS_LANES = 4  # cycles to add up a register
+_UNEVEN_LANES = 1.5  # how much longer an inner loop takes when its lanes end at different times
+_GATHERED_CYCLES = {"load": 0.8, "store": 1.5, "accumulate": 2.5}  # for each lane
 _CYCLES = {
     Cost.FREE: 0,
     Cost.CHEAP: 0.5,
@@ -29,7 +38,7 @@ _CYCLES = {
 def is_half_power(power: Node) -> bool:
     """Whether an exponent is a small constant that ends in .5."""
     exponent = power.args[1]
-    return type(exponent) is float and abs(exponent) < 4 and exponent % 1 == 0.5
+    return type(exponent) is float and abs(exponent) < _LARGEST_HALF_POWER and exponent % 1 == 0.5
 
 
 def operation_cost(node: Node) -> float:
@@ -40,10 +49,20 @@ def operation_cost(node: Node) -> float:
         return _CYCLES[cost] / 2
     if cost is Cost.PRODUCT:
         product = Product.of(node.args)
-        return 50 + math.prod(map(guess, product.sides)) / (2 if product.has_vector else 8)
+        rate = _VECTOR_PRODUCT_RATE if product.has_vector else _MATRIX_PRODUCT_RATE
+        return _PRODUCT_START_CYCLES + math.prod(map(guess, product.sides)) / rate
     if node.op == "power" and is_float(node.type):
-        return 9 if is_half_power(node) else 28
-    return 16 if node.op in SIMD_FUNCTIONS else _CYCLES[cost]
+        return _HALF_POWER_CYCLES if is_half_power(node) else _POWER_CYCLES
+    return _KERNEL_CYCLES if node.op in SIMD_FUNCTIONS else _CYCLES[cost]
+
+
+def is_one_instruction(node: Node) -> bool:
+    return operation_cost(node) <= _CYCLES[Cost.WRITE]
+
+
+def runs_in_lanes(node: Node) -> bool:
+    """False for what calls a library, or the interpreter, once for each lane."""
+    return operation_cost(node) < _CYCLES[Cost.FUNCTION]
 
 
 def _speedup(loop: Node, lanes: int) -> int:
@@ -55,9 +74,11 @@ def block_cost(block: Block, lanes: int) -> float:
     total = 0.0
     for node in block:
         if node.op == "loop":
-            total += trips(node) * (1 + block_cost(node.body, lanes)) / _speedup(node, lanes)
+            total += (
+                trips(node) * (STEP_CYCLES + block_cost(node.body, lanes)) / _speedup(node, lanes)
+            )
         elif node.op == "if":
-            total += 2 + block_cost(node.body, lanes) + block_cost(node.orelse, lanes)
+            total += BRANCH_CYCLES + block_cost(node.body, lanes) + block_cost(node.orelse, lanes)
         else:
             total += operation_cost(node)
     return total
@@ -65,7 +86,7 @@ def block_cost(block: Block, lanes: int) -> float:
 
 def step_cost(loop: Node, lanes: int) -> float:
     """The cost of one iteration of a scheduled loop."""
-    work = (1 + block_cost(loop.body, lanes)) / _speedup(loop, lanes)
+    work = (STEP_CYCLES + block_cost(loop.body, lanes)) / _speedup(loop, lanes)
     return work + _memory_cost(loop.body)
 
 
@@ -74,7 +95,7 @@ def _memory_cost(block: Block) -> float:
     total = 0.0
     for node in block:
         if is_access(node) and is_uncached(node.args[0]):
-            total += _CACHE_MISS if is_scattered(node, -1) else 1
+            total += _CACHE_MISS if is_scattered(node, -1) else _STREAMED_ACCESS
         elif node.body or node.orelse:
             repeats = trips(node) if node.op == "loop" else 1
             total += repeats * (_memory_cost(node.body) + _memory_cost(node.orelse))
@@ -115,16 +136,22 @@ class SimdCost:
         self.inner = set(walk(loop.body))
         self.sums: dict[Node, int] = {}
         self.step = self.block(loop.body)
-        self.total = math.ceil(trips(loop) / lanes) * (1 + self.step) + 4 * sum(self.sums.values())
+        self.total = math.ceil(trips(loop) / lanes) * (
+            STEP_CYCLES + self.step
+        ) + _ACROSS_LANES * sum(self.sums.values())
 
     def block(self, block: Block) -> float:
         total = 0.0
         for node in block:
             if node.op == "loop":
                 uneven = not node.args or node.args[0] in self.varying
-                total += trips(node) * (1 + self.block(node.body)) * (1.5 if uneven else 1)
+                total += (
+                    trips(node)
+                    * (STEP_CYCLES + self.block(node.body))
+                    * (_UNEVEN_LANES if uneven else 1)
+                )
             elif node.op == "if":
-                total += 2 + self.block(node.body) + self.block(node.orelse)
+                total += BRANCH_CYCLES + self.block(node.body) + self.block(node.orelse)
             elif is_access(node):
                 total += self.access(node)
             elif node.op in ("gemm", "call", "draw"):
@@ -132,8 +159,8 @@ class SimdCost:
             elif node.op == "alloc" and any(extent in self.varying for extent in node.args):
                 return math.inf
             else:
-                cost = operation_cost(node)
-                total += cost * self.lanes if cost >= 30 and node in self.varying else cost
+                one_by_one = not runs_in_lanes(node) and node in self.varying
+                total += operation_cost(node) * (self.lanes if one_by_one else 1)
         return total
 
     def access(self, node: Node) -> float:
@@ -144,7 +171,7 @@ class SimdCost:
                 return cost
             size = summed_size(node, self.inner)
             self.sums[buffer] = max(self.sums.get(buffer, 0), size or 0)
-            return 4 if size is None else cost
+            return _ACROSS_LANES if size is None else cost
         terms = integers.form(node.index[moving[0]])[1]
         if (
             len(moving) == 1
@@ -158,4 +185,4 @@ class SimdCost:
             and len(self.varying.intersection(terms)) == 1
         ):
             return cost
-        return self.lanes * {"load": 0.8, "store": 1.5, "accumulate": 2.5}[node.op]
+        return self.lanes * _GATHERED_CYCLES[node.op]

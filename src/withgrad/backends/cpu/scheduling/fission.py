@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from withgrad.backends.cpu.scheduling.costs import operation_cost
+from withgrad.backends.cpu.scheduling.costs import is_one_instruction, operation_cost, runs_in_lanes
 from withgrad.ir import integers
 from withgrad.ir.builder import Builder
 from withgrad.ir.nodes import Block, Loop, Node, Storage, Value, clone, walk
@@ -41,12 +41,14 @@ def split_recurrences(block: Block) -> None:
 
 
 def _is_worth_it(nodes: Block) -> bool:
-    return sum(cost for cost in map(operation_cost, nodes) if 1 < cost < 30) >= _WORTH_MOVING
+    gains = [node for node in nodes if runs_in_lanes(node) and not is_one_instruction(node)]
+    return sum(map(operation_cost, gains)) >= _WORTH_MOVING
 
 
 def _early_part(loop: Node, footprint: Footprint) -> Block:
     """The top-level nodes that need nothing from earlier iterations."""
-    inner, early = set(loop.body), {}  # type: ignore[var-annotated]
+    inner = set(loop.body)
+    early: dict[Node, None] = {}
     for node in loop.body:
         if all(arg in early or arg not in inner for arg in node.args):
             unchanging = node.op == "load" and footprint.uses[node.args[0]].kinds == {"load"}
@@ -69,7 +71,7 @@ def _late_part(loop: Node, footprint: Footprint, early: set[Node]) -> Block:
             needed.update(arg for inner in walk([node]) for arg in inner.args if type(arg) is Node)
     moved: dict[Node, None] = {}
     for node in reversed(late):
-        if operation_cost(node) > 1 or any(arg in moved for arg in node.args):
+        if not is_one_instruction(node) or any(arg in moved for arg in node.args):
             moved[node] = None
     return list(moved) if _is_worth_it(list(moved)) else []
 
@@ -79,7 +81,7 @@ def _in_stretches(loop: Node, early: Block, late: Block) -> Block:
     b.location, count = loop.location, b.trips(loop)
     costly: dict[Node, None] = {}
     for node in early:
-        if operation_cost(node) > 1 or any(arg in costly for arg in node.args):
+        if not is_one_instruction(node) or any(arg in costly for arg in node.args):
             costly[node] = None
     inner, after = set(loop.body), set(late)
     main = [node for node in loop.body if node not in costly and node not in after]

@@ -27,9 +27,15 @@ from withgrad.ops import core
 from withgrad.ops.elementwise import BY_NAME
 from withgrad.passes.simplify.rebuild import Simplifier
 
+_MOST_SPECULATED = 10  # operations, which together cost about as much as a mispredicted branch
+
 
 class NeedsGuards(Exception):
     """The unguarded chain rule gave NaN, which may be a zero times infinity that is really zero."""
+
+
+def spell_out(program: Block, guarded: bool) -> Block:
+    return Lowering(program, guarded).run()
 
 
 def _guarded_product(state: Any, c: np.ndarray, a: np.ndarray, b: np.ndarray, *sizes: int) -> None:
@@ -67,7 +73,7 @@ def _sole_products(program: Block) -> dict[Node, Node]:
 class Lowering(Simplifier):
     """Unless `guarded`, the chain rule multiplies plainly, and NaN raises NeedsGuards."""
 
-    speculation_limit = 10
+    speculation_limit = _MOST_SPECULATED
 
     def __init__(self, program: Block, guarded: bool) -> None:
         super().__init__(program)
@@ -94,7 +100,7 @@ class Lowering(Simplifier):
         b.each(target.args, lambda index: b.store(target, index, b.load(source, index)), target)
 
     def on_gemm(self, node: Node, *args: Value) -> None:
-        product, guarded = Product.of(args), self.guarded and node.attr in (GUARDED, True)
+        product, guarded = Product.of(args), self.guarded and node.attr == GUARDED
         is_small = not needs_blas(product)
         is_mixed = len({matrix.buffer.attr.dtype for matrix in product[:3]}) > 1
         if is_mixed or (is_small if guarded else product.has_vector and node not in self.batched):

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from withgrad.backends.cpu.scheduling.fission import split_recurrences
-from withgrad.backends.cpu.scheduling.lowering import Lowering
+from withgrad.backends.cpu.scheduling.lowering import spell_out
 from withgrad.backends.cpu.scheduling.reuse import reuse_memory
 from withgrad.backends.cpu.scheduling.schedule import schedule
 from withgrad.backends.cpu.scheduling.sums import widen_sums
 from withgrad.backends.cpu.scheduling.tall_products import split_tall_products
 from withgrad.ir.nodes import Block
+from withgrad.passes.dependence import record_independence
 from withgrad.passes.pipeline import after
 from withgrad.passes.simplify.clearing import skip_clearing
 from withgrad.passes.simplify.dead_code import remove_dead_code
@@ -17,13 +18,14 @@ from withgrad.passes.simplify.fusion import fuse
 
 def lower(program: Block, guarded: bool, lanes: int) -> Block:
     """A new program, ready to be written as LLVM text."""
-    program = after("lower", Lowering(program, guarded).run())
-    program = after("fuse", Lowering(fuse(program), guarded).run())
+    program = after("lower", spell_out(program, guarded))
+    program = after("fuse", spell_out(fuse(program), guarded))
     skip_clearing(program)
     split_recurrences(program)
     split_tall_products(program)
     program = after("split", remove_dead_code(program))
     widen_sums(program)
+    record_independence(program)
     program = after("schedule", schedule(program, lanes))
     reuse_memory(program)
     return after("reuse", program)

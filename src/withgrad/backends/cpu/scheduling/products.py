@@ -23,7 +23,7 @@ def find_batched(block: Block) -> set[Node]:
     """The vector products that share their matrix across the independent iterations of a loop."""
     found: set[Node] = set()
     for node in block:
-        if node.op == "loop" and can_batch(node):
+        if node.op == "loop" and can_batch(node) and Footprint(node).obstacle is None:
             found.update([inner for inner in walk(node.body) if inner.op == "gemm"])
         else:
             found |= find_batched(node.body) | find_batched(node.orelse)
@@ -31,8 +31,9 @@ def find_batched(block: Block) -> set[Node]:
 
 
 def can_batch(loop: Node) -> bool:
+    """Whether a loop, if its iterations are independent, can do its products many at a time."""
     products = [node for node in walk(loop.body) if node.op == "gemm"]
-    if not products or trips(loop) < _FEWEST_ROWS or Footprint(loop).obstacle is not None:
+    if not products or trips(loop) < _FEWEST_ROWS:
         return False
     varying = varying_values(loop)
     for node in walk(loop.body):

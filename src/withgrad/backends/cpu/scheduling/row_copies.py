@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Any
 
 from withgrad.ir import integers
 from withgrad.ir.builder import Builder
-from withgrad.ir.nodes import Block, Node, Storage
+from withgrad.ir.effects import loop_writes
+from withgrad.ir.nodes import Block, Node, Storage, walk
 from withgrad.passes.costs import trips
-from withgrad.passes.dependence import Footprint
 
 _LONGEST_ROW = 1024
+_LEAST_READS = 2  # of each element, on average
 
 
-def copy_rows(loop: Node, footprint: Footprint) -> None:
+def copy_rows(loop: Node) -> None:
     loads: dict[Node, list[tuple[Node, int]]] = defaultdict(list)
 
     def survey(block: Block, repeats: int) -> None:
@@ -29,17 +29,17 @@ def copy_rows(loop: Node, footprint: Footprint) -> None:
                 loads[node.args[0]].append((node, repeats))
 
     survey(loop.body, 1)
+    written = loop_writes(loop.body, {}) | set(walk(loop.body))
     b = Builder(hoists=False)
     for data, found in loads.items():
-        width: Any = data.args[1]
-        is_input = data in footprint.uses and footprint.uses[data].kinds == {"load"}
+        width = data.args[1]
         if (
-            is_input
+            data not in written
             and type(width) is int
             and 1 < width <= _LONGEST_ROW
             and integers.in_bounds(data, (loop, 0))
         ):
-            if sum(repeats for _, repeats in found) >= 2 * width:
+            if sum(repeats for _, repeats in found) >= _LEAST_READS * width:
                 row = b.alloc((width,), Storage(data.attr.dtype))
                 b.each((width,), lambda i: b.store(row, i, b.load(data, (loop, *i))))  # noqa: B023
                 for node, _ in found:

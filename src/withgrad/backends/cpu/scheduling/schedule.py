@@ -6,8 +6,11 @@ from dataclasses import replace
 
 from withgrad.backends.cpu.scheduling.chunks import share_between_threads
 from withgrad.backends.cpu.scheduling.costs import (
+    BRANCH_CYCLES,
     SIMD_FUNCTIONS,
+    STEP_CYCLES,
     SimdCost,
+    is_one_instruction,
     operation_cost,
     register_lanes,
 )
@@ -16,70 +19,82 @@ from withgrad.backends.cpu.scheduling.row_copies import copy_rows
 from withgrad.ir.nodes import Block, Node, walk
 from withgrad.ir.products import Product
 from withgrad.passes.costs import trips
-from withgrad.passes.dependence import Footprint
 
+_BATCH_REGISTERS = 4  # of rows, in each matrix product of a row loop
+# Iterations, in registers' worth, that a loop needs before a step may take several registers.
+_TRIPS_FOR_TWO, _TRIPS_FOR_FOUR, _TRIPS_FOR_EIGHT = 4, 16, 64
 _ONE_STEP = 16  # a loop this short runs as a single vector
+# Sizes of a body, in nodes.
+_LARGEST_ONE_STEP = 150
+_LARGEST_DOUBLED, _LARGEST_DOUBLED_WITH_FUNCTIONS = 200, 400  # any more would spill registers
+_LARGEST_BARE_SUM = 6  # it waits on nothing but its own additions
+_LARGEST_TRIVIAL = 11  # counting its steps is much of its work
+_LARGEST_SPARSE_ROW = 80
 _LIGHT_SUM = 4  # operations that differ between lanes
+_HEAVY_STEP = 300  # cycles
 
 
 def schedule(program: Block, lanes: int) -> Block:
-    """`lanes` is how many float64 values fit one of the processor's vector registers."""
-    footprints = {node: Footprint(node) for node in walk(program) if node.op == "loop"}
+    """`lanes` is how many float64 values fit one of the processor's vector registers.
+
+    It goes by the independence that is recorded on each loop.
+    """
     choices: dict[Node, int] = {}
-    _choose_lanes(program, lanes, footprints, choices)
-    _apply_lanes(program, footprints, choices, False)
+    _choose_lanes(program, lanes, choices)
+    _apply_lanes(program, choices)
     uses_blas = any(n.op == "gemm" and needs_blas(Product.of(n.args)) for n in walk(program))
     if not uses_blas:  # its threads spin between calls, and would fight ours
-        share_between_threads(program, lanes, footprints)
+        share_between_threads(program, lanes)
     return program
 
 
-def _choose_lanes(
-    block: Block, lanes: int, footprints: dict[Node, Footprint], choices: dict[Node, int]
-) -> float:
+def _choose_lanes(block: Block, lanes: int, choices: dict[Node, int]) -> float:
     """The least cost of a block. `choices` gains each loop that beats what is inside it."""
     total = 0.0
     for node in block:
         if node.op == "if":
-            total += 2 + sum(
-                _choose_lanes(arm, lanes, footprints, choices) for arm in (node.body, node.orelse)
-            )
-        elif node.op == "loop" and footprints[node].obstacle is None and can_batch(node):
-            choices[node] = 4 * (lanes if trips(node) < 8 * lanes else register_lanes(node, lanes))
-        elif node.op == "loop":
-            cost = trips(node) * (1 + _choose_lanes(node.body, lanes, footprints, choices))
-            if footprints[node].obstacle is None:
+            arms = (node.body, node.orelse)
+            total += BRANCH_CYCLES + sum(_choose_lanes(arm, lanes, choices) for arm in arms)
+        elif node.op != "loop":
+            total += operation_cost(node)
+        elif node.attr.is_independent and can_batch(node):
+            widest = _BATCH_REGISTERS * register_lanes(node, lanes)
+            choices[node] = widest if trips(node) >= widest else _BATCH_REGISTERS * lanes
+        else:
+            cost = trips(node) * (STEP_CYCLES + _choose_lanes(node.body, lanes, choices))
+            if node.attr.is_independent:
                 simd = SimdCost(node, register_lanes(node, lanes))
                 if simd.total < cost:
-                    cost, choices[node] = simd.total, _width(node, simd.lanes, simd)
+                    cost, choices[node] = simd.total, _width(node, simd)
             total += cost
-        else:
-            total += operation_cost(node)
     return total
 
 
-def _width(loop: Node, lanes: int, simd: SimdCost) -> int:
-    """Several registers' worth of lanes hide latency and share the loads of uniform values."""
-    count = trips(loop)
-    ops = {node.op for node in simd.inner}
-    if type(loop.args[0]) is int and count <= _ONE_STEP and len(simd.inner) <= 150:
+def _width(loop: Node, simd: SimdCost) -> int:
+    count, ops = trips(loop), {node.op for node in simd.inner}
+    if type(loop.args[0]) is int and count <= _ONE_STEP and len(simd.inner) <= _LARGEST_ONE_STEP:
         # LLVM splits a vector of odd length into scalars wherever it crosses a branch.
         return count if ops.isdisjoint(("if", "loop")) else 1 << count.bit_length() - 1
-    if count >= 4 * lanes and _waits_on_light_sums(loop, simd):
-        return 8 * lanes if count % (8 * lanes) == 0 or count > 64 * lanes else 4 * lanes
-    if (
-        "leave" in ops
-        or count < 4 * lanes
-        or len(simd.inner) > (400 if ops & SIMD_FUNCTIONS else 200)
-    ):
-        return lanes
-    if "if" in ops and not ops & SIMD_FUNCTIONS:
-        return lanes
-    if simd.sums and len(simd.inner) <= 6 and "loop" not in ops:
-        return 4 * lanes
+    return simd.lanes * _registers(loop, simd, ops)
+
+
+def _registers(loop: Node, simd: SimdCost, ops: set[str]) -> int:
+    """Several registers' worth of lanes hide latency and share the loads of uniform values."""
+    length, size = trips(loop) / simd.lanes, len(simd.inner)
+    has_functions = not ops.isdisjoint(SIMD_FUNCTIONS)
+    if length < _TRIPS_FOR_TWO:
+        return 1
+    if _waits_on_light_sums(loop, simd):
+        return 8 if length % 8 == 0 or length > _TRIPS_FOR_EIGHT else 4
+    if size > (_LARGEST_DOUBLED_WITH_FUNCTIONS if has_functions else _LARGEST_DOUBLED):
+        return 1
+    if "leave" in ops or ("if" in ops and not has_functions):  # more lanes would mean more idle
+        return 1
     if "loop" in ops:
-        return 4 * lanes if simd.step > 300 and count >= 16 * lanes else 2 * lanes
-    return 2 * lanes if simd.sums or ops & SIMD_FUNCTIONS or len(simd.inner) < 12 else lanes
+        return 4 if simd.step > _HEAVY_STEP and length >= _TRIPS_FOR_FOUR else 2
+    if simd.sums and size <= _LARGEST_BARE_SUM:
+        return 4
+    return 2 if simd.sums or has_functions or size <= _LARGEST_TRIVIAL else 1
 
 
 def _waits_on_light_sums(loop: Node, simd: SimdCost) -> bool:
@@ -91,21 +106,18 @@ def _waits_on_light_sums(loop: Node, simd: SimdCost) -> bool:
         and node.args
         and type(node.args[0]) is Node
         and node.args[0] not in simd.varying
-        and all(not inner.body and operation_cost(inner) <= 1 for inner in node.body)
+        and all(not inner.body and is_one_instruction(inner) for inner in node.body)
         and sum(inner in simd.varying for inner in node.body) <= _LIGHT_SUM
     ]
-    return len(simd.inner) <= 80 and simd.block(light) > simd.step / 2
+    return len(simd.inner) <= _LARGEST_SPARSE_ROW and simd.block(light) > simd.step / 2
 
 
-def _apply_lanes(
-    block: Block, footprints: dict[Node, Footprint], choices: dict[Node, int], batched: bool
-) -> None:
+def _apply_lanes(block: Block, choices: dict[Node, int]) -> None:
+    """The outermost choice in each nest wins."""
     for node in block:
-        lanes = 1
-        if node.op == "loop":
-            lanes = 1 if batched else choices.get(node, 1)
-            node.attr = replace(node.attr, lanes=lanes, obstacle=footprints[node].obstacle)
-        for inner in (node.body, node.orelse):
-            _apply_lanes(inner, footprints, choices, batched or lanes > 1)
-        if lanes > 1:
-            copy_rows(node, footprints[node])
+        if choices.get(node, 1) > 1:
+            node.attr = replace(node.attr, lanes=choices[node])
+            copy_rows(node)
+        else:
+            _apply_lanes(node.body, choices)
+            _apply_lanes(node.orelse, choices)
