@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from withgrad.eager import blocks, forward
 from withgrad.eager.calls import call, lift_all
+from withgrad.eager.ties.resolve import constant, repeatably, true_derivative
 from withgrad.ops import core
 from withgrad.trees import flatten, leaves_like, tree_map, unflatten
 from withgrad.wrapping import transformed
@@ -46,7 +48,7 @@ def gradient_of(e: Any, P: Tree) -> Tree:
     For an array `e`, each leaf has shape `e.shape + leaf.shape`.
     """
     inputs, structure = flatten(P)
-    result = call(_jacobians, [e], inputs)[0]
+    result = true_derivative(_jacobians, [e], inputs)[0]
     blocks.mark_answered(inputs)
     return unflatten(structure, result)
 
@@ -104,7 +106,7 @@ def _block(table: Any, e: Any, leaf: Any, start: int, is_whole: bool) -> Any:
 
 def value_of(tree: Tree) -> Tree:
     """The plain NumPy value of a tree, for leaving tracked code."""
-    return tree_map(blocks.plain_value, tree)
+    return tree_map(constant, tree)
 
 
 def no_gradient(tree: Tree) -> Tree:
@@ -148,17 +150,21 @@ def _run_tracked(
     return result, P
 
 
+def _pulled_back(seeds: list[Any], outputs: list[Any], inputs: list[Any]) -> list[Any]:
+    return blocks.pullback(outputs, seeds, inputs)
+
+
 def _value_and_grad(
     f: Function, argnums: Argnums, has_aux: bool, /, *args: Any, **kwargs: Any
 ) -> Any:
-    result, P = _run_tracked(f, argnums, args, kwargs)
+    result, P = repeatably(_run_tracked, f, argnums, args, kwargs)
     value, aux = _split_aux(result, has_aux)
     if not core.is_scalar(value) and not (core.is_numeric(value) and value.size == 1):
         found = f"shape {value.shape}" if core.is_numeric(value) else type(value).__name__
         raise TypeError(f"grad needs a function with a scalar result, not {found}; see wg.jacobian")
     inputs, structure = flatten(P)
     seed = 1.0 if core.is_scalar(value) else np.ones(value.shape)
-    parts = blocks.pullback([value], [seed], inputs)
+    parts = true_derivative(functools.partial(_pulled_back, [seed]), [value], inputs, is_last=True)
     slopes = unflatten(structure, [blocks.settled(part) for part in parts])
     return _settled((value, aux) if has_aux else value), slopes
 
@@ -195,14 +201,15 @@ def _matching(structure: Any, tree: Tree, examples: list[Any], what: str) -> lis
 
 def vjp(f: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]:
     """`f(*primals)`, and a function from its cotangent to a tuple of the primals' cotangents."""
-    result, P = _run_tracked(f, tuple(range(len(primals))), primals, {})
+    result, P = repeatably(_run_tracked, f, tuple(range(len(primals))), primals, {})
     value, aux = _split_aux(result, has_aux)
     outputs, output_structure = flatten(value)
     inputs, input_structure = flatten(P)
 
     def pull(cotangent: Tree) -> Tree:
         seeds = _matching(output_structure, cotangent, outputs, "cotangent")
-        return unflatten(input_structure, blocks.pullback(outputs, seeds, inputs))
+        parts = true_derivative(functools.partial(_pulled_back, seeds), outputs, inputs)
+        return unflatten(input_structure, parts)
 
     return (_settled(value), pull, _settled(aux)) if has_aux else (_settled(value), pull)
 
@@ -220,12 +227,21 @@ class _moving:
         forward.close_block(self.level)
 
 
-def _jvp(f: Function, primals: tuple[Tree, ...], tangents: tuple[Tree, ...]) -> tuple[Tree, Tree]:
+def _run_moving(f: Function, primals: Tree, tangents: Tree) -> tuple[Tree, Any]:
     leaves, structure = flatten(primals)
     with _moving(leaves, _matching(structure, tangents, leaves, "tangent")) as block:
         result = lift_all(call(f, *unflatten(structure, block.leaves)))
+    return result, block.level
+
+
+def _tangents_of(outputs: list[Any], level: Any) -> list[Any]:
+    return forward.tangents_of([_real(e) for e in outputs], level)
+
+
+def _jvp(f: Function, primals: tuple[Tree, ...], tangents: tuple[Tree, ...]) -> tuple[Tree, Tree]:
+    result, level = repeatably(_run_moving, f, primals, tangents)
     outputs, output_structure = flatten(result)
-    slopes = forward.tangents_of([call(_real, e) for e in outputs], block.level)
+    slopes = true_derivative(_tangents_of, outputs, level, is_last=True)
     return _settled(result), unflatten(output_structure, slopes)
 
 
@@ -235,10 +251,11 @@ def jvp(f: Function, primals: tuple[Tree, ...], tangents: tuple[Tree, ...]) -> t
 
 
 def _jacobian(f: Function, argnums: Argnums, has_aux: bool, /, *args: Any, **kwargs: Any) -> Any:
-    result, P = _run_tracked(f, argnums, args, kwargs)
+    result, P = repeatably(_run_tracked, f, argnums, args, kwargs)
     value, aux = _split_aux(result, has_aux)
     (inputs, structure), (outputs, output_structure) = flatten(P), flatten(value)
-    found = [unflatten(structure, _settled(parts)) for parts in call(_jacobians, outputs, inputs)]
+    tables = true_derivative(_jacobians, outputs, inputs, is_last=True)
+    found = [unflatten(structure, _settled(parts)) for parts in tables]
     slopes = unflatten(output_structure, found)
     return (slopes, _settled(aux)) if has_aux else slopes
 

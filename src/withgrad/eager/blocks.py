@@ -10,6 +10,7 @@ import numpy as np
 from withgrad.eager.backward import backward
 from withgrad.eager.constants import REAL_ONLY
 from withgrad.eager.graph import INPUT, Level, Node, clock, newest_level, plain
+from withgrad.eager.ties.log import rehearsing
 from withgrad.eager.tracked import Tracked, lift, operand_of, wrap
 from withgrad.errors import Refusal
 from withgrad.ops import core
@@ -30,6 +31,8 @@ def open_block(
     leaves: list[Any], push: Callable[[Level, Node], None] | None = None
 ) -> tuple[Level, list[Any]]:
     """A new level, and a tracked copy of each leaf."""
+    if rehearsal := rehearsing.get():
+        leaves = rehearsal.nudged(leaves)
     level = Level(push)
     newest_level.set(level)
     try:

@@ -14,6 +14,7 @@ from withgrad.eager.backward import ancestors
 from withgrad.eager.graph import STORE, Level, Node, forward_levels, observers, watcher
 from withgrad.eager.promotion import write
 from withgrad.eager.tangents import Tangents, pushed
+from withgrad.eager.ties.log import rehearsing
 from withgrad.eager.tracked import Tracked, lift
 from withgrad.errors import probing
 from withgrad.ops import core
@@ -41,6 +42,8 @@ def _apart(horizon: float) -> Iterator[None]:
 def open_block(leaves: list[Array], tangents: list[Array]) -> tuple[Level, list[Tracked]]:
     """A new level, and a copy of each leaf that moves along its tangent."""
     level, tracked = blocks.open_block(leaves, _push)
+    if rehearsal := rehearsing.get():
+        tangents = rehearsal.tangents(tangents)
     for leaf, tangent in zip(tracked, tangents):
         tangent = core.cast(blocks.settled(tangent), dtype=leaf.dtype)
         leaf.origin.carry(level, {0: tangent[()] if core.is_scalar(leaf) else tangent})

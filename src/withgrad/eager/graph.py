@@ -24,13 +24,17 @@ class Level:
     A level of forward mode has `push`, which gives each new node its tangent.
     """
 
-    __slots__ = ("answered", "escaped", "open", "push", "refusals", "serial", "superseded", "swept")
+    __slots__ = (
+        *("answered", "escaped", "open", "push", "refusals", "serial", "superseded", "swept"),
+        "ties",
+    )
 
     def __init__(self, push: Callable[[Level, Node], None] | None = None) -> None:
         self.open = True
         self.push = push
         self.serial = next(clock)
         self.refusals = RefusalLog.opened()
+        self.ties: Any = None  # a `ties.log.Log`, once there is something to note
         self.swept = False  # a backward pass has reached its inputs
         self.answered: int | None = None  # it gave a plain gradient
         self.escaped: int | None = None  # something it tracked was converted

@@ -22,6 +22,7 @@ from withgrad.eager.recording import (
     apply_primitive,
 )
 from withgrad.eager.refusals import no_derivative, would_drop
+from withgrad.eager.ties.log import WATCHED
 from withgrad.eager.tracked import Tracked, TrackedArray, promoted, wrap
 from withgrad.errors import Refusal
 from withgrad.foreign import is_labelled
@@ -36,6 +37,7 @@ from withgrad.trees import leaves, tree_map
 def _binary(name: str, ufunc: np.ufunc, reflected: bool) -> Callable[[Any, Any], Any]:
     op, function = BY_FUNCTION.get(ufunc), getattr(operator, f"__{name}__")
     is_differentiable = op is not None and None not in op.partials and not reflected
+    is_differentiable = is_differentiable and op not in WATCHED
 
     def method(self: Tracked, other: Any) -> Any:
         kind = type(other)
@@ -107,8 +109,9 @@ for _name, _ufunc in BINARY_OPERATORS.items():
     setattr(TrackedArray, f"__i{_name}__", _in_place(_name))
 for _name, _ufunc in UNARY_OPERATORS.items():
     setattr(Tracked, f"__{_name}__", _unary(_name, _ufunc))
-for _constant in (bool, int, round, str, repr, format, math.floor, math.ceil, math.trunc):
+for _constant in (int, round, str, repr, format, math.floor, math.ceil, math.trunc):
     setattr(Tracked, f"__{_constant.__name__}__", _on_value(_constant))
+Tracked.__bool__ = lambda self: bool(self != 0)  # type: ignore[attr-defined]
 Tracked.__pow__ = _power  # type: ignore[operator]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from withgrad.eager import labels
 from withgrad.eager.constants import require_real
 from withgrad.eager.graph import PICK, Node, plain, watcher
+from withgrad.eager.ties import log as ties
 from withgrad.eager.tracked import (
     NUMBERS,
     Tracked,
@@ -32,6 +33,9 @@ _DOUBLE = np.dtype(np.float64)
 
 def apply_elementwise(op: Elementwise, function: Any, operands: tuple[Any, ...]) -> Any:
     """Records `op`, computed by `function`: its ufunc, or the Python operator that means it."""
+    can_tie = op in ties.WATCHED
+    if can_tie and (rehearsal := ties.rehearsing.get()):
+        operands = rehearsal.held(op, operands)
     sources, values = [], []
     for x in operands:
         kind = type(x)
@@ -66,6 +70,8 @@ def apply_elementwise(op: Elementwise, function: Any, operands: tuple[Any, ...])
             value = Tracked(Node(op, np.float64(value), tuple(sources)), True)
         elif _is_float(value):
             value = wrap(Node(op, value, tuple(sources)))
+    if can_tie:
+        ties.notice(op, sources, values, value)
     return value
 
 

@@ -28,6 +28,8 @@ from withgrad.ops.elementwise import BY_NAME
 
 COMPARISONS = frozenset({"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"})
 PREDICATES = COMPARISONS | {"signbit", "fits"}
+# One line's `abs(x)` may be a true kink, and another's part of a smooth function of x.
+_JUDGED_BY_LINE = COMPARISONS | {"absolute", "maximum", "minimum"}
 _LINEAR = ("add", "subtract", "multiply")
 _LONGEST_POWER = 16
 _ON_BOOLEANS = {
@@ -92,6 +94,8 @@ class Algebra:
 
     def pure(self, op: str, args: tuple[Value, ...], kind: Type, attr: Any = None) -> Node:
         key = (op, kind, attr, *[a if type(a) is Node else repr(a) for a in args])
+        if op in _JUDGED_BY_LINE and any(is_float(type_of(a)) for a in args):
+            key += (self.location,)
         depth = self.depth_of(args) if self.hoists else 0
         for scope in self.scopes[depth:]:
             if key in scope.shared:

@@ -83,10 +83,14 @@ def _extreme(a: Any, axis: Any, keepdims: bool, initial: Any, where: Any, larges
         raise ValueError("to use a where mask with max or min, one has to specify 'initial'")
     best = core.extreme(a, axes=axes, largest=largest)
     if a.dtype.kind == "f":  # ties share the derivative equally
-        winners = a == keep_dims(best, a, axes, True)
+        winners = elementwise.stop(a) == keep_dims(best, a, axes, True)
         total = core.sum_over(elementwise.where(winners, a, 0.0), axes=axes)
         count = core.sum_over(core.cast(winners, dtype=a.dtype), axes=axes)
-        best = elementwise.graft(best, total / np.maximum(count, 1))
+        mean = total / np.maximum(count, 1)
+        if not core.known(count) or np.any(count > 1):  # a kink of no slope, so the tie is seen
+            is_shared = (count > 1) & np.isfinite(best)
+            mean = mean + abs(elementwise.where(is_shared, mean - elementwise.stop(mean), 1.0))
+        best = elementwise.graft(best, mean)
     return keep_dims(best, a, axes, keepdims)
 
 
@@ -125,7 +129,9 @@ def _first_extreme(a: Any, axis: Any, keepdims: bool, largest: bool) -> Array:
     values, k = with_axis(a, axis)
     best = keep_dims(core.extreme(values, axes=(k,), largest=largest), values, (k,), True)
     positions = along(core.arange(values.shape[k]), k, values.ndim)
-    winners = elementwise.where((values == best) | (values != values), positions, values.shape[k])
+    winners = elementwise.where(
+        (elementwise.stop(values) == best) | (values != values), positions, values.shape[k]
+    )
     first = core.extreme(winners, axes=(k,), largest=False)
     return keep_dims(first, asarray(a), as_axes(axis, np.ndim(a)), True) if keepdims else first
 

@@ -123,7 +123,7 @@ def _weigh(x: Any, weight: Any) -> Any:
     return x * weight
 
 
-weigh = define(_weigh, lambda ans, x, weight: weight, None)
+weigh = define(_weigh, lambda ans, x, weight: weight, None, expansion=lambda x, weight: x * weight)
 where = define(_where, None, lambda ans, c, x, y: c != 0, lambda ans, c, x, y: c == 0)
 chain = define(_chain, lambda ans, g, p: p, lambda ans, g, p: g)
 stop = define(_stop, None, expansion=lambda x: x)

@@ -23,11 +23,13 @@ def after(name: str, program: Block) -> Block:
     return program
 
 
-def differentiate(program: Block) -> Block:
-    """A staged program, optimised, with its derivatives taken."""
+def differentiate(program: Block, prepare: Callable[[Block], None] | None = None) -> Block:
+    """A staged program, optimised, with its derivatives taken. `prepare` may change it first."""
     lower_recursion(program)
     program = after("stage", remove_dead_code(program))
     program = after("simplify", simplify(program))
+    if prepare is not None:
+        prepare(program)
     while True:
         carry_in_registers(program)
         program = after("fuse", simplify(fuse(program)))

@@ -20,9 +20,12 @@ from withgrad.backends.cpu.scheduling.lowering import NeedsGuards
 from withgrad.backends.cpu.scheduling.pipeline import lower
 from withgrad.errors import CompileError, user_location
 from withgrad.ir.effects import loop_writes, read_by, written_by
-from withgrad.ir.nodes import Block, walk
+from withgrad.ir.nodes import Block, clone, walk
 from withgrad.passes import pipeline
+from withgrad.passes.ties.watch import NeedsProbes, notice_ties, resolve_ties
 from withgrad.runtime.compiled import MISS
+from withgrad.runtime.run import Run
+from withgrad.runtime.ties import Resolver
 from withgrad.staging.boundary.inputs import Inputs, RunUncompiled
 from withgrad.staging.boundary.labelled import arrays_behind
 from withgrad.staging.boundary.outputs import Outputs
@@ -30,41 +33,13 @@ from withgrad.staging.retries import Plan
 from withgrad.staging.stage import compile_call
 
 _RECURSION_LIMIT = 20_000
+_SETBACKS = (NeedsGuards, NeedsProbes)
 _compiling = threading.RLock()
 if hasattr(os, "register_at_fork"):  # a child must not inherit a compilation half done
     _release = _compiling.release
     os.register_at_fork(
         before=_compiling.acquire, after_in_parent=_release, after_in_child=_release
     )
-
-
-class Run:
-    """One call's link to the interpreter."""
-
-    def __init__(self, program: Program, objects: Any = (), generators: Any = ()) -> None:
-        self.program, self.objects = program, objects
-        self.generators = {_address(generator): generator for generator in generators}
-        self.made: dict[Any, int] = {}
-        self.results: dict[str, np.ndarray] = {}
-        self.effects = self.effects_done = 0
-
-    def __call__(self, site: int, *words: Any) -> None:
-        self.program.serve(self, site, words)
-
-    def is_new_effect(self) -> bool:
-        """False for what a first attempt at this call has already printed."""
-        self.effects += 1
-        return self.effects > self.effects_done
-
-    def adopt_generator(self, generator: Any, maker: Any) -> int:
-        self.generators.pop(self.made.get(maker, 0), None)
-        self.made[maker] = address = _address(generator)
-        self.generators[address] = generator
-        return address
-
-
-def _address(generator: Any) -> int:
-    return int(generator.bit_generator.ctypes.bit_generator.value)
 
 
 def _refuse_overlap(written: int, *arrays: np.ndarray) -> None:
@@ -87,22 +62,24 @@ def _remembered(program: Block) -> set[int | None]:
 
 
 class Variant:
-    def __init__(
-        self, function: Any, differentiated: Block, inputs: Inputs, outputs: Outputs
-    ) -> None:
-        self.differentiated = differentiated
-        positions = {buffer.attr.position for buffer in loop_writes(differentiated, {})}
+    def __init__(self, function: Any, staged: Block, inputs: Inputs, outputs: Outputs) -> None:
+        self.unwatched: Block | None = None  # kept until a tie first occurs
+        self.differentiated = pipeline.differentiate(staged, self.watch_for_ties)
+        positions = {buffer.attr.position for buffer in loop_writes(self.differentiated, {})}
         self.written = [a.path for a in inputs.arrays if a.buffer.attr.position in positions]
         source = "\n    ".join(["def call(args, kwargs):", *self.wrapper_lines(inputs, outputs)])
         # No cycle leads back here, so a dropped function gives up its native buffers at once.
         self.namespace: dict[str, Any] = dict(
-            inputs.constants, MISS=MISS, NeedsGuards=NeedsGuards, Run=Run, function=function,
+            inputs.constants, MISS=MISS, SETBACKS=_SETBACKS, Run=Run, function=function,
             variant=weakref.proxy(self), refuse_overlap=_refuse_overlap,
         )  # fmt: skip
         self.build(guarded=False)
         exec(compile(source, f"{__file__} (generated)", "exec"), self.namespace)
         self.call = self.namespace.pop("call")
         self.seconds = 0.0
+
+    def watch_for_ties(self, program: Block) -> None:
+        self.unwatched = notice_ties(program)
 
     def build(self, guarded: bool) -> None:
         machine = target.host()
@@ -149,31 +126,48 @@ class Variant:
         saves += [f"({path}, {path}.bit_generator.state)" for path in inputs.generators]
         yield f"saved = [{', '.join(saves)}]" if "vet" in ops else "saved = None"
         yield f"try: run.program.entry(run, {arguments})"
-        yield f"except NeedsGuards: run = variant.again(run, saved, {arguments})"
+        yield f"except SETBACKS as setback: run = variant.again(setback, run, saved, {arguments})"
         yield "finally:"
         yield from [f"    {a.path}[...] = {a.passed}" for a in written if a.passed != a.path] or [
             "    pass"
         ]
         yield from outputs.after
 
-    def again(self, first: Run, saved: list[tuple[Any, Any]], *arguments: Any) -> Run:
-        """Repeats a call whose gradient held NaN, with the chain rule guarded from now on."""
-        with _compiler():
+    def again(
+        self, setback: Exception, run: Run, saved: list[tuple[Any, Any]], *arguments: Any
+    ) -> Run:
+        """Repeats a call that met a NaN or a tie, with code that can handle one from now on."""
+        while True:
+            with _compiler():
+                self.rebuild_after(setback)
+            for thing, state in saved:
+                if isinstance(thing, np.ndarray):
+                    thing[...] = state
+                else:
+                    thing.bit_generator.state = state
+            done = max(run.effects, run.effects_done)
+            run = Run(self.program, run.objects, run.generators.values())
+            run.effects_done = done
+            try:
+                run.program.entry(run, *arguments)
+                return run
+            except _SETBACKS as another:
+                setback = another
+            except BaseException as error:
+                error.__suppress_context__ = True
+                raise
+
+    def rebuild_after(self, setback: Exception) -> None:
+        if isinstance(setback, NeedsGuards):
             if not self.guarded:
                 self.build(guarded=True)
-        for thing, state in saved:
-            if isinstance(thing, np.ndarray):
-                thing[...] = state
-            else:
-                thing.bit_generator.state = state
-        run = Run(self.program, first.objects, first.generators.values())
-        run.effects_done = first.effects
-        try:
-            run.program.entry(run, *arguments)
-        except BaseException as error:
-            error.__suppress_context__ = True
-            raise
-        return run
+        elif self.unwatched is not None:
+            program = resolve_ties(
+                clone(self.unwatched, {}), lambda probe: Resolver(probe, _build_probe)
+            )
+            self.differentiated = pipeline.differentiate(program)
+            self.build(self.guarded)
+            self.unwatched = None
 
     def first_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = self.call(args, kwargs)
@@ -184,6 +178,12 @@ class Variant:
                 user_location(),
             )
         return result
+
+
+def _build_probe(program: Block) -> Program:
+    with _compiler():
+        machine = target.host()
+        return Program(lower(pipeline.differentiate(program), True, machine.lanes), machine, False)
 
 
 @contextmanager
@@ -211,7 +211,7 @@ def compile_variant(
     """Compiles a call. None if it involves values that uncompiled code is tracking."""
 
     def build(program: Block, inputs: Inputs, outputs: Outputs) -> Variant:
-        return Variant(function, pipeline.differentiate(program), inputs, outputs)
+        return Variant(function, program, inputs, outputs)
 
     with _compiler():
         start = time.perf_counter()

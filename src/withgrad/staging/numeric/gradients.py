@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from withgrad.eager import blocks, forward
+from withgrad.eager.ties import resolve
 from withgrad.errors import CompileError
 from withgrad.ir.builder import Index, is_tiny
 from withgrad.ir.nodes import BOOL, FLOAT64, Node, Value, element_type, scalar_type
@@ -16,7 +17,7 @@ from withgrad.ops.elementwise import weigh
 from withgrad.passes.derive.forward import Columns
 from withgrad.staging.context import Raised, now
 from withgrad.staging.control.branches import distribute
-from withgrad.staging.interpreter.objects import to_array
+from withgrad.staging.interpreter.objects import call, to_array
 from withgrad.staging.interpreter.operators import truth
 from withgrad.staging.numeric import arithmetic, arrays
 from withgrad.staging.numeric.primitives import copied, without_derivative
@@ -196,10 +197,14 @@ def tangents_of(outputs: list[Any], level: Scalar) -> list[Any]:
 
 # What compiled code does in place of each function of the eager engine.
 INTRINSICS: dict[Callable[..., object], Callable[..., object]] = {
+    # The passes find ties, and the runtime looks beside them.
+    resolve.repeatably: call,
+    resolve.true_derivative: lambda sweep, *operands, is_last=False: call(sweep, *operands),
     blocks.open_block: open_block,
     blocks.close_block: close_block,
     blocks.pullback: pullback,
     blocks.plain_value: without_derivative,
+    resolve.constant: without_derivative,
     blocks.settled: lambda leaf: leaf,
     blocks.mark_answered: lambda inputs: None,
     forward.open_block: open_forward_block,

@@ -1,0 +1,1 @@
+"""Noticing ties in uncompiled code, and looking beside them."""

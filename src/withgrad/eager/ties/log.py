@@ -1,0 +1,218 @@
+"""Notes the ties that tracked values meet, and the comparisons that close in on one."""
+
+from __future__ import annotations
+
+import copy
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from types import FrameType
+from typing import NamedTuple
+
+import numpy as np
+
+from withgrad.eager.graph import Level, Node, plain, watcher
+from withgrad.eager.tracked import Tracked, operand_of
+from withgrad.errors import PACKAGE_FOLDER, Location
+from withgrad.ops import ties
+from withgrad.ops.core import Array
+from withgrad.ops.elementwise import BY_NAME, Elementwise
+from withgrad.ops.limits import Nudge
+from withgrad.ops.ties import ORDERINGS, POWERS, TIES, Kind, Site
+
+WATCHED = frozenset(BY_NAME[name] for name in TIES)
+_NEAR = 2 * ties.LARGEST_TOLERANCE
+# A search is closing in once its gap has three times running been far below its recent ones.
+_FORGETTING, _FAR_BELOW, _STREAK = 0.9, 0.01, 3
+# withgrad's own comparisons keep derivatives right, except those that it makes for the user.
+_FOR_THE_USER = tuple(
+    PACKAGE_FOLDER + part.replace("/", os.sep)
+    for part in "eager/ ops/ runtime/ derivatives.py library/ufuncs.py library/series.py".split()
+)
+_SWEEPS = tuple(PACKAGE_FOLDER + f"eager{os.sep}{name}.py" for name in ("backward", "tangents"))
+_PREDICATES = frozenset("isclose allclose array_equal array_equiv any_ all_ count_nonzero".split())
+
+
+class Decision(NamedTuple):
+    name: str
+    sources: Sequence[Node | Array]
+    site: Site
+    result: Node | None
+    is_users: bool
+
+    def gap(self, values: Sequence[Array]) -> tuple[Array, Array]:
+        return ties.gap(self.name, type(self.sources[0]) is Node, *values)
+
+    @property
+    def values(self) -> list[Array]:
+        return [plain(source) for source in self.sources]
+
+
+class Log:
+    """What one block has met."""
+
+    def __init__(self) -> None:
+        self.ties: list[Decision] = []
+        self.closing: list[Decision] = []
+        self.gaps: dict[tuple[str, int], tuple[float, int]] = {}  # by line: recent size, streak
+        self.inherited: list[Site] = []  # where a derivative inside it was corrected
+        self.is_second_order = False  # it has followed another derivative being taken
+        self.results: list[Array] = []  # the leaves of its function's result
+        self.again: Callable[[], tuple[object, object]] | None = None  # runs that function
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self.ties or self.closing or self.inherited)
+
+
+def log_of(level: Level) -> Log:
+    if level.ties is None:
+        level.ties = Log()
+    return level.ties
+
+
+def _caller() -> tuple[FrameType, bool, bool]:
+    """The user's frame, whether the operation is their own, and whether it is in a derivative."""
+    frame, is_users = sys._getframe(3), True
+    while (file := frame.f_code.co_filename).startswith(PACKAGE_FOLDER) and frame.f_back:
+        if file in _SWEEPS:
+            return frame, False, True
+        if not file.startswith(_FOR_THE_USER):
+            is_users = frame.f_code.co_name.lstrip("_") in _PREDICATES
+        frame = frame.f_back
+    return frame, is_users, False
+
+
+def _site(name: str, frame: FrameType) -> Site:
+    return TIES[name].site(name, Location(frame.f_code.co_filename, frame.f_lineno))
+
+
+def notice(op: Elementwise, sources: Sequence[Array], values: Sequence[Array], ans: Array) -> None:
+    name = op.name
+    if name in POWERS and type(values[1]) is int:
+        return
+    tie = TIES[name]
+    left, right = tie.sides(*values)
+    if name in ORDERINGS:
+        least, most = _gaps(left, right)
+        is_near = least <= _NEAR
+    else:
+        is_near = left == right
+        if not (is_near := is_near.any() if type(is_near) is np.ndarray else is_near):
+            return
+    frame, is_users, in_derivative = _caller()
+    if in_derivative or (tie.kind is Kind.COMPARISON and not is_users):
+        return
+    nodes = [
+        x for x in sources[: 2 if tie.edge is None or name == "hypot" else 1] if type(x) is Node
+    ]
+    if not nodes or (len(nodes) == 2 and tie.edge is None and nodes[0] is nodes[1]):
+        return
+    decision = None
+    if is_near:
+        result = ans.node if isinstance(ans, Tracked) else None
+        decision = Decision(name, sources, _site(name, frame), result, is_users)
+        with np.errstate(all="ignore"):
+            is_near = np.any(ties.is_tied(*decision.gap(values)))
+    rehearsal = rehearsing.get()
+    if rehearsal is not None:
+        rehearsal.ties += bool(is_near)
+        return
+    for level in nodes[0].levels | nodes[-1].levels:
+        if not level.open:
+            continue
+        log = log_of(level)
+        if is_near:
+            log.ties.append(decision)  # type: ignore[arg-type]
+        if name in ORDERINGS and 0 < most < np.inf and not watcher.get():  # it finds jumps
+            line = frame.f_code.co_filename, frame.f_lineno
+            recent, streak = log.gaps.get(line, (0.0, 0))
+            streak = streak + 1 if most < _FAR_BELOW * recent else 0
+            log.gaps[line] = max(most, _FORGETTING * recent), streak
+            if streak >= _STREAK:
+                log.closing.append(Decision(name, sources, _site(name, frame), None, True))
+
+
+def _gaps(left: Array, right: Array) -> tuple[float, float]:
+    if isinstance(left, float) and isinstance(right, float | int):
+        gap = abs(float(left) - float(right))
+        return gap, gap
+    with np.errstate(all="ignore"):
+        gaps = np.abs(np.subtract(left, right, dtype=np.float64))
+    return np.fmin.reduce(gaps, None, initial=np.inf), np.fmax.reduce(gaps, None, initial=0.0)
+
+
+Visit = tuple[Site, int]  # a site, and how often it has been reached
+
+
+class Rehearsal:
+    """One more run of a function, at nudged inputs. One with no nudge fills in `tied`."""
+
+    def __init__(self, nudge: Nudge, tied: dict[Visit, tuple[Array, list[Array]]]) -> None:
+        self.nudge, self.tied = nudge, tied
+        self.visits = Counter[Site]()
+        self.ties = self.position = self.blocks = 0
+        self.changes: list[Array] = []  # of the outermost block's inputs
+
+    def nudged(self, leaves: list[Array]) -> list[Array]:
+        size = self.nudge.inner_size if self.blocks else self.nudge.size
+        changes = [size * self.offset(plain(operand_of(leaf))) for leaf in leaves]
+        self.changes = self.changes if self.blocks else changes
+        self.blocks += 1
+        return [leaf + change for leaf, change in zip(leaves, changes)]
+
+    def tangents(self, given: list[Array]) -> list[Array]:
+        """For the block just opened. A nudge of the outermost alone asks for its own effect."""
+        return self.changes if self.blocks == 1 and not self.nudge.is_nested else given
+
+    def offset(self, x: Array) -> Array:
+        x = np.asarray(x)
+        positions = self.position + np.arange(x.size, dtype=float).reshape(x.shape)
+        self.position += x.size
+        step = ties.offset(x.astype(float), positions, float(self.nudge.direction))
+        return (
+            float(step) if x.ndim == 0 else step.astype(x.dtype if x.dtype.kind == "f" else float)
+        )
+
+    def constant(self, value: Array, location: Location) -> Array:
+        visit = self.visit(Site(Kind.KINK, "constant", location))
+        if not self.nudge.size:
+            self.tied[visit] = True, [copy.copy(value)]
+        if self.nudge.is_nested or visit not in self.tied:
+            return value
+        return copy.copy(self.tied[visit][1][0])
+
+    def visit(self, site: Site) -> Visit:
+        self.visits[site] += 1
+        return site, self.visits[site]
+
+    def held(self, op: Elementwise, operands: tuple[Array, ...]) -> tuple[Array, ...]:
+        """The operands, put back on the tie wherever the nudge is to leave it alone."""
+        if self.nudge.size and not self.nudge.held:
+            return operands
+        frame, _, in_derivative = _caller()
+        if in_derivative:
+            return operands
+        site = _site(op.name, frame)
+        visit = self.visit(site)
+        if not self.nudge.size:
+            values = [np.array(plain(operand_of(x)))[()] for x in operands]
+            is_tied = ties.is_tied(*ties.gap(op.name, isinstance(operands[0], Tracked), *values))
+            if np.any(is_tied):
+                self.tied[visit] = is_tied, values
+        elif site in self.nudge.held and visit in self.tied:
+            is_tied, values = self.tied[visit]
+            if list(map(np.shape, values)) == list(map(np.shape, operands)):
+                hold = TIES[op.name].held
+                return tuple(
+                    hold(is_tied, x, np.broadcast_to(value, np.shape(is_tied))[()])
+                    if isinstance(x, Tracked)
+                    else x
+                    for x, value in zip(operands, values)
+                )
+        return operands
+
+
+rehearsing: ContextVar[Rehearsal | None] = ContextVar("rehearsing", default=None)

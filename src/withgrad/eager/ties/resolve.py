@@ -1,0 +1,225 @@
+"""Corrects an uncompiled derivative at a tie, by running its function again unseen.
+
+Where that cannot be done, as in a `with gradient` block, a tie that leaves doubt is refused.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from withgrad.eager import blocks
+from withgrad.eager.backward import ancestors
+from withgrad.eager.calls import call
+from withgrad.eager.graph import Level, observers, watcher
+from withgrad.eager.ties.log import Decision, Log, Rehearsal, Visit, log_of, rehearsing
+from withgrad.eager.ties.snapshot import Snapshot, Unrepeatable, silence
+from withgrad.eager.ties.twins import Twins, doubtful
+from withgrad.eager.tracked import Tracked, lift, promoted
+from withgrad.errors import probing, user_location
+from withgrad.missing import tally
+from withgrad.ops import core, limits
+from withgrad.ops.core import Array
+from withgrad.ops.elementwise import graft
+from withgrad.ops.limits import Nudge, Reading, Suspects, flat
+from withgrad.ops.ties import TWIN_STEP, Kind, Site
+from withgrad.trees import flatten, leaves, unflatten
+
+T = TypeVar("T")
+Inputs = list[Array] | Level  # the leaves that a block tracks, or a block of forward mode
+Sweep = Callable[[list[Array], Any], Any]
+
+
+def repeatably(run: Callable[..., tuple[T, T]], /, *args: object) -> tuple[T, T]:
+    """`run(*args)`, which gives a result and the inputs that it tracked, noted to run again."""
+    result, inputs = run(*args)
+    for level in _levels(_as_inputs(inputs)):
+        if level.ties is not None and level.ties.has_news:
+            level.ties.again, level.ties.results = functools.partial(run, *args), leaves(result)
+    return result, inputs
+
+
+def true_derivative(
+    sweep: Sweep, outputs: list[Array], inputs: Inputs, is_last: bool = False
+) -> Any:
+    """`sweep(outputs, inputs)`, a tree of the path's derivatives, made right at any tie."""
+    found = call(sweep, outputs, inputs)
+    if rehearsing.get():
+        return found
+    levels = _levels(inputs)
+    logs = [level.ties for level in levels if level.ties is not None]
+    tracked = [
+        x
+        for x in (*outputs, *(() if isinstance(inputs, Level) else inputs))
+        if isinstance(x, Tracked)
+    ]
+    outer = [log_of(level) for x in tracked for level in x.read().levels - levels if level.open]
+    for log in outer:
+        log.is_second_order = True
+    for level in levels if is_last else ():
+        level.ties = None  # it leads back to the level, and would keep the graph alive
+    if not any(log.has_news for log in logs):
+        return found
+    parts, structure = flatten(found)
+    centre = Reading(_numbers(outputs), _numbers(parts))
+    is_exact = all(core.dtype_of(x).itemsize == 8 for x in (*parts, *outputs))
+    with np.errstate(all="ignore"):
+        tie = _Tie(sweep, outputs, levels, logs, centre)
+        slopes = tie.slopes(is_exact)
+    for log in outer:
+        log.inherited += tie.sites * (slopes is not centre.slopes)
+    if slopes is centre.slopes:
+        return found
+    return unflatten(structure, map(_replaced, parts, limits.unflat(slopes, parts)))
+
+
+def constant(leaf: Array) -> Array:
+    """A leaf's plain value. Where differences are to match a derivative, it keeps its first one."""
+    value, rehearsal = blocks.plain_value(leaf), rehearsing.get()
+    return value if rehearsal is None else rehearsal.constant(value, user_location())
+
+
+def _as_inputs(tree: object) -> Inputs:
+    return tree if type(tree) is Level else leaves(tree)
+
+
+def _levels(inputs: Inputs) -> frozenset[Level]:
+    if isinstance(inputs, Level):
+        return frozenset([inputs])
+    return frozenset([leaf.origin.detail for leaf in inputs])
+
+
+def _numbers(parts: Sequence[Array]) -> np.ndarray:
+    return flat([blocks.plain_value(part) for part in parts])
+
+
+def _replaced(part: Array, value: np.ndarray) -> Array:
+    value = value.astype(part.dtype)
+    value = value if isinstance(blocks.plain_value(part), np.ndarray) else value[()]
+    return graft(value, part) if isinstance(part, Tracked) else value
+
+
+class _Tie:
+    def __init__(
+        self,
+        sweep: Sweep,
+        outputs: list[Array],
+        levels: frozenset[Level],
+        logs: list[Log],
+        at: Reading,
+    ) -> None:
+        self.sweep, self.outputs, self.logs, self.centre = sweep, outputs, logs, at
+        self.levels = levels
+        self.ties = [decision for log in logs for decision in log.ties]
+        self.closing = [decision for log in logs for decision in log.closing]
+        self.has_graph = not any(level.push for level in self.levels)
+        self.tied: dict[Visit, tuple[Array, list[Array]]] = {}
+        self.ties_met = 0
+        self.inherited = [site for log in logs for site in log.inherited]
+        self.sites: list[Site] = []
+
+    def twins(self, side: int) -> Twins:
+        return Twins([*self.ties, *self.closing], self.levels, side)
+
+    def slopes(self, is_exact: bool) -> np.ndarray:
+        up = self.twins(1)
+        live, searches = self.live(up), up.searches(self.closing)
+        if not (self.has_graph or searches):
+            searches = self.twins(-1).searches(self.closing)
+        self.sites = list(dict.fromkeys([*[d.site for d in live], *self.inherited]))
+        if not (self.sites or searches or (self.ties and not self.has_graph)):
+            return self.centre.slopes
+        if self.prepare_to_repeat():
+            if not (self.sites or searches):  # a tangent misses what moves as x * x does
+                self.read(Nudge(TWIN_STEP))
+                if self.ties_met >= len(self.ties):
+                    return self.centre.slopes
+            if not self.has_graph:
+                self.sites = list(dict.fromkeys([*self.sites, *[d.site for d in self.ties]]))
+            if self.is_repeatable():
+                suspects = Suspects(self.sites, searches)
+                return limits.true_slopes(self.read, self.centre, suspects, is_exact)
+        if searches:
+            raise limits.search_refusal(searches[0])
+        is_second_order = any(log.is_second_order for log in self.logs)
+        if not np.isfinite(self.centre.slopes).all():  # the root's own slope has come through
+            live = [decision for decision in live if decision.site.kind is not Kind.ROOT]
+        site = doubtful(live, up, self.twins(-1), is_second_order) or next(
+            iter(self.inherited), None
+        )
+        if site is None or not np.isfinite(self.centre.values).all():
+            return self.centre.slopes
+        raise limits.refusal(
+            site,
+            "a differentiated value is exactly at a tie on this line, where the derivative of the "
+            "path taken may not be the true one. That takes more runs nearby, which an uncompiled "
+            "block, or a function with effects that cannot be undone, rules out",
+            "use wg.jit, or wg.grad on a function that draws and writes nothing; start off the "
+            "tie; or, for a solver that starts at its answer, use scipy.optimize.brentq",
+        )
+
+    def live(self, twins: Twins) -> list[Decision]:
+        """The ties that a nudge undoes, less kinks that lead only to comparisons."""
+        live = [decision for decision in self.ties if twins.undoes(decision)]
+        ends = [e.read() for e in map(lift, self.outputs) if isinstance(e, Tracked)]
+        if self.logs[0].again is None:  # as a test of convergence, inside a block
+            live = [d for d in live if d.result or not any(x is e for x in d.sources for e in ends)]
+        if self.has_graph and any(d.site.kind is not Kind.COMPARISON for d in live):
+            useful = ancestors(ends, self.levels)
+            if not any(log.is_second_order for log in self.logs):
+                return [d for d in live if d.result is None or d.result in useful]
+        return live
+
+    def prepare_to_repeat(self) -> bool:
+        log = self.logs[0]
+        places = {id(leaf): position for position, leaf in enumerate(log.results)}
+        if (
+            log.again is None
+            or len(self.logs) > 1
+            or any(id(e) not in places for e in self.outputs)
+        ):
+            return False
+        self.again, self.places = log.again, [places[id(e)] for e in self.outputs]
+        try:
+            self.snapshot = Snapshot([log.again, promoted.get(), tally.counts])
+        except Unrepeatable:
+            return False
+        return True
+
+    def is_repeatable(self) -> bool:
+        """A function that draws, or counts its calls, may now be another function."""
+        again, want = self.read(Nudge(0.0)), self.centre.values
+        if again is None or again.values.shape != want.shape:
+            return False
+        # Derivatives inside it were corrected the first time, and are not now.
+        return self.logs[0].is_second_order or np.allclose(again.values, want, 1e-12, 0, True)
+
+    def read(self, nudge: Nudge) -> Reading | None:
+        try:
+            with silence(), probing():
+                return contextvars.copy_context().run(self.rehearse, nudge)
+        except Exception:  # the function's own, outside its domain
+            return None
+        finally:
+            self.snapshot.restore()
+
+    def rehearse(self, nudge: Nudge) -> Reading | None:
+        rehearsal = Rehearsal(nudge, self.tied)
+        rehearsing.set(rehearsal), watcher.set(None), observers.set(())
+        promoted.set(promoted.get() and dict(promoted.get() or {}))
+        result, inputs = self.again()
+        result, inputs = leaves(result), _as_inputs(inputs)
+        self.ties_met, outputs = rehearsal.ties, [result[place] for place in self.places]
+        values = _numbers(outputs)
+        if values.shape != self.centre.values.shape:
+            return None
+        if nudge.is_nested or isinstance(inputs, Level):
+            slopes = _numbers(leaves(call(self.sweep, outputs, inputs)))
+            return Reading(values, slopes, None if nudge.is_nested else slopes)
+        weights = 2.0 + np.cos(np.arange(len(values)))
+        slopes = _numbers(blocks.pullback(outputs, limits.unflat(weights, outputs), inputs))
+        return Reading(flat([weights @ values]), slopes, slopes @ flat(rehearsal.changes))

@@ -1,0 +1,146 @@
+"""Replays the graph from nudged inputs along the same path, to see which ties move."""
+
+from __future__ import annotations
+
+import operator
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from withgrad.eager.backward import ancestors
+from withgrad.eager.blocks import plain_value
+from withgrad.eager.graph import INPUT, Level, Node, plain
+from withgrad.eager.tangents import pushed
+from withgrad.eager.ties.log import Decision, Rehearsal
+from withgrad.ops import ties
+from withgrad.ops.core import Array
+from withgrad.ops.elementwise import BY_NAME, Elementwise, graft, where
+from withgrad.ops.limits import Nudge
+from withgrad.ops.ties import Kind, Site
+
+_ROUNDING = 1e-9  # of the values compared; a smaller difference may be noise
+_LEAST_FLIPS, _SHARE_OF_FLIPS = 2, 0.15
+
+
+class Twins:
+    """How far each value that leads to some decisions moves. One that is missing does not."""
+
+    def __init__(self, decisions: Sequence[Decision], levels: frozenset[Level], side: int) -> None:
+        self.size, self.steps = side * ties.TWIN_STEP, Rehearsal(Nudge(0.0), {})
+        self.changes: dict[Node, dict[int, Array]] = {}
+        ends = [x for d in decisions for x in d.sources if type(x) is Node]
+        for level in [level for level in levels if level.push]:  # it has tangents, and no graph
+            for node in ends:
+                tangents = node.carried(level)
+                if type(tangents) is dict and tangents:
+                    self.changes[node] = {0: self.size * plain_value(tangents[0])}
+            return
+        for node in sorted(ancestors(ends, levels), key=operator.attrgetter("serial")):
+            given = [self.changes.get(x, {}) if type(x) is Node else {} for x in node.operands]
+            if node.op is INPUT and node.detail in levels:
+                self.changes[node] = {0: self.noise(node.value)}
+            elif any(given):
+                is_memory = type(node.op) is str  # linear, so changes pass as tangents do
+                self.changes[node] = pushed(node, given, False) if is_memory else self.moved(node)
+
+    def noise(self, value: Array) -> Array:
+        if type(value) is tuple:
+            return tuple(map(self.noise, value))
+        return np.asarray(self.size * self.steps.offset(value), value.dtype)[()]
+
+    def of(self, source: Node | Array) -> Array:
+        change = self.changes.get(source) if type(source) is Node else None
+        return source.value + change[0] if change else plain(source)
+
+    def all_of(self, decision: Decision) -> list[Array]:
+        return [self.of(source) for source in decision.sources]
+
+    def moved(self, node: Node) -> dict[int, Array]:
+        op, operands = node.op, [self.of(x) for x in node.operands]
+        if op is graft:
+            return self.changes.get(node.operands[1], {}).copy()
+        if type(op) is Elementwise:
+            value = op.function(*operands)
+            if wins := ties.EXTREMES.get(op.name):
+                x, y = map(plain, node.operands)
+                value = where(wins(x, y), operands[0], where(wins(y, x), operands[1], value))
+        elif op.is_custom:  # it is not run again, so anything in its result may have moved
+            return {0: self.noise(node.value)}
+        else:
+            try:
+                value = op.forward(*operands, **node.detail)
+            except (ValueError, ArithmeticError):
+                return {0: self.noise(node.value)}
+        if type(value) is tuple:
+            return {0: tuple(map(_change, value, node.value))}
+        change = _change(value, node.value)
+        return {0: change} if (change.any() if change.ndim else change) else {}
+
+    def undone(self, decision: Decision) -> tuple[Array, Array]:
+        """Where a decision was tied and is no longer, and how far from the tie it is now."""
+        distance, allowed = decision.gap(decision.values)
+        moved = decision.gap(self.all_of(decision))[0]
+        return ties.is_tied(distance, allowed) & ties.has_moved(moved, allowed), moved
+
+    def undoes(self, decision: Decision) -> bool:
+        moves = any(self.changes.get(x) for x in decision.sources if type(x) is Node)
+        return moves and bool(np.any(self.undone(decision)[0]))
+
+    def searches(self, closing: Sequence[Decision]) -> list[Site]:
+        """The sites at which the nudge turns many a close comparison round."""
+        flips, totals = Counter[Site](), Counter(decision.site for decision in closing)
+        for decision in closing:
+            (x, y), change = decision.values, np.subtract(*self.all_of(decision))
+            is_real = abs(change) > _ROUNDING * abs(np.add(x, y))
+            flips[decision.site] += np.any(ties.is_by_a_hair(np.subtract(x, y), change) & is_real)
+        return [s for s in flips if flips[s] >= max(_LEAST_FLIPS, _SHARE_OF_FLIPS * totals[s])]
+
+
+def _change(new: Array, old: Array) -> Array:
+    if old.dtype.kind != "f":
+        return np.zeros_like(old)
+    return where(new == old, old.dtype.type(0), np.subtract(new, old, dtype=old.dtype))
+
+
+def doubtful(
+    live: Sequence[Decision], up: Twins, down: Twins, is_second_order: bool
+) -> Site | None:
+    """A tie at which the path's derivative may be neither the true one nor a kink's convention.
+
+    Ties that end up equally far apart are ties of one quantity. The path is a fair side of a kink
+    if all its comparisons of that quantity still hold on one side, and it has no other kink in it.
+    """
+    roles: dict[float, dict[str, set[Site]]] = defaultdict(lambda: defaultdict(set))
+    for decision in live:
+        name, site, (is_live, distance) = decision.name, decision.site, up.undone(decision)
+        found = {"extreme" if name in ties.EXTREMES else "corner": is_live}
+        if site.kind is Kind.COMPARISON:
+            found = {"sign": is_live}
+            if name != "sign":
+                outcomes = (decision.values, up.all_of(decision), down.all_of(decision))
+                here, above, below = (BY_NAME[name].function(*values) for values in outcomes)
+                found = {"up": is_live & (above != here), "down": is_live & (below != here)}
+        elif site.kind is Kind.ROOT and _is_crossed(decision, up, down, is_live):
+            return site
+        elif not decision.is_users and site.kind is Kind.KINK:
+            continue
+        for role, mask in found.items():
+            for key in np.broadcast_to(distance, np.shape(mask))[mask].tolist():
+                roles[key][role].add(site)
+    for found in roles.values():
+        compares = found.keys() & {"up", "down", "sign"}
+        is_smooth = {"up", "down"} <= compares or (compares and "corner" in found)
+        if is_second_order and ("corner" in found or len(found.get("extreme", ())) > 1):
+            is_smooth = True
+        if is_smooth:
+            return next(iter(found[min(compares or found)]))
+    return None
+
+
+def _is_crossed(root: Decision, up: Twins, down: Twins, is_live: Array) -> bool:
+    """Whether a root's operand passes through its tie, as `x` does and `x * x` does not."""
+    if root.name == "hypot" or (root.name in ties.POWERS and np.all(root.values[1] > 1)):
+        return False
+    above, below = (np.subtract(*ties.TIES[root.name].sides(*t.all_of(root))) for t in (up, down))
+    return bool(np.any(is_live & (above * below < 0)))

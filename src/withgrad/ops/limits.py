@@ -1,0 +1,261 @@
+"""The derivative at a tie, as the limit of the derivatives beside it.
+
+Where the function is smooth, the derivative tends to one limit from every side, and that is the
+answer. Where it does not, some of the ties are true kinks. The fewest sites whose ties have to be
+held to their conventions for a limit to exist are those kinks, and the limit is taken around them.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from withgrad.errors import Refusal
+from withgrad.ops.core import Array
+from withgrad.ops.ties import Kind, Site
+
+# A step is 2 ** -rung times the size of each input.
+_FIRST_RUNG, _QUICK_RUNG = 4, 13
+_WEIGHTS = np.array([-1.0, 14.0, -56.0, 64.0]) / 21  # a cubic through four rungs, at 0
+_SETTLED, _USABLE = 1e-8, 1e-4  # relative errors
+_DIRECTIONS = 4
+_MOST_GUESSES = 40
+SOLVERS = (
+    "use scipy.optimize.brentq for a root or scipy.optimize.minimize_scalar for a minimum, or give "
+    "the search its derivative with wg.custom_gradient"
+)
+
+
+class Nudge(NamedTuple):
+    size: float
+    direction: int = 0
+    held: frozenset[Site] = frozenset()  # their ties keep their conventions
+    is_nested: bool = True  # the inputs of derivatives inside this one move too
+
+    @property
+    def inner_size(self) -> float:
+        """Too small to cancel the outer nudge."""
+        return 0.19 * self.size * self.is_nested
+
+
+class Reading(NamedTuple):
+    """Flat arrays of what is differentiated and of its derivatives."""
+
+    values: np.ndarray
+    slopes: np.ndarray
+    rise: np.ndarray | None = None  # the values' change along the nudge, by their derivatives
+
+
+Probe = Callable[[Nudge], Reading | None]  # None outside the function's domain
+
+
+class Suspects(NamedTuple):
+    ties: Sequence[Site]  # exact ones, which a nudge undoes
+    searches: Sequence[Site]  # comparisons that close in on something
+
+
+class Limit(NamedTuple):
+    slopes: np.ndarray
+    error: np.ndarray
+    scale: np.ndarray
+
+
+def refusal(site: Site, reason: str, way_out: str) -> Refusal:
+    error = Refusal(reason, way_out)
+    error.location = site.location or error.location
+    return error
+
+
+def search_refusal(site: Site) -> Refusal:
+    reason = (
+        "the result depends on a differentiated value through this comparison, as in bisection or "
+        "a golden-section search, and comparisons carry no derivative"
+    )
+    return refusal(site, reason, SOLVERS)
+
+
+def true_slopes(probe: Probe, centre: Reading, suspects: Suspects, exact: bool) -> np.ndarray:
+    """The derivatives at a point, given the path's. `exact` is false if an input is float32."""
+    if not np.isfinite(centre.values).all():
+        return centre.slopes
+    point = _Point(functools.cache(probe), centre, list(suspects.ties), exact)
+    with np.errstate(all="ignore"):
+        if suspects.searches and point.is_staircase():
+            raise search_refusal(suspects.searches[0])
+        return point.slopes() if suspects.ties else centre.slopes
+
+
+class _Point:
+    def __init__(self, probe: Probe, centre: Reading, sites: list[Site], exact: bool) -> None:
+        self.probe, self.centre, self.sites = probe, centre, sites
+        self.rounding = float(np.finfo(np.float64 if exact else np.float32).eps)
+        self.last_rung = 28 if exact else 17
+        self.path = np.where(np.isfinite(centre.slopes), centre.slopes, 0.0)
+
+    def is_staircase(self) -> bool:
+        """Whether differences of values contradict the derivative, alike at three scales."""
+        excesses = []
+        for rung in range(_FIRST_RUNG, 16, 2):
+            step = 2.0**-rung
+            up, down = (self.probe(Nudge(h, is_nested=False)) for h in (step, -step))
+            if up is None or down is None:
+                continue
+            if up.rise is None or down.rise is None:
+                return True
+            secant = (up.values - down.values) / (2 * step)
+            excesses.append(secant - (up.rise - down.rise) / (2 * step))
+            noise = 1e-6 * abs(secant) + 100 * self.rounding * abs(up.values) / step
+            if len(excesses) >= 3:
+                if (abs(excesses[-2]) > noise + 3 * np.ptp(excesses[-3:], axis=0)).any():
+                    return True
+        return False
+
+    def slopes(self) -> np.ndarray:
+        if _Line(self, 0, None).confirms_path():
+            return self.centre.slopes
+        for held in itertools.islice(self.guesses(), _MOST_GUESSES):
+            line = _Line(self, 0, held)
+            limit = None if line.has_kink() else line.limit()
+            if limit is None:
+                continue
+            least = 10 * limit.error + self.tolerance(_SETTLED) * limit.scale
+            differs = abs(limit.slopes - self.path) > least
+            differs = np.where(np.isfinite(self.centre.slopes), differs, held is None)
+            if differs.any() and not self.holds_all_round(limit, held):
+                continue
+            if (limit.error > self.tolerance(_USABLE) * limit.scale)[differs].any():
+                raise refusal(
+                    self.sites[0],
+                    "this line is tied here, and the derivatives nearby are too inexact to give "
+                    "the derivative at the tie",
+                    "move off the tie, or give this part its derivative with wg.custom_gradient",
+                )
+            return np.where(differs, limit.slopes, self.centre.slopes)
+        return self.centre.slopes
+
+    def guesses(self) -> Iterator[frozenset[Site] | None]:
+        """Which sites may be the true kinks. At first, None: there is no kink anywhere."""
+        yield None
+        for count in range(len(self.sites)):
+            yield from map(frozenset, itertools.combinations(self.sites, count))
+
+    def tolerance(self, wanted: float) -> float:
+        return max(wanted, (wanted * self.rounding) ** 0.5 * 10)
+
+    def holds_all_round(self, limit: Limit, held: frozenset[Site] | None) -> bool:
+        """One line can miss a kink: a median picks the same element from both of its ends."""
+        for direction in range(1, _DIRECTIONS):
+            line = _Line(self, direction, held)
+            if line.has_kink():
+                return False
+            if (other := line.limit()) is not None:
+                allowed = 10 * (limit.error + other.error) + 1e-3 * limit.scale
+                if (abs(other.slopes - limit.slopes) > allowed).any():
+                    return False
+        return True
+
+
+class _Line:
+    """The derivatives along one line through the point."""
+
+    def __init__(self, point: _Point, direction: int, held: frozenset[Site] | None) -> None:
+        self.point, self.direction, self.held = point, direction, held
+
+    def at(self, side: int, rung: int) -> Reading:
+        point, nudge = (
+            self.point,
+            Nudge(side * 2.0**-rung, self.direction, self.held or frozenset()),
+        )
+        found = point.probe(nudge)
+        if found is not None and self.held is not None:
+            # Whatever is left with every tie held is no doing of the free ones, so is taken out.
+            rest = point.probe(nudge._replace(held=frozenset(point.sites)))
+            found = rest and Reading(found.values, found.slopes - rest.slopes + point.path)
+        if found is None or not np.isfinite(found.values).all():
+            return Reading(point.centre.values * np.nan, point.path * np.nan)
+        return found
+
+    def both(self, rung: int) -> tuple[np.ndarray, np.ndarray]:
+        return self.at(1, rung).slopes, self.at(-1, rung).slopes
+
+    def confirms_path(self) -> bool:
+        up, down = self.both(_QUICK_RUNG)
+        path = self.point.centre.slopes
+        allowed = self.point.tolerance(1e-7) * abs(up) + 1e-4 * abs(up - down)
+        return bool((abs((up + down) / 2 - path) <= allowed).all())
+
+    def has_kink(self) -> bool:
+        """Whether the two sides differ by an amount that does not shrink with the step."""
+        last = self.point.last_rung
+        (up, down), (wide_up, wide_down) = self.both(last), self.both(last - 4)
+        jump = up - down
+        is_steady = abs(jump - (wide_up - wide_down)) < 0.01 * abs(jump)
+        return bool((is_steady & (abs(jump) > self.point.tolerance(1e-6) * abs(up))).any())
+
+    def sides(self) -> list[int]:
+        """The sides in the domain. One will do, unless it could be just one side of a kink."""
+        rungs = (_QUICK_RUNG, self.point.last_rung - 4)
+        inside = [s for s in (1, -1) if any(np.isfinite(self.at(s, k).values).all() for k in rungs)]
+        free = [site for site in self.point.sites if site not in (self.held or ())]
+        has_root = any(site.kind is Kind.ROOT for site in free)
+        may_kink = any(site.kind is not Kind.ROOT for site in free) and has_root
+        return [] if len(inside) == 1 and may_kink else inside
+
+    def extrapolated(self, sides: list[int], rung: int, part: int) -> np.ndarray:
+        rows = [[self.at(side, rung + k)[part] for k in range(len(_WEIGHTS))] for side in sides]
+        return _WEIGHTS @ np.array(rows, float)
+
+    def reaches_value(self, sides: list[int], rung: int) -> bool:
+        """Whether the values on some side lead to the value at the point itself."""
+        value = self.point.centre.values
+        change = np.array([abs(self.at(side, rung).values - value) for side in sides])
+        miss = abs(self.extrapolated(sides, rung, 0) - value)
+        allowed = self.point.tolerance(1e-6) * abs(value) + 1e-3 * np.fmax.reduce(change)
+        return bool((miss <= allowed + 1e-12).any(axis=0).all())
+
+    def limit(self) -> Limit | None:
+        """Steps shrink until other kinks are out of reach. If rounding tells first, they grow."""
+        point, sides = self.point, self.sides()
+        if not sides:
+            return None
+        path, last = point.path, point.last_rung - len(_WEIGHTS)
+        best, scale, least = np.zeros_like(path), abs(path), np.full_like(path, np.inf)
+        for rungs in range(_FIRST_RUNG, last), range(_FIRST_RUNG - 1, 0, -1):
+            floor = np.maximum(scale, 1e-6 * scale.max(initial=0))
+            is_done = least <= point.tolerance(_SETTLED) * floor
+            for rung in rungs:
+                if is_done.all():
+                    break
+                before, after = (self.extrapolated(sides, k, 1) for k in (rung, rung + 1))
+                error = np.maximum(abs(after - before).max(axis=0), np.ptp(after, axis=0))
+                mean = after.mean(axis=0)
+                if not self.reaches_value(sides, rung + 1):
+                    continue
+                # Inside a tolerance the special path is taken again, and says nothing new.
+                is_flat = np.isclose(after, path, 1e-13, 0).all(axis=0)
+                is_done |= is_flat & (least < 0.01 * abs(best - path))
+                is_better = ~is_done & (error < least)
+                best, least = np.where(is_better, mean, best), np.where(is_better, error, least)
+                size = np.fmax(abs(mean), abs(self.at(sides[0], rung).slopes))
+                scale = np.where(is_better, np.fmax(abs(path), size), scale)
+                floor = np.maximum(scale, 1e-6 * scale.max(initial=0))
+                is_done |= least <= point.tolerance(_SETTLED) * floor
+                is_done |= (least <= point.tolerance(_USABLE) * floor) & (error > 30 * least)
+        scale = np.maximum(scale, 1e-6 * scale.max(initial=0))
+        # A slow approach to the path's own derivative, as of abs(x) ** 1.5, is a limit too.
+        is_slow = np.isfinite(point.centre.slopes) & (least < 1e-2 * np.maximum(scale, 1e-1))
+        is_slow &= abs(best - path) <= 10 * least
+        return Limit(best, least, scale) if ((least <= 1e-2 * scale) | is_slow).all() else None
+
+
+def flat(parts: Sequence[Array]) -> np.ndarray:
+    return np.concatenate([np.zeros(0), *map(np.ravel, parts)])
+
+
+def unflat(numbers: np.ndarray, like: Sequence[Array]) -> list[np.ndarray]:
+    ends = np.cumsum([np.size(example) for example in like])
+    return [part.reshape(np.shape(x)) for part, x in zip(np.split(numbers, ends), like)]

@@ -1,0 +1,173 @@
+"""The operations that a derivative passes through, and that can be tied."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from withgrad.ir.builder import Builder
+from withgrad.ir.effects import Summary, read_by, written_by
+from withgrad.ir.formulas import Term
+from withgrad.ir.nodes import BUFFER, Block, Node, Value, element_type, is_float, walk
+from withgrad.ir.operations import OPERATIONS
+from withgrad.ops import ties
+from withgrad.ops.ties import ORDERINGS, POWERS, TIES, Kind, Site
+from withgrad.passes.derive.activity import derivative_flow, reachable
+from withgrad.passes.derive.forward import Columns
+
+Path = list[tuple[Block, Node]]  # each enclosing block, with its statement that holds the node
+Edges = dict[Node, list[Node]]
+REQUESTS = ("backward", "forward")
+
+
+def requests_in(block: Block) -> list[Node]:
+    return [node for node in walk(block) if node.op in REQUESTS]
+
+
+def marks_of(request: Node) -> tuple[Node, ...]:
+    return OPERATIONS[request.op].keeps(request)
+
+
+def outputs_of(request: Node) -> tuple[Value, ...]:
+    return request.args[:1] if request.op == "backward" else Columns.of(request).outputs
+
+
+def mark_made_by(node: Node) -> Node | None:
+    if node.op == "copy" and node.attr == "track":
+        return node.args[0]  # type: ignore[no-any-return]
+    return node if node.op == "track" else None
+
+
+def is_real(value: Value) -> bool:
+    if type(value) is not Node:
+        return False
+    return is_float(element_type(value) if value.type is BUFFER else value.type)
+
+
+def path_to(target: Node, block: Block) -> Path:
+    for node in block:
+        if node is target:
+            return [(block, node)]
+        for inner in (node.body, node.orelse):
+            if inner and (rest := path_to(target, inner)):
+                return [(block, node), *rest]
+    return []
+
+
+class Region:
+    """All that leads from tracked inputs to one request, those of the requests inside included."""
+
+    def __init__(self, request: Node, program: Block) -> None:
+        self.request, self.marks = request, set(marks_of(request))
+        whole_path = path_to(request, program)
+        while True:
+            self.path, self.start = self._from_first_mark(whole_path)
+            self.inner = requests_in(self.statements)
+            more = {mark for inner in self.inner for mark in marks_of(inner)}
+            if more <= self.marks:
+                break
+            self.marks |= more
+        forward, backward = _flows(self.statements)
+        self.varied = reachable(self.marks, forward)
+        self.useful = reachable(filter(is_real, outputs_of(request)), backward)
+        self.sites = {node: site for node in walk(self.statements) if (site := self._site(node))}
+        self.searches = set(self._searches()) if self.sites else set()
+        self.numbers = {site: k for k, site in enumerate(dict.fromkeys(self.sites.values()))}
+
+    def _from_first_mark(self, path: Path) -> tuple[Path, int]:
+        for depth, (block, last) in enumerate(path):
+            for position, node in enumerate(block[: block.index(last)]):
+                if any(mark_made_by(inner) in self.marks for inner in walk([node])):
+                    return path[depth:], position
+        return path[-1:], path[-1][0].index(self.request)
+
+    @property
+    def segments(self) -> list[Block]:
+        """The statements of each enclosing block that run before the request."""
+        return [
+            block[self.start * (depth == 0) : block.index(last)]
+            for depth, (block, last) in enumerate(self.path)
+        ]
+
+    @property
+    def statements(self) -> Block:
+        return [node for segment in self.segments for node in segment]
+
+    def moves(self, value: Value) -> bool:
+        return type(value) is Node and value in self.varied
+
+    def gap(self, b: Builder, node: Node, operands: tuple[Value, ...]) -> tuple[Term, Term]:
+        terms = [Term(b, x if type(x) is not Node else b.apply("stop", x)) for x in operands]
+        return ties.gap(node.op, self.moves(node.args[0]), *terms)
+
+    def _site(self, node: Node) -> Site | None:
+        tie = TIES.get(node.op)
+        if tie is None:
+            return None
+        operands = node.args if tie.edge is None or node.op == "hypot" else node.args[:1]
+        if not any(map(self.moves, operands)):
+            return None
+        if tie.edge is None and (node.args[0] is node.args[1] or any(map(_is_endless, node.args))):
+            return None
+        if node.op in POWERS and _is_whole(node.args[1]):
+            return None
+        if tie.kind is not Kind.COMPARISON and node not in self.useful:
+            return None
+        return tie.site(node.op, node.location)
+
+    def _searches(self) -> Iterator[Node]:
+        """Comparisons that steer and follow a loop's state, into which no derivative flows."""
+        for loop in walk(self.statements):
+            if loop.op != "loop" or not loop.attr.source:
+                continue
+            inside = list(walk(loop.body))
+            orderings = [node for node in inside if node.op in ORDERINGS and node in self.sites]
+            if not orderings:
+                continue
+            summary = Summary(loop)
+            state = summary.reads & summary.writes & self.useful
+            fed = reachable((summary.uses & self.varied) - summary.writes, _flows(loop.body)[0])
+            influence = _influence(loop)
+            steered = {buffer: reachable([buffer], influence) for buffer in state - fed}
+            for node in orderings:
+                reached = reachable([node], influence)
+                if any(buffer in reached and node in steered[buffer] for buffer in steered):
+                    yield node
+
+
+def _is_whole(value: Value) -> bool:
+    return value.op == "convert" if type(value) is Node else float(value).is_integer()
+
+
+def _is_endless(value: Value) -> bool:
+    return type(value) is float and not abs(value) < float("inf")
+
+
+def _flows(block: Block) -> tuple[Edges, Edges]:
+    """Where derivatives flow to and from. One that is yet to be taken depends on its output."""
+    forward, backward = defaultdict(list), defaultdict(list)
+    for node in walk(block):
+        targets, sources = derivative_flow(node)
+        if node.op in REQUESTS:
+            targets, sources = written_by(node), (*outputs_of(node), *marks_of(node))
+        for source in filter(is_real, sources):
+            for target in filter(is_real, targets):
+                forward[source].append(target)
+                backward[target].append(source)
+    return forward, backward
+
+
+def _influence(loop: Node) -> Edges:
+    """What each value in a loop has any effect on, by choosing a path too."""
+    edges = defaultdict(list)
+    for node in walk([loop]):
+        targets = written_by(node) or (node,)
+        for source in node.args:
+            if type(source) is Node and (source.type is not BUFFER or source in read_by(node)):
+                edges[source] += targets
+        if node.body or node.orelse:
+            written = list(Summary(node).writes)
+            edges[node] += written
+            if node.body and node.body[-1].op == "leave":
+                edges[node.body[-1]] += written
+    return edges

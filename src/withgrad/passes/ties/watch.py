@@ -1,0 +1,74 @@
+"""Adds to a program the tests for ties. Until one has occurred, all they do is to say so."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from withgrad.ir.builder import Builder
+from withgrad.ir.formulas import Term
+from withgrad.ir.nodes import FLOAT, FLOAT64, Block, Node, Storage, clone
+from withgrad.ops import ties
+from withgrad.ops.elementwise import where
+from withgrad.passes.ties.probes import Probe
+from withgrad.passes.ties.sites import Region, requests_in
+from withgrad.passes.ties.twins import Edits, Mover, Twins
+
+
+class NeedsProbes(Exception):
+    """A tie has occurred in code that can only notice one."""
+
+
+def _regions(program: Block) -> list[Region]:
+    regions = [Region(request, program) for request in requests_in(program)]
+    return [region for region in regions if region.sites]
+
+
+def _count(b: Builder, counts: Node, index: tuple[int, ...], condition: Term) -> None:
+    b.accumulate(counts, index, b.convert(where(condition, 1.0, -0.0).value, FLOAT))
+
+
+def notice_ties(program: Block) -> Block | None:
+    """Has the program raise NeedsProbes at a tie. If it can have one, gives it as it was."""
+    edits = Edits()
+    for region in _regions(program):
+        count = edits.builder(region.statements[0]).alloc((), Storage(FLOAT64, zeroed=True))
+        for node in region.sites:
+            b = edits.builder(node)
+            is_tied = ties.is_tied(*region.gap(b, node, node.args))
+            _count(b, count, (), Term(b, True) if node in region.searches else is_tied)
+        b = edits.builder(region.request, after=True)
+        b.check(b.apply("equal", b.load(count), 0.0), NeedsProbes)
+    if not edits.added:
+        return None
+    original = clone(program, {})
+    program[:] = edits.applied(program)
+    return original
+
+
+def resolve_ties(program: Block, resolver: Callable[[Probe], Callable[..., None]]) -> Block:
+    """The program, calling back to correct a derivative wherever a tie moves with the inputs."""
+    edits = Edits()
+    for region in _regions(program):
+        storage, total = Storage(FLOAT64, zeroed=True), len(region.numbers)
+        counts = edits.builder(region.statements[0]).alloc((2 * total,), storage)
+        twins = Twins(region, edits, Mover(ties.TWIN_STEP))
+        for node, site in region.sites.items():
+            b = edits.builder(node)
+            moved = twins.all_of(b, node.args)
+            distance, allowed = region.gap(b, node, node.args)
+            has_moved = ties.has_moved(region.gap(b, node, moved)[0], allowed)
+            _count(b, counts, (region.numbers[site],), ties.is_tied(distance, allowed) & has_moved)
+            if node in region.searches:
+                here, there = (Term(b, b.subtract(*pair)) for pair in (node.args, moved))
+                _count(b, counts, (total + region.numbers[site],), ties.is_by_a_hair(here, there))
+        probe = Probe(region, edits)
+        b = edits.builder(region.request, after=True)
+        found = b.load(counts, (0,))
+        for number in range(1, 2 * total):
+            found = b.add(found, b.load(counts, (number,)))
+        is_needed = b.apply("greater", found, 0.0)
+        if region.request.op == "forward":
+            is_needed = b.apply("bitwise_and", is_needed, region.request)
+        with b.when(is_needed):
+            probe.call_back(b, resolver(probe), counts)
+    return edits.applied(program)

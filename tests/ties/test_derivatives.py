@@ -1,0 +1,120 @@
+"""The true derivative at a smooth tie, a kink's convention, and a refusal for a search."""
+
+import numpy as np
+import pytest
+
+import withgrad as wg
+from tests.judge import gives
+from tests.ties import functions
+from tests.ties.functions import KINKS, MIXED, SEARCHES, SMOOTH
+
+CASES = SMOOTH | KINKS | MIXED
+# Each takes three or four compilations, so one of each kind is tried.
+COMPILED = ["box cox", "newton at its answer", "two layers", "sigmoid and max"]
+
+
+def direction(x):
+    return np.cos(np.arange(np.size(x))).reshape(np.shape(x))[()]
+
+
+def is_close(got, want):
+    return np.allclose(got, want, 1e-5, 1e-7)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_uncompiled(name):
+    f, x, gradient, hessian = CASES[name]
+    value, found = wg.value_and_grad(f)(x)
+    assert value == f(x) and is_close(found, gradient)
+    assert is_close(wg.jvp(f, (x,), (direction(x),))[1], np.sum(direction(x) * gradient))
+    if hessian is not None and name != "lasso":
+        assert is_close(wg.hessian(f)(x), hessian)
+
+
+@pytest.mark.parametrize("name", COMPILED)
+def test_compiled(name):
+    f, x, gradient, _ = CASES[name]
+    value, found = wg.jit(wg.value_and_grad(f))(x)
+    assert is_close(value, f(x)) and is_close(found, gradient)
+
+
+def test_compiled_second_derivatives():
+    f, x, _, hessian = CASES["kernel"]
+    assert is_close(wg.jit(wg.hessian(f))(x), hessian)
+
+
+def test_products_and_jacobians():
+    f, v = functions.sigmoid, direction(np.zeros(5))
+    assert is_close(wg.vjp(f, np.zeros(5))[1](v)[0], v / 4)
+    assert is_close(wg.jacobian(lambda z: f(z * v))(0.0), v / 4)
+    assert is_close(wg.jit(lambda x: wg.jvp(f, (x,), (v,))[1])(np.zeros(5)), v / 4)
+    assert is_close(wg.hvp(functions.matern)(np.ones(5), v), -3 * v)
+    assert is_close(wg.grad(wg.jit(f))(0.0), 0.25)
+
+
+def test_an_inner_tie_that_the_outer_input_does_not_move():
+    def slope(a):
+        return wg.grad(lambda z: a * a * functions.sigmoid(z))(0.0)
+
+    assert is_close(wg.grad(slope)(3.0), 1.5)
+
+
+def test_the_paths_own_derivative_is_kept_where_it_is_right():
+    assert wg.grad(functions.huber)(np.array([1.0, 0.0])).tolist() == [1.0, 0.0]
+    slopes = wg.grad(lambda x: functions.sigmoid(x[0]) + np.exp(x[1]))(np.array([0.0, 1.0]))
+    assert slopes[1] == np.exp(1.0)
+
+
+def test_float32():
+    found = wg.grad(lambda x: np.sum(functions.sigmoid(x)))(np.zeros(2, np.float32))
+    assert found.dtype == np.float32 and np.allclose(found, 0.25, 1e-4)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_block_is_right_or_refuses(name):
+    f, x, gradient, _ = CASES[name]
+
+    def in_a_block():
+        with wg.gradient(x) as P:
+            e = wg.vjp(f, P)[0] if name in NEED_SOURCE else f(P)
+        return wg.gradient_of(e, P)
+
+    gives(in_a_block, gradient, required=name in KINKS and name not in ("lone point", "median"))
+
+
+NEED_SOURCE = ("softplus", "softplus and if", "kernel")
+
+
+@pytest.mark.parametrize("search", SEARCHES)
+def test_a_search_is_refused_at_its_line(search):
+    with pytest.raises(TypeError, match=r"(?s)functions\.py.*<.*scipy\.optimize\.brentq"):
+        wg.grad(search)(2.0)
+    with pytest.raises(TypeError, match="brentq"):
+        wg.jvp(search, (2.0,), (1.0,))
+
+
+def test_a_search_is_refused_when_compiled_and_in_a_block():
+    with pytest.raises(TypeError, match=r"(?s)if middle \* middle < a.*brentq"):
+        wg.jit(wg.grad(functions.bisection))(2.0)
+    with wg.gradient(2.0) as a:
+        root = functions.bisection(a)
+    with pytest.raises(TypeError, match="brentq"):
+        wg.gradient_of(root, a)
+
+
+def test_a_search_whose_result_is_given_its_derivative():
+    def polished(a):
+        x = functions.bisection(a)
+        return x - (x * x - a) / (2 * x)
+
+    custom = wg.custom_gradient(lambda g, root, a: g / (2 * root))(functions.bisection)
+    for f in polished, custom:
+        assert is_close(wg.grad(f)(2.0), 0.5 / 2**0.5)
+    held = wg.grad(lambda a: a * wg.no_gradient(functions.bisection(a)))
+    assert is_close(held(2.0), 2**0.5)
+
+
+def test_fits_start_at_a_tie():
+    X, y = functions.X, functions.LABELS
+    want = wg.minimize(lambda w: np.sum(np.logaddexp(0, X @ w) - y * (X @ w)), np.zeros(3)).params
+    assert np.allclose(wg.minimize(functions.logistic_loss, np.zeros(3)).params, want, 1e-5)
