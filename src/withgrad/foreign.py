@@ -89,6 +89,7 @@ def is_refused(kind: type) -> bool:
 
 
 def refusal(kind: type, place: str = "") -> Refusal:
+    kind = getattr(kind, "stands_for", kind)
     known = [_CONVERSIONS[cls.__name__] for cls in kind.__mro__ if cls.__name__ in _CONVERSIONS]
     if known:
         conversion = known[0]
@@ -109,6 +110,12 @@ def require_followed(function: object, kinds: Iterable[tuple[object, type]]) -> 
         if is_refused(kind):
             argument = place + 1 if isinstance(place, int) else f"`{place}`"
             raise refusal(kind, f"argument {argument} of {name_of(function)}")
+
+
+def require_plain_input(kind: type) -> None:
+    """Checks the class of something that a derivative is to be taken with respect to."""
+    if has_own_rules(kind):
+        raise refusal(kind, "a differentiated argument")
 
 
 def plain_array(x: object) -> np.ndarray:

@@ -20,13 +20,14 @@ from withgrad.eager.leaks import numerals, refuse_leaks
 from withgrad.eager.operators import OPERATORS, shown
 from withgrad.eager.promotion import deepcopy, with_promotion, write
 from withgrad.eager.recording import COMMON_OPERANDS
+from withgrad.eager.refusals import no_derivative, public_name, tracked_argument
 from withgrad.eager.rewrite import rewrite
 from withgrad.eager.tracked import Tracked, from_sequence, holds_tracked, lift, promoted, twins
-from withgrad.errors import is_internal
-from withgrad.foreign import has_own_rules, is_labelled, name_of, package_of, require_followed
+from withgrad.errors import Refusal, is_internal
+from withgrad.foreign import has_own_rules, name_of, package_of, require_followed
 from withgrad.library import signatures
 from withgrad.ops import core, registry
-from withgrad.ops.dispatch import Kind, classify
+from withgrad.ops.dispatch import Kind, classify, is_followed
 from withgrad.source import HOOKS
 from withgrad.trees import flatten, unflatten
 
@@ -106,13 +107,18 @@ def _foreign(function: Any) -> Any:
 
 
 def _call_foreign(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    owner = getattr(function, "__self__", None)
-    if is_labelled(type(owner)) and any(isinstance(x, Tracked) for x in (*args, *kwargs.values())):
-        if not function.__name__.startswith("_") and function.__name__ not in ("apply", "pipe"):
-            return labels.run("call_method", owner, function.__name__, *args, **kwargs)
     if twins or numerals:
         refuse_leaks(function, (*args, *kwargs.values()))
-    return function(*args, **kwargs)
+    if package_of(function) == "pandas":
+        return labels.call_pandas(function, args, kwargs)
+    try:
+        return function(*args, **kwargs)
+    except (TypeError, AttributeError) as error:
+        # It may only have failed to recognise a tracked value, which no `except` is meant for.
+        argument = tracked_argument(args, kwargs)
+        if isinstance(error, Refusal) or not argument or is_followed(function):
+            raise
+        raise no_derivative(public_name(function), argument) from error
 
 
 _CALLEES: dict[Kind, Callable[[Any], Any]] = {

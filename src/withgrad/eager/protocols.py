@@ -21,11 +21,11 @@ from withgrad.eager.recording import (
     apply_matmul,
     apply_primitive,
 )
-from withgrad.eager.refusals import no_derivative, would_drop
+from withgrad.eager.refusals import no_derivative, tracked_argument, would_drop
 from withgrad.eager.ties.log import WATCHED
 from withgrad.eager.tracked import Tracked, TrackedArray, promoted, wrap
 from withgrad.errors import Refusal
-from withgrad.foreign import is_labelled
+from withgrad.foreign import is_labelled, name_of
 from withgrad.ops import registry
 from withgrad.ops.elementwise import BY_FUNCTION
 from withgrad.ops.overloaded import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
@@ -46,7 +46,8 @@ def _binary(name: str, ufunc: np.ufunc, reflected: bool) -> Callable[[Any, Any],
                 left, right = self.read(), other.read()
                 return wrap(Node(op, function(left.value, right.value), (left, right)))
         if kind not in COMMON_OPERANDS:
-            if isinstance(other, str) or not (np.isscalar(other) or hasattr(other, "__len__")):
+            is_array = hasattr(other, "__len__") or hasattr(other, "__array__")
+            if isinstance(other, str) or not (is_array or np.isscalar(other)):
                 return NotImplemented
             if getattr(other, "__array_ufunc__", True) is None:
                 return NotImplemented
@@ -142,8 +143,12 @@ def _function_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     stand_in = registry.substitute(function)
     if stand_in is not None:
         return call(call_stand_in, function, stand_in, *args, **kwargs)
-    name = getattr(function, "__name__", function)
-    return _on_plain_values(function, args, kwargs, lambda: no_derivative(name))
+    return _on_plain_values(
+        function,
+        args,
+        kwargs,
+        lambda: no_derivative(name_of(function), tracked_argument(args, kwargs)),
+    )
 
 
 def _on_plain_values(function: Any, args: Any, kwargs: Any, refusal: Callable[[], Refusal]) -> Any:
@@ -175,6 +180,13 @@ def _attribute(name: str, x: Tracked) -> Any:
     return getattr(x.escape("array"), name)
 
 
+def _set_attribute(name: str, x: Tracked, value: Any) -> None:
+    raise Refusal(
+        f"withgrad cannot follow an assignment to the attribute `{name}` of a tracked array",
+        "make a new array, as with x = x.reshape(...), or assign to x[...]",
+    )
+
+
 _HOOKS: dict[str, Any] = {
     "__array_ufunc__": _array_ufunc,
     "__array_function__": lambda self, f, types, args, kwargs: _function_call(f, args, kwargs),
@@ -187,3 +199,6 @@ for _name, _hook in _HOOKS.items():
 for _name in {*dir(np.ndarray), *dir(float)} - set(dir(Tracked)):
     if not _name.startswith("_"):
         setattr(Tracked, _name, property(functools.partial(_attribute, _name)))
+for _name in ("shape", "dtype", "flat", "real"):
+    _setter = functools.partial(_set_attribute, _name)
+    setattr(TrackedArray, _name, getattr(TrackedArray, _name).setter(_setter))

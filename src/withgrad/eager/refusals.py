@@ -6,7 +6,10 @@ import sys
 import traceback
 
 from withgrad.errors import Refusal, is_internal, is_users
+from withgrad.foreign import name_of, package_of
+from withgrad.ops.overloaded import Overloaded
 from withgrad.source import HOOKS
+from withgrad.trees import leaves
 
 _OWN_RULE = "wrap it in a function whose derivative you give with wg.custom_gradient"
 
@@ -17,6 +20,18 @@ def no_derivative(name: object, argument: str = "") -> Refusal:
         f"withgrad cannot differentiate {name}{where}",
         f"write it with supported functions, or {_OWN_RULE}",
     )
+
+
+def public_name(function: object) -> str:
+    return f"{package_of(function)}'s {name_of(function)}"
+
+
+def tracked_argument(args: tuple[object, ...], kwargs: dict[str, object]) -> str:
+    """The first argument that holds a tracked value, in words; empty if there is none."""
+    for place, x in (*enumerate(args, 1), *kwargs.items()):
+        if any(isinstance(leaf, Overloaded) for leaf in leaves(x)):
+            return f"argument {place}" if isinstance(place, int) else f"the argument `{place}`"
+    return ""
 
 
 def would_drop(kind: str) -> Refusal:
@@ -45,10 +60,12 @@ def _innermost_call() -> tuple[str | None, bool]:
         code = frame.f_code
         if is_users(frame):
             return found, HOOKS in code.co_freevars
-        is_public = not code.co_qualname.startswith("_") and "<" not in code.co_qualname
-        if is_public and not is_internal(code.co_filename):
-            package = str(frame.f_globals.get("__name__")).partition(".")[0]
-            found = f"{package}'s {code.co_qualname}"
+        if code.co_name == "_call_foreign":
+            function, args, kwargs = (frame.f_locals[n] for n in ("function", "args", "kwargs"))
+            argument = tracked_argument(args, kwargs)
+            found = public_name(function) + (argument and f" in {argument}")
+        elif not is_internal(code.co_filename) and not code.co_qualname.startswith(("_", "<")):
+            found = f"{str(frame.f_globals.get('__name__')).partition('.')[0]}'s {code.co_qualname}"
     return found, False
 
 

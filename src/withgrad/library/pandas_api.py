@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from withgrad.errors import Refusal
 from withgrad.foreign import is_labelled, module_of, name_of
 from withgrad.library.series import (
     Series,
@@ -22,6 +23,7 @@ from withgrad.library.series import (
     product,
     refuse,
 )
+from withgrad.ops import core
 
 Function = Callable[..., Any]
 
@@ -139,6 +141,35 @@ def _by_method(function: Function, x: Any, /, *args: Any, **kwargs: Any) -> Any:
     return call_method(x, name, *args, **options)
 
 
+def series_of(data: Any, index: Any = None, *, name: object = None) -> Any:
+    """`pd.Series(...)`."""
+    if isinstance(data, dict) or (isinstance(data, pd.Series) and index is not None):
+        refuse("a Series is made from labelled values")
+    if isinstance(data, pd.Series):
+        series = as_series(data)
+        return labelled(series.data.copy(), series.labels, series.name if name is None else name)
+    values = np.array(data)
+    labels = pd.RangeIndex(core.fixed(len(values))) if index is None else index
+    if values.ndim != 1 or not isinstance(labels, pd.Index):
+        refuse("a Series is made from anything but a vector and an Index")
+    if len(labels) != len(values):
+        raise ValueError("Length of values does not match length of index")
+    return labelled(values, labels, name)
+
+
+def call_function(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """A function or class of pandas', where an argument is computed."""
+    if function is pd.Series:
+        return series_of(*args, **kwargs)
+    if function is pd.isna or function is pd.notna:
+        x = args[0] if isinstance(args[0], pd.Series) else np.asarray(args[0])
+        return x != x if function is pd.isna else x == x
+    raise Refusal(
+        f"withgrad cannot follow pandas' `{function.__name__}`, which is given computed values",
+        "keep computed values in NumPy arrays, and take columns out of pandas with .to_numpy()",
+    )
+
+
 def call_method(x: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     """A method of pandas data, where it or an argument is computed."""
     if name == "dot":
@@ -158,6 +189,9 @@ def update(function: Function, in_place: Function, x: Any, y: Any) -> Any:
     if not isinstance(x, pd.Series | pd.DataFrame):
         return function(x, y)
     if not is_computed(x):
-        refuse("it is changed in place; write `x = x + y` for `x += y`")
+        raise Refusal(
+            "withgrad cannot follow a change in place to pandas data",
+            "write `x = x + y` for `x += y`, or convert it with .to_numpy() first",
+        )
     x.data = np.asarray(function(x, y))
     return x

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from withgrad import foreign
+from withgrad.eager import blocks
 from withgrad.errors import CompiledRefusal, CompileError
 from withgrad.ops.dispatch import Kind
 from withgrad.staging.context import now
@@ -62,7 +63,13 @@ def _is_staged(x: Any) -> bool:
 
 
 def is_among(values: Any) -> bool:
-    return bool(now.inputs.pandas_paths) and any(is_callers(x) or _is_staged(x) for x in values)
+    """Whether an operation on these values is this module's to stage."""
+    unusual = [x for x in values if type(x) not in _COMMON]
+    meets_computed = any(type(x) in (Scalar, Array) for x in values) if unusual else False
+    return any(
+        is_callers(x) or _is_staged(x) or (meets_computed and foreign.computes_itself(type(x)))
+        for x in unusual
+    )
 
 
 def _prelude() -> ModuleType:
@@ -201,23 +208,39 @@ method_named = functools.cache(Method)  # one of each, so that its results keep 
 def check_method(method: Bound, args: tuple[Any, ...]) -> None:
     """Call before running the stand-in for a method of an array, a ufunc or the like."""
     owner, kinds = python_type(method.owner), list(map(python_type, args))
-    if foreign.package_of(owner) == "numpy" and any(map(foreign.is_labelled, kinds)):
+    if any(map(foreign.is_labelled, kinds)) and foreign.package_of(owner) == "numpy":
         name = foreign.name_of(method.function)
         natively(_rules().require_converting_method, owner, name, kinds)
 
 
 def concerns(function: Any, target: Kind, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     """Whether a library's function is given anything that `call_library` has to look at."""
+    if target is Kind.FOREIGN and foreign.package_of(function) == "pandas":
+        return True
     given = [x for x in (*args, *kwargs.values()) if type(x) not in _COMMON]
     if not any(foreign.has_own_rules(python_type(x)) or is_callers(x) for x in given):
         return False
     if function is reversed or function is dict:
         raise refusal(f"`{function.__name__}` looks at its labels")
+    if function is blocks.plain_value:
+        return _is_staged(args[0])
     return type(function) is np.ufunc or foreign.package_of(function) in _NUMERICAL
+
+
+def _call_pandas(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if not _can_be_outside(args, kwargs):
+        return call(_rules().call_function, function, *args, **kwargs)
+    if not purity.is_pure(function):
+        raise refusal(f"`{foreign.name_of(function)}` is not known to give the same every time")
+    return _new_each_time(computed_outside(function, *args, **kwargs))
 
 
 def call_library(function: Any, target: Kind, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     kinds = list(map(python_type, args))
+    if function is blocks.plain_value:
+        return call(_rules().keeping_labels, function, *args)
+    if target is Kind.FOREIGN and foreign.package_of(function) == "pandas":
+        return _call_pandas(function, args, kwargs)
     if any(function is f for f in _CONVERSIONS) and args and foreign.has_own_rules(kinds[0]):
         is_users = not now.interpreter.frame.internal
         if is_users or foreign.is_labelled(kinds[0]):

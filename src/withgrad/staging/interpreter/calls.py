@@ -55,8 +55,7 @@ def call(function: Any, args: Args, kwargs: Kwargs) -> Any:
     if kind is Closure:
         return now.interpreter.run(function, args, kwargs)
     if kind is Bound:
-        if now.inputs.pandas_paths:
-            labelled.check_method(function, args)
+        labelled.check_method(function, args)
         return call(_method_of(function), (function.owner, *args), kwargs)
     if kind is functools.partial:
         return call(function.func, (*function.args, *args), function.keywords | kwargs)

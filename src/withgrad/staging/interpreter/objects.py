@@ -165,6 +165,8 @@ def computed_outside(function: Callable[..., Any], /, *args: Any, **kwargs: Any)
 
 def refuse_foreign(x: Any) -> None:
     if id(x) in now.inputs.paths and not isinstance(x, (Dynamic, *CONTAINERS)):
+        if is_refused(type(x)):
+            natively(plain_array, x)
         name = f"{x.dtype} array" if type(x) is np.ndarray else type(x).__name__
         raise CompileError(
             f"compiled code cannot do this with a {name}",

@@ -51,7 +51,7 @@ _FUNCTIONS = {
         unique_values unpackbits vectorize"""
     ),
     "pandas": _names(
-        """Categorical DataFrame Index Series Timedelta concat crosstab cut factorize get_dummies
+        """Categorical DataFrame Index RangeIndex Series Timedelta concat crosstab cut factorize get_dummies
         isna isnull merge notna notnull pivot_table qcut to_numeric to_timedelta unique"""
     ),
 }
