@@ -9,6 +9,8 @@ import pytest
 
 import withgrad as wg
 from tests.judge import gives, is_refusal, slope
+from withgrad.library import pandas_api
+from withgrad.ops import registry
 
 HEADER = """
 import numpy as np, pandas as pd
@@ -33,7 +35,7 @@ X = np.array([0.31, -1.23, 2.57, 0.79, -0.43])
 COLUMNS = {
     "a": [1.1, 2.3, 4.7, 3.1, -0.6],
     "gappy": [1.3, np.nan, -4.1, 3.7, np.nan],
-    "empty": [np.nan] * 5,
+    "absent": [np.nan] * 5,
     "n": [2, 0, 1, 4, 3],
     "flag": [True, False, True, True, False],
     "narrow": np.array([0.5, 1.5, np.nan, -2.25, 4.0], np.float32),
@@ -42,7 +44,7 @@ INDEXES = [None, [3, 0, 1, 4, 2], [10, 0, 0, 4, 2], list("vwxyz")]
 
 # Each letter in braces is an expression: a Series, a column, a mask, an array or a number.
 GRAMMAR = {
-    "c": "d.a; d.a; d.gappy; d['gappy']; d.n; d.flag; d.narrow; d.empty_; d.a[::-1]; d.a.shift()",
+    "c": "d.a; d.a; d.gappy; d['gappy']; d.n; d.flag; d.narrow; d.absent; d.a[::-1]; d.a.shift()",
     "s": """x * {c}; {c} - x; x[0] * {c}; {c} / x[1]; {s} + {s}; {s} * {c}; {c} - {s}; {s} * {n};
     {n} - {s}; {s} + {a}; {a} * {s}; -{s}; abs({s}); {s} ** 2; {s} % 1.7; {s} // 0.7; {m} * {s};
     {m} * x; np.exp({s} / 9); np.sign({s}); np.log({s}); np.maximum({s}, {c}); np.fmin({s}, {n});
@@ -86,7 +88,7 @@ class Expansion(dict):
 
 
 def frame_with(index):
-    return pd.DataFrame(COLUMNS, index=index).rename(columns={"empty": "empty_"})
+    return pd.DataFrame(COLUMNS, index=index)
 
 
 def summary_of(letter, expression):
@@ -150,3 +152,29 @@ def test_generated_expressions(effort, tmp_path):
             failures.append(f"{source} on {list(frame.index)}: {error!r:.300}")
     assert not failures, "\n".join(failures)
     assert supported > count / 2
+
+
+def outcome(function, args):
+    try:
+        return function(*args)
+    except Exception:
+        return None
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_what_is_listed_as_converting_does_convert():
+    importlib.import_module("scipy.stats")
+    registry.load_library()
+    gappy, compared = frame_with(INDEXES[1]).gappy, 0
+    for function in list(registry.FUNCTIONS):
+        is_listed = pandas_api.rule_for(function, [pd.Series]) is pandas_api.on_arrays
+        if not is_listed or function is np.empty_like:
+            continue
+        for rest in (), (X,), (1,), (X, X):
+            want = outcome(function, [gappy.to_numpy(copy=True), *rest])
+            found = outcome(function, [gappy.copy(), *rest])
+            if isinstance(want, np.ndarray | np.generic) and found is not None:
+                assert type(found) is type(want), function
+                np.testing.assert_array_equal(found, want, str(function))
+                compared += 1
+    assert compared > 100

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.eager.leaks import numerals, refuse_parsing
+from withgrad.eager.leaks import numerals, refuse_parsing, would_read_promoted
 from withgrad.eager.operators import OPERATORS, own_method
 from withgrad.eager.promotion import current_items
-from withgrad.eager.tracked import Tracked, lift
+from withgrad.eager.tracked import Tracked, lift, twins
 from withgrad.foreign import has_own_rules
 from withgrad.ops import core
 
@@ -41,13 +41,17 @@ def _is_numeric(x: Any) -> bool:
     return core.is_numeric(x) and not has_own_rules(type(x))
 
 
-def _evaluating(function: Any) -> Callable[..., Any]:
-    def evaluate(source: Any, /, *scopes: Any) -> Any:
-        refuse_parsing(function, (source,))
-        caller = sys._getframe(1)
-        return function(source, *(scopes or (caller.f_globals, caller.f_locals)))
+def _complex(*args: Any, **parts: Any) -> complex:
+    refuse_parsing(complex, args)
+    return complex(*args, **parts)
 
-    return evaluate
+
+def _eval(source: Any, /, *scopes: Any) -> Any:
+    refuse_parsing(eval, (source,))
+    if twins:
+        raise would_read_promoted("eval")
+    caller = sys._getframe(1)
+    return eval(source, *(scopes or (caller.f_globals, caller.f_locals)))
 
 
 def _type(x: Any, /, *rest: Any, **options: Any) -> Any:
@@ -75,7 +79,8 @@ BUILTINS: dict[Any, Any] = {
     type: _type,
     hasattr: _hasattr,
     sum: _sum,
-    eval: _evaluating(eval),
+    eval: _eval,
+    complex: _complex,
     core.is_numeric: _is_numeric,
     abs: OPERATORS["abs"],
     **{getattr(operator, f"__{name}__"): function for name, function in OPERATORS.items()},

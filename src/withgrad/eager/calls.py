@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextvars
 import copy
 import functools
 import itertools
 import math
 import operator
 from collections.abc import Callable
-from types import FunctionType, MethodType
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,9 @@ _LEFT_ALONE = frozenset(
     copy dataclasses functools inspect itertools logging operator optree pdb sys traceback typing
     warnings withgrad""".split()
 )
+_CONTAINERS = (list, dict, tuple, set, str)
+_READING = ("asdict", "astuple", "from_iterable", "methodcaller")  # except for these
+_THREADS = ("Thread", "ThreadPool", "ThreadPoolExecutor")
 _LOG_LEVELS = ("debug", "info", "warning", "error", "critical", "log")
 
 
@@ -61,6 +65,8 @@ def callee(function: Any) -> Any:
     known = _replacements.get(id(function))
     if known is not None:
         return known[1]
+    if type(function) is BuiltinFunctionType and type(function.__self__) in _CONTAINERS:
+        return function
     kind = classify(function)
     if kind is Kind.FUNCTION:
         code, result = function.__code__, rewrite(function)
@@ -97,10 +103,17 @@ def _cached(function: Any) -> Any:
 
 def _foreign(function: Any) -> Any:
     name, owner = name_of(function), getattr(function, "__self__", None)
-    if package_of(function) == "logging" and name in _LOG_LEVELS:
-        return lambda *args, **kwargs: function(*shown(args), **{"stacklevel": 2} | kwargs)
-    if package_of(function) in _LEFT_ALONE or name in ("eval", "query") or not callable(function):
+    package = package_of(function)
+    if isinstance(owner, _CONTAINERS) or hasattr(function, "_fields"):
         return function
+    if package == "logging" and name in _LOG_LEVELS:
+        return lambda *args, **kwargs: function(*shown(args), **{"stacklevel": 2} | kwargs)
+    if package in _LEFT_ALONE and name not in _READING:
+        return function
+    if name in ("eval", "query") or not callable(function):  # pandas' look at the calling frame
+        return function
+    if name in _THREADS or type(owner).__name__ in _THREADS:
+        return functools.partial(_starting_thread, function)
     if name == "dot" and hasattr(type(owner), "tocsr"):
         return functools.partial(OPERATORS["matmul"], owner)
     return functools.partial(_call_foreign, function)
@@ -113,7 +126,7 @@ def _call_foreign(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return labels.call_pandas(function, args, kwargs)
     try:
         return function(*args, **kwargs)
-    except (TypeError, AttributeError) as error:
+    except (AttributeError, LookupError, SystemError, TypeError, ValueError) as error:
         # It may only have failed to recognise a tracked value, which no `except` is meant for.
         argument = tracked_argument(args, kwargs)
         if isinstance(error, Refusal) or not argument or is_followed(function):
@@ -215,13 +228,36 @@ def _with_tracked_lists(ufunc: np.ufunc) -> Callable[..., Any]:
     return dispatch
 
 
+def _as_callback(function: Any) -> Any:
+    """A function for code that is not rewritten to call, and so to hand plain arrays."""
+    if function is None:
+        return None
+    followed = callee(function)
+    return lambda *args, **kwargs: followed(*map(lift, args), **kwargs)
+
+
+def _starting_thread(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The functions that a thread or a pool of them is given run as part of this call."""
+    context = contextvars.copy_context()
+
+    def handed_over(x: Any) -> Any:
+        if isinstance(x, type) or not callable(x):
+            return x
+        followed = _as_callback(x)
+        return lambda *given, **named: context.copy().run(followed, *given, **named)
+
+    return function(*map(handed_over, args), **{key: handed_over(x) for key, x in kwargs.items()})
+
+
 def _taking_function(function: Any, position: int | None, keyword: str) -> Callable[..., Any]:
     """A builtin that calls one of its arguments, which must be rewritten too."""
 
     def dispatch(*args: Any, **kwargs: Any) -> Any:
         if keyword in kwargs:
-            kwargs[keyword] = callee(kwargs[keyword])
-        return function(*[callee(x) if k == position else x for k, x in enumerate(args)], **kwargs)
+            kwargs[keyword] = _as_callback(kwargs[keyword])
+        return function(
+            *[_as_callback(x) if k == position else x for k, x in enumerate(args)], **kwargs
+        )
 
     return dispatch
 

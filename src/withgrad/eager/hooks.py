@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
@@ -12,25 +13,27 @@ import numpy as np
 from withgrad.eager import labels
 from withgrad.eager.calls import call, callee, if_tracked
 from withgrad.eager.graph import STORE
+from withgrad.eager.leaks import current
 from withgrad.eager.mappings import mapping_of
 from withgrad.eager.operators import OPERATORS, own_method
-from withgrad.eager.promotion import current_items, write
+from withgrad.eager.promotion import current_items, unpackable, write
 from withgrad.eager.recording import COMMON_OPERANDS
 from withgrad.eager.rewrite import HOOK_TABLE
 from withgrad.eager.tracked import Tracked, TrackedArray, holds_tracked, lift
 from withgrad.foreign import has_own_rules, require_followed
 from withgrad.ops import core, registry
+from withgrad.ops.dispatch import is_followed
 
 
 def _attribute(owner: Any, name: str) -> Any:
     kind = type(owner)
     if kind is not ModuleType and not isinstance(owner, Tracked):
         descriptor = getattr(kind, name, None)
-        if type(descriptor) is property and descriptor.fget is not None:
+        if type(descriptor) is property and is_followed(descriptor.fget):
             return lift(callee(descriptor.fget)(owner))
         if type(descriptor) is functools.cached_property and name not in vars(owner):
             vars(owner)[name] = callee(descriptor.func)(owner)
-    return lift(getattr(owner, name))
+    return current(getattr(owner, name))
 
 
 class _Subscripts:
@@ -87,29 +90,33 @@ def _target(x: Any) -> Any:
     return _Subscripts(x) if type(getattr(kind, "__setitem__", None)) is FunctionType else x
 
 
-def _update_foreign(name: str, current: Any, value: Any) -> Any:
+def _update_foreign(name: str, before: Any, value: Any) -> Any:
     functions = getattr(operator, f"__{name[1:]}__"), getattr(operator, name)
-    if not holds_tracked((current, value)) or not hasattr(current, f"__{name}__"):
-        return functions[1](current, value)
-    require_followed(functions[1], enumerate((type(current), type(value))))
-    return labels.run("update", *functions, current, value)
+    if not holds_tracked((before, value)) or not hasattr(before, f"__{name}__"):
+        return functions[1](before, value)
+    require_followed(functions[1], enumerate((type(before), type(value))))
+    return labels.run("update", *functions, before, value)
 
 
-def _update(name: str, current: Any, value: Any) -> Any:
-    if own_method(current, name):
-        return own_method(current, name)(current, value)
-    if type(value) not in COMMON_OPERANDS or type(current) not in COMMON_OPERANDS:
-        if has_own_rules(type(current)) or has_own_rules(type(value)):
-            return _update_foreign(name, lift(current), value)
-    if not hasattr(current, f"__{name}__"):
-        return OPERATORS[name[1:]](lift(current), value)
-    result = getattr(operator, name)(lift(current), value)
-    return current if type(current) is np.ndarray else result
+def _update(name: str, before: Any, value: Any) -> Any:
+    if own_method(before, name):
+        return own_method(before, name)(before, value)
+    if type(value) not in COMMON_OPERANDS or type(before) not in COMMON_OPERANDS:
+        if has_own_rules(type(before)) or has_own_rules(type(value)):
+            return _update_foreign(name, lift(before), value)
+    if not hasattr(before, f"__{name}__"):
+        return OPERATORS[name[1:]](lift(before), value)
+    result = getattr(operator, name)(lift(before), value)
+    return before if type(before) is np.ndarray else result
 
 
 vars(HOOK_TABLE).update(
     OPERATORS,
-    lift=lift,
+    lift=current,
+    unpackable=unpackable,
+    each_unpackable=lambda items, shape: map(
+        unpackable, current_items(items), itertools.repeat(shape)
+    ),
     call=call,
     callee=callee,
     attribute=_attribute,

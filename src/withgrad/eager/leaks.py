@@ -14,18 +14,19 @@ from types import CodeType, FunctionType, ModuleType
 import numpy as np
 
 from withgrad.eager.graph import Level, owner_of
-from withgrad.eager.tracked import Tracked, is_placeholder, twins
+from withgrad.eager.tracked import Tracked, is_placeholder, lift, twins
 from withgrad.errors import Refusal, is_internal
-from withgrad.foreign import name_of
+from withgrad.foreign import has_own_rules, name_of
 from withgrad.source import HOOKS, is_opaque
 from withgrad.trees import leaves
 
 _NUMBER = re.compile(r"\d*\.?\d+(?:e[-+]?\d+)?")
 _PARSERS = frozenset(
-    """Decimal Fraction array asarray complex eval exec float float32 float64 fromstring
-    literal_eval loads loadtxt to_numeric""".split()
+    """DataFrame Decimal Fraction Series StringIO array asarray complex eval float float32 float64
+    fromstring genfromtxt literal_eval loads loadtxt to_numeric""".split()
 )
 _ENDS = (Tracked, Level, ModuleType, type, str, int, float, np.generic, np.ufunc)
+_VIEWS = (memoryview, np.flatiter, np.nditer, np.memmap)
 _HIDDEN = "an array that a tracked value was written into"
 _WAY_OUT = "do that step with NumPy, in a function that the differentiated one calls directly"
 
@@ -45,12 +46,32 @@ def _forget_closed_blocks() -> None:
         numerals.pop(numeral, None)
 
 
+def would_read_promoted(reader: str) -> Refusal:
+    return Refusal(f"withgrad does not follow {reader}, which can reach {_HIDDEN}", _WAY_OUT)
+
+
+_never_views: set[type] = set()
+
+
+def current(x: object) -> object:
+    """`lift`, for each value that rewritten code reads. Only a plain view can have a twin."""
+    if twins:
+        kind = type(x)
+        if kind is np.ndarray:
+            return lift(x)
+        if kind in _never_views:
+            return x
+        if issubclass(kind, Tracked) or not (has_own_rules(kind) or kind in _VIEWS):
+            _never_views.add(kind)
+        elif _reaches_promoted([x]):
+            raise would_read_promoted(f"a {kind.__name__}")
+    return x
+
+
 def refuse_leaks(function: object, arguments: tuple[object, ...]) -> None:
     """Call before code that withgrad does not follow, if there are any `twins` or `numerals`."""
     if twins and _reaches_promoted([function, *arguments]):
-        raise Refusal(
-            f"withgrad does not follow {name_of(function)}, which can reach {_HIDDEN}", _WAY_OUT
-        )
+        raise would_read_promoted(name_of(function))
     refuse_parsing(function, arguments)
 
 
@@ -76,6 +97,8 @@ def _global_names(code: CodeType) -> Iterator[str]:
 
 
 def _parts(x: object) -> list[object]:
+    if type(x) is np.flatiter or type(x) is np.nditer:
+        return [x.base] if type(x) is np.flatiter else list(x.operands)  # type: ignore[union-attr]
     if type(x) is not FunctionType:
         return [] if isinstance(x, _ENDS) else gc.get_referents(x)
     code = x.__code__
@@ -85,17 +108,20 @@ def _parts(x: object) -> list[object]:
     return [x.__closure__, x.__defaults__, *read]
 
 
-def _reaches_promoted(pending: list[object]) -> bool:
+def arrays_in_reach(pending: list[object]) -> Iterator[np.ndarray]:
+    """The arrays that code which is not rewritten could find, starting from these objects."""
     seen = set()
     while pending:
         x = pending.pop()
         if isinstance(x, np.ndarray):
-            if id(owner_of(x)) in twins:
-                return True
+            yield x
         elif id(x) not in seen:
             seen.add(id(x))
             pending += _parts(x)
-    return False
+
+
+def _reaches_promoted(objects: list[object]) -> bool:
+    return any(id(owner_of(array)) in twins for array in arrays_in_reach(objects))
 
 
 def refuse_placeholders(result: object) -> None:

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.eager.leaks import note_text, refuse_leaks
+from withgrad.eager.leaks import note_text
 from withgrad.eager.recording import apply_matmul
 from withgrad.eager.rewrite import rewrite
-from withgrad.eager.tracked import Tracked, TrackedArray, lift, twins
-from withgrad.foreign import has_own_rules, is_labelled, is_refused, refusal
+from withgrad.eager.tracked import Tracked, TrackedArray, from_sequence, holds_tracked, lift
+from withgrad.foreign import is_labelled, is_refused, refusal
 from withgrad.ops.overloaded import BINARY_OPERATORS, UNARY_OPERATORS
 from withgrad.ops.primitive import Primitive
 from withgrad.source import is_opaque
@@ -69,11 +69,12 @@ def _on_objects(name: str, x: Any, y: Any) -> Any:
     forward = own_method(x, name)
     reflected = None if type(x) is type(y) else own_method(y, "r" + name)
     for own, other in (x, y), (y, x):
-        if has_own_rules(type(own)) and forward is reflected is None:
-            if is_refused(type(own)) and isinstance(other, Tracked):
-                raise refusal(type(own), f"an operand of `{name}`")
-            if twins:
-                refuse_leaks(getattr(operator, f"__{name}__"), (own,))
+        if isinstance(other, Tracked) and is_refused(type(own)) and forward is reflected is None:
+            raise refusal(type(own), f"an operand of `{name}`")
+    if isinstance(x, np.ndarray) or isinstance(y, np.ndarray):  # it would convert a list itself
+        x, y = (
+            from_sequence(v) if type(v) in (list, tuple) and holds_tracked(v) else v for v in (x, y)
+        )
     # An array handles any object itself, and a subclass's reflected method has the first turn.
     if (
         forward is reflected is None

@@ -13,11 +13,21 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.eager.graph import ACCUMULATE, STORE, Node, newest_level, observers, owner_of, plain
+from withgrad.eager.graph import (
+    ACCUMULATE,
+    STORE,
+    Node,
+    newest_level,
+    observers,
+    owner_of,
+    plain,
+    watcher,
+)
 from withgrad.eager.leaks import refuse_placeholders
 from withgrad.eager.refusals import would_drop
 from withgrad.eager.tracked import (
     TrackedArray,
+    from_sequence,
     holds_tracked,
     lift,
     operand_of,
@@ -35,7 +45,7 @@ def with_promotion(run: Callable[[], Any]) -> Any:
     finally:
         promoted.reset(token)
         for key, twin in own.items():
-            del twins[key]
+            twins.pop(key, None)
             # What an enclosing bare block tracks stays NaN, since that block cannot see the twin.
             if not any(level.open and level is not own_level for level in twin.node.levels):
                 twin.geometry[...] = twin.contents()
@@ -60,7 +70,7 @@ def _promote(array: np.ndarray) -> TrackedArray:
         start.report("forward", np.broadcast_to(0.0, owner.shape), ())
     twin = TrackedArray(start, None, owner)
     twin.memory = owner.copy("K")
-    own[id(owner)] = twins[id(owner)] = twin
+    own[id(owner)] = twins.setdefault(id(owner), twin)  # another thread may have been first
     return lift(array)  # type: ignore[no-any-return]
 
 
@@ -71,7 +81,9 @@ def write(target: Any, kind: str, index: Any, value: Any) -> None:
         if target.dtype.kind == "f":
             target = _promote(target)
         elif target.dtype.kind in "iub":
-            value = plain(operand_of(value))
+            tracked, value = from_sequence(value), plain(operand_of(value))
+            if watch := watcher.get():
+                watch("trunc", (tracked,), value)
     if isinstance(target, TrackedArray):
         target.write(kind, index, value)
     elif kind is ACCUMULATE:
@@ -98,6 +110,18 @@ def current_items(items: Any) -> Any:
     if type(items) is np.ndarray and items.ndim and items.dtype.kind == "f":
         return _Rows(items)
     return items
+
+
+Pattern = tuple["Pattern", ...]  # the nesting of the names that a value is unpacked into
+
+
+def unpackable(x: Any, pattern: Pattern) -> Any:
+    """A value in which each array that unpacking would run through is its twin, if it has one."""
+    if not twins:
+        return x
+    if any(pattern) and type(x) in (tuple, list) and len(x) == len(pattern):
+        return [unpackable(part, inner) if inner else part for part, inner in zip(x, pattern)]
+    return lift(x)
 
 
 class _Rows:

@@ -29,7 +29,8 @@ def public_name(function: object) -> str:
 def tracked_argument(args: tuple[object, ...], kwargs: dict[str, object]) -> str:
     """The first argument that holds a tracked value, in words; empty if there is none."""
     for place, x in (*enumerate(args, 1), *kwargs.items()):
-        if any(isinstance(leaf, Overloaded) for leaf in leaves(x)):
+        parts = leaves(x) if isinstance(x, list | tuple | dict) else (x,)
+        if any(isinstance(part, Overloaded) for part in parts):
             return f"argument {place}" if isinstance(place, int) else f"the argument `{place}`"
     return ""
 

@@ -48,6 +48,11 @@ def _hook(name: str, *args: ast.expr) -> ast.Call:
     return ast.Call(ast.Attribute(ast.Name(HOOKS, ast.Load()), name, ast.Load()), list(args), [])
 
 
+def _pattern(target: ast.expr) -> tuple[Any, ...]:
+    """The nesting of an assignment's target; empty for a single name."""
+    return tuple(map(_pattern, target.elts)) if isinstance(target, ast.Tuple | ast.List) else ()
+
+
 class _Rewriter(ast.NodeTransformer):
     def __init__(self, is_users: bool) -> None:
         self.is_users = is_users  # withgrad's own code has no operator methods or tracked keys
@@ -101,13 +106,31 @@ class _Rewriter(ast.NodeTransformer):
         return _hook("mapping", ast.List(pairs, ast.Load()))
 
     def visit_DictComp(self, node: ast.DictComp) -> ast.expr:
-        self.generic_visit(node)
+        self.visit_ListComp(node)
         pairs = ast.ListComp(ast.Tuple([node.key, node.value], ast.Load()), node.generators)
         return _hook("mapping", pairs) if self.is_users else node
 
     def visit_For(self, node: ast.For) -> ast.stmt:
         self.generic_visit(node)
-        node.iter = _hook("iterable", node.iter)
+        if self.is_users and (pattern := _pattern(node.target)):
+            node.iter = _hook("each_unpackable", node.iter, ast.Constant(pattern))  # type: ignore[arg-type]
+        else:
+            node.iter = _hook("iterable", node.iter)
+        return node
+
+    def visit_ListComp(self, node: Any) -> Any:
+        self.generic_visit(node)
+        for loop in node.generators if self.is_users else ():
+            if not loop.is_async and (pattern := _pattern(loop.target)):
+                loop.iter = _hook("each_unpackable", loop.iter, ast.Constant(pattern))  # type: ignore[arg-type]
+        return node
+
+    visit_SetComp = visit_GeneratorExp = visit_ListComp
+
+    def visit_Assign(self, node: ast.Assign) -> ast.stmt:
+        self.generic_visit(node)
+        if len(node.targets) == 1 and any(pattern := _pattern(node.targets[0])):
+            node.value = _hook("unpackable", node.value, ast.Constant(pattern))  # type: ignore[arg-type]
         return node
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.stmt:

@@ -163,7 +163,7 @@ def call_function(function: Function, /, *args: Any, **kwargs: Any) -> Any:
         return series_of(*args, **kwargs)
     if function is pd.isna or function is pd.notna:
         x = args[0] if isinstance(args[0], pd.Series) else np.asarray(args[0])
-        return x != x if function is pd.isna else x == x
+        return np.isnan(x) if function is pd.isna else ~np.isnan(x)
     raise Refusal(
         f"withgrad cannot follow pandas' `{function.__name__}`, which is given computed values",
         "keep computed values in NumPy arrays, and take columns out of pandas with .to_numpy()",

@@ -283,20 +283,22 @@ class Series:
     # Missing values, which each reduction skips
 
     def _present(self) -> Array:
-        is_nan = self.data != self.data
+        is_nan = np.isnan(self.data)
         note_skipped(is_nan)
         return ~is_nan
 
     def _filled(self, value: float) -> Array:
-        if self.dtype.kind != "f":
-            return self.data
-        return np.where(self._present(), self.data, value)
+        data = self.data
+        if data.dtype.kind != "f":
+            return data
+        present = self._present()
+        return data if core.known(present) and present.all() else np.where(present, data, value)
 
     def isna(self) -> Series:
-        return self.like(self.data != self.data)
+        return self.like(np.isnan(self.data))
 
     def notna(self) -> Series:
-        return self.like(self.data == self.data)
+        return self.like(~np.isnan(self.data))
 
     isnull, notnull = isna, notna
 
@@ -313,7 +315,7 @@ class Series:
     # Reductions
 
     def count(self) -> Any:
-        return np.sum(self.data == self.data)
+        return np.sum(~np.isnan(self.data))
 
     def _as_divisor(self, count: Any) -> Any:
         dtype = self.dtype if self.dtype.kind == "f" else float
@@ -333,7 +335,7 @@ class Series:
 
     def var(self, axis: object = None, *, ddof: int = 1, **options: object) -> Any:
         _require_defaults("var", axis, options)
-        deviations = np.where(self.data == self.data, self.data - self.mean(), False)
+        deviations = np.where(~np.isnan(self.data), self.data - self.mean(), False)
         return np.sum(deviations**2) / self._as_divisor(self.count() - ddof)
 
     def std(self, axis: object = None, *, ddof: int = 1, **options: object) -> Any:
@@ -378,11 +380,11 @@ class Series:
 
     def cumsum(self, axis: object = None, **options: object) -> Series:
         _require_defaults("cumsum", axis, options)
-        return self.like(np.where(self.data == self.data, np.cumsum(self._filled(0)), self.data))
+        return self.like(np.where(~np.isnan(self.data), np.cumsum(self._filled(0)), self.data))
 
     def cumprod(self, axis: object = None, **options: object) -> Series:
         _require_defaults("cumprod", axis, options)
-        return self.like(np.where(self.data == self.data, np.cumprod(self._filled(1)), self.data))
+        return self.like(np.where(~np.isnan(self.data), np.cumprod(self._filled(1)), self.data))
 
     def round(self, decimals: int = 0, **options: object) -> Series:
         _require_defaults("round", None, options)
@@ -406,7 +408,7 @@ class Series:
         if not core.is_scalar(bound):
             refuse("a bound of a Series' `clip` is not a number; see np.minimum and np.maximum")
         return (
-            np.where(bound == bound, bound, absent)[()]
+            np.where(np.isnan(bound), absent, bound)[()]
             if core.dtype_of(bound).kind == "f"
             else bound
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib
 import sys
 import threading
@@ -74,9 +73,11 @@ def load_library() -> None:
 def substitute(function: Any, cls: type | None = None) -> Callable[..., Any] | None:
     """What stands in for a function, a bound method or a callable object of class `cls`."""
     cls = cls or type(function)
-    with contextlib.suppress(TypeError):  # not every callable can be hashed
+    try:
         if function in FUNCTIONS:
             return FUNCTIONS[function]
+    except TypeError:  # not every callable can be hashed
+        pass
     owner = getattr(function, "__self__", None)
     if owner is not None:
         found = METHODS.get((type(owner), getattr(function, "__name__", "")))

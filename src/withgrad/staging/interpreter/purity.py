@@ -44,15 +44,16 @@ _FUNCTIONS = {
         binary_repr blackman bmat broadcast busday_count busday_offset bytes_ can_cast common_type
         complex64 complex128 dtype einsum_path finfo float16 format_float_positional
         format_float_scientific frombuffer fromstring hamming hanning histogram2d histogramdd
-        histogram_bin_edges iinfo is_busday isdtype isfortran issubdtype kaiser longdouble longlong
+        histogram_bin_edges iinfo is_busday isdtype issubdtype kaiser longdouble longlong
         mask_indices matrix min_scalar_type mintypecode ndenumerate ndindex normalize_axis_index
         normalize_axis_tuple packbits poly poly1d polydiv promote_types require roots row_stack
         setxor1d sort_complex str_ timedelta64 ulonglong unique_all unique_counts unique_inverse
         unique_values unpackbits vectorize"""
     ),
     "pandas": _names(
-        """Categorical DataFrame Index RangeIndex Series Timedelta concat crosstab cut factorize get_dummies
-        isna isnull merge notna notnull pivot_table qcut to_numeric to_timedelta unique"""
+        """Categorical DataFrame Index RangeIndex Series Timedelta concat crosstab cut factorize
+        get_dummies isna isnull merge notna notnull pivot_table qcut to_numeric to_timedelta
+        unique"""
     ),
 }
 # Every method of these is pure, or changes only a container, which the heap keeps track of.
