@@ -8,6 +8,7 @@ import xarray as xr
 import withgrad as wg
 from tests.judge import agrees, gives
 
+pytestmark = pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
 X = np.arange(4.0)
 
 
@@ -29,7 +30,7 @@ class OnlyAnArray:
 
 
 MASKED = np.ma.masked_equal([1.0, 2.0, -999.0, 4.0], -999.0)
-MATRIX = np.matrix([[1.0, 2.0], [3.0, 5.0]])
+MATRIX = np.array([[1.0, 2.0], [3.0, 5.0]]).view(np.matrix)
 NAMED = xr.DataArray([1.0, 2.0, np.nan, 4.0], dims="s")
 NULLABLE = pd.array([1.0, None, 4.0, 3.0], dtype="Float64")
 FOREIGN = [MASKED, MATRIX, NAMED, NULLABLE, X.view(Weighted), Quantity()]
@@ -48,7 +49,7 @@ def stored(a, data):
         lambda a, data: np.sum(a * X[0:1] * data),
         lambda a, data: np.sum(np.multiply(data, a)),
         lambda a, data: np.sum(np.where(a > 0, data, a)),
-        lambda a, data: np.sum(np.stack([data, data]) * np.stack([data, a * np.asarray(data)])),
+        lambda a, data: np.sum(np.concatenate([data, a * np.asarray(data)])),
         stored,
     ],
 )

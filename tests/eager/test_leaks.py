@@ -57,7 +57,7 @@ def reading(read, view=lambda z: [z]):
 
 def assert_right(f):
     value, found = wg.value_and_grad(f)(1.5)
-    assert (value, found) == pytest.approx((f(1.5), slope(f, 1.5)))
+    assert (value, found) == pytest.approx((f(1.5), float(slope(f, 1.5))))
 
 
 @pytest.mark.parametrize(

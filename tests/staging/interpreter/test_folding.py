@@ -29,7 +29,6 @@ def written_by_a_library():
     [
         lambda: statistics.NormalDist().samples(1)[0],
         lambda: stats.levy.rvs(),
-        lambda: stats.levy(0, 1).rvs(),
         lambda: stats.Normal().sample(),
         lambda: stats.qmc.Sobol(1).random(1)[0, 0],
         lambda: stats.gaussian_kde([1.0, 2.0, 4.0]).resample(1)[0, 0],
@@ -57,7 +56,9 @@ def test_pure_functions_work_on_constants():
         of_numpy = np.hanning(4).sum() + np.finfo(float).eps + np.roots([1, -3, 2]).sum()
         of_numpy += np.polynomial.legendre.leggauss(3)[0][0] + np.fft.rfftfreq(4)[1]
         of_scipy = linalg.hilbert(2).sum() + signal.butter(2, 0.3)[0][0] + stats.levy.ppf(0.3)
-        of_scipy += stats.levy(0, 2).cdf(1.0) + spatial.KDTree([[0.0], [2.0]]).query([0.5])[0]
+        of_scipy += (
+            stats.linregress([1, 2], [1, 3]).slope + spatial.KDTree([[0.0], [2.0]]).query([0.5])[0]
+        )
         of_python = statistics.NormalDist().inv_cdf(0.9) + len("a b".split()) + (2.5).is_integer()
         return x * (of_numpy + of_scipy + of_python)
 

@@ -176,7 +176,7 @@ def _call_foreign(function: Any, args: Args, kwargs: Kwargs) -> Any:
         if name in _READERS:
             return adopt(natively(function, args[0], *rest, **kwargs))
         return adopt(items.change_natively(args[0], function, *rest, **kwargs), False)
-    if name in ("_replace", "_asdict", "_make", "fromkeys"):
+    if name in ("_replace", "_asdict", "_make", "_get", "fromkeys"):  # `_get` reads SciPy's results
         return adopt(natively(function, *args, **kwargs))
     if function is importlib.import_module:
         return natively(function, *args)

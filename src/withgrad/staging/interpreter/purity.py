@@ -23,10 +23,10 @@ def _names(text: str) -> frozenset[str]:
 _MODULES = _names(
     """cmath collections fractions itertools math operator _operator opt_einsum re string textwrap
     unicodedata numpy.char numpy.dtypes numpy.fft numpy.lib.array_utils numpy.lib.scimath
-    numpy.lib.stride_tricks numpy.linalg numpy.ma numpy.polynomial numpy.strings scipy.cluster
-    scipy.constants scipy.differentiate scipy.fft scipy.fftpack scipy.integrate scipy.interpolate
-    scipy.linalg scipy.ndimage scipy.optimize scipy.signal scipy.sparse scipy.spatial scipy.special
-    scipy.stats statistics _statistics"""
+    numpy.lib.stride_tricks numpy.linalg numpy.ma numpy.polynomial numpy.strings
+    scipy.cluster scipy.constants scipy.differentiate scipy.fft scipy.fftpack scipy.integrate
+    scipy.interpolate scipy.linalg scipy.ndimage scipy.optimize scipy.signal scipy.sparse
+    scipy.spatial scipy.special scipy.stats statistics _statistics"""
 )
 _SEEDS = _names("rng random_state seed")
 _SETTERS = ("set_", "seterr", "register_", "skip_backend", "errstate", "purge", "delitem", "save")
@@ -60,23 +60,24 @@ _FUNCTIONS = {
 _VALUES = _names("builtins collections fractions re")
 # The methods of arrays, tables, distributions, polynomials, interpolants, trees and rotations.
 METHODS = _names(
-    """__call__ abs add agg aggregate all antiderivative any apply argmax argmin argsort as_euler
-    as_integer_ratio as_matrix as_quat as_rotvec assign astype basis between bfill ccdf cdf clip
-    compressed conj contains convert copy corr count cov cumcount cummax cummin cumprod cumsum
-    degree deriv derivative derivatives describe design_matrix diagonal diff div dot drop
-    drop_duplicates dropna duplicated endswith entropy eq equals evaluate ewm expanding expect
-    factorize ffill filled fillna first fit flatten floordiv from_euler from_matrix from_quat
-    from_rotvec fromroots ge get get_indexer get_level_values get_loc groupby gt head icdf idxmax
-    idxmin integ integral integrate interpolate interval inv inv_cdf is_integer isel isf isin isna
-    isnull item join keys kurt kurtosis last le len logcdf logpdf logpmf logsf lower lt map mask max
-    mean median melt merge min mod mode moment mul multiply ne newbyteorder ngroup nlargest nonzero
-    notna notnull nsmallest nunique outer overlap pct_change pdf pivot pivot_table pmf pow ppf prod
-    quantile quantiles query_ball_point query_pairs rank ravel reduce reindex rename repeat replace
-    resample reset_index reshape rolling roots round searchsorted sel select_dtypes sem set_axis
-    set_index sf shift size skew solve sort_index sort_values squeeze stack startswith stats std
-    strip sub sum support tail take to_dict to_frame to_list to_numpy to_series toarray tocoo tocsc
-    tocsr todense tolist total_seconds trace transform transpose truediv unique unstack upper
-    value_counts var where xs zscore"""
+    """__call__ abs add agg aggregate all antiderivative any apply argmax argmin argsort assign
+    astype basis basis_element between bfill ccdf cdf clip compressed confidence_interval conj
+    contains convert copy corr count count_neighbors cov cumcount cummax cummin cumprod cumsum
+    cutdeg degree deriv derivative derivatives describe design_matrix diagonal diff div dot drop
+    drop_duplicates dropna duplicated endswith entropy eq equals ev evaluate ewm expanding expect
+    factorize ffill filled fillna find_simplex first fit flatten floordiv fromroots ge get
+    get_indexer get_level_values get_loc groupby gt has_samecoef head icdf idxmax idxmin integ
+    integral integrate integrate_box_1d interpolate interval inv inv_cdf is_integer isel isf isin
+    isna isnull item join keys kurt kurtosis last le len linspace logcdf logpdf logpmf logsf lower
+    lt magnitude map mask max maximum mean median melt merge min minimum mod mode moment mul
+    multiply ne newbyteorder ngroup nlargest nonzero notna notnull nsmallest nunique outer overlap
+    partial_derivative pct_change pdf pivot pivot_table pmf pow power ppf prod quantile quantiles
+    query_ball_point query_pairs rank ravel reduce reindex rename repeat replace resample
+    reset_index reshape resolve_dtypes rolling roots round searchsorted sel select_dtypes sem
+    set_axis set_index sf shift size skew solve sort_index sort_values squeeze stack startswith
+    stats std strip sub sum support swapaxes tail take to_dict to_frame to_list to_numpy to_series
+    toarray tobytes tocoo tocsc tocsr todense tolist total_seconds trace transform transpose trim
+    truediv truncate unique unstack upper value_counts var view where xs zscore"""
 )
 
 
@@ -105,7 +106,7 @@ def is_pure(function: object) -> bool:
     if is_method and package in _VALUES:
         return True
     if is_method:
-        is_lookup = name == "query" and package == "scipy"
+        is_lookup = name.startswith(("as_", "from_", "get_", "query")) and package != "pandas"
         return (name in METHODS or is_lookup) and (
             package == "numpy" or _is_in_pure_module(function)
         )
