@@ -53,7 +53,7 @@ def gradient_of(e: Any, P: Tree) -> Tree:
     return unflatten(structure, result)
 
 
-def _real(e: Any) -> Any:
+def real_result(e: Any) -> Any:
     e = e if core.is_scalar(e) else np.asarray(e)
     if core.dtype_of(e).kind not in "fiub":
         raise TypeError("only a real number or an array of them can be differentiated")
@@ -73,7 +73,7 @@ def _jacobians(outputs: list[Any], inputs: list[Any]) -> list[list[Any]]:
     """For each output, its derivative in each input."""
     if len(outputs) == 1 and core.is_scalar(outputs[0]):
         return [blocks.pullback(outputs, [1.0], inputs)]
-    outputs = [_real(e) for e in outputs]
+    outputs = [real_result(e) for e in outputs]
     starts = [0]
     for leaf in inputs:
         starts.append(starts[-1] + np.size(leaf))
@@ -142,7 +142,7 @@ def _settled(tree: Tree) -> Tree:
     return tree_map(blocks.settled, tree)
 
 
-def _run_tracked(
+def run_tracked(
     f: Function, argnums: Argnums, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Tree, Tree]:
     with gradient(_chosen(args, argnums)) as P:
@@ -157,7 +157,7 @@ def _pulled_back(seeds: list[Any], outputs: list[Any], inputs: list[Any]) -> lis
 def _value_and_grad(
     f: Function, argnums: Argnums, has_aux: bool, /, *args: Any, **kwargs: Any
 ) -> Any:
-    result, P = repeatably(_run_tracked, f, argnums, args, kwargs)
+    result, P = repeatably(run_tracked, f, argnums, args, kwargs)
     value, aux = _split_aux(result, has_aux)
     if not core.is_scalar(value) and not (core.is_numeric(value) and value.size == 1):
         found = f"shape {value.shape}" if core.is_numeric(value) else type(value).__name__
@@ -201,7 +201,7 @@ def _matching(structure: Any, tree: Tree, examples: list[Any], what: str) -> lis
 
 def vjp(f: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]:
     """`f(*primals)`, and a function from its cotangent to a tuple of the primals' cotangents."""
-    result, P = repeatably(_run_tracked, f, tuple(range(len(primals))), primals, {})
+    result, P = repeatably(run_tracked, f, tuple(range(len(primals))), primals, {})
     value, aux = _split_aux(result, has_aux)
     outputs, output_structure = flatten(value)
     inputs, input_structure = flatten(P)
@@ -235,7 +235,7 @@ def _run_moving(f: Function, primals: Tree, tangents: Tree) -> tuple[Tree, Any]:
 
 
 def _tangents_of(outputs: list[Any], level: Any) -> list[Any]:
-    return forward.tangents_of([_real(e) for e in outputs], level)
+    return forward.tangents_of([real_result(e) for e in outputs], level)
 
 
 def _jvp(f: Function, primals: tuple[Tree, ...], tangents: tuple[Tree, ...]) -> tuple[Tree, Tree]:
@@ -251,7 +251,7 @@ def jvp(f: Function, primals: tuple[Tree, ...], tangents: tuple[Tree, ...]) -> t
 
 
 def _jacobian(f: Function, argnums: Argnums, has_aux: bool, /, *args: Any, **kwargs: Any) -> Any:
-    result, P = repeatably(_run_tracked, f, argnums, args, kwargs)
+    result, P = repeatably(run_tracked, f, argnums, args, kwargs)
     value, aux = _split_aux(result, has_aux)
     (inputs, structure), (outputs, output_structure) = flatten(P), flatten(value)
     tables = true_derivative(_jacobians, outputs, inputs, is_last=True)

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
+from typing import NoReturn
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from withgrad.eager.promotion import write
 from withgrad.eager.tangents import Tangents, pushed
 from withgrad.eager.ties.log import rehearsing
 from withgrad.eager.tracked import Tracked, lift
-from withgrad.errors import probing
+from withgrad.errors import Refusal, probing
 from withgrad.ops import core
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import Elementwise, undefined
@@ -142,6 +143,28 @@ def columns(
     except TypeError:
         return False, new_tables()
     return True, tables
+
+
+def _needs_compiling() -> NoReturn:
+    raise Refusal(
+        "a sparse derivative is compiled, so it cannot be taken while uncompiled code is tracking",
+        "take it outside, or use wg.jacobian or wg.hessian",
+    )
+
+
+def compressed_columns(
+    output: Array, inputs: list[Tracked], kind: type
+) -> tuple[object, int, Array]:
+    """Starts a sparse Jacobian: gives it, and the count and colours of the rows that it lacks."""
+    _needs_compiling()
+
+
+def add_compressed_row(request: object, colour: int, row: Array) -> None:
+    _needs_compiling()
+
+
+def decompressed(request: object) -> Array:
+    _needs_compiling()
 
 
 class _Sweep:

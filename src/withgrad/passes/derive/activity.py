@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from withgrad.errors import CompileError
 from withgrad.ir import integers
-from withgrad.ir.effects import loop_writes, written_by
+from withgrad.ir.effects import Summary, written_by
 from withgrad.ir.formulas import Term
 from withgrad.ir.nodes import BUFFER, Block, Node, Value, element_type, is_float, walk
 from withgrad.ir.operations import OPERATIONS, is_pure
@@ -55,9 +55,10 @@ def influences(nodes: Iterable[Node]) -> dict[Node, list[Node]]:
         causes = [a for a in node.args if type(a) is Node and a.type is not BUFFER]
         effects = [node, *operation.writes(node)]
         if node.body or node.orelse:
-            effects += loop_writes([node], {})
-            causes += [end for end in node.body[-1:] if end.op == "leave"]
-        for cause in (*causes, *(() if node.op == "length" else operation.reads(node))):
+            effects += Summary(node).writes
+            for leave in [end for end in node.body[-1:] if end.op == "leave"]:
+                edges[leave] += effects[1:] if node.args else effects  # a count bounds the index
+        for cause in (*causes, *operation.reads(node)):
             edges[cause] += effects
     return edges
 

@@ -10,7 +10,7 @@ import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from withgrad.errors import CompileError
@@ -21,81 +21,104 @@ from withgrad.passes.costs import guess
 from withgrad.passes.derive.activity import find_active
 from withgrad.passes.derive.replay import Replay
 from withgrad.passes.derive.tangents import Direction, Layout, Tangents
+from withgrad.passes.derive.tape import flat_index
 
-FEW_DIRECTIONS = 8  # are unrolled
+_MOST_UNROLLED = 8
 _UNROLLED_NODES = 4000
-_MOST_LANES = 32
-_OPEN_LANES = 16  # when the number of directions is known only at run time
-COLOURS_AT_ONCE = 4
+_FEWEST_LANES, _MOST_LANES = 4, 32
+_OPEN_LANES = 16  # when the number of columns is known only at run time
 _TANGENT_ELEMENTS = 2**25
+
+Finish = Callable[[Tangents, list[Node], Value], None]  # uses the outputs' tangents in a sweep
 
 
 class Columns(NamedTuple):
     """The named fields of a `forward` node, whose value says whether it filled the tables.
 
-    The inputs' elements are counted from end to end. Element j belongs to column j, and a table has
-    a row for each element of its output. With `colours`, it belongs to `colours[j]`, and the table
-    is transposed.
+    A table has a row for each element of its output, and a column for each element of the inputs.
     """
 
     tables: tuple[Node, ...]
     outputs: tuple[Node, ...]
     is_wanted: Value
     total: Value  # columns
-    colours: Node | None
     marks: tuple[Node, ...]
     is_optional: bool  # reverse mode follows, for the case that this declines
 
     @classmethod
     def of(cls, node: Node) -> Columns:
         n, args = node.attr.outputs, node.args
-        is_wanted, total, colours, *marks = args[2 * n :]
-        return cls(
-            args[:n],
-            args[n : 2 * n],
-            is_wanted,
-            total,
-            colours or None,
-            (*marks,),
-            node.attr.detail,
-        )
+        is_wanted, total, *marks = args[2 * n :]
+        return cls(args[:n], args[n : 2 * n], is_wanted, total, (*marks,), node.attr.detail)
 
     @property
     def args(self) -> tuple[Value, ...]:
-        settings = self.is_wanted, self.total, self.colours or False
-        return (*self.tables, *self.outputs, *settings, *self.marks)
+        return (*self.tables, *self.outputs, self.is_wanted, self.total, *self.marks)
 
     @property
     def attr(self) -> Request:
         return Request(len(self.tables), len(self.marks), self.is_optional)
 
 
-def expand_forward(request: Node, block: Block, start: int, end: int) -> None:
-    """`block[start:end]` is the region. Its last statement is the request, or holds it."""
-    columns, region = Columns.of(request), block[start:end]
-    active = find_active(region, columns.marks, columns.outputs)
-    layout = _layout(columns, active)
-    is_one_sweep = type(columns.total) is int and columns.total <= layout.width
-    is_filled = False
-    with contextlib.suppress(*[CompileError] * columns.is_optional):
-        if columns.is_wanted is True and is_one_sweep and columns.colours is None:
-            block[start:end] = _one_sweep(region, request, columns, active, layout)
-        elif columns.is_wanted is not False:
-            require_repeatable(region, request, active)
-            block[start:end] = _sweeps(region, request, columns, layout)
-        is_filled = columns.is_wanted
-    request.op, request.args, request.attr = "identity", (is_filled,), None
+class Sweeps(NamedTuple):
+    """The inputs' elements are counted from end to end. Each has its own direction, or its colour."""
+
+    marks: Sequence[Node]
+    starts: Sequence[Value]
+    layout: Layout
+    colours: Node | None = None
+
+    def once(
+        self, region: Block, ending: Node, outputs: list[Node], sweep: Value, finish: Finish
+    ) -> Block:
+        """The region, with the tangents of one sweep and, ahead of `ending`, their use."""
+        start_of = dict(zip(self.marks, self.starts))
+
+        def seed(b: Builder, mark: Node, index: Index, k: Direction) -> Value:
+            column = b.add(start_of[mark], position(b, mark, index))
+            if self.colours:
+                column = b.load(self.colours, (column,))
+            direction = b.add(b.multiply(sweep, self.layout.width), k)
+            return b.convert(b.apply("equal", column, direction), FLOAT)
+
+        tangents = Tangents(find_active(region, self.marks, outputs), self.marks, seed, self.layout)
+        code = tangents.run(region, ending, lambda: finish(tangents, outputs, sweep))
+        tangents.commit()
+        return code
+
+    def repeat(
+        self, b: Builder, replay: Replay, outputs: Sequence[Node], total: Value, finish: Finish
+    ) -> None:
+        """Builds as many sweeps over copies of a region as `total` directions take."""
+        copies, ending = dict[Node, Value](), Node("note", ())
+        code = [*replay.code(copies), ending]
+        copy = self._replace(marks=[copies[mark] for mark in self.marks])
+        # A loop with no count gets neither lanes nor threads, which would multiply its memory.
+        with b.when(b.apply("greater", total, 0)), b.loop(None) as loop:
+            sweep = b.assume(loop, 0, MAX_EXTENT)
+            loop.body += copy.once(code, ending, [copies.get(x, x) for x in outputs], sweep, finish)
+            done = b.multiply(b.add(sweep, 1), self.layout.width)
+            b.emit("leave", (b.apply("greater_equal", done, total),))
 
 
-def _layout(columns: Columns, active: set[Node]) -> Layout:
+def position(b: Builder, buffer: Node, index: Index) -> Value:
+    return index[0] if len(index) == 1 else flat_index(b, index, buffer.args)
+
+
+def starts_of(b: Builder, marks: Sequence[Node]) -> list[Value]:
+    """Where each input's elements begin, and where the last one's end."""
+    sizes = [b.product(mark.args) if mark.type is BUFFER else 1 for mark in marks]
+    return list(itertools.accumulate(sizes, b.add, initial=0))
+
+
+def layout_for(total: Value, active: set[Node]) -> Layout:
     elements = sum(math.prod(map(guess, node.args)) for node in active if node.type is BUFFER)
-    most = min(max(_TANGENT_ELEMENTS // max(elements, 1), COLOURS_AT_ONCE), _MOST_LANES)
-    if type(columns.total) is int:
-        sweeps = 1 if columns.total <= FEW_DIRECTIONS else math.ceil(columns.total / most)
-        width = max(math.ceil(columns.total / sweeps), 1)
+    most = min(max(_TANGENT_ELEMENTS // max(elements, 1), _FEWEST_LANES), _MOST_LANES)
+    if type(total) is int and total:
+        width = math.ceil(total / math.ceil(total / most))
     else:
-        width = COLOURS_AT_ONCE if columns.colours else min(_OPEN_LANES, most)
-    is_few = width <= FEW_DIRECTIONS and width * len(active) <= _UNROLLED_NODES
+        width = min(_OPEN_LANES, most)
+    is_few = width <= _MOST_UNROLLED and width * len(active) <= _UNROLLED_NODES
     return Layout(width, width == 1 or is_few)
 
 
@@ -110,79 +133,45 @@ def require_repeatable(region: Block, request: Node, active: set[Node]) -> None:
         )
 
 
-def _starts(b: Builder, marks: tuple[Node, ...]) -> list[Value]:
-    """Where each input's elements begin, when all are counted from end to end."""
-    sizes = [b.product(mark.args) if mark.type is BUFFER else 1 for mark in marks]
-    return list(itertools.accumulate(sizes[:-1], b.add, initial=0))
+def expand_forward(region: Block, request: Node) -> Block:
+    """The region's last statement is the request, or holds it."""
+    columns, is_filled = Columns.of(request), False
+    if columns.is_wanted is not False:
+        with contextlib.suppress(*[CompileError] * columns.is_optional):
+            region, is_filled = _with_columns(region, request, columns), columns.is_wanted
+    request.op, request.args, request.attr = "identity", (is_filled,), None
+    return region
 
 
-def _vets(columns: Columns) -> Block:
-    return [Node("vet", (table,), location=table.location) for table in columns.tables]
+def _with_columns(region: Block, request: Node, columns: Columns) -> Block:
+    b, total = Builder(hoists=False), columns.total
+    b.location, active = request.location, find_active(region, columns.marks, columns.outputs)
+    sweeps = Sweeps(columns.marks, starts_of(b, columns.marks), layout_for(total, active))
+    fill = functools.partial(_fill, columns)
+    vets = [Node("vet", (table,), location=request.location) for table in columns.tables]
+    if columns.is_wanted is True and type(total) is int and total <= sweeps.layout.width:
 
+        def finish(tangents: Tangents, outputs: list[Node], sweep: Value) -> None:
+            fill(tangents, outputs, sweep)
+            tangents.builder.scopes[-1].block += vets
 
-def _sweeps(region: Block, request: Node, columns: Columns, layout: Layout) -> Block:
-    replay, b, copies = Replay(region[:-1]), Builder(hoists=False), dict[Node, Value]()
-    b.location, ending = request.location, Node("note", ())
-    code = [*replay.code(copies), ending]
-    copy = columns._replace(
-        outputs=tuple([copies.get(x, x) for x in columns.outputs]),
-        marks=tuple([copies[mark] for mark in columns.marks]),
-    )
-    active, starts = find_active(code, copy.marks, copy.outputs), _starts(b, columns.marks)
-    with b.when(b.apply("bitwise_and", columns.is_wanted, b.apply("greater", columns.total, 0))):
-        # A loop with no count gets neither lanes nor threads, which would multiply its memory.
-        with b.loop(None) as sweep:
-            first = b.multiply(b.assume(sweep, 0, MAX_EXTENT), layout.width)
-            tangents = _tangents(copy, active, layout, starts, first)
-            sweep.body += tangents.run(code, ending, _filling(tangents, copy, first))
-            tangents.commit()
-            b.emit("leave", (b.apply("greater_equal", b.add(first, layout.width), columns.total),))
-        b.scopes[-1].block += _vets(columns)
+        return sweeps.once(region, request, list(columns.outputs), 0, finish)
+    require_repeatable(region, request, active)
+    replay = Replay(region[:-1])
+    with b.when(columns.is_wanted):
+        sweeps.repeat(b, replay, columns.outputs, total, fill)
+        b.scopes[-1].block += vets
     return [*replay.original(), *b.scopes[0].block, request]
 
 
-def _one_sweep(
-    region: Block, request: Node, columns: Columns, active: set[Node], layout: Layout
-) -> Block:
-    tangents = _tangents(columns, active, layout, _starts(Builder(), columns.marks), 0)
-
-    def finish() -> None:
-        _filling(tangents, columns, 0)()
-        tangents.builder.scopes[-1].block += _vets(columns)
-
-    code = tangents.run(region, request, finish)
-    tangents.commit()
-    return code
-
-
-def _tangents(
-    columns: Columns, active: set[Node], layout: Layout, starts: list[Value], first: Value
-) -> Tangents:
-    """Tangents in the directions of the columns from `first` on."""
-    start_of = dict(zip(columns.marks, starts))
-
-    def seed(b: Builder, mark: Node, position: Value, k: Direction) -> Value:
-        column = b.add(start_of[mark], position)
-        if columns.colours:
-            column = b.load(columns.colours, (column,))
-        return b.convert(b.apply("equal", column, b.add(first, k)), FLOAT)
-
-    return Tangents(active, columns.marks, seed, layout)
-
-
-def _filling(tangents: Tangents, columns: Columns, first: Value) -> Callable[[], None]:
+def _fill(columns: Columns, tangents: Tangents, outputs: list[Node], sweep: Value) -> None:
     b = tangents.builder
 
     def put(table: Node, output: Node, index: Index, k: Direction) -> None:
-        row, column = tangents.position(output, index), b.add(first, k)
-        # A table of colours is made long enough for whole sweeps.
-        is_inside = bool(columns.colours) or b.apply("less", column, columns.total)
+        column = b.add(b.multiply(sweep, tangents.layout.width), k)
+        is_inside = b.apply("less", column, columns.total)
         with contextlib.nullcontext() if is_inside is True else b.when(is_inside):
-            place = (column, row) if columns.colours else (row, column)
-            b.store(table, place, tangents.element(output, index, k))
+            b.store(table, (position(b, output, index), column), tangents.element(output, index, k))
 
-    def fill() -> None:
-        for table, output in zip(columns.tables, columns.outputs):
-            tangents.each(output.args, functools.partial(put, table, output))
-
-    return fill
+    for table, output in zip(columns.tables, outputs):
+        tangents.each(output.args, functools.partial(put, table, output))

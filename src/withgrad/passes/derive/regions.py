@@ -8,6 +8,7 @@ from withgrad.ir.nodes import Block, Node, walk
 from withgrad.ir.operations import OPERATIONS
 from withgrad.passes.derive.activity import find_active, find_single_writes
 from withgrad.passes.derive.checkpoints import add_checkpoints
+from withgrad.passes.derive.compressed import expand_compressed
 from withgrad.passes.derive.forward import expand_forward
 from withgrad.passes.derive.sweep import Sweep, hoist_allocations
 
@@ -63,7 +64,11 @@ def expand_innermost(program: Block) -> bool:
 def _expand_forward(request: Node, program: Block) -> None:
     path, start = _region(request, program)
     block, last = path[0]
-    expand_forward(request, block, start, block.index(last) + 1)
+    region = slice(start, block.index(last) + 1)
+    if request.op == "forward":
+        block[region] = expand_forward(block[region], request)
+    else:
+        block[region] = expand_compressed(block[region], request, expand_innermost)
 
 
 def _expand_backward(request: Node, program: Block) -> None:
@@ -96,4 +101,4 @@ def _expand_backward(request: Node, program: Block) -> None:
     sweep.settle_replays(block)
 
 
-_EXPANSIONS = {"backward": _expand_backward, "forward": _expand_forward}
+_EXPANSIONS = {"backward": _expand_backward, "forward": _expand_forward, "pattern": _expand_forward}

@@ -21,10 +21,9 @@ from withgrad.ir.products import GUARDED, Matrix, Product
 from withgrad.ops.elementwise import pull_back
 from withgrad.passes.derive.activity import partials_of
 from withgrad.passes.derive.linear import push_through_rule
-from withgrad.passes.derive.tape import flat_index
 
 Direction = int | Node  # which tangent: a number if they are unrolled, else the index of a loop
-Seed = Callable[[Builder, Node, Value, Direction], Value]  # of a tracked input, at a flat position
+Seed = Callable[[Builder, Node, Index, Direction], Value]  # the tangent of a tracked input
 Step = Callable[[Direction], None]
 
 
@@ -51,14 +50,16 @@ class Tangents:
         """`finish` builds what uses the tangents, just ahead of the statement `ending`."""
         self.ending, self.finish, nodes = ending, finish, list(walk(statements))
         self.uses = Counter([a for node in nodes for a in node.args if type(a) is Node])
-        self.writers = Counter([buffer for node in nodes for buffer in written_by(node)])
+        writers = Counter([buffer for node in nodes for buffer in written_by(node)])
         self.cleared = {b for node in nodes if node.op != "store" for b in written_by(node)}
-        self.pristine = {  # tracked arrays whose tangents are just their seeds
-            node.args[0]
-            for node in nodes
-            if node.op == "copy" and node.args[0] in self.marks and self.writers[node.args[0]] == 1
-            if node.args[1] not in self.active
-        }
+        self.pristine: dict[Node, Node] = {}  # unchanged copies of inputs, which need only seeds
+        for node in nodes:
+            if node.op == "copy" and node.attr in (None, "track") and writers[node.args[0]] == 1:
+                target, source = node.args
+                if target in self.marks and source not in self.active:
+                    self.pristine[target] = target
+                elif target not in self.marks and source in self.pristine:
+                    self.pristine[target] = self.pristine[source]
         for buffer in sorted(self.active.difference(nodes), key=lambda node: node.serial):
             self.allocate(buffer, is_in_use=True)
         self.block(statements)
@@ -120,11 +121,8 @@ class Tangents:
         if buffer not in self.active:
             return 0.0
         if buffer in self.pristine:
-            return self.seed(self.builder, buffer, self.position(buffer, index), k)
+            return self.seed(self.builder, self.pristine[buffer], index, k)
         return self.builder.load(*self.place(buffer, index, k))
-
-    def position(self, buffer: Node, index: Index) -> Value:
-        return index[0] if len(index) == 1 else flat_index(self.builder, index, buffer.args)
 
     def of(self, value: Value, k: Direction) -> Value:
         if type(value) is not Node:
@@ -176,7 +174,7 @@ class Tangents:
         slopes = [(node.args[0], 1)] if passes else list(partials_of(node, operands, self.active))
 
         def step(k: Direction) -> None:
-            terms = [self.seed(b, node, 0, k)] if node in self.marks else []
+            terms = [self.seed(b, node, (), k)] if node in self.marks else []
             for arg, slope in slopes:
                 if not _is_zero(tangent := self.of(arg, k)):
                     terms.append(evaluate(b, functools.partial(pull_back, partial=slope), tangent))
@@ -209,7 +207,7 @@ class Tangents:
         def fill(index: Index, k: Direction) -> None:
             terms = [self.element(x, index, k) for x in OPERATIONS["copy"].sources(node)]
             if target in self.marks:
-                terms.append(self.seed(b, target, self.position(target, index), k))
+                terms.append(self.seed(b, target, index, k))
             terms = [term for term in terms if not _is_zero(term)]
             b.store(*self.place(target, index, k), functools.reduce(b.add, terms or [0.0]))
 

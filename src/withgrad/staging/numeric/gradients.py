@@ -12,8 +12,10 @@ from withgrad.eager import blocks, forward
 from withgrad.eager.ties import resolve
 from withgrad.errors import CompileError
 from withgrad.ir.builder import Index, is_tiny
-from withgrad.ir.nodes import BOOL, FLOAT64, Node, Value, element_type, scalar_type
+from withgrad.ir.nodes import BOOL, FLOAT64, INT64, Node, Value, element_type, scalar_type
 from withgrad.ops.elementwise import weigh
+from withgrad.passes.derive.compressed import Compressed, call_back
+from withgrad.passes.derive.dependencies import VERTEX
 from withgrad.passes.derive.forward import Columns
 from withgrad.staging.context import Raised, now
 from withgrad.staging.control.branches import distribute
@@ -24,14 +26,17 @@ from withgrad.staging.numeric.primitives import copied, without_derivative
 from withgrad.staging.values import (
     NUMPY,
     Array,
+    Deferred,
     DType,
     Scalar,
     allocate,
+    as_index,
     as_scalar,
     boolean,
     converted,
     copy_of,
     generate,
+    integer,
     is_number,
     item_or_array,
     scalar,
@@ -154,7 +159,7 @@ def columns(outputs: list[Any], inputs: list[Any], is_wanted: Any) -> tuple[Any,
     is_filled = truth(is_wanted) if len(set(marks)) == len(marks) else False
     if is_filled is not False:
         written = tuple([table.buffer for table in tables])
-        is_filled = request(Columns(written, buffers, is_filled, total, None, (*marks,), True))
+        is_filled = request(Columns(written, buffers, is_filled, total, (*marks,), True))
     return boolean(is_filled), now.heap.born(tables)
 
 
@@ -188,11 +193,33 @@ def tangents_of(outputs: list[Any], level: Scalar) -> list[Any]:
     buffers = tuple(map(real_buffer, outputs))
     tables = [allocate((count_of([x]), 1), x.attr.dtype) for x in buffers]
     written = tuple([table.buffer for table in tables])
-    request(Columns(written, buffers, True, 1, None, (level.node,), False))
+    request(Columns(written, buffers, True, 1, (level.node,), False))
     found = [copy_of(arrays.reshape(table, Array(x).shape)) for table, x in zip(tables, buffers)]
     return now.heap.born(
         [t if type(x) is Array else item_or_array(t) for t, x in zip(found, outputs)]
     )
+
+
+# Sparse derivatives
+
+
+def compressed_columns(output: Any, inputs: list[Any], kind: Any) -> tuple[Any, Any, Array]:
+    """`kind` makes the `Compression`, which is handed on as the function of a `Deferred`."""
+    buffer, dtype = real_buffer(output), np.result_type(np.float32, *[x.dtype for x in inputs])
+    count, colours = allocate((), INT64), allocate(buffer.args, VERTEX)
+    fields = Compressed(count.buffer, colours.buffer, buffer, (*marks_of(inputs),), kind(dtype))
+    now.builder.emit("pattern", fields.args, attr=fields.attr)
+    return Deferred(kind.result, fields.compression, ()), integer(count.element(())), colours
+
+
+def add_compressed_row(request: Deferred, colour: Any, row: Any) -> None:
+    call_back(now.builder, request.function.take_rows, 0, as_index(colour), real_buffer(row))
+
+
+def decompressed(request: Deferred) -> Deferred:
+    ticket = allocate((), INT64)
+    call_back(now.builder, request.function.finish, 1, ticket.buffer)
+    return Deferred(request.kind, request.function.matrix, (integer(ticket.element(())),))
 
 
 # What compiled code does in place of each function of the eager engine.
@@ -211,4 +238,7 @@ INTRINSICS: dict[Callable[..., object], Callable[..., object]] = {
     forward.close_block: close_forward_block,
     forward.tangents_of: tangents_of,
     forward.columns: columns,
+    forward.compressed_columns: compressed_columns,
+    forward.add_compressed_row: add_compressed_row,
+    forward.decompressed: decompressed,
 }
