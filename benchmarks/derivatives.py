@@ -60,6 +60,32 @@ def jacobian():
             report(f"Jacobian, {f.__name__}, {mode}", cost, unit, "evaluations")
 
 
+def rosenbrock(x):
+    return np.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
+
+
+def chain_by_link(x):
+    energy = 0.0
+    for i in range(len(x) - 1):
+        energy += math.log(1 + (x[i + 1] - x[i]) ** 2) + math.cos(x[i])
+    return energy
+
+
+def arrowhead(x):
+    return np.sum(np.exp(x[0]) * np.diff(x[1:]) ** 2) + np.sum(x**4)
+
+
+def sparse():
+    """Hessians in 200,000 variables: tridiagonal, and that with one dense row and column."""
+    x = np.random.default_rng(0).normal(size=200_000)
+    for f in rosenbrock, chain_by_link, arrowhead:
+        hessian, start = wg.sparse_hessian(f), time.perf_counter()
+        hessian(x)
+        first = time.perf_counter() - start
+        unit = f"gradients, after {first:.1f} s for the first"
+        report(f"Hessian, {f.__name__}", seconds(hessian, x), seconds(wg.jit(wg.grad(f)), x), unit)
+
+
 def front_by_while(rate, cells=20_000, end=10.0, dt=1e-3):
     u, t = np.exp(-(np.linspace(-5, 5, cells) ** 2)), 0.0
     while t < end:

@@ -140,8 +140,9 @@ def test_dense_rows_and_columns_take_few_colours(monkeypatch):
 
 
 def test_a_hessian_that_is_not_symmetric_is_not_mirrored():
+    lopsided = wg.custom_gradient(lambda g, ans, a, x: (3 * g @ x, g * a))(lambda a, x: a * x)
     with pytest.raises(wg.CompileError, match="not symmetric"):
-        sparse_hessian(lambda x: np.sum(x[0] * wg.no_gradient(x) * x + x**2))(np.ones(N))
+        sparse_hessian(lambda x: np.sum(lopsided(x[0], x) + x**2))(np.ones(N))
 
 
 def test_they_compose_with_jit_and_have_their_effects_once(capsys):

@@ -154,7 +154,7 @@ def plain_value(leaf: Any) -> Any:
     if not isinstance(leaf, Tracked):
         return leaf
     value = leaf.example if leaf.weak else plain(operand_of(leaf))
-    return value.copy() if isinstance(value, np.ndarray) else value
+    return leaf.presented(value.copy() if isinstance(value, np.ndarray) else value)
 
 
 def settled(leaf: Any) -> Any:

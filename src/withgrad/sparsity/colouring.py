@@ -24,9 +24,9 @@ class Colouring(NamedTuple):
 
 @Kernel
 def _first_fit(indptr: np.ndarray, indices: np.ndarray, rows: int) -> np.ndarray:
-    """Gives each column the lowest colour that none of its rows has, a word of colours at a time."""
+    """Gives each column the lowest colour that none of its rows has, trying a word at a time."""
     colours = np.full(len(indptr) - 1, -1, np.int32)
-    left, first = np.sum(indptr[1:] > indptr[:-1]), 0
+    left, first = int(np.sum(indptr[1:] > indptr[:-1])), 0
     while left:
         taken = np.zeros(rows, np.int64)
         for column in range(len(colours)):

@@ -163,6 +163,6 @@ class HessianCompression(JacobianCompression):
         scale = np.bincount(places, abs(terms), len(sums)) + np.max(abs(work.data))
         if np.any(misfit > np.cbrt(np.finfo(self.dtype).eps) * scale):
             raise CompileError(
-                "this Hessian is not symmetric, as wg.no_gradient or a custom gradient can make it",
+                "this Hessian is not symmetric, which a custom gradient can bring about",
                 "use wg.sparse_jacobian(wg.grad(f))",
             )

@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 
 from withgrad.derivatives import Argnums, Function, grad, real_result, run_tracked
 from withgrad.eager import blocks, forward
+from withgrad.extend import compiling
 from withgrad.ops.core import Array
 from withgrad.runtime.compiled import jit
 from withgrad.sparsity.compression import HessianCompression, JacobianCompression
@@ -37,6 +38,10 @@ def _sparse(
     return forward.decompressed(request)
 
 
+def _compiled(f: Function) -> Function:
+    return f if compiling() else jit(f)
+
+
 def sparse_jacobian(f: Function, argnums: Argnums = 0) -> Callable[..., csr_array]:
     """As `jacobian`, giving one `csr_array` over the flattened trees. It compiles `f`.
 
@@ -47,9 +52,9 @@ def sparse_jacobian(f: Function, argnums: Argnums = 0) -> Callable[..., csr_arra
     array([[2., 0., 0.],
            [0., 3., 2.]])
     """
-    return jit(functools.partial(_sparse, f, argnums, False))
+    return _compiled(functools.partial(_sparse, f, argnums, False))
 
 
 def sparse_hessian(f: Function, argnums: Argnums = 0) -> Callable[..., csr_array]:
     """As `hessian` for a scalar `f`, giving one `csr_array` as `sparse_jacobian` does."""
-    return jit(functools.partial(_sparse, grad(f, argnums), argnums, True))
+    return _compiled(functools.partial(_sparse, grad(f, argnums), argnums, True))

@@ -319,7 +319,7 @@ class Dependencies:
                     b.each((p.n,), functools.partial(self._column, p))
         elif node.op == "copy" and sources and not any(map(self.is_shapeless, node.args)):
             b.each(
-                targets[0].args, lambda i: self.write(targets[0], i, self.read(*sources, i), True)
+                targets[0].args, lambda i: self.write(targets[0], i, self.read(sources[0], i), True)
             )
         else:
             total = functools.reduce(self.union, [self.read(x, _ANYWHERE) for x in sources], 0)

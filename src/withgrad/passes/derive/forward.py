@@ -61,7 +61,7 @@ class Columns(NamedTuple):
 
 
 class Sweeps(NamedTuple):
-    """The inputs' elements are counted from end to end. Each has its own direction, or its colour."""
+    """The inputs' elements are counted from end to end. Each has a direction, or its colour."""
 
     marks: Sequence[Node]
     starts: Sequence[Value]

@@ -212,11 +212,11 @@ def compressed_columns(output: Any, inputs: list[Any], kind: Any) -> tuple[Any, 
     return Deferred(kind.result, fields.compression, ()), integer(count.element(())), colours
 
 
-def add_compressed_row(request: Deferred, colour: Any, row: Any) -> None:
+def add_compressed_row(request: Any, colour: Any, row: Any) -> None:
     call_back(now.builder, request.function.take_rows, 0, as_index(colour), real_buffer(row))
 
 
-def decompressed(request: Deferred) -> Deferred:
+def decompressed(request: Any) -> Deferred:
     ticket = allocate((), INT64)
     call_back(now.builder, request.function.finish, 1, ticket.buffer)
     return Deferred(request.kind, request.function.matrix, (integer(ticket.element(())),))
