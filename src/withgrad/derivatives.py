@@ -231,6 +231,7 @@ def _run_moving(f: Function, primals: Tree, tangents: Tree) -> tuple[Tree, Any]:
     leaves, structure = flatten(primals)
     with _moving(leaves, _matching(structure, tangents, leaves, "tangent")) as block:
         result = lift_all(call(f, *unflatten(structure, block.leaves)))
+        tree_map(forward.catch_up, result)
     return result, block.level
 
 

@@ -83,6 +83,12 @@ def _push(level: Level, node: Node) -> None:
     node.carry(level, found)
 
 
+def catch_up(output: Array) -> None:
+    """A view gets its node only when it is read, and the node its tangent only inside the block."""
+    if isinstance(output, Tracked):
+        output.read()
+
+
 def tangents_of(outputs: list[Array], level: Level) -> list[Array]:
     """The derivatives of the results of a block that has ended."""
     return [_tangent_of(output, level) for output in outputs]

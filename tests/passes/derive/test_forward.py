@@ -157,6 +157,15 @@ def test_a_rule_that_serves_only_reverse_mode(run, f, slope):
         run(lambda x: wg.jvp(f, (x,), (x,)))(T)
 
 
+@both_modes
+def test_results_that_are_views_or_constants(run):
+    def f(x):
+        return (x * x)[::-1], np.array(3 * x[0]), 7
+
+    _, found = run(lambda x: wg.jvp(f, (x,), (x,)))(np.array([1.0, 2]))
+    assert [np.asarray(part).tolist() for part in found] == [[8, 2], 3, 0]
+
+
 def test_a_missing_derivative_matters_only_if_it_reaches_the_result():
     assert wg.jvp(lambda a: [clipped(a), a * a][1], (3.0,), (1.0,)) == (9, 6)
 

@@ -237,6 +237,7 @@ INTRINSICS: dict[Callable[..., object], Callable[..., object]] = {
     forward.open_block: open_forward_block,
     forward.close_block: close_forward_block,
     forward.tangents_of: tangents_of,
+    forward.catch_up: lambda output: None,
     forward.columns: columns,
     forward.compressed_columns: compressed_columns,
     forward.add_compressed_row: add_compressed_row,
