@@ -26,7 +26,12 @@ def layer(W, X):
     return sum(np.sum(np.tanh(W @ x)) ** 2 for x in X if x[0] > -1)
 
 
+def clipped(w, X):
+    return sum(np.sum(np.sin(np.where(x > 0, x * w, 0.5))) for x in X)
+
+
 CASES = [
+    (clipped, WEIGHTS, table(37)),
     (row_loss, WEIGHTS, table(37)),
     (row_loss, np.float32(WEIGHTS), np.float32(table(200_000))),
     (relax, table(40)[:, 0].copy(), None),

@@ -81,8 +81,9 @@ def _type_of(instruction: str) -> str:
         return f"<{[found[1] for found in types if found[1]][-1]} x {types[0][2]}>"
     if opcode == "extractvalue":
         return types[int(instruction.rpartition(" ")[2])][0]
-    is_last = opcode in ("select", "atomicrmw") or " to " in instruction
-    return types[-1 if is_last else 0][0]
+    if opcode == "select":
+        return next((found for found in types if found[2] != "i1"), types[0])[0]
+    return types[-1 if opcode == "atomicrmw" or " to " in instruction else 0][0]
 
 
 def _flat(lines: Lines | Sequence) -> Iterator[str]:
