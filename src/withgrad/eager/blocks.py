@@ -13,6 +13,7 @@ from withgrad.eager.graph import INPUT, Level, Node, clock, newest_level, plain
 from withgrad.eager.ties.log import rehearsing
 from withgrad.eager.tracked import Tracked, lift, operand_of, wrap
 from withgrad.errors import Refusal
+from withgrad.foreign import require_plain_input
 from withgrad.ops import core
 
 NOT_AN_INPUT = (
@@ -48,6 +49,7 @@ def close_block(level: Level) -> None:
 
 
 def _track(leaf: Any, level: Level) -> Tracked:
+    require_plain_input(type(leaf))
     parents: tuple[Node, ...] = ()
     if isinstance(leaf, Tracked):
         source = leaf.read()
@@ -58,8 +60,6 @@ def _track(leaf: Any, level: Level) -> Tracked:
             for finished in source.levels:
                 finished.superseded = True
                 finished.note_escape()
-    elif isinstance(leaf, np.ma.MaskedArray | np.matrix):
-        raise Refusal(f"cannot differentiate with respect to a {type(leaf).__name__}")
     else:
         value = leaf
     array = np.array(value)

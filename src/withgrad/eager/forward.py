@@ -85,7 +85,7 @@ def _push(level: Level, node: Node) -> None:
 
 def catch_up(output: Array) -> None:
     """A view gets its node only when it is read, and the node its tangent only inside the block."""
-    if isinstance(output, Tracked):
+    if isinstance(output := lift(output), Tracked):
         output.read()
 
 

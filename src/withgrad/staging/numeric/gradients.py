@@ -11,6 +11,7 @@ import numpy as np
 from withgrad.eager import blocks, forward
 from withgrad.eager.ties import resolve
 from withgrad.errors import CompileError
+from withgrad.foreign import require_plain_input
 from withgrad.ir.builder import Index, is_tiny
 from withgrad.ir.nodes import BOOL, FLOAT64, INT64, Node, Value, element_type, scalar_type
 from withgrad.ops.elementwise import weigh
@@ -19,6 +20,7 @@ from withgrad.passes.derive.dependencies import VERTEX
 from withgrad.passes.derive.forward import Columns
 from withgrad.staging.context import Raised, now
 from withgrad.staging.control.branches import distribute
+from withgrad.staging.interpreter.known import natively
 from withgrad.staging.interpreter.objects import call, to_array
 from withgrad.staging.interpreter.operators import truth
 from withgrad.staging.numeric import arithmetic, arrays
@@ -39,6 +41,7 @@ from withgrad.staging.values import (
     integer,
     is_number,
     item_or_array,
+    python_type,
     scalar,
     whole,
 )
@@ -57,6 +60,7 @@ def close_block(level: None) -> None:
 
 def _as_input(leaf: Any) -> tuple[Scalar | Array, DType]:
     """A leaf as a stand-in, and the dtype in which it is differentiated."""
+    natively(require_plain_input, python_type(leaf))
     if isinstance(leaf, str):
         raise Raised(TypeError("cannot differentiate with respect to a str"))
     leaf = as_scalar(leaf) if is_number(leaf) else to_array(leaf)
