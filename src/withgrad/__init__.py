@@ -27,10 +27,12 @@ from withgrad.wrapping import uncompiled
 if TYPE_CHECKING:
     from withgrad.fit import least_squares, minimize, sample
     from withgrad.runtime.report import explain
+    from withgrad.sparsity import sparse_hessian, sparse_jacobian
 
 # These bring in SciPy or LLVM, which are slow to import.
 _ON_FIRST_USE = {
     "explain": "withgrad.runtime.report",
+    **dict.fromkeys(("sparse_hessian", "sparse_jacobian"), "withgrad.sparsity"),
     **dict.fromkeys(("least_squares", "minimize", "sample"), "withgrad.fit"),
 }
 
@@ -53,6 +55,8 @@ __all__ = [
     "minimize",
     "no_gradient",
     "sample",
+    "sparse_hessian",
+    "sparse_jacobian",
     "trees",
     "uncompiled",
     "value_and_grad",
