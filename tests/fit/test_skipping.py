@@ -27,6 +27,10 @@ def summed(p, y):
     return np.sum(extreme_value_terms(p, y))
 
 
+def summed_without_nan(p, y):
+    return np.nansum(extreme_value_terms(p, y))
+
+
 def uncompiled(p, y):
     return summed(p, y) + eval("0")
 
@@ -36,9 +40,10 @@ def uncompiled(p, y):
     [
         (summed, pd.Series(Y)),
         (summed, pd.Series(GAPPY)),
+        (summed_without_nan, GAPPY),
         (uncompiled, pd.Series(GAPPY)),
     ],
-    ids=["Series", "Series with gaps", "uncompiled"],
+    ids=["Series", "Series with gaps", "nansum", "uncompiled"],
 )
 def test_only_missing_data_are_skipped(loss, y):
     fit, plain = wg.minimize(loss, START, (y,), BOUNDS), wg.minimize(summed, START, Y, BOUNDS)

@@ -229,12 +229,17 @@ def check_raises(sample, compiled=False):
         wg.jit(f)(inputs) if compiled else wg.vjp(f, inputs)
 
 
-def evaluate(sample):
-    """Runs the call with nothing checked, once on plain and once on tracked inputs."""
+def evaluate_plainly(sample):
     f, inputs = _as_function_of_inputs(sample)
     with np.errstate(all="ignore"):
         _through_every_stand_in(f, copy.deepcopy(inputs))
-        wg.vjp(f, inputs)
+
+
+def evaluate(sample):
+    """Runs the call with nothing checked, once on plain and once on tracked inputs."""
+    evaluate_plainly(sample)
+    with np.errstate(all="ignore"):
+        wg.vjp(*_as_function_of_inputs(sample))
 
 
 def checks_of(samples):

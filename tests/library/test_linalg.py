@@ -38,6 +38,7 @@ SAMPLES = [
     *[sample(linalg.solve, square(*size), normal(size[0], 2)) for size in SIZES],
     *[sample(linalg.solve, square(*size), normal(size[0])) for size in [(1,), (20,), (3, 2)]],
     sample(linalg.solve, SQUARE, normal(2, 3, 1)),
+    sample(tiny_matrices._reciprocal, np.array([0.4, -1.3])),
     sample(linalg.solve, np.array([[1, 2], [3, 4]]), normal(2)),
     sample(lambda a, b: linalg.solve(np.tril(a), b), triangular(40), normal(40)),
     *[sample(linalg.inv, square(*size)) for size in [(3,), (6,), (2, 2)]],
@@ -132,6 +133,7 @@ SAMPLES = [
         ).but(float32=False, compiled_order=1)
         for solver in (la.solve_discrete_are, la.solve_continuous_are)
     ],
+    sample(linalg.matmul, TALL, SQUARE),
     sample(linalg.outer, normal(2), normal(3)),
     sample(linalg.cross, SQUARE, normal(3)),
     sample(lambda a: (linalg.trace(a, offset=1), linalg.diagonal(a)), normal(2, 3, 3)),

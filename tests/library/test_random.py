@@ -103,18 +103,10 @@ MODES = pytest.mark.parametrize("mode", [lambda f: f, wg.jit], ids=["eager", "co
 
 
 @MODES
-@pytest.mark.parametrize("name", ["gamma", "standard_t"])
+@pytest.mark.parametrize("name", ["gamma", "standard_t", "poisson", "geometric"])
 def test_parameters_without_a_derivative_are_refused(mode, name):
     with pytest.raises((TypeError, wg.CompileError)):
         mode(wg.grad(lambda x, rng: x + getattr(rng, name)(x)))(0.5, np.random.default_rng(0))
-
-
-@pytest.mark.parametrize("name", ["poisson", "geometric"])
-def test_counts_are_refused_eagerly_and_constant_along_the_compiled_path(name):
-    slope = wg.grad(lambda x, rng: x + getattr(rng, name)(x))
-    with pytest.raises(TypeError):
-        slope(0.5, np.random.default_rng(0))
-    assert wg.jit(slope)(0.5, np.random.default_rng(0)) == 1
 
 
 @MODES

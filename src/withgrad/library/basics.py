@@ -5,9 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
-from withgrad.ops import core
+from withgrad.errors import Refusal
+from withgrad.ops import core, elementwise
 from withgrad.ops.core import Array, Shape
+
+Axes = int | tuple[int, ...] | None
 
 
 def asarray(a: Any, dtype: Any = None) -> Array:
@@ -15,8 +19,25 @@ def asarray(a: Any, dtype: Any = None) -> Array:
     if core.is_scalar(a):
         return core.cast(a, dtype=core.dtype_of(a) if dtype is None else np.dtype(dtype))
     if not core.is_numeric(a):
-        a = core.from_sequence(a)
+        a = convertible(core.from_sequence(a), dtype)
     return a if dtype is None or a.dtype == dtype else core.cast(a, dtype=np.dtype(dtype))
+
+
+def as_initial(initial: ArrayLike, dtype: DTypeLike) -> Array:
+    """The `initial` of a reduction, which NumPy converts as it does an item of an array."""
+    if not is_single(initial):
+        raise ValueError("setting an array element with a sequence.")
+    return asarray(convertible(initial, dtype), dtype)
+
+
+def convertible(numbers: Array, dtype: DTypeLike | None) -> Array:
+    """Unlike an array, Python's floats do not turn into integers that mean nothing."""
+    if dtype is not None and np.dtype(dtype).kind in "iu" and core.dtype_of(numbers).kind == "f":
+        if np.any(numbers != numbers):
+            raise ValueError("cannot convert float NaN to integer")
+        if np.any(abs(numbers) >= 2.0**63):
+            raise OverflowError("cannot convert so large a float to an integer")
+    return numbers
 
 
 def as_operand(a: Any) -> Array:
@@ -39,8 +60,23 @@ def as_indices(a: Any) -> Array:
     return asarray(a, np.intp if isinstance(a, list | tuple) and len(a) == 0 else None)
 
 
+def is_single(x: object) -> bool:
+    """Whether `x` is one number, bare or in an array of no dimensions."""
+    return core.is_scalar(x) or (core.is_numeric(x) and getattr(x, "ndim") == 0)  # noqa: B009
+
+
 def as_shape(shape: Any) -> Shape:
-    return (shape,) if core.is_scalar(shape) else tuple(shape)
+    if isinstance(shape, tuple):
+        return shape
+    if core.is_scalar(shape):
+        return (shape,)
+    return (shape[()],) if is_single(shape) else tuple(shape)
+
+
+def is_fortran(order: str | None) -> bool:
+    if order not in (None, "C", "F"):
+        raise Refusal(f"withgrad does not support order={order!r} here", 'use "C" or "F"')
+    return order == "F"
 
 
 def as_axis(axis: Any, ndim: int) -> int:
@@ -53,10 +89,32 @@ def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
     return np.lib.array_utils.normalize_axis_tuple(core.fixed(axis), ndim)
 
 
+def reduced_axes(axis: Axes, ndim: int) -> tuple[int, ...]:
+    """A ufunc's reduction lets a single number have an axis 0."""
+    return () if ndim == 0 and axis in (0, -1) else as_axes(axis, ndim)
+
+
+def where_mask(where: Array, a: Array) -> Array:
+    """The `where` of a reduction, which may not enlarge the array."""
+    return np.broadcast_to(asarray(where), a.shape)
+
+
+def length_of(x: Array) -> Array:
+    """The Euclidean length of a vector, also where its squares would overflow or underflow."""
+    length, limit = np.sqrt(np.sum(x * x)), 1e17 if x.dtype == np.float32 else 1e150
+    if x.size > 0 and (length > limit or length < 1 / limit):
+        scale = np.max(abs(elementwise.stop(x)))
+        if 0 < scale < np.inf:
+            length = scale * np.sqrt(np.sum(np.square(x / scale)))
+    return length
+
+
 def with_axis(a: Any, axis: Any) -> tuple[Array, int]:
     """An array and one of its axes, where no axis means the flattened array."""
     a = asarray(a)
-    return (core.ravel(a), 0) if axis is None else (a, as_axis(axis, a.ndim))
+    if axis is None or a.ndim == 0:
+        return core.ravel(a), 0 if axis is None else as_axis(axis, 1)
+    return a, as_axis(axis, a.ndim)
 
 
 def size_of(shape: Shape) -> Any:
@@ -100,11 +158,14 @@ def keep_dims(result: Array, a: Array, axes: tuple[int, ...], keepdims: bool) ->
     return core.reshape(result, shape=tuple([1 if k in axes else n for k, n in enumerate(a.shape)]))
 
 
-def into(out: Any, result: Array) -> Array:
+def into(out: Array | None, result: Array) -> Array:
     """The result of a function, delivered through its `out` argument if that was given."""
     if out is None:
         return result
     if not np.can_cast(result.dtype, out.dtype, "same_kind"):
-        raise TypeError(f"cannot cast the output from {result.dtype} to {out.dtype}")
+        raise Refusal(
+            f"withgrad does not cast a result from {result.dtype} to an `out` of {out.dtype}",
+            "convert it with astype",
+        )
     out[...] = result
     return out

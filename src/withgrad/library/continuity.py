@@ -120,7 +120,7 @@ def in_range(
 
 _SMOOTH_PRIMITIVES = frozenset(
     "cast sum_over matmul chain_matmul stack join running_sum running_product product slide "
-    "feedback".split()
+    "feedback exact_sum".split()
 )
 _SMOOTH_SPECIAL = (
     "expm1 log1p exp2 exp10 cosm1 expit logit log_expit xlogy xlog1py entr rel_entr kl_div huber "
@@ -221,6 +221,8 @@ _stand_ins(_interpolation, np, "interp")
 _stand_ins(_apart_from_checks, np, "average std var cov corrcoef polyfit geomspace")
 _stand_ins(_apart_from_checks, stats, "entropy gmean hmean sem zscore skew kurtosis boxcox")
 _stand_ins(_apart_from_checks, math, "exp log pow fsum")  # `exp` stands for all of one argument
+_stand_ins(_apart_from_checks, statistics, "mean fmean variance pvariance")
+_stand_ins(_apart_from_checks, math, "dist")
 _stand_ins(_unless_signed, special, "logsumexp")
 _stand_ins(_norm, np.linalg, "norm vector_norm")
 _declared[ORDERING, ""] = _ordering
@@ -240,3 +242,7 @@ _within(POSSIBLE_JUMP, "library.distance_api")
 _within(POSSIBLE_JUMP, "custom")
 _within(SMOOTH, "derivatives", "value_of")  # the user wants no derivative of that
 _within(SMOOTH, "missing")
+_within(SMOOTH, "library.basics", "length_of")
+_within(SMOOTH, "library.math_module", "_exact_sum_kernel")
+_within(SMOOTH, "library.signal_api", "_by_method")
+_within(SMOOTH, "library.stencils")

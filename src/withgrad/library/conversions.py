@@ -6,8 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
-from withgrad.library.basics import as_shape, asarray
+from withgrad.errors import Refusal
+from withgrad.library.basics import as_axes, as_shape, asarray, is_fortran, size_of
 from withgrad.ops import core
 from withgrad.ops.core import Array, Shape
 from withgrad.ops.registry import array_property, implements, method
@@ -16,17 +18,24 @@ from withgrad.ops.registry import array_property, implements, method
 @implements(np.asarray, np.asanyarray)
 def asarray_in_order(a: Any, dtype: Any = None, order: Any = None) -> Array:
     a = asarray(a, dtype)
-    if order not in ("C", "F") or a.ndim == 0:
+    if order in (None, "K", "A") or a.ndim == 0:
         return a
-    return ascontiguousarray(a) if order == "C" else asfortranarray(a)
+    return asfortranarray(a) if is_fortran(order) else ascontiguousarray(a)
 
 
 @implements(np.array)
 def array(
-    a: Any, dtype: Any = None, *, copy: Any = True, order: Any = None, ndmin: int = 0
+    object: ArrayLike,
+    dtype: DTypeLike | None = None,
+    *,
+    copy: bool | None = True,
+    order: str | None = "K",
+    ndmin: int = 0,
 ) -> Array:
-    result = asarray_in_order(a, dtype, order)
-    if copy and core.is_numeric(a) and not core.is_scalar(a):
+    result = asarray_in_order(object, dtype, order)
+    if copy is False and result is not object:
+        raise Refusal("withgrad cannot tell if np.array(copy=False) needs a copy", "use np.asarray")
+    if copy and core.is_numeric(object) and not core.is_scalar(object):
         result = core.cast(result, dtype=result.dtype)
     if core.is_scalar(result) or result.ndim < ndmin:
         return core.reshape(result, shape=(1,) * (ndmin - result.ndim) + result.shape)
@@ -36,6 +45,8 @@ def array(
 @implements(np.fromiter)
 def fromiter(iter: Any, dtype: Any, count: Any = -1) -> Array:
     items = asarray(list(iter), dtype)
+    if items.ndim != 1:
+        raise ValueError("setting an array element with a sequence.")
     if count > len(items):
         raise ValueError("iterator too short")
     return items[: len(items) if count < 0 else count]
@@ -59,8 +70,9 @@ def astype(a: Array, dtype: Any, *, copy: bool = True) -> Array:
 
 
 def _converter(dtype: type) -> Callable[..., Array]:
-    def convert(value: Any = 0) -> Array:
-        return asarray(value, dtype)
+    def convert(value: Any = 0, /) -> Array:
+        converted = asarray(value, dtype)
+        return converted if converted.ndim else converted[()]
 
     return convert
 
@@ -122,7 +134,8 @@ def ndim(a: Any) -> Any:
 
 @implements(np.size)
 def size(a: Any, axis: Any = None) -> Any:
-    return asarray(a).size if axis is None else asarray(a).shape[axis]
+    a = asarray(a)
+    return size_of(tuple([a.shape[k] for k in as_axes(axis, a.ndim)]))
 
 
 @array_property("itemsize")
@@ -165,7 +178,12 @@ def result_type(*arrays_and_dtypes: Any) -> Any:
 # Every value is real
 
 
-@implements(np.real, np.real_if_close)
+@implements(np.real_if_close)
+def real_if_close(a: ArrayLike, tol: float = 100) -> Array:
+    return asarray(a)
+
+
+@implements(np.real)
 @array_property("real")
 @method("conj")
 @method("conjugate")

@@ -3,33 +3,37 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
-from withgrad.library.basics import along, as_axis, as_operand, as_shape, asarray
+from withgrad.errors import Refusal
+from withgrad.library.basics import along, as_axis, as_operand, as_shape, asarray, is_fortran
 from withgrad.ops import core, elementwise
-from withgrad.ops.core import Array
+from withgrad.ops.core import Array, Shape
+from withgrad.ops.overloaded import Overloaded
 from withgrad.ops.registry import implements, method
 
 
 @implements(np.zeros)
-def zeros(shape: Any, dtype: Any = float, order: str = "C") -> Array:
-    if order == "F":
+def zeros(shape: Any, dtype: Any = None, order: str = "C") -> Array:
+    if is_fortran(order):
         return zeros(as_shape(shape)[::-1], dtype).T
     return core.full(as_shape(shape), 0, np.dtype(dtype))
 
 
 @implements(np.ones)
-def ones(shape: Any, dtype: Any = float, order: str = "C") -> Array:
-    if order == "F":
+def ones(shape: Any, dtype: Any = None, order: str = "C") -> Array:
+    if is_fortran(order):
         return ones(as_shape(shape)[::-1], dtype).T
     return core.full(as_shape(shape), 1, np.dtype(dtype))
 
 
 @implements(np.empty)
-def empty(shape: Any, dtype: Any = float, order: str = "C") -> Array:
-    if order == "F":
+def empty(shape: Any, dtype: Any = None, order: str = "C") -> Array:
+    if is_fortran(order):
         return empty(as_shape(shape)[::-1], dtype).T
     return core.empty(as_shape(shape), np.dtype(dtype))
 
@@ -37,47 +41,94 @@ def empty(shape: Any, dtype: Any = float, order: str = "C") -> Array:
 @implements(np.full)
 def full(shape: Any, fill_value: Any, dtype: Any = None) -> Array:
     value = asarray(fill_value, dtype)
+    while value.ndim > len(as_shape(shape)):  # an assignment drops leading axes of length 1
+        value = np.squeeze(value, 0)
     return core.cast(core.broadcast(value, shape=as_shape(shape)), dtype=value.dtype, order="C")
 
 
-def _like(a: Any, dtype: Any, shape: Any) -> tuple[Any, Any]:
+def _like(
+    make: Callable[..., Array],
+    a: ArrayLike,
+    dtype: DTypeLike | None,
+    order: str,
+    shape: Shape | None,
+) -> Array:
     a = asarray(a)
-    return a.shape if shape is None else shape, a.dtype if dtype is None else dtype
+    extents, dtype = (
+        a.shape if shape is None else as_shape(shape),
+        a.dtype if dtype is None else dtype,
+    )
+    if order != "K":
+        return make(extents, dtype, order)
+    # Compiled code has no strides, and refuses a program that could tell the layout.
+    if not (1 < a.ndim == len(extents) and isinstance(a, Overloaded)):
+        return make(extents, dtype, "C")
+    strides = a.strides  # type: ignore[attr-defined]
+    axes = sorted(range(len(strides)), key=lambda k: -abs(strides[k]))
+    if axes == sorted(axes):
+        return make(extents, dtype, "C")
+    return make(tuple([extents[k] for k in axes]), dtype, "C").transpose(np.argsort(axes).tolist())
 
 
 @implements(np.zeros_like)
-def zeros_like(a: Any, dtype: Any = None, order: str = "C", *, shape: Any = None) -> Array:
-    return zeros(*_like(a, dtype, shape), order)
+def zeros_like(
+    a: ArrayLike, dtype: DTypeLike | None = None, order: str = "K", *, shape: Shape | None = None
+) -> Array:
+    return _like(zeros, a, dtype, order, shape)
 
 
 @implements(np.ones_like)
-def ones_like(a: Any, dtype: Any = None, order: str = "C", *, shape: Any = None) -> Array:
-    return ones(*_like(a, dtype, shape), order)
+def ones_like(
+    a: ArrayLike, dtype: DTypeLike | None = None, order: str = "K", *, shape: Shape | None = None
+) -> Array:
+    return _like(ones, a, dtype, order, shape)
 
 
 @implements(np.empty_like)
-def empty_like(prototype: Any, dtype: Any = None, order: str = "C", *, shape: Any = None) -> Array:
-    return empty(*_like(prototype, dtype, shape), order)
+def empty_like(
+    prototype: ArrayLike,
+    dtype: DTypeLike | None = None,
+    order: str = "K",
+    *,
+    shape: Shape | None = None,
+) -> Array:
+    return _like(empty, prototype, dtype, order, shape)
 
 
 @implements(np.full_like)
-def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Array:
-    shape, dtype = _like(a, dtype, shape)
-    return full(shape, fill_value, dtype)
+def full_like(
+    a: ArrayLike,
+    fill_value: ArrayLike,
+    dtype: DTypeLike | None = None,
+    order: str = "K",
+    *,
+    shape: Shape | None = None,
+) -> Array:
+    result = _like(empty, a, dtype, order, shape)
+    result[...] = asarray(fill_value, result.dtype)
+    return result
 
 
 # Ranges
+
+
+def _python_number(x: Array) -> Array:
+    """`np.arange` counts in Python's own numbers, whatever it is given."""
+    return x.item() if core.is_numeric(x) else x
 
 
 @implements(np.arange)
 def arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None) -> Array:
     if stop is None:
         start, stop = 0, start
+    start, stop, step = [_python_number(x) for x in (start, stop, step)]
     whole = all([core.dtype_of(x).kind != "f" for x in (start, stop, 1 if step is None else step)])
     if whole and step is None:
         counting = core.arange(max(stop - start, 0))
         return asarray(counting if core.known(start) and start == 0 else counting + start, dtype)
     step = 1 if step is None else step
+    if dtype is not None and np.dtype(dtype).kind == "b":
+        raise Refusal("withgrad's arange does not take dtype=bool", "convert its result")
     if step == 0:
         raise ZeroDivisionError("division by zero")
     count = -((start - stop) // step) if whole else math.ceil((stop - start) / step)
@@ -118,7 +169,7 @@ def logspace(
     start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0, dtype: Any = None
 ) -> Array:
     if not core.is_scalar(base):
-        raise TypeError("withgrad's logspace takes a single base")
+        raise Refusal("withgrad's logspace takes one number as `base`", "use base ** np.linspace")
     return asarray(np.power(base, linspace(start, stop, num, endpoint)), dtype)
 
 
@@ -131,7 +182,7 @@ def geomspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True) -> Ar
     points = sign * logspace(np.log10(start * sign), np.log10(stop * sign), num, endpoint)
     points[:1] = start
     if endpoint and num > 1:
-        points[-1] = stop
+        points[-1] = stop + 0.0 * sign
     return points
 
 
@@ -165,6 +216,8 @@ def meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> tuple[Arra
 
 @implements(np.indices)
 def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
+    if any([extent < 0 for extent in dimensions]):
+        raise ValueError("negative dimensions are not allowed")
     ranges = [asarray(core.arange(extent), dtype) for extent in dimensions]
     grids = meshgrid(*ranges, sparse=sparse, indexing="ij")
     return grids if sparse else asarray(grids)
@@ -190,7 +243,14 @@ def grid_of_slices(maker: Any, key: Any) -> Any:
 
 
 @implements(np.fromfunction)
-def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
+def fromfunction(
+    function: Callable[..., Array],
+    shape: Shape,
+    *,
+    dtype: DTypeLike = float,
+    like: Array | None = None,  # every array that withgrad follows is NumPy's
+    **kwargs: object,
+) -> Array:
     grids = indices(shape, dtype)
     return function(*[grids[k] for k in range(len(shape))], **kwargs)
 
@@ -200,6 +260,8 @@ def vander(x: Any, N: Any = None, increasing: bool = False) -> Array:
     x = asarray(x)
     if x.ndim != 1:
         raise ValueError("x must be a one-dimensional array or sequence.")
+    if N is not None and N < 0:
+        raise ValueError("negative dimensions are not allowed")
     powers = core.arange(len(x) if N is None else N)
     return x[:, None] ** (powers if increasing else powers[::-1])
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.spatial import distance
 
-from withgrad.library.basics import as_floats, asarray
+from withgrad.errors import Refusal
+from withgrad.library.basics import as_floats, asarray, length_of
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import graft
 from withgrad.ops.registry import implements
@@ -16,9 +18,11 @@ from withgrad.ops.registry import implements
 def _total(terms: Array, w: Any) -> Array:
     if w is None:
         return np.sum(terms, -1)
+    if np.ndim(w) != 1 or len(w) != terms.shape[-1]:
+        raise Refusal("withgrad's distances take one weight in `w` for each coordinate")
     if np.any(asarray(w) < 0):
         raise ValueError("Input weights should be all non-negative")
-    return np.sum(terms * asarray(w), -1)
+    return np.sum(terms * asarray(w, np.float64), -1)
 
 
 def _sqeuclidean(u: Array, v: Array, w: Any = None) -> Array:
@@ -34,16 +38,21 @@ def _cityblock(u: Array, v: Array, w: Any = None) -> Array:
 
 
 def _chebyshev(u: Array, v: Array) -> Array:
-    return np.max(abs(u - v), -1)
+    gaps = abs(u - v)
+    if np.any(gaps != gaps):
+        raise Refusal("SciPy's chebyshev may or may not skip a NaN in the points", "use np.max")
+    return np.max(gaps, -1)
 
 
 def _minkowski(u: Array, v: Array, p: Any = 2, w: Any = None) -> Array:
     if not 0 < p < np.inf:
-        raise ValueError("withgrad's minkowski needs a finite p greater than 0")
+        raise Refusal("withgrad's minkowski needs a finite `p` above 0", "use chebyshev for inf")
     return _total(abs(u - v) ** p, w) ** (1.0 / p)
 
 
 def _cosine(u: Array, v: Array, w: Any = None) -> Array:
+    if u.shape[-1] != v.shape[-1]:
+        raise ValueError("the vectors must have the same length")
     value = 1.0 - _total(u * v, w) / np.sqrt(_total(u * u, w) * _total(v * v, w))
     return graft(np.clip(value, 0.0, 2.0), value)
 
@@ -52,9 +61,13 @@ def _correlation(u: Array, v: Array) -> Array:
     return _cosine(u - np.mean(u, -1, keepdims=True), v - np.mean(v, -1, keepdims=True))
 
 
-def _mahalanobis(u: Array, v: Array, VI: Any) -> Array:
-    offsets = u - v
-    return np.sqrt(np.sum((offsets @ np.atleast_2d(VI)) * offsets, -1))
+def _mahalanobis(u: Array, v: Array, VI: ArrayLike = ()) -> Array:
+    offsets, VI = u - v, np.atleast_2d(VI)
+    if VI.shape != (offsets.shape[-1],) * 2:
+        raise Refusal(
+            "withgrad's mahalanobis needs `VI`, with a row and column for each coordinate"
+        )
+    return np.sqrt(np.sum((offsets @ VI) * offsets, -1))
 
 
 _METRICS: dict[str, Any] = {
@@ -66,24 +79,80 @@ _METRICS: dict[str, Any] = {
 }
 
 
-def _between_vectors(metric: Any) -> Any:
-    def between(u: Any, v: Any, *args: Any, **options: Any) -> Array:
-        u, v = as_floats(u), as_floats(v)
-        if u.ndim != 1 or v.ndim != 1:
-            raise ValueError("Input vector should be 1-D.")
-        return metric(u, v, *args, **options)
-
-    return between
+_TAKERS = {
+    "w": ("sqeuclidean", "euclidean", "cityblock", "minkowski", "cosine"),
+    "p": ("minkowski",),
+    "VI": ("mahalanobis",),
+}
 
 
-for _name, _metric in _METRICS.items():
-    implements(getattr(distance, _name))(_between_vectors(_metric))
+def _vectors(u: ArrayLike, v: ArrayLike, in_floats: bool = True) -> list[Array]:
+    pair = [asarray(x) for x in (u, v)]
+    if pair[0].ndim != 1 or pair[1].ndim != 1:
+        raise ValueError("Input vector should be 1-D.")
+    if len(pair[0]) == 0:
+        raise Refusal("withgrad's distances need a coordinate in `u` and `v`")
+    return [as_floats(x) for x in pair] if in_floats else pair
 
 
-def _named(metric: Any) -> Any:
+@implements(distance.sqeuclidean)
+def sqeuclidean(u: ArrayLike, v: ArrayLike, w: ArrayLike | None = None) -> Array:
+    u, v = _vectors(u, v)
+    return _sqeuclidean(u, v, w)
+
+
+@implements(distance.minkowski)
+def minkowski(u: ArrayLike, v: ArrayLike, p: float = 2, w: ArrayLike | None = None) -> Array:
+    u, v = _vectors(u, v, False)
+    offsets = np.asarray_chkfinite(as_floats(u - v))
+    if w is not None:
+        np.asarray_chkfinite(w)
+    return float(length_of(offsets)) if w is None and p == 2 else _minkowski(offsets, 0.0, p, w)
+
+
+@implements(distance.euclidean)
+def euclidean(u: ArrayLike, v: ArrayLike, w: ArrayLike | None = None) -> Array:
+    return minkowski(u, v, 2, w)
+
+
+@implements(distance.cityblock)
+def cityblock(u: ArrayLike, v: ArrayLike, w: ArrayLike | None = None) -> Array:
+    u, v = _vectors(u, v, False)
+    return _cityblock(u, v, w)
+
+
+@implements(distance.chebyshev)
+def chebyshev(u: ArrayLike, v: ArrayLike) -> Array:
+    u, v = _vectors(u, v, False)
+    return _chebyshev(u, v)
+
+
+@implements(distance.cosine)
+def cosine(u: ArrayLike, v: ArrayLike, w: ArrayLike | None = None) -> Array:
+    u, v = _vectors(u, v)
+    return _cosine(u, v, w)
+
+
+@implements(distance.correlation)
+def correlation(u: ArrayLike, v: ArrayLike) -> Array:
+    u, v = _vectors(u, v)
+    return _correlation(u, v)
+
+
+@implements(distance.mahalanobis)
+def mahalanobis(u: ArrayLike, v: ArrayLike, VI: ArrayLike) -> Array:
+    u, v = _vectors(u, v, False)
+    return _mahalanobis(u, v, VI)
+
+
+def _measure(metric: str, u: Array, v: Array, **given: ArrayLike | None) -> Array:
     if not isinstance(metric, str) or metric not in _METRICS:
-        raise TypeError(f"withgrad supports the metrics {', '.join(_METRICS)}")
-    return _METRICS[metric]
+        raise Refusal("withgrad does not support this `metric`", f"use {', '.join(_METRICS)}")
+    options = {name: given[name] for name in given if given[name] is not None}
+    for name in options:
+        if metric not in _TAKERS[name]:
+            raise Refusal(f"withgrad's metric {metric} does not take `{name}`", "leave it out")
+    return _METRICS[metric](u, v, **options)
 
 
 def _points(x: Any) -> Array:
@@ -94,18 +163,33 @@ def _points(x: Any) -> Array:
 
 
 @implements(distance.cdist)
-def cdist(XA: Any, XB: Any, metric: Any = "euclidean", **options: Any) -> Array:
+def cdist(
+    XA: Any,
+    XB: Any,
+    metric: str = "euclidean",
+    *,
+    w: ArrayLike | None = None,
+    p: float | None = None,
+    VI: ArrayLike | None = None,
+) -> Array:
     XA, XB = _points(XA), _points(XB)
     if XA.shape[1] != XB.shape[1]:
         raise ValueError("XA and XB must have the same number of columns")
-    return _named(metric)(XA[:, None], XB, **options)
+    return _measure(metric, XA[:, None], XB, w=w, p=p, VI=VI)
 
 
 @implements(distance.pdist)
-def pdist(X: Any, metric: Any = "euclidean", **options: Any) -> Array:
+def pdist(
+    X: Any,
+    metric: str = "euclidean",
+    *,
+    w: ArrayLike | None = None,
+    p: float | None = None,
+    VI: ArrayLike | None = None,
+) -> Array:
     X = _points(X)
     first, second = np.triu_indices(len(X), 1)
-    return _named(metric)(X[first], X[second], **options)
+    return _measure(metric, X[first], X[second], w=w, p=p, VI=VI)
 
 
 @implements(distance.squareform)
@@ -115,6 +199,8 @@ def squareform(X: Any, *, checks: bool = True) -> Array:
         if checks and (np.any(X != X.T) or np.any(np.diagonal(X) != 0)):
             raise ValueError("a distance matrix must be symmetric, with a diagonal of zeros")
         return X[np.triu_indices(len(X), 1)]
+    if X.ndim == 0:
+        raise Refusal("withgrad's squareform takes a vector or matrix as `X`", "use np.atleast_1d")
     n = int((2 * len(X)) ** 0.5) + 1
     if X.ndim != 1 or n * (n - 1) != 2 * len(X):
         raise ValueError("squareform takes a square matrix, or a vector with one entry per pair")

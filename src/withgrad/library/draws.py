@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.random import Generator
 
+from withgrad.errors import Refusal
 from withgrad.ops.core import Array, Shape
 from withgrad.ops.overloaded import Overloaded
 
@@ -109,8 +110,8 @@ def draw(rng: Generator, sampler: str, shape: Shape | None, *parameters: Array) 
 def untracked(parameter: Array) -> Array:
     """A parameter of a discrete draw, whose integer result can carry no derivative to refuse."""
     if isinstance(parameter, Overloaded):
-        raise TypeError(
-            "a discrete random draw has no derivative in its parameters. "
-            "Pass wg.no_gradient(parameter) if none is needed"
+        raise Refusal(
+            "a discrete random draw has no derivative in its parameters",
+            "pass wg.no_gradient(parameter) if none is needed",
         )
     return parameter

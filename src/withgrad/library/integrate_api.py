@@ -5,14 +5,25 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import integrate
 
+from withgrad.errors import Refusal
 from withgrad.library import scans
-from withgrad.library.basics import as_floats, asarray
+from withgrad.library.basics import as_floats, asarray, is_single
+from withgrad.ops import core
 from withgrad.ops.core import Array
 from withgrad.ops.registry import implements
 
-implements(integrate.trapezoid)(scans.trapezoid)
+
+@implements(integrate.trapezoid)
+def trapezoid(
+    y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1
+) -> Array:
+    y = asarray(y)
+    if x is not None and np.ndim(x) != 1:
+        x = np.broadcast_to(x, y.shape)
+    return asarray(scans.trapezoid(y, x, dx, axis), as_floats(y).dtype)
 
 
 def _samples_and_steps(y: Any, x: Any, dx: Any, axis: int) -> tuple[Array, Array]:
@@ -21,8 +32,12 @@ def _samples_and_steps(y: Any, x: Any, dx: Any, axis: int) -> tuple[Array, Array
     if y.shape[-1] == 0:
         raise ValueError("At least one point is required along `axis`.")
     if x is None:
+        if not is_single(dx):
+            raise Refusal("withgrad's integrals take one number as `dx`", "pass the points as `x`")
         return y, np.full(y.shape[-1] - 1, dx, np.result_type(y, dx, 1.0))
     x = asarray(x)
+    if x.ndim not in (1, y.ndim):
+        raise ValueError("If given, shape of x must be 1-D or the same as y.")
     x = x if x.ndim == 1 else np.moveaxis(x, axis, -1)
     if x.shape[-1] != y.shape[-1]:
         raise ValueError("If given, length of x along axis must be the same as y.")
@@ -33,7 +48,7 @@ def _samples_and_steps(y: Any, x: Any, dx: Any, axis: int) -> tuple[Array, Array
 def cumulative_trapezoid(
     y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1, initial: Any = None
 ) -> Array:
-    if initial is not None and initial != 0:
+    if initial is not None and not (core.is_scalar(initial) and initial == 0):
         raise ValueError("`initial` must be `None` or `0`.")
     y, steps = _samples_and_steps(y, x, dx, axis)
     areas = steps * (y[..., 1:] + y[..., :-1]) / 2.0
@@ -46,11 +61,12 @@ def simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: int = -1) -> Array:
     """The trapezoid rule, less the area between each chord and the parabola that spans it."""
     y, steps = _samples_and_steps(as_floats(y), None if x is None else as_floats(x), dx, axis)
     if np.any(steps == 0):
-        raise ValueError("withgrad's simpson needs distinct sample points")
+        raise Refusal("withgrad's simpson needs distinct points in `x`", "drop the repeats")
     total = np.sum(steps * (y[..., 1:] + y[..., :-1]), -1) / 2.0
-    curvatures = np.diff(np.diff(y) / steps) / (steps[..., 1:] + steps[..., :-1])
-    cubes = steps**3 / 6.0
-    total = total - np.sum(curvatures[..., ::2] * (cubes[..., :-1:2] + cubes[..., 1::2]), -1)
+    bends, before, after = np.diff(np.diff(y) / steps), steps[..., :-1], steps[..., 1:]
+    # No step is cubed, which could underflow.
+    first, second = [bends * h * (h / (before + after)) * h / 6.0 for h in (before, after)]
+    total = total - np.sum((first + second)[..., ::2], -1)
     if y.shape[-1] % 2 == 0 and y.shape[-1] > 2:  # the odd interval takes the last parabola
-        total = total - curvatures[..., -1] * cubes[..., -1]
+        total = total - second[..., -1]
     return total

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from withgrad.errors import Refusal
 from withgrad.library.basics import (
     along,
     as_axis,
@@ -15,6 +18,7 @@ from withgrad.library.basics import (
     asarray,
     at,
     into,
+    is_single,
     size_of,
     span,
     with_axis,
@@ -126,7 +130,7 @@ def block(arrays: Any) -> Array:
 def join_items(joiner: Any, key: Any) -> Array:
     items = key if isinstance(key, tuple) else (key,)
     if isinstance(items[0], str):
-        raise TypeError("withgrad does not support string directives in np.r_ and np.c_")
+        raise Refusal("withgrad's np.r_ and np.c_ take no string directive", "use np.concatenate")
     parts = [slice_points(x) if isinstance(x, slice) else as_operand(x) for x in items]
     dtype = np.result_type(*parts)
     parts = [np.atleast_1d(asarray(part, dtype)) for part in parts]
@@ -144,18 +148,21 @@ def append(arr: Any, values: Any, axis: Any = None) -> Array:
 def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Array:
     arr, axis = with_axis(arr, axis)
     length = arr.shape[axis]
-    places = core.arange(length)[obj] if isinstance(obj, slice) else np.ravel(as_indices(obj))
+    places = core.arange(length)[obj] if isinstance(obj, slice) else as_indices(obj)
+    if places.ndim > 1:
+        raise ValueError("index array argument obj to insert must be one dimensional or scalar")
     if places.dtype.kind not in "iu":
-        raise TypeError("withgrad's insert takes integer positions")
+        raise Refusal("withgrad's insert takes integers as `obj`", "use np.flatnonzero for a mask")
+    places = asarray(np.ravel(places), np.intp)
     if np.any((places < -length) | (places > length)):
         raise IndexError(f"an index is out of bounds for axis {axis} with size {length}")
     places = np.where(places < 0, places + length, places)
     values = np.array(values, arr.dtype, ndmin=arr.ndim)
-    if core.is_scalar(obj):
+    if is_single(obj):
         values = np.moveaxis(values, 0, axis)
     if len(places) == 1:  # any number of values may go to a single place
         places = np.repeat(places, values.shape[axis])
-    values = np.broadcast_to(values, with_extent(arr.shape, axis, len(places)))
+    values = np.full(with_extent(arr.shape, axis, len(places)), values)
     order = np.argsort(concatenate([places, core.arange(length)]), kind="stable")
     return np.take(concatenate([values, arr], axis), order, axis)
 
@@ -164,6 +171,8 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Array:
 def delete(arr: Any, obj: Any, axis: Any = None) -> Array:
     arr, axis = with_axis(arr, axis)
     kept = np.ones(arr.shape[axis], bool)
+    if not isinstance(obj, slice) and as_indices(obj).dtype.kind == "b" and np.ndim(obj) != 1:
+        raise ValueError("boolean array argument obj to delete must be one dimensional")
     kept[obj if isinstance(obj, slice) else as_indices(obj)] = False
     return arr[at(axis, kept)]
 
@@ -189,7 +198,7 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Array:
         shape = (*a.shape[: axis + 1], repeats, *a.shape[axis + 1 :])
         copies = np.full(shape, np.expand_dims(a, axis + 1))
         return core.reshape(copies, shape=with_extent(a.shape, axis, a.shape[axis] * repeats))
-    counts = np.broadcast_to(repeats, a.shape[axis])
+    counts = asarray(np.broadcast_to(repeats, a.shape[axis]), np.intp)
     if np.any(counts < 0):
         raise ValueError("repeats may not contain negative values.")
     sources = np.searchsorted(np.cumsum(counts), core.arange(np.sum(counts)), "right")
@@ -199,6 +208,10 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Array:
 @implements(np.resize)
 def resize(a: Any, new_shape: Any) -> Array:
     flat, shape = np.ravel(a), as_shape(new_shape)
+    if min((0, *shape)) < 0:
+        raise ValueError("all elements of `new_shape` must be non-negative")
+    if len(flat) == 0:
+        return np.zeros(shape, flat.dtype)
     return core.reshape(flat[core.arange(size_of(shape)) % len(flat)], shape=shape)
 
 
@@ -207,8 +220,11 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Array:
     a = asarray(a)
     if axis is None:
         return core.reshape(roll(core.ravel(a), shift, 0), shape=a.shape)
-    shifts, axes = as_shape(shift), as_shape(axis)
-    for k in tuple(range(np.broadcast_shapes(len(shifts), len(axes))[0])):
+    shifts, axes = [int(steps) for steps in as_shape(shift)], as_shape(axis)
+    count = np.broadcast_shapes(len(shifts), len(axes))[0]
+    if count == 0:
+        return a.copy()
+    for k in tuple(range(count)):
         rolled = as_axis(axes[k % len(axes)], a.ndim)
         cut = a.shape[rolled] - shifts[k % len(shifts)] % max(a.shape[rolled], 1)
         a = _join(span(a, rolled, cut, None), span(a, rolled, 0, cut), axis=rolled)
@@ -222,8 +238,11 @@ _STATISTICS: Any = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "medi
 
 def _setting(values: Any, axis: int, side: int, ndim: int) -> Any:
     """What one of `pad`'s arguments says for one side of one axis, by broadcasting."""
-    if core.is_scalar(values):
-        return values
+    if is_single(values):
+        return values if core.is_scalar(values) else values[()]
+    if isinstance(values, dict):
+        widths = {as_axis(key, ndim): values[key] for key in values}
+        return _setting(widths.get(axis, 0), axis, side, ndim)
     if len(values) == 1 and np.ndim(values[0]) == 0:
         return values[0]
     if np.ndim(values[0]) == 0:
@@ -244,7 +263,7 @@ def _source_positions(positions: Array, length: Any, mode: str) -> Array:
     if mode == "reflect":
         period = max(2 * length - 2, 1)
         return np.minimum(positions % period, -positions % period)
-    raise ValueError(f"mode '{mode}' is not supported")
+    raise Refusal(f"withgrad's pad does not support mode={mode!r}", "use np.concatenate")
 
 
 def _margin(a: Array, axis: int, side: int, width: Any, mode: str, value: Any) -> Array:
@@ -253,13 +272,18 @@ def _margin(a: Array, axis: int, side: int, width: Any, mode: str, value: Any) -
     shape, length = with_extent(a.shape, axis, width), a.shape[axis]
     if mode in ("constant", "empty"):
         return np.full(shape, value, a.dtype)
+    if length == 0:
+        if width > 0:
+            raise ValueError("can't extend empty axis using modes other than 'constant' or 'empty'")
+        return np.zeros(shape, a.dtype)
     if mode in _STATISTICS:
         level = _STATISTICS[mode](a, axis, keepdims=True)
         return np.full(shape, level if a.dtype.kind == "f" else np.rint(level), a.dtype)
     if mode == "linear_ramp":
         edge = span(a, axis, -1, None) if side else span(a, axis, 0, 1)
         steps = along(core.arange(width), axis, a.ndim)
-        ramp = (width - 1 - steps if side else steps) * ((edge - value) / max(width, 1)) + value
+        slope = (1.0 * edge - value) / max(width, 1)
+        ramp = (width - 1 - steps if side else steps) * slope + value
         return asarray(ramp if a.dtype.kind == "f" else np.floor(ramp), a.dtype)
     positions = core.arange(width) + (length if side else -width)
     return a[at(axis, _source_positions(positions, length, mode))]
@@ -271,15 +295,22 @@ def pad(
     pad_width: Any,
     mode: str = "constant",
     *,
-    constant_values: Any = 0,
-    end_values: Any = 0,
+    constant_values: ArrayLike | None = None,
+    end_values: ArrayLike | None = None,
 ) -> Array:
     array = asarray(array)
     values = end_values if mode == "linear_ramp" else constant_values
+    if (constant_values is not None and mode != "constant") or (
+        end_values is not None and mode != "linear_ramp"
+    ):
+        raise ValueError(f"unsupported keyword arguments for mode '{mode}'")
+    values = 0 if values is None else values
+    if array.ndim == 0:
+        return array.copy()
     for axis in tuple(range(array.ndim)):
         margins = []
         for side in (0, 1):
             width, value = [_setting(x, axis, side, array.ndim) for x in (pad_width, values)]
-            margins.append(_margin(array, axis, side, width, mode, value))
+            margins.append(_margin(array, axis, side, operator.index(width), mode, value))
         array = _join(margins[0], array, margins[1], axis=axis)
     return array

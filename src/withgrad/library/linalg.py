@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.linalg._linalg import EighResult, EigResult, QRResult, SlogdetResult, SVDResult
 
+from withgrad.errors import Refusal
 from withgrad.library import products
-from withgrad.library.basics import as_axes, as_inexact, keep_dims
+from withgrad.library.basics import as_axes, as_inexact, is_single, keep_dims
 from withgrad.library.matrix import linear_systems, spectral
 from withgrad.library.matrix.matrices import as_floats, as_matrices, as_square, flip, mirror
-from withgrad.ops import core
+from withgrad.ops import core, elementwise
 from withgrad.ops.core import Array
 from withgrad.ops.registry import implements
 
@@ -82,7 +83,7 @@ def svdvals(x: Any) -> Array:
 @implements(np.linalg.qr)
 def qr(a: Any, mode: str = "reduced") -> Any:
     if mode not in ("reduced", "complete", "r"):
-        raise ValueError(f"withgrad's qr takes mode 'reduced', 'complete' or 'r', not {mode!r}")
+        raise Refusal(f"withgrad's qr does not take mode={mode!r}", "use reduced, complete or r")
     q, r = spectral.qr(as_matrices(a), full=mode == "complete")
     return r if mode == "r" else QRResult(q, r)
 
@@ -94,9 +95,11 @@ def rank_tolerance(a: Array) -> Array:
 @implements(np.linalg.pinv)
 def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = 1e-15) -> Array:
     a = mirror(as_square(a)) if hermitian else as_matrices(a)
+    if rcond is not None and rtol != 1e-15:
+        raise ValueError("`rtol` and `rcond` can't be both set.")
     if rcond is None:
         rcond = rank_tolerance(a) if rtol is None else rtol
-    return spectral.pseudo_inverse(a, rcond)[0]
+    return spectral.pseudo_inverse(a, np.broadcast_to(rcond, a.shape[:-2]))[0]
 
 
 @implements(np.linalg.lstsq)
@@ -104,10 +107,22 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Array, Array, Array, Array
     a, b = as_matrices(a), as_floats(b)
     if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
         raise np.linalg.LinAlgError("Incompatible dimensions")
+    if not (rcond is None or is_single(rcond)):
+        raise Refusal("withgrad's lstsq takes one number as `rcond` or `cond`")
     dtype = np.result_type(a.dtype, b.dtype)
     a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
-    cutoff = rank_tolerance(a) if rcond is None else np.where(rcond < 0, 2.0**-53, rcond)
+    cutoff = rank_tolerance(a)
+    if rcond is not None:  # LAPACK takes any value outside (0, 1) for the machine's precision
+        cutoff = np.where((rcond <= 0) | (rcond >= 1), 2.0**-53, float(rcond))
     inverse, rank, singular_values = spectral.pseudo_inverse(a, cutoff)
+    if rcond is not None and cutoff < rank_tolerance(a):
+        rounding = rank_tolerance(a) * singular_values[:1]
+        if np.any((singular_values > 0) & (singular_values <= rounding)):
+            raise Refusal(
+                "this matrix is singular, and with so small an `rcond` or `cond`, rounding would "
+                "decide the result of lstsq",
+                "pass a larger one, such as 1e-12",
+            )
     x = inverse @ b
     residuals = np.atleast_1d(np.sum((b - a @ x) ** 2, axis=0))
     overdetermined = (rank == a.shape[1]) & (len(a) > a.shape[1])
@@ -117,7 +132,9 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Array, Array, Array, Array
 
 @implements(np.linalg.matrix_rank)
 def matrix_rank(A: Any, tol: Any = None) -> Array:
-    a = as_matrices(np.atleast_2d(A))
+    if np.ndim(A) < 2:
+        return int(np.any(np.asarray(A) != 0))
+    a = as_matrices(A)
     s = svdvals(a)
     cutoff = s[..., :1] * rank_tolerance(a) if tol is None else np.asarray(tol)[..., None]
     return np.sum(s > cutoff, axis=-1)
@@ -133,10 +150,12 @@ def matrix_power(a: Any, n: Any) -> Array:
         n = core.fixed(n)  # its sign decides the dtype
     if n < 0:
         a = inv(a)
-    result, remaining = linear_systems.identity_like(a).copy(), abs(n)
+    if core.known(n) and n == 1:
+        return a
+    result, remaining, is_first = linear_systems.identity_like(a).copy(), abs(n), True
     while remaining > 0:
-        if remaining % 2 == 1:
-            result = result @ a
+        if remaining % 2 == 1:  # a product with the identity would spread a NaN
+            result, is_first = a.copy() if is_first else result @ a, False
         remaining = remaining // 2
         if remaining > 0:
             a = a @ a
@@ -150,7 +169,7 @@ def multi_dot(arrays: Any) -> Array:
         raise ValueError("Expecting at least two arrays.")
     if len(arrays) == 2:
         return np.dot(arrays[0], arrays[1])
-    if any([a.ndim != 2 for a in arrays[1:-1]]):
+    if any([a.ndim != 2 for a in arrays[1:-1]]) or any([a.ndim not in (1, 2) for a in arrays]):
         raise np.linalg.LinAlgError("Array must be two-dimensional")
     # Start from the thinner end.
     rows, columns = arrays[0].shape[0], arrays[-1].shape[-1]
@@ -163,7 +182,7 @@ def multi_dot(arrays: Any) -> Array:
 
 # The array API's spellings of functions that NumPy also has at its top level
 
-implements(np.linalg.matmul)(products.matmul)
+implements(np.linalg.matmul)(lambda x1, x2: products.matmul(x1, x2))
 implements(np.linalg.tensordot)(products.tensordot)
 implements(np.linalg.vecdot)(products.vecdot)
 
@@ -201,7 +220,7 @@ def _vector_norm(x: Array, order: Any, axes: tuple[int, ...]) -> Array:
     if order is None or order == 2:
         return np.sqrt(np.sum(x * x, axis=axes))
     if order == np.inf:
-        return np.max(abs(x), axis=axes)
+        return np.max(abs(x), axis=axes) if x.size > 0 else np.sum(x, axis=axes)
     if order == -np.inf:
         return np.min(abs(x), axis=axes)
     if order == 0:
@@ -214,6 +233,8 @@ def _vector_norm(x: Array, order: Any, axes: tuple[int, ...]) -> Array:
 def _matrix_norm(x: Array, order: Any) -> Array:
     if order is None or order in ("fro", "f"):
         return _vector_norm(x, 2, (-2, -1))
+    if x.size == 0:
+        raise Refusal("withgrad has only the Frobenius norm of an empty matrix", "leave out `ord`")
     if order == "nuc":
         return np.sum(svdvals(x), axis=-1)
     if order in (2, -2):
@@ -250,7 +271,14 @@ def matrix_norm(x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Array:
 
 @implements(np.linalg.cond)
 def cond(x: Any, p: Any = None) -> Array:
+    x = as_matrices(x)
+    if x.size == 0:
+        raise np.linalg.LinAlgError("cond is not defined on empty arrays")
     if p is None or core.fixed(p) in (2, -2):
         s = svdvals(x)
-        return s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
-    return matrix_norm(x, ord=p) * matrix_norm(inv(x), ord=p)
+        ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
+        return elementwise.where(s[..., 0] == 0, np.inf, ratio)
+    singular = slogdet(elementwise.stop(x))[0] == 0
+    regular = np.where(np.asarray(singular)[..., None, None], linear_systems.identity_like(x), x)
+    ratio = matrix_norm(x, ord=p) * matrix_norm(inv(regular), ord=p)
+    return elementwise.where(singular, np.inf, ratio)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
+from withgrad.library.basics import length_of
 from withgrad.library.pointwise import special_function
 from withgrad.ops import elementwise
+from withgrad.ops.core import Array
+from withgrad.ops.primitive import primitive
 from withgrad.ops.registry import implements
 
 
@@ -41,6 +44,10 @@ def _is_pole(x: Any) -> Any:
     return (x <= 0) & (x == np.floor(x))
 
 
+def _log_gamma(x: float) -> float:
+    return float(special_function("gammaln")(abs(x) if np.isinf(x) else x))
+
+
 for _original, _stand_in in {
     math.exp: _unary(np.exp, overflows=True),
     math.exp2: _unary(np.exp2, overflows=True),
@@ -68,7 +75,7 @@ for _original, _stand_in in {
     math.erf: _unary("erf"),
     math.erfc: _unary("erfc"),
     math.gamma: _unary("gamma", _is_pole, overflows=True),
-    math.lgamma: _unary("gammaln", _is_pole, overflows=True),
+    math.lgamma: _unary(_log_gamma, lambda x: _is_pole(x) & (x > -np.inf), overflows=True),
 }.items():
     implements(_original)(_stand_in)
 
@@ -100,13 +107,13 @@ def copysign(x: Any, y: Any, /) -> float:
 
 @implements(math.fmod)
 def fmod(x: Any, y: Any, /) -> float:
-    _require(not (np.isinf(x) or y == 0))
+    _require(not (np.isinf(x) or y == 0) or x != x or y != y)
     return float(np.fmod(float(x), float(y)))
 
 
 @implements(math.remainder)
 def remainder(x: Any, y: Any, /) -> float:
-    _require(not (np.isinf(x) or y == 0))
+    _require(not (np.isinf(x) or y == 0) or x != x or y != y)
     x, y = float(x), abs(float(y))
     rest = np.fmod(x, 2 * y)  # exact, and it keeps the parity that settles a tie
     return float(rest - elementwise.chain(np.rint(rest / y), y))
@@ -137,19 +144,46 @@ def hypot(*coordinates: Any) -> float:
 def dist(p: Any, q: Any, /) -> float:
     if len(p) != len(q):
         raise ValueError("both points must have the same number of dimensions")
-    return float(np.sqrt(np.sum(np.square(np.asarray(p, float) - np.asarray(q, float)))))
+    offsets = np.asarray(p, float) - np.asarray(q, float)
+    return math.inf if np.any(np.isinf(offsets)) else float(length_of(offsets))
+
+
+def _exact_sum_kernel(values: Array) -> Array:
+    """Shewchuk's method: the total is kept as floats that have no digits in common."""
+    if not np.all(np.isfinite(values)):
+        if np.any(values == np.inf) and np.any(values == -np.inf):
+            raise ValueError("-inf + inf in fsum")
+        return np.sum(values)
+    parts, count = np.empty(len(values) + 1), 0
+    for x in values:
+        kept = 0
+        for k in range(count):
+            part = parts[k]
+            total = x + part
+            added = total - x
+            lost = (x - (total - added)) + (part - added)
+            if lost != 0:
+                parts[kept] = lost
+                kept += 1
+            x = total
+        if np.isinf(x):
+            raise OverflowError("intermediate overflow in fsum")
+        parts[kept] = x
+        count = kept + 1
+    return np.sum(parts[:count])
+
+
+@primitive(
+    vjp=lambda needed, g, ans, values: (np.broadcast_to(g, values.shape),),
+    kernel=_exact_sum_kernel,
+)
+def exact_sum(values: Array) -> Array:
+    return np.float64(math.fsum(values))
 
 
 @implements(math.fsum)
-def fsum(seq: Any, /) -> float:
-    """A compensated sum, as accurate as one in twice the precision."""
-    total, lost = 0.0, 0.0
-    for item in seq:
-        x = float(item)
-        larger, smaller = (total, x) if abs(total) >= abs(x) else (x, total)
-        total = total + x
-        lost = lost + float(elementwise.stop(larger - total + smaller))
-    return total + lost if np.isfinite(total) else total
+def fsum(seq: Iterable[float], /) -> float:
+    return float(exact_sum(np.array([float(x) for x in seq], float)))
 
 
 @implements(math.prod)
@@ -178,6 +212,7 @@ def isfinite(x: Any, /) -> bool:
 def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> bool:
     if rel_tol < 0 or abs_tol < 0:
         raise ValueError("tolerances must be non-negative")
+    a, b = float(a), float(b)
     gap = abs(a - b)
     return bool(a == b or (gap < math.inf and gap <= max(rel_tol * max(abs(a), abs(b)), abs_tol)))
 
@@ -238,4 +273,4 @@ def isqrt(n: Any, /) -> int:
     if n < 0:
         raise ValueError("isqrt() argument must be nonnegative")
     root = int(np.sqrt(float(n)))
-    return root - 1 if root * root > n else root
+    return root - 1 if root * root > n else root + 1 if n - root * root > 2 * root else root

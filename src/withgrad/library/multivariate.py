@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from types import SimpleNamespace
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import special as sp
 from scipy import stats
 
+from withgrad.errors import Refusal
 from withgrad.library.matrix import linear_systems, spectral
 from withgrad.library.matrix.matrices import diagonal, mirror
+from withgrad.library.signatures import Incomplete
 from withgrad.ops import core
 from withgrad.ops.core import Array
-from withgrad.ops.elementwise import where
+from withgrad.ops.elementwise import stop, where
 from withgrad.ops.registry import implements, method
 
+_DECOMPOSED = type(stats.multivariate_normal().cov_object)
 LOG_2PI = math.log(2 * math.pi)
 _NEGLIGIBLE = 1e6 * np.finfo(np.float64).eps  # SciPy's cutoff, relative to the largest eigenvalue
 
@@ -32,9 +34,13 @@ def _log_det(factor: Array) -> Array:
 
 
 @implements(stats.multivariate_normal)
-class MultivariateNormal:
+class MultivariateNormal(Incomplete):
+    real, label = type(stats.multivariate_normal()), "multivariate_normal"
+
     def __init__(self, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> None:
-        cov = np.asarray(1.0 if cov is None else cov, np.float64)
+        if isinstance(cov, stats.Covariance):
+            raise Refusal("withgrad takes no Covariance object as `cov`", "pass cov.covariance")
+        cov = np.array(1.0 if cov is None else cov, np.float64)
         if mean is None:
             mean = np.zeros(len(cov) if cov.ndim == 2 else 1)
         self.mean = np.atleast_1d(np.asarray(mean, np.float64))
@@ -61,6 +67,8 @@ class MultivariateNormal:
         x, n = np.asarray(x, np.float64), len(self.mean)
         if x.ndim == 1 and core.known(n) and n == 1:
             x = x[:, None]
+        if x.ndim > 0 and x.shape[-1] != n:
+            raise Refusal("withgrad needs the last axis of `x` to be as long as the mean")
         offsets = x - self.mean
         columns = offsets.reshape(-1, n).T
         if self.allow_singular:
@@ -88,11 +96,15 @@ class MultivariateNormal:
         if self.allow_singular:
             rank, log_det, _ = self._spectrum()
             return 0.5 * (rank * (LOG_2PI + 1.0) + log_det)
-        return 0.5 * len(self.mean) - self.logpdf(self.mean)
+        return 0.5 * (
+            len(self.mean) * (LOG_2PI + 1.0) + _log_det(linear_systems.cholesky(self.cov))
+        )
 
 
 @implements(stats.dirichlet)
-class Dirichlet:
+class Dirichlet(Incomplete):
+    real, label = type(stats.dirichlet([1, 1])), "dirichlet"
+
     def __init__(self, alpha: Any) -> None:
         self.alpha = np.asarray(alpha)
         if self.alpha.ndim != 1 or np.min(self.alpha) <= 0:
@@ -109,7 +121,7 @@ class Dirichlet:
         if len(x) < n:
             x = np.concatenate([x, 1 - np.sum(x, axis=0, keepdims=True)])
         alpha = self.alpha if x.ndim == 1 else self.alpha[:, None]
-        if np.any((x < 0) | (x > 1) | ((x == 0) & (alpha < 1))):
+        if np.min(x) < 0 or np.max(x) > 1 or np.any((x == 0) & (alpha < 1)):
             raise ValueError(
                 "Each entry in 'x' must be in [0, 1], and above 0 if its alpha is below 1"
             )
@@ -125,16 +137,23 @@ class Dirichlet:
         return self._log_beta() - np.sum((self.alpha - 1) * (sp.psi(self.alpha) - sp.psi(total)))
 
     def mean(self) -> Array:
-        return self.alpha / np.sum(self.alpha)
+        return _squeezed(self.alpha / np.sum(self.alpha))
 
     def var(self) -> Array:
-        return self.mean() * (1 - self.mean()) / (np.sum(self.alpha) + 1)
+        return _squeezed(self.mean() * (1 - self.mean()) / (np.sum(self.alpha) + 1))
+
+
+def _of_full_rank(normal: MultivariateNormal) -> MultivariateNormal:
+    """For the methods in which SciPy allows a singular matrix without being asked."""
+    if np.linalg.slogdet(mirror(stop(normal.cov)))[0] == 0:
+        raise Refusal("withgrad takes no singular `cov` or `shape` here", "add to its diagonal")
+    return normal
 
 
 def _student_logpdf(x: Any, loc: Any = None, shape: Any = 1, df: Any = 1) -> Array:
-    normal = MultivariateNormal(loc, shape)
+    normal = _of_full_rank(MultivariateNormal(loc, shape))
     if not 0 < df < np.inf:
-        raise ValueError("withgrad's multivariate_t needs a finite 'df' greater than zero")
+        raise Refusal("withgrad's multivariate_t needs a finite `df` above 0")
     n = len(normal.mean)
     spread, distance = normal.spread_and_distance(x)
     constant = sp.gammaln(0.5 * (df + n)) - sp.gammaln(0.5 * df) - 0.5 * n * np.log(0.5 * df)
@@ -145,7 +164,12 @@ def _wishart_logpdf(x: Any, df: Any, scale: Any, inverse: bool) -> Array:
     scale = MultivariateNormal(np.zeros(len(np.atleast_1d(scale))), scale).cov
     x, n = np.asarray(x, np.float64), len(scale)
     if x.shape != scale.shape:
-        raise ValueError("withgrad takes one matrix here, of the shape of the scale")
+        raise Refusal(
+            "withgrad's Wisharts take one matrix `x`, shaped like the scale", "write a loop"
+        )
+    np.asarray_chkfinite(x)
+    if not core.is_scalar(df):
+        raise ValueError("Degrees of freedom must be a scalar.")
     if df <= n - 1:
         raise ValueError("Degrees of freedom must be greater than the dimension minus 1")
     of_x, of_scale = linear_systems.cholesky(x), linear_systems.cholesky(scale)
@@ -157,46 +181,94 @@ def _wishart_logpdf(x: Any, df: Any, scale: Any, inverse: bool) -> Array:
 
 def _multinomial_logpmf(x: Any, n: Any, p: Any) -> Array:
     x, n, p = np.asarray(x), np.asarray(n), np.asarray(p, np.float64)
-    if x.shape[-1] != p.shape[-1] or np.any(x != np.floor(x)):
-        raise ValueError("x must hold a whole number for each probability")
+    if x.ndim == 0 or x.shape[-1:] != p.shape[-1:] or np.any(x != np.floor(x)):
+        raise Refusal("withgrad's multinomial needs a whole number in `x` for each probability")
     # SciPy's versions differ in what they make of other probabilities.
-    if np.any(abs(np.sum(p, axis=-1) - 1.0) > 1e-6) or np.any(p < 0) or np.any(n < 0):
-        raise ValueError("n cannot be negative, and p must hold probabilities that sum to 1")
+    if not (np.all(abs(np.sum(p, axis=-1) - 1.0) <= 1e-6) and np.all(p >= 0) and np.all(n >= 0)):
+        raise Refusal(
+            "withgrad's multinomial needs `n` >= 0, and probabilities `p` that sum to 1",
+            "divide them by their sum",
+        )
     value = sp.gammaln(n + 1.0) + np.sum(sp.xlogy(x, p) - sp.gammaln(x + 1.0), axis=-1)
     return where(np.any(x < 0, axis=-1) | (np.sum(x, axis=-1) != n), -np.inf, value)
 
 
-def _register_log_density(original: Any, name: str, formula: Any) -> None:
+def _copied(x: Array) -> Array:
+    return x.copy() if core.is_numeric(x) and not core.is_scalar(x) else x
+
+
+class _FrozenDensity(Incomplete):
     """A distribution of which only the density is supported."""
 
+    real, label = type(stats.multivariate_t()), "frozen distribution"
+
+    def __init__(self, name: str, log_density: Callable[[Array], Array]) -> None:
+        setattr(self, "log" + name, log_density)
+        setattr(self, name, lambda x: np.exp(log_density(x)))
+
+
+@implements(stats.multivariate_t)
+def _freeze_student(loc: Array = None, shape: Array = 1, df: float = 1) -> _FrozenDensity:
+    loc, shape = None if loc is None else np.asarray(loc, np.float64), _copied(shape)
+    return _FrozenDensity("pdf", lambda x: _student_logpdf(x, loc, shape, df))
+
+
+@implements(stats.multinomial)
+def _freeze_multinomial(n: Array, p: Array) -> _FrozenDensity:
+    n, p = _copied(n), _copied(p)
+    return _FrozenDensity("pmf", lambda x: _multinomial_logpmf(x, n, p))
+
+
+def _register_wishart(original: Callable[..., object], inverse: bool) -> None:
+    @method("logpdf", type(original))
+    def logpdf(_: object, x: Array, df: float, scale: Array) -> Array:
+        return _wishart_logpdf(x, df, scale, inverse)
+
+    @method("pdf", type(original))
+    def pdf(_: object, x: Array, df: float, scale: Array) -> Array:
+        return np.exp(_wishart_logpdf(x, df, scale, inverse))
+
     @implements(original)
-    def freeze(*args: Any, **keywords: Any) -> SimpleNamespace:
-        def log_density(x: Any) -> Array:
-            return formula(x, *args, **keywords)
-
-        methods = {"log" + name: log_density, name: lambda x: np.exp(log_density(x))}
-        return SimpleNamespace(**methods)
-
-    method("log" + name, type(original))(lambda _, *args, **keywords: formula(*args, **keywords))
-    method(name, type(original))(lambda _, *args, **keywords: np.exp(formula(*args, **keywords)))
+    def freeze(df: Array = None, scale: Array = None) -> _FrozenDensity:
+        if df is None or scale is None:
+            raise Refusal("withgrad's Wisharts need both `df` and `scale`", "pass them")
+        scale = _copied(scale)
+        return _FrozenDensity("pdf", lambda x: _wishart_logpdf(x, df, scale, inverse))
 
 
-def _register_density(name: str) -> None:
+def _register_density(prefix: str) -> None:
+    name = prefix + "pdf"
+
+    def finished(logarithm: Array) -> Array:
+        return logarithm if prefix else np.exp(logarithm)
+
     @method(name, type(stats.multivariate_normal))
-    def normal(original: Any, x: Any, *args: Any, **keywords: Any) -> Array:
-        return getattr(MultivariateNormal(*args, **keywords), name)(x)
+    def normal(
+        _: object, x: Array, mean: Array = None, cov: Array = 1, allow_singular: bool = False
+    ) -> Array:
+        return finished(MultivariateNormal(mean, cov, allow_singular).logpdf(x))
 
     @method(name, type(stats.multivariate_normal()))
-    def frozen_normal(frozen: Any, x: Any) -> Array:
-        return getattr(MultivariateNormal(frozen.mean, frozen.cov, frozen.allow_singular), name)(x)
+    def frozen_normal(frozen: Any, x: Array) -> Array:
+        # Only a covariance that SciPy itself decomposed has had small eigenvalues taken for zero.
+        is_cut = frozen.allow_singular and isinstance(frozen.cov_object, _DECOMPOSED)
+        return finished(MultivariateNormal(frozen.mean, frozen.cov, is_cut).logpdf(x))
 
     @method(name, type(stats.dirichlet))
-    def dirichlet(original: Any, x: Any, alpha: Any) -> Array:
-        return getattr(Dirichlet(alpha), name)(x)
+    def dirichlet(_: object, x: Array, alpha: Array) -> Array:
+        return finished(Dirichlet(alpha).logpdf(x))
 
     @method(name, type(stats.dirichlet([1, 1])))
-    def frozen_dirichlet(frozen: Any, x: Any) -> Array:
-        return getattr(Dirichlet(frozen.alpha), name)(x)
+    def frozen_dirichlet(frozen: Any, x: Array) -> Array:
+        return finished(Dirichlet(frozen.alpha).logpdf(x))
+
+    @method(name, type(stats.multivariate_t))
+    def student(_: object, x: Array, loc: Array = None, shape: Array = 1, df: float = 1) -> Array:
+        return finished(_student_logpdf(x, loc, shape, df))
+
+    @method(prefix + "pmf", type(stats.multinomial))
+    def multinomial(_: object, x: Array, n: Array, p: Array) -> Array:
+        return finished(_multinomial_logpmf(x, n, p))
 
 
 def _register_dirichlet_summary(name: str) -> None:
@@ -205,14 +277,12 @@ def _register_dirichlet_summary(name: str) -> None:
 
 @method("entropy", type(stats.multivariate_normal))
 def _normal_entropy(original: Any, mean: Any = None, cov: Any = 1) -> Array:
-    return MultivariateNormal(mean, cov).entropy()
+    return _of_full_rank(MultivariateNormal(mean, cov)).entropy()
 
 
-for _name in ("logpdf", "pdf"):
+for _name in ("log", ""):
     _register_density(_name)
 for _name in ("entropy", "mean", "var"):
     _register_dirichlet_summary(_name)
-_register_log_density(stats.multivariate_t, "pdf", _student_logpdf)
-_register_log_density(stats.wishart, "pdf", functools.partial(_wishart_logpdf, inverse=False))
-_register_log_density(stats.invwishart, "pdf", functools.partial(_wishart_logpdf, inverse=True))
-_register_log_density(stats.multinomial, "pmf", _multinomial_logpmf)
+_register_wishart(stats.wishart, False)
+_register_wishart(stats.invwishart, True)

@@ -5,89 +5,152 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import ndimage
 
-from withgrad.library.basics import along, as_axis, asarray
+from withgrad.errors import Refusal
+from withgrad.library.basics import along, as_axis, asarray, is_single
 from withgrad.library.stencils import slide
-from withgrad.ops import core
 from withgrad.ops.core import Array
+from withgrad.ops.elementwise import graft, where
 from withgrad.ops.registry import implements
 
 _PAD_MODES: Any = {
     "reflect": "symmetric",
+    "grid-mirror": "symmetric",
     "mirror": "reflect",
     "nearest": "edge",
     "wrap": "wrap",
+    "grid-wrap": "wrap",
     "constant": "constant",
+    "grid-constant": "constant",
 }
 
 
-def _filtered(a: Any, weights: Any, leans: int, mode: str = "reflect", cval: Any = 0.0) -> Array:
-    """An even window reaches further back, unless it `leans` forward by 1."""
-    a, weights = asarray(a), asarray(weights, np.float64)
-    if a.dtype.kind != "f":
-        raise TypeError("SciPy rounds a filtered image of integers: convert it to floats first")
-    if mode not in _PAD_MODES or weights.ndim != a.ndim:
-        raise RuntimeError(
-            f"a filter needs weights of the input's dimension, and one of {', '.join(_PAD_MODES)}"
+def _image(a: ArrayLike) -> Array:
+    a = asarray(a)
+    if a.dtype.kind != "f" or a.size == 0 or a.ndim == 0:
+        raise Refusal(
+            "withgrad's filters take an array of floats as `input`, since SciPy rounds any other",
+            "convert it to floats",
         )
+    return a
+
+
+def _filtered(a: Array, weights: Array, leans: int, mode: str, cval: float, sparse: bool) -> Array:
+    """An even window reaches further back, unless it `leans` forward by 1."""
+    if not isinstance(mode, str) or mode not in _PAD_MODES:
+        raise Refusal("withgrad's filters take one `mode`", f"use {', '.join(_PAD_MODES)}")
+    if weights.ndim != a.ndim or weights.size == 0:
+        raise RuntimeError("a filter needs weights of the input's dimension")
     margins = [((n - leans) // 2, (n - 1 + leans) // 2) for n in weights.shape]
-    filling = {"constant_values": cval} if mode == "constant" else {}
-    return asarray(slide(np.pad(a, margins, _PAD_MODES[mode], **filling), weights), a.dtype)
+    filling = {"constant_values": float(cval)} if _PAD_MODES[mode] == "constant" else {}
+    return asarray(slide(np.pad(a, margins, _PAD_MODES[mode], **filling), weights, sparse), a.dtype)
 
 
-def _on_axis(weights: Any, axis: int, a: Any) -> Array:
-    axis = as_axis(axis, np.ndim(a))
-    return along(asarray(weights), axis, np.ndim(a))[(None,) * axis]
+def _footprint(weights: ArrayLike) -> Array:
+    """SciPy's filters of any dimension pass over each weight that is negligible, or NaN."""
+    weights = asarray(weights, np.float64)
+    return graft(where(abs(weights) > np.finfo(float).eps, weights, 0.0), weights)
+
+
+def _along(
+    a: ArrayLike, weights: ArrayLike, axis: int, leans: int, mode: str, cval: float
+) -> Array:
+    a, weights = _image(a), asarray(weights, np.float64)
+    if weights.ndim != 1:
+        raise RuntimeError("no filter weights given")
+    axis = as_axis(axis, a.ndim)
+    return _filtered(a, along(weights, axis, a.ndim)[(None,) * axis], leans, mode, cval, False)
 
 
 @implements(ndimage.correlate)
-def correlate(input: Any, weights: Any, **edges: Any) -> Array:
-    return _filtered(input, weights, 0, **edges)
+def correlate(
+    input: ArrayLike, weights: ArrayLike, *, mode: str = "reflect", cval: float = 0.0
+) -> Array:
+    return _filtered(_image(input), _footprint(weights), 0, mode, cval, True)
 
 
 @implements(ndimage.convolve)
-def convolve(input: Any, weights: Any, **edges: Any) -> Array:
-    return _filtered(input, np.flip(weights), 1, **edges)
+def convolve(
+    input: ArrayLike, weights: ArrayLike, *, mode: str = "reflect", cval: float = 0.0
+) -> Array:
+    return _filtered(_image(input), np.flip(_footprint(weights)), 1, mode, cval, True)
 
 
 @implements(ndimage.correlate1d)
-def correlate1d(input: Any, weights: Any, axis: int = -1, **edges: Any) -> Array:
-    return correlate(input, _on_axis(weights, axis, input), **edges)
+def correlate1d(
+    input: ArrayLike,
+    weights: ArrayLike,
+    axis: int = -1,
+    *,
+    mode: str = "reflect",
+    cval: float = 0.0,
+) -> Array:
+    return _along(input, weights, axis, 0, mode, cval)
 
 
 @implements(ndimage.convolve1d)
-def convolve1d(input: Any, weights: Any, axis: int = -1, **edges: Any) -> Array:
-    return convolve(input, _on_axis(weights, axis, input), **edges)
+def convolve1d(
+    input: ArrayLike,
+    weights: ArrayLike,
+    axis: int = -1,
+    *,
+    mode: str = "reflect",
+    cval: float = 0.0,
+) -> Array:
+    return _along(input, np.flip(weights), axis, 1, mode, cval)
 
 
 @implements(ndimage.uniform_filter1d)
-def uniform_filter1d(input: Any, size: Any, axis: int = -1, **edges: Any) -> Array:
-    return correlate1d(input, np.full(size, 1.0 / size), axis, **edges)
+def uniform_filter1d(
+    input: ArrayLike, size: int, axis: int = -1, *, mode: str = "reflect", cval: float = 0.0
+) -> Array:
+    if size < 1:
+        raise RuntimeError("incorrect filter size")
+    means = _along(input, np.full(size, 1.0 / size), axis, 0, mode, cval)
+    # SciPy keeps a running sum, which never recovers from a NaN or an infinity.
+    is_finite = np.isfinite(means)
+    return where(is_finite & (np.cumsum(~is_finite, axis) > 0), np.nan, means)
 
 
 @implements(ndimage.gaussian_filter1d)
 def gaussian_filter1d(
-    input: Any, sigma: Any, axis: int = -1, *, truncate: Any = 4.0, **edges: Any
+    input: ArrayLike,
+    sigma: float,
+    axis: int = -1,
+    *,
+    mode: str = "reflect",
+    cval: float = 0.0,
+    truncate: float = 4.0,
 ) -> Array:
-    radius = int(truncate * sigma + 0.5)
-    bell = np.exp(-0.5 / (sigma * sigma) * np.arange(-radius, radius + 1) ** 2)
-    return correlate1d(input, bell / np.sum(bell), axis, **edges)
+    radius, variance = int(truncate * float(sigma) + 0.5), float(sigma * sigma)
+    if radius < 0:
+        raise ValueError("Radius must be a nonnegative integer.")
+    bell = np.exp(-0.5 / variance * np.arange(-radius, radius + 1) ** 2)
+    return _along(input, bell / np.sum(bell), axis, 0, mode, cval)
 
 
 @implements(ndimage.gaussian_filter)
-def gaussian_filter(input: Any, sigma: Any, **options: Any) -> Array:
-    result = np.array(input)
-    if not core.is_scalar(sigma) and len(sigma) != result.ndim:
+def gaussian_filter(
+    input: ArrayLike,
+    sigma: Array,
+    *,
+    mode: str = "reflect",
+    cval: float = 0.0,
+    truncate: float = 4.0,
+) -> Array:
+    result = _image(input).copy()
+    if not is_single(sigma) and len(sigma) != result.ndim:
         raise RuntimeError("sequence argument must have length equal to input rank")
     for axis in tuple(range(result.ndim)):
-        width = sigma if core.is_scalar(sigma) else sigma[axis]
+        width = sigma if is_single(sigma) else sigma[axis]
         if width > 1e-15:
-            result = gaussian_filter1d(result, width, axis, **options)
+            result = gaussian_filter1d(result, width, axis, mode=mode, cval=cval, truncate=truncate)
     return result
 
 
 @implements(ndimage.laplace)
-def laplace(input: Any, **edges: Any) -> Array:
-    axes = tuple(range(np.ndim(input)))
-    return sum([correlate1d(input, [1.0, -2.0, 1.0], axis, **edges) for axis in axes])
+def laplace(input: ArrayLike, *, mode: str = "reflect", cval: float = 0.0) -> Array:
+    axes = tuple(range(_image(input).ndim))
+    return sum([_along(input, [1.0, -2.0, 1.0], axis, 0, mode, cval) for axis in axes])

@@ -14,6 +14,7 @@ from withgrad.library import (  # noqa: F401
     scans,
     searching,
     selection,
+    skipping_nan,
     sorting,
     ufuncs,
     views,

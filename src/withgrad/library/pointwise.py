@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
 import importlib
 import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from withgrad.library.basics import as_floats, as_operand, asarray, into
-from withgrad.ops import elementwise
+from withgrad.errors import Refusal
+from withgrad.library.basics import as_floats, as_operand, asarray, into, is_single
+from withgrad.missing import note_skipped
+from withgrad.ops import core, elementwise
 from withgrad.ops.core import Array
 from withgrad.ops.registry import implements, load_library, method
 
@@ -29,7 +33,6 @@ def i0(x: Any) -> Array:
 
 
 @implements(np.clip)
-@method("clip")
 def clip(
     a: Any,
     a_min: Any = None,
@@ -40,16 +43,31 @@ def clip(
     max: Any = None,
 ) -> Array:
     a = asarray(a)
+    if (a_min is not None or a_max is not None) and (min is not None or max is not None):
+        raise ValueError("`min` and `max` cannot be passed with `a_min` and `a_max`")
     low, high = a_min if min is None else min, a_max if max is None else max
+    if a.dtype.kind in "iu":  # a Python int beyond the dtype's range is no bound at all
+        limits = np.iinfo(a.dtype)
+        low = builtins.max(low, limits.min) if isinstance(low, int) else low
+        high = builtins.min(high, limits.max) if isinstance(high, int) and a.itemsize < 8 else high
     a = a.copy() if low is None else np.maximum(a, as_operand(low))
     return into(out, a if high is None else np.minimum(a, as_operand(high)))
+
+
+@method("clip")
+def clip_method(
+    a: Array, min: ArrayLike | None = None, max: ArrayLike | None = None, out: Array | None = None
+) -> Array:
+    return clip(a, min, max, out)
 
 
 @implements(np.round, np.around)
 @method("round")
 def round_(a: Any, decimals: Any = 0, out: Any = None) -> Array:
     a = asarray(a)
-    scale = 10.0 ** abs(decimals)
+    scale = 10.0 ** abs(int(decimals))
+    if a.dtype.kind == "b":
+        raise Refusal("withgrad does not round booleans in `a`", "convert them to floats")
     if a.dtype.kind != "f":
         return into(
             out, a.copy() if decimals >= 0 else asarray(np.rint(a / scale) * scale, a.dtype)
@@ -78,6 +96,8 @@ def modf(x: Any) -> tuple[Array, Array]:
 @implements(np.ldexp)
 def ldexp(x1: Any, x2: Any) -> Array:
     x1, x2 = as_floats(x1), asarray(x2)
+    if x2.dtype.kind == "f":
+        raise TypeError("ldexp needs integer exponents")
     # In two steps, because the power of two may be out of range where the result is not.
     return x1 * np.exp2(asarray(x2 // 2, x1.dtype)) * np.exp2(asarray(x2 - x2 // 2, x1.dtype))
 
@@ -99,11 +119,15 @@ def nan_to_num(
     x = asarray(x)
     if x.dtype.kind != "f":
         return x.copy() if copy else x
+    for value in (nan, posinf, neginf):
+        if not (value is None or is_single(value)):
+            np.broadcast_to(value, x.shape)
     largest = np.finfo(x.dtype).max
+    note_skipped(x != x)
     result = elementwise.where(x == np.inf, largest if posinf is None else posinf, x)
     result = elementwise.where(x == -np.inf, -largest if neginf is None else neginf, result)
     result = asarray(elementwise.where(x != x, nan, result), x.dtype)
-    return result if copy or x.ndim == 0 else into(x, result)
+    return result if copy or core.is_scalar(x) else into(x, result)[()]
 
 
 # Comparing

@@ -5,42 +5,62 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from withgrad.library.basics import as_operand, asarray
+from withgrad.errors import Refusal
+from withgrad.library.basics import as_floats, as_operand, asarray, is_single
 from withgrad.ops import core
 from withgrad.ops.core import Array
+from withgrad.ops.overloaded import Overloaded
 from withgrad.ops.primitive import primitive
 from withgrad.ops.registry import implements, method
 
 
-def _slide_vjp(needed: Any, g: Array, ans: Array, signal: Array, weights: Array) -> tuple[Any, Any]:
-    return convolve(g, weights) if needed[0] else None, _slide(signal, g) if needed[1] else None
+def _margins(width: int, mode: str) -> tuple[int, int]:
+    """How far the windows hang over each end of the signal."""
+    reach = 0 if mode == "valid" else width - 1
+    return (reach - reach // 2, reach // 2) if mode == "same" else (reach, reach)
 
 
-def _slide_loop(signal: Array, weights: Array) -> Array:
-    length = len(signal) - len(weights) + 1
+def _slide_vjp(
+    needed: tuple[bool, ...], g: Array, ans: Array, signal: Array, weights: Array, mode: str
+) -> tuple[Array, Array]:
+    before, after = _margins(len(weights), mode)
+    to_signal = to_weights = None
+    if needed[0]:
+        to_signal = convolve(g, weights)[before : before + len(signal)]
+    if needed[1]:
+        padded = signal if mode == "valid" else np.pad(signal, (before, after))
+        to_weights = _slide(padded, g, mode="valid")
+    return to_signal, to_weights
+
+
+def _slide_loop(signal: Array, weights: Array, mode: str) -> Array:
+    before, after = _margins(len(weights), mode)
+    length = before + len(signal) + after - len(weights) + 1
     totals = np.zeros(length, np.promote_types(signal.dtype, weights.dtype))
+    padded = signal if mode == "valid" else np.pad(signal, (before, after))
     for k in range(len(weights)):
-        totals += weights[k] * signal[k : k + length]
+        terms = weights[k] * padded[k : k + length]
+        if mode != "valid":  # the padding is no zero, which a NaN weight would spoil, but nothing
+            places = core.arange(length) + (k - before)
+            terms = np.where((places >= 0) & (places < len(signal)), terms, False)
+        totals += terms
     return totals
 
 
 @primitive(vjp=_slide_vjp, inline=_slide_loop)
-def _slide(signal: Array, weights: Array) -> Array:
-    """The weighted sum of each window that fits inside the signal."""
-    return np.correlate(signal, weights)
+def _slide(signal: Array, weights: Array, mode: str) -> Array:
+    """The weighted sum of each window of a signal that is at least as long as the weights."""
+    return np.correlate(signal, weights, mode)  # type: ignore[call-overload]
 
 
 def _correlate(longer: Array, shorter: Array, mode: str) -> Array:
     if longer.ndim != 1 or shorter.ndim != 1 or len(shorter) == 0:
         raise ValueError("the arrays must be one-dimensional and not empty")
-    if mode == "valid":
-        return _slide(longer, shorter)
-    if mode not in ("full", "same"):
-        raise ValueError("mode must be one of 'valid', 'same', or 'full'")
-    reach = len(shorter) - 1
-    margins = (reach, reach) if mode == "full" else (reach - reach // 2, reach // 2)
-    return _slide(np.pad(longer, margins), shorter)
+    if mode not in ("valid", "full", "same"):
+        raise Refusal(f"withgrad does not convolve with mode={mode!r}", "use valid, same or full")
+    return _slide(longer, shorter, mode=mode)
 
 
 @implements(np.correlate)
@@ -58,6 +78,8 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Array:
 @implements(np.polyval)
 def polyval(p: Any, x: Any) -> Array:
     p, x = asarray(p), asarray(x)
+    if p.ndim != 1 or len(p) == 0:
+        raise Refusal("withgrad's polyval takes a vector of coefficients as `p`", "write a loop")
     value = np.zeros(x.shape, np.promote_types(p.dtype, x.dtype))[()]
     for coefficient in p:
         value = value * x + coefficient
@@ -65,35 +87,46 @@ def polyval(p: Any, x: Any) -> Array:
 
 
 @method("__call__", np.poly1d)
-def call_polynomial(polynomial: Any, x: Any) -> Array:
-    return polyval(polynomial.coeffs, x)
+def call_polynomial(polynomial: np.poly1d, val: ArrayLike) -> Array:
+    return polyval(polynomial.coeffs, val)
+
+
+def _coefficients(c: ArrayLike) -> Array:
+    vector = as_floats(np.atleast_1d(c))
+    if vector.ndim != 1:
+        raise Refusal("withgrad takes the coefficients `c` of one polynomial", "write a loop")
+    return vector
 
 
 @implements(np.polynomial.polynomial.polyval)
 def polyval_lowest_first(x: Any, c: Any) -> Array:
-    c = asarray(c) + 0.0
-    if c.ndim != 1:
-        raise TypeError("withgrad evaluates one polynomial at a time")
+    c = _coefficients(c)
     return polyval(c[::-1], asarray(x, np.result_type(c, as_operand(x))))
 
 
+def _aligned(a1: ArrayLike, a2: ArrayLike) -> list[Array]:
+    pair = [np.atleast_1d(a) for a in (a1, a2)]
+    if pair[0].ndim != 1 or pair[1].ndim != 1:
+        raise Refusal("withgrad takes one polynomial each as `a1` and `a2`", "write a loop")
+    length = max(len(pair[0]), len(pair[1]))
+    return [np.pad(a, (length - len(a), 0)) for a in pair]
+
+
 @implements(np.polyadd)
-def polyadd(a1: Any, a2: Any) -> Array:
-    a1, a2 = np.atleast_1d(a1), np.atleast_1d(a2)
-    length = max(len(a1), len(a2))
-    return np.pad(a1, (length - len(a1), 0)) + np.pad(a2, (length - len(a2), 0))
+def polyadd(a1: ArrayLike, a2: ArrayLike) -> Array:
+    return np.add(*_aligned(a1, a2))
 
 
 @implements(np.polysub)
-def polysub(a1: Any, a2: Any) -> Array:
-    return polyadd(a1, -asarray(a2))
+def polysub(a1: ArrayLike, a2: ArrayLike) -> Array:
+    return np.subtract(*_aligned(a1, a2))
 
 
 @implements(np.polymul)
 def polymul(a1: Any, a2: Any) -> Array:
     factors = [np.atleast_1d(a) for a in (a1, a2)]
-    if factors[0][0] == 0 or factors[1][0] == 0:
-        raise ValueError("np.polymul drops leading zeros, and their derivatives: use np.convolve")
+    if any([a.ndim == 1 and (len(a) == 0 or a[0] == 0) for a in factors]):
+        raise Refusal("polymul would drop a leading zero, and its derivative", "use np.convolve")
     return convolve(factors[0], factors[1])
 
 
@@ -101,9 +134,7 @@ def _series(next_term: Any) -> Any:
     """Evaluates a series in polynomials with `p[k + 1] = next_term(k, x * p[k], p[k - 1])`."""
 
     def evaluate(x: Any, c: Any) -> Array:
-        c = asarray(c) + 0.0
-        if c.ndim != 1:
-            raise TypeError("withgrad evaluates one polynomial at a time")
+        c = _coefficients(c)
         x = asarray(x, np.result_type(c, as_operand(x)))
         previous, current, total = np.zeros_like(x)[()], np.ones_like(x)[()], c[0] + 0 * x
         for k in range(len(c) - 1):
@@ -124,21 +155,28 @@ for _original, _step in {
 
 
 @method("__call__", np.polynomial.Polynomial)
-def call_series(polynomial: Any, x: Any) -> Array:
+def call_series(polynomial: Any, arg: ArrayLike) -> Array:
     (low, high), (start, end) = polynomial.domain, polynomial.window
     stretch = (end - start) / (high - low)
-    mapped = (start - low * stretch) + asarray(x) * stretch
+    mapped = (start - low * stretch) + asarray(arg) * stretch
     return polyval_lowest_first(mapped, polynomial.coef)
 
 
 @implements(np.trim_zeros)
 def trim_zeros(filt: Any, trim: str = "fb") -> Array:
-    filt = asarray(filt)
-    if filt.ndim != 1:
-        raise TypeError("withgrad's trim_zeros takes a 1-D array")
+    if np.ndim(filt) != 1:
+        raise Refusal("withgrad's trim_zeros takes a vector as `filt`", "use a slice")
+    if trim.lower() not in ("f", "b", "fb", "bf"):
+        raise Refusal(f"withgrad's trim_zeros does not take trim={trim!r}", "use f, b or fb")
     kept = np.flatnonzero(filt)
     start, stop = (int(kept[0]), int(kept[-1]) + 1) if len(kept) > 0 else (len(filt), 0)
-    return filt[start if "f" in trim.lower() else 0 : stop if "b" in trim.lower() else len(filt)]
+    rest = filt[start if "f" in trim.lower() else 0 : stop if "b" in trim.lower() else len(filt)]
+    if len(rest) < len(filt) and isinstance(filt, Overloaded):
+        raise Refusal(
+            "trim_zeros, which np.poly1d also uses, would drop a zero that has a derivative",
+            "keep the zeros, as np.polyval does, or use a slice",
+        )
+    return rest
 
 
 @implements(np.polyder)
@@ -152,18 +190,29 @@ def polyder(p: Any, m: int = 1) -> Array:
 @implements(np.polyint)
 def polyint(p: Any, m: int = 1) -> Array:
     p = asarray(p)
+    if p.ndim != 1:
+        raise Refusal("withgrad's polyint takes one polynomial as `p`", "write a loop")
     if core.fixed(m) < 0:
         raise ValueError("Order of integral must be positive (see polyder)")
     return p if m == 0 else polyint(np.append(p / np.arange(len(p), 0, -1), 0.0), m - 1)
 
 
 @implements(np.polyfit)
-def polyfit(x: Any, y: Any, deg: Any, *, w: Any = None) -> Array:
-    design, y = np.vander(asarray(x, float), deg + 1), asarray(y, float)
+def polyfit(x: ArrayLike, y: ArrayLike, deg: int, *, w: ArrayLike | None = None) -> Array:
+    x, y = as_floats(x), as_floats(y)
+    if not is_single(deg):
+        raise Refusal("withgrad's polyfit takes one number as `deg`", "use np.linalg.lstsq")
+    if deg < 0:
+        raise ValueError("expected deg >= 0")
+    if x.ndim != 1 or len(x) == 0 or (w is not None and np.shape(w) != x.shape):
+        raise TypeError("expected `x` and `w` to be vectors of one length, and not empty")
+    design = np.vander(x, int(deg) + 1)
     if w is not None:
-        design, y = design * asarray(w)[:, None], (y.T * w).T
+        design, y = design * asarray(w)[:, None], (y.T * asarray(w)).T
     scale = np.sqrt(np.sum(design * design, 0))
-    cutoff = len(design) * np.finfo(float).eps
+    if np.any(scale == 0):
+        raise Refusal("withgrad's polyfit needs a point of `x` that is not zero, and has weight")
+    cutoff = len(design) * float(np.finfo(x.dtype).eps)
     return (np.linalg.lstsq(design / scale, y, cutoff)[0].T / scale).T
 
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.library.basics import as_axes, asarray, into, size_of
+from withgrad.errors import Refusal
+from withgrad.library.basics import as_axes, asarray, into, is_single, size_of
 from withgrad.ops import core
 from withgrad.ops.core import Array
 from withgrad.ops.registry import implements, method
@@ -21,6 +22,8 @@ def matmul(a: Any, b: Any, out: Any = None) -> Array:
 @method("dot")
 def dot(a: Any, b: Any, out: Any = None) -> Array:
     a, b = asarray(a), asarray(b)
+    if out is not None and out.dtype != np.promote_types(a.dtype, b.dtype):
+        raise Refusal("withgrad's dot takes an `out` of the result's dtype", "convert the result")
     if a.ndim == 0 or b.ndim == 0:
         return into(out, a * b)
     return into(out, core.matmul(a, b) if b.ndim <= 2 else tensordot(a, b, (-1, -2)))
@@ -51,17 +54,14 @@ def vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Array:
     return np.sum(products, -1, products.dtype)
 
 
+@implements(np.matvec)
 def matvec(x1: Any, x2: Any) -> Array:
     return core.matmul(asarray(x1), asarray(x2)[..., None])[..., 0]
 
 
+@implements(np.vecmat)
 def vecmat(x1: Any, x2: Any) -> Array:
     return core.matmul(asarray(x1)[..., None, :], asarray(x2))[..., 0, :]
-
-
-if hasattr(np, "matvec"):  # new in NumPy 2.2
-    implements(np.matvec)(matvec)
-    implements(np.vecmat)(vecmat)
 
 
 def contract(a: Array, b: Array, batch: int, summed: int) -> Array:
@@ -85,7 +85,8 @@ def contract(a: Array, b: Array, batch: int, summed: int) -> Array:
 @implements(np.tensordot)
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
     a, b = asarray(a), asarray(b)
-    if core.is_scalar(axes):
+    if is_single(axes):
+        axes = int(axes)
         axes = (tuple(range(-axes, 0)), tuple(range(axes)))
     of_a, of_b = as_axes(axes[0], a.ndim), as_axes(axes[1], b.ndim)
     if len(of_a) != len(of_b):

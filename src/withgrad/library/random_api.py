@@ -261,8 +261,8 @@ def choice(
 
 @method("permutation", Generator)
 def permutation(rng: Generator, x: Any, axis: int = 0) -> Array:
-    x = np.asarray(x)
-    if x.ndim == 0 and x.dtype.kind in "iu":
+    is_number, x = core.is_scalar(x), np.asarray(x)
+    if is_number and x.dtype.kind in "iu":
         return draw(rng, "permutation", (max(int(x), 0),))
     axis = np.lib.array_utils.normalize_axis_index(axis, x.ndim)
     return np.take(x, draw(rng, "permutation", (x.shape[axis],)), axis)

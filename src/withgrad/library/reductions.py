@@ -5,16 +5,23 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
+from withgrad.errors import Refusal
 from withgrad.library.basics import (
+    Axes,
     along,
     as_axes,
     as_floats,
+    as_initial,
     asarray,
     into,
+    is_single,
     keep_dims,
     merged_last,
+    reduced_axes,
     size_of,
+    where_mask,
     with_axis,
 )
 from withgrad.ops import core, elementwise
@@ -35,11 +42,11 @@ def sum_(
 ) -> Array:
     a = asarray(a, dtype)
     if where is not None:
-        a = np.where(where, a, False)
-    axes = as_axes(axis, a.ndim)
+        a = np.where(where_mask(where, a), a, False)
+    axes = reduced_axes(axis, a.ndim)
     total = core.sum_over(a, axes=axes)
     if initial is not None:
-        total = total + asarray(initial, total.dtype)
+        total = total + as_initial(initial, total.dtype)
     if dtype is not None:
         total = asarray(total, dtype)
     return into(out, keep_dims(total, a, axes, keepdims))
@@ -71,15 +78,15 @@ def trace(a: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1, dtype: Any = 
 # Extremes
 
 
-def _extreme(a: Any, axis: Any, keepdims: bool, initial: Any, where: Any, largest: bool) -> Array:
+def extreme(a: Any, axis: Any, keepdims: bool, initial: Any, where: Any, largest: bool) -> Array:
     a = asarray(a)
-    axes = as_axes(axis, a.ndim)
+    axes = reduced_axes(axis, a.ndim)
     if initial is not None:
-        initial = asarray(initial, a.dtype)
-        rows = merged_last(a if where is None else np.where(where, a, initial), axes)
+        initial = as_initial(initial, a.dtype)
+        rows = merged_last(a if where is None else np.where(where_mask(where, a), a, initial), axes)
         rows = np.concatenate([rows, np.full((*rows.shape[:-1], 1), initial)], -1)
-        return keep_dims(_extreme(rows, -1, False, None, None, largest), a, axes, keepdims)
-    if where is not None:
+        return keep_dims(extreme(rows, -1, False, None, None, largest), a, axes, keepdims)
+    if where is not None and where is not True:
         raise ValueError("to use a where mask with max or min, one has to specify 'initial'")
     best = core.extreme(a, axes=axes, largest=largest)
     if a.dtype.kind == "f":  # ties share the derivative equally
@@ -104,7 +111,7 @@ def max_(
     initial: Any = None,
     where: Any = None,
 ) -> Array:
-    return into(out, _extreme(a, axis, keepdims, initial, where, True))
+    return into(out, extreme(a, axis, keepdims, initial, where, True))
 
 
 @implements(np.min, np.amin)
@@ -117,7 +124,7 @@ def min_(
     initial: Any = None,
     where: Any = None,
 ) -> Array:
-    return into(out, _extreme(a, axis, keepdims, initial, where, False))
+    return into(out, extreme(a, axis, keepdims, initial, where, False))
 
 
 @implements(np.ptp)
@@ -125,7 +132,7 @@ def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
     return max_(a, axis, keepdims=keepdims) - min_(a, axis, keepdims=keepdims)
 
 
-def _first_extreme(a: Any, axis: Any, keepdims: bool, largest: bool) -> Array:
+def first_extreme(a: Any, axis: Any, keepdims: bool, largest: bool) -> Array:
     values, k = with_axis(a, axis)
     best = keep_dims(core.extreme(values, axes=(k,), largest=largest), values, (k,), True)
     positions = along(core.arange(values.shape[k]), k, values.ndim)
@@ -133,19 +140,19 @@ def _first_extreme(a: Any, axis: Any, keepdims: bool, largest: bool) -> Array:
         (elementwise.stop(values) == best) | (values != values), positions, values.shape[k]
     )
     first = core.extreme(winners, axes=(k,), largest=False)
-    return keep_dims(first, asarray(a), as_axes(axis, np.ndim(a)), True) if keepdims else first
+    return keep_dims(first, asarray(a), reduced_axes(axis, np.ndim(a)), True) if keepdims else first
 
 
 @implements(np.argmax)
 @method("argmax")
 def argmax(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return _first_extreme(a, axis, keepdims, True)
+    return first_extreme(a, axis, keepdims, True)
 
 
 @implements(np.argmin)
 @method("argmin")
 def argmin(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return _first_extreme(a, axis, keepdims, False)
+    return first_extreme(a, axis, keepdims, False)
 
 
 # Moments
@@ -155,6 +162,12 @@ def _count(a: Array, axis: Any, keepdims: bool, where: Any) -> Any:
     if where is None:
         return size_of(tuple([a.shape[k] for k in as_axes(axis, a.ndim)]))
     return sum_(np.broadcast_to(where, a.shape), axis, a.dtype, keepdims=keepdims)
+
+
+def _in_floats(a: ArrayLike, dtype: DTypeLike | None) -> Array:
+    if dtype is not None and np.dtype(dtype).kind != "f":
+        raise Refusal("withgrad's means and variances take only a float `dtype`", "leave it out")
+    return as_floats(a, dtype)
 
 
 @implements(np.mean)
@@ -168,9 +181,9 @@ def mean(
     *,
     where: Any = None,
 ) -> Array:
-    a = as_floats(a, dtype)
-    result = sum_(a, axis, keepdims=keepdims, where=where) / _count(a, axis, keepdims, where)
-    return into(out, result if dtype is None else asarray(result, dtype))
+    a = _in_floats(a, dtype)
+    total = sum_(a, axis, keepdims=keepdims, where=where)
+    return into(out, total / _count(a, axis, keepdims, where))
 
 
 @implements(np.var)
@@ -186,7 +199,11 @@ def var(
     where: Any = None,
     correction: Any = None,
 ) -> Array:
-    a, ddof = as_floats(a, dtype), ddof if correction is None else correction
+    if correction is not None and ddof != 0:
+        raise ValueError("ddof and correction can't be provided simultaneously.")
+    if not (is_single(ddof) and (correction is None or is_single(correction))):
+        raise Refusal("withgrad's variances take one number as `ddof`", "divide the result")
+    a, ddof = _in_floats(a, dtype), float(ddof if correction is None else correction)
     deviations = a - mean(a, axis, keepdims=axis is not None, where=where)
     squares = sum_(np.square(deviations), axis, keepdims=keepdims, where=where)
     freedom = _count(a, axis, keepdims, where) - ddof
@@ -196,9 +213,21 @@ def var(
 @implements(np.std)
 @method("std")
 def std(
-    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **options: Any
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike | None = None,
+    correction: float | None = None,
 ) -> Array:
-    return into(out, np.sqrt(var(a, axis, dtype, None, *args, **options)))
+    variance = var(a, axis, dtype, None, ddof, keepdims, where=where, correction=correction)
+    return into(out, np.sqrt(variance))
+
+
+_WEIGHTS = "withgrad's average takes `weights` of the data's shape, or 1-D along a given axis"
 
 
 @implements(np.average)
@@ -208,17 +237,20 @@ def average(
     a = asarray(a)
     if weights is None:
         result, total = mean(a, axis, keepdims=keepdims), _count(a, axis, keepdims, None)
+        if result.size == 0:
+            raise ZeroDivisionError("division by zero")
     else:
-        weights = as_floats(weights)
+        weights, least = asarray(weights), a.dtype if a.dtype.kind == "f" else np.float64
+        weights = asarray(weights, np.promote_types(weights.dtype, least))
         if weights.ndim != a.ndim:
             if axis is None or weights.ndim != 1:
-                raise TypeError("weights must have the shape of a, or be 1-D along a given axis")
+                raise Refusal(_WEIGHTS, "use np.broadcast_to")
             (k,) = as_axes(axis, a.ndim)
             if len(weights) != a.shape[k]:
                 raise ValueError("Length of weights not compatible with specified axis.")
             weights = np.broadcast_to(along(weights, k, a.ndim), a.shape)
         elif weights.shape != a.shape:
-            raise TypeError("weights must have the shape of a, or be 1-D along a given axis")
+            raise Refusal(_WEIGHTS, "use np.broadcast_to")
         total = sum_(weights, axis, keepdims=keepdims)
         if any_(total == 0):
             raise ZeroDivisionError("Weights sum to zero, can't be normalized")
@@ -244,19 +276,32 @@ def cov(
     aweights: Any = None,
 ) -> Array:
     data = _variables_in_rows(m, rowvar)
-    if y is not None:
-        data = np.concatenate([data, _variables_in_rows(y, rowvar)])
+    if len(data) == 0:
+        raise Refusal("withgrad's cov needs at least one variable in `m`")
+    if y is not None:  # as in NumPy, a single row of `y` is one variable whatever `rowvar` says
+        others = _variables_in_rows(y, True)
+        data = np.concatenate([data, others if rowvar or len(others) == 1 else others.T])
+    if ddof is not None and ddof != int(ddof):
+        raise ValueError("ddof must be integer")
+    if fweights is not None and any_(asarray(fweights) % 1 != 0):
+        raise TypeError("fweights must be integer")
     ddof = (0 if bias else 1) if ddof is None else ddof
     weights = np.ones(data.shape[1])
     for factor in (fweights, aweights):
         if factor is not None:
             if any_(asarray(factor) < 0):
                 raise ValueError("weights cannot be negative")
-            weights = weights * np.reshape(factor, weights.shape)
+            if np.shape(factor) != weights.shape:
+                raise RuntimeError("incompatible numbers of samples and weights")
+            weights = weights * asarray(factor)
     total = sum_(weights)
+    if (fweights is not None or aweights is not None) and total == 0:
+        raise ZeroDivisionError("Weights sum to zero, can't be normalized")
     centred = data - (data @ weights / total)[:, None]
     freedom = total - (ddof if aweights is None else ddof * sum_(weights * aweights) / total)
     matrix = (centred * weights) @ centred.T / np.maximum(freedom, 0.0)
+    if not core.known(len(data)) and len(data) == 1:
+        raise Refusal("withgrad's cov cannot know that `m` has one variable", "pass it as a vector")
     return np.squeeze(matrix) if core.known(len(data)) else matrix
 
 
@@ -268,86 +313,3 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Array:
     scale = np.sqrt(np.diag(covariance))
     correlation = covariance / scale[:, None] / scale
     return elementwise.graft(np.clip(correlation, -1, 1), correlation)
-
-
-# Skipping NaN
-
-
-def _without_nan(a: Any, replacement: Any) -> Array:
-    a = asarray(a)
-    return elementwise.where(a != a, replacement, a) if a.dtype.kind == "f" else a
-
-
-@implements(np.nansum)
-def nansum(a: Any, *args: Any, **options: Any) -> Array:
-    return sum_(_without_nan(a, 0), *args, **options)
-
-
-@implements(np.nanprod)
-def nanprod(a: Any, *args: Any, **options: Any) -> Array:
-    return np.prod(_without_nan(a, 1), *args, **options)
-
-
-@implements(np.nancumsum)
-def nancumsum(a: Any, axis: Any = None, dtype: Any = None) -> Array:
-    return np.cumsum(_without_nan(a, 0), axis, dtype)
-
-
-@implements(np.nancumprod)
-def nancumprod(a: Any, axis: Any = None, dtype: Any = None) -> Array:
-    return np.cumprod(_without_nan(a, 1), axis, dtype)
-
-
-@implements(np.nanmean)
-def nanmean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
-    a = asarray(a)
-    return mean(a, axis, dtype, keepdims=keepdims, where=a == a)
-
-
-@implements(np.nanvar)
-def nanvar(
-    a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False
-) -> Array:
-    a = asarray(a)
-    variance = var(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=a == a)
-    return elementwise.where(sum_(a == a, axis, keepdims=keepdims) > ddof, variance, np.nan)
-
-
-@implements(np.nanstd)
-def nanstd(a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Array:
-    return np.sqrt(nanvar(a, axis, dtype, **options))
-
-
-def _extreme_number(a: Any, axis: Any, keepdims: bool, largest: bool) -> Array:
-    a = asarray(a)
-    numbers = _without_nan(a, -np.inf if largest else np.inf)
-    best = _extreme(numbers, axis, keepdims, None, None, largest)
-    if a.dtype.kind != "f":
-        return best
-    return elementwise.where(any_(a == a, axis, keepdims=keepdims), best, np.nan)
-
-
-@implements(np.nanmax)
-def nanmax(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return _extreme_number(a, axis, keepdims, True)
-
-
-@implements(np.nanmin)
-def nanmin(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return _extreme_number(a, axis, keepdims, False)
-
-
-def _first_extreme_number(a: Any, axis: Any, keepdims: bool, largest: bool) -> Array:
-    if any_(all_(np.isnan(asarray(a)), axis)):
-        raise ValueError("All-NaN slice encountered")
-    return _first_extreme(_without_nan(a, -np.inf if largest else np.inf), axis, keepdims, largest)
-
-
-@implements(np.nanargmax)
-def nanargmax(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return _first_extreme_number(a, axis, keepdims, True)
-
-
-@implements(np.nanargmin)
-def nanargmin(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return _first_extreme_number(a, axis, keepdims, False)

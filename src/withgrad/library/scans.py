@@ -6,17 +6,22 @@ from typing import Any
 
 import numpy as np
 
+from withgrad.errors import Refusal
 from withgrad.library.basics import (
     along,
     as_axes,
     as_axis,
     as_floats,
+    as_initial,
+    as_operand,
     asarray,
     at,
     into,
     keep_dims,
     merged_last,
+    reduced_axes,
     span,
+    where_mask,
     with_axis,
     with_extent,
 )
@@ -110,11 +115,13 @@ def prod(
     initial: Any = None,
     where: Any = None,
 ) -> Array:
-    a = widened(a if where is None else np.where(where, a, True), dtype)
-    axes = as_axes(axis, a.ndim)
+    a = widened(a, dtype)
+    if where is not None:
+        a = np.where(where_mask(where, a), a, True)
+    axes = reduced_axes(axis, a.ndim)
     product = _product(merged_last(a, axes))
     if initial is not None:
-        product = product * asarray(initial, product.dtype)
+        product = product * as_initial(initial, product.dtype)
     return keep_dims(product, a, axes, keepdims)
 
 
@@ -168,7 +175,8 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
         raise ValueError(f"order must be non-negative but got {n}")
     if n == 0:
         return a
-    a, axis = with_axis(a, axis)
+    a = asarray(a)
+    axis = as_axis(axis, a.ndim)
     if prepend is not None or append is not None:
         parts = [_edge(part, a, axis) for part in (prepend, a, append) if part is not None]
         a = np.concatenate(parts, axis)
@@ -178,7 +186,8 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
 
 @implements(np.ediff1d)
 def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Array:
-    steps = diff(np.ravel(ary))
+    flat = np.ravel(ary)
+    steps = flat[1:] - flat[:-1]
     parts = [part for part in (to_begin, steps, to_end) if part is not None]
     return np.concatenate(parts, None, dtype=steps.dtype)
 
@@ -189,6 +198,8 @@ def _slopes(f: Array, spacing: Any, axis: int, edge_order: int) -> Array:
     if length <= edge_order:
         raise ValueError("at least (edge_order + 1) elements are required for a gradient")
     if np.ndim(spacing) == 0:
+        if edge_order == 2 and not core.is_numeric(spacing) and spacing == 0:
+            raise ZeroDivisionError("float division by zero")
         steps = np.broadcast_to(spacing, length - 1)
     elif np.ndim(spacing) == 1 and len(spacing) == length:
         steps = diff(as_floats(spacing))
@@ -218,8 +229,8 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
         spacings = spacings * len(axes)
     if len(spacings) != len(axes):
         raise TypeError("invalid number of arguments")
-    if edge_order > 2:
-        raise ValueError("'edge_order' greater than 2 not supported")
+    if edge_order not in (1, 2):
+        raise Refusal("withgrad's gradient takes an `edge_order` of 1 or 2")
     slopes = [_slopes(f, spacing, k, edge_order) for spacing, k in zip(spacings, axes)]
     return slopes[0] if len(axes) == 1 else tuple(slopes)
 
@@ -230,16 +241,21 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
     k = as_axis(axis, y.ndim)
     if x is not None:
         dx = along(diff(x), k, y.ndim) if np.ndim(x) == 1 else diff(x, axis=axis)
-    return np.sum(dx * (span(y, k, 1, None) + span(y, k, 0, -1)) / 2.0, axis)
+    return np.sum(as_operand(dx) * (span(y, k, 1, None) + span(y, k, 0, -1)) / 2.0, axis)
 
 
 @implements(np.unwrap)
 def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Array:
-    p, axis = with_axis(p, axis)
+    p = asarray(p)
+    axis = as_axis(axis, p.ndim)
+    if p.dtype.kind != "f" and core.dtype_of(period).kind != "f":
+        raise Refusal("withgrad's unwrap needs floats in `p` or `period`", "convert one of them")
     steps = diff(p, axis=axis)
     half = period / 2
     wrapped = (steps + half) % period - half
     wrapped = np.where((wrapped == -half) & (steps > 0), half, wrapped)
     jumps = np.where(abs(steps) < (half if discont is None else discont), 0, wrapped - steps)
-    unwrapped = p + cumulative_sum(jumps, axis=axis, include_initial=True)
+    unwrapped = p + span(
+        cumulative_sum(jumps, axis=axis, include_initial=True), axis, 0, p.shape[axis]
+    )
     return asarray(unwrapped, np.result_type(p, period))

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import scipy.linalg as la
+from numpy.typing import ArrayLike
 
+from withgrad.errors import Refusal
 from withgrad.library import linalg
+from withgrad.library.basics import length_of
 from withgrad.library.matrix import linear_systems, matrix_equations, spectral
 from withgrad.library.matrix.matrices import as_floats, as_matrices, diagonal, flip, mirror
 from withgrad.ops import core
@@ -26,13 +30,24 @@ def _finite(a: Any, check: bool) -> Array:
 
 def _square(a: Any, check: bool) -> Array:
     a = _finite(a, check)
-    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+    if a.ndim < 2:
+        raise Refusal("withgrad's scipy.linalg needs a matrix here", "use np.atleast_2d")
+    if a.shape[-1] != a.shape[-2]:
         raise ValueError("expected a square matrix")
     return a
 
 
 def _is_transposed(trans: Any) -> bool:
-    return {0: False, "N": False, 1: True, "T": True, 2: True, "C": True}[core.fixed(trans)]
+    if core.fixed(trans) not in (0, 1, 2, "N", "T", "C"):
+        raise Refusal(f"withgrad's solvers do not take trans={trans!r}", "use 0 or 1")
+    return trans not in (0, "N")
+
+
+def _system(a: ArrayLike, b: ArrayLike, check: bool) -> tuple[Array, Array]:
+    a, b = _square(a, check), _finite(b, check)
+    if b.ndim == 0 or (a.shape[-1] == 1 and b.shape[-2:][0] != 1):
+        raise Refusal("withgrad's solvers need a row of `b` for each of the matrix's", "reshape it")
+    return a, b
 
 
 @implements(la.solve_triangular)
@@ -45,7 +60,7 @@ def solve_triangular(
     overwrite_b: bool = False,
     check_finite: bool = True,
 ) -> Array:
-    a, b = _square(a, check_finite), _finite(b, check_finite)
+    a, b = _system(a, b, check_finite)
     if not unit_diagonal and np.any(diagonal(a) == 0):
         raise la.LinAlgError("singular matrix: a zero on the diagonal")
     return linear_systems.solve_triangular(a, b, lower, _is_transposed(trans), unit_diagonal)
@@ -62,7 +77,7 @@ def cholesky(
 def cho_factor(
     a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Array, bool]:
-    a = _square(a, check_finite)
+    a = _one_square(a, check_finite)
     written = np.tri(a.shape[-1], dtype=bool)
     return where(written if lower else written.T, linalg.cholesky(a, upper=not lower), a), lower
 
@@ -91,7 +106,7 @@ def solve(
     assume_a: str | None = None,
     transposed: bool = False,
 ) -> Array:
-    a, b = _square(a, check_finite), _finite(b, check_finite)
+    a, b = _system(a, b, check_finite)
     if assume_a in ("pos", "positive definite"):
         return cho_solve((linalg.cholesky(a, upper=not lower), lower), b, check_finite=False)
     if assume_a in ("lower triangular", "upper triangular"):
@@ -101,20 +116,29 @@ def solve(
     if assume_a in ("sym", "symmetric", "her", "hermitian"):
         a = mirror(a, lower)
     elif assume_a not in (None, "gen", "general"):
-        raise ValueError(f"withgrad's solve does not take assume_a={assume_a!r}")
+        raise Refusal(f"withgrad's solve does not take assume_a={assume_a!r}", "leave it out")
     return linear_systems.solve(flip(a) if transposed else a, b)
 
 
 @implements(la.lu_factor)
 def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Array, Array]:
-    return matrix_equations.lu_factor(_one_square(a, check_finite))  # type: ignore[no-any-return]
+    a = _one_matrix(a, check_finite)
+    if len(a) != a.shape[1]:
+        raise Refusal("withgrad's lu_factor takes a square matrix as `a`", "use qr")
+    return matrix_equations.lu_factor(a)  # type: ignore[no-any-return]
 
 
-def _one_square(a: Any, check: bool = True) -> Array:
-    a = _square(a, check)
+def _one_matrix(a: ArrayLike, check: bool = True) -> Array:
+    a = _finite(a, check)
     if a.ndim != 2:
-        raise ValueError("withgrad takes one matrix here, not a stack")
+        raise Refusal(
+            "withgrad's scipy.linalg takes one matrix here", "reshape it, or write a loop"
+        )
     return a
+
+
+def _one_square(a: ArrayLike, check: bool = True) -> Array:
+    return _square(_one_matrix(a, check), False)
 
 
 @implements(la.lu_solve)
@@ -122,7 +146,16 @@ def lu_solve(
     lu_and_piv: Any, b: Any, trans: Any = 0, overwrite_b: bool = False, check_finite: bool = True
 ) -> Array:
     (lu, pivots), b = lu_and_piv, _finite(b, check_finite)
-    if b.ndim > 2 or len(b) != len(lu):
+    lu, pivots = _one_square(lu, False), np.asarray(pivots)
+    if b.ndim not in (1, 2):
+        raise Refusal("withgrad's lu_solve takes a vector or matrix as `b`", "write a loop")
+    if (
+        pivots.shape != (len(lu),)
+        or pivots.dtype.kind != "i"
+        or np.any((pivots < 0) | (pivots >= len(lu)))
+    ):
+        raise Refusal("withgrad's lu_solve takes `lu_and_piv` only as lu_factor gives them")
+    if len(b) != len(lu):
         raise ValueError("Shapes of lu and b are incompatible")
     return matrix_equations.lu_solve(lu, pivots, b, _is_transposed(trans))
 
@@ -161,9 +194,14 @@ def eigh(
     check_finite: bool = True,
 ) -> Any:
     a = _square(a, check_finite)
+    drivers = ("ev", "evd", "evr", "evx") if b is None else ("gv", "gvd", "gvx")
+    if driver is not None and driver not in drivers:
+        raise ValueError(f"the driver must be one of {drivers}")
+    if subset_by_index is not None and driver in ("ev", "evd", "gv", "gvd"):
+        raise ValueError(f"'{driver}' cannot compute subsets of eigenvalues")
     wanted = None if subset_by_index is None else _subset(a, *subset_by_index)
     if b is not None and subset_by_index is not None and not eigvals_only:
-        raise ValueError("with two matrices, withgrad's eigh gives all the vectors: slice them")
+        raise Refusal("withgrad's eigh takes no `subset_by_index` with `b`", "slice the vectors")
     if b is None:
         values, vectors = spectral.eigh(a, lower, driver or "evr", wanted)
         if wanted is not None and not eigvals_only:
@@ -180,8 +218,24 @@ def eigh(
 
 
 @implements(la.eigvalsh)
-def eigvalsh(a: Any, b: Any = None, **options: Any) -> Array:
-    return eigh(a, b, eigvals_only=True, **options)
+def eigvalsh(
+    a: ArrayLike,
+    b: ArrayLike | None = None,
+    *,
+    lower: bool = True,
+    subset_by_index: Sequence[int] | None = None,
+    driver: str | None = None,
+    check_finite: bool = True,
+) -> Array:
+    return eigh(
+        a,
+        b,
+        lower=lower,
+        eigvals_only=True,
+        subset_by_index=subset_by_index,
+        driver=driver,
+        check_finite=check_finite,
+    )
 
 
 @implements(la.svd)
@@ -205,13 +259,12 @@ def svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Arr
 def qr(
     a: Any,
     overwrite_a: bool = False,
-    lwork: Any = None,
-    mode: str = "full",
     *,
+    mode: str = "full",
     check_finite: bool = True,
 ) -> tuple[Array, ...]:
     if mode not in ("full", "economic", "r"):
-        raise ValueError(f"withgrad's qr takes mode 'full', 'economic' or 'r', not {mode!r}")
+        raise Refusal(f"withgrad's qr does not take mode={mode!r}", "use full, economic or r")
     q, r = spectral.qr(as_matrices(_finite(a, check_finite)), full=mode != "economic")
     return (r,) if mode == "r" else (q, r)
 
@@ -235,18 +288,30 @@ def pinv(
 
 
 @implements(la.pinvh)
-def pinvh(a: Any, atol: Any = None, rtol: Any = None, lower: bool = True, **options: Any) -> Any:
-    return pinv(mirror(_square(a, False), lower), atol=atol, rtol=rtol, **options)
+def pinvh(
+    a: ArrayLike,
+    atol: float | None = None,
+    rtol: float | None = None,
+    lower: bool = True,
+    return_rank: bool = False,
+    check_finite: bool = True,
+) -> Array:
+    symmetric = mirror(_square(a, check_finite), lower)
+    return pinv(symmetric, atol=atol, rtol=rtol, return_rank=return_rank, check_finite=False)
 
 
 @implements(la.lstsq)
 def lstsq(a: Any, b: Any, cond: Any = None, *, check_finite: bool = True) -> tuple[Array, ...]:
     a, b = _finite(a, check_finite), _finite(b, check_finite)
+    if a.ndim != 2 or b.ndim > 2 or a.size == 0:
+        raise Refusal("withgrad's lstsq takes one matrix `a` that is not empty", "write a loop")
     cutoff = np.finfo(np.result_type(a, b)).eps if cond is None else cond
     x, residuals, rank, singular_values = linalg.lstsq(a, b, cutoff)
     if b.ndim == 1 and len(a) > a.shape[1]:
         if rank < a.shape[1]:
-            raise ValueError("this matrix lacks full rank, for which withgrad needs numpy's lstsq")
+            raise Refusal(
+                "withgrad's scipy.linalg.lstsq needs `a` of full rank", "use NumPy's lstsq"
+            )
         residuals = residuals[0]
     return x, residuals, int(rank), singular_values
 
@@ -255,12 +320,15 @@ def lstsq(a: Any, b: Any, cond: Any = None, *, check_finite: bool = True) -> tup
 def norm(
     a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
 ) -> Array:
-    return linalg.norm(_finite(a, check_finite), ord, axis, keepdims)
+    a = _finite(a, check_finite)
+    if a.ndim == 1 and a.size > 0 and axis is None and not keepdims and ord in (None, 2):
+        return float(length_of(a))  # SciPy's is safe from overflow here, unlike NumPy's
+    return linalg.norm(a, ord, axis, keepdims)
 
 
 @implements(la.expm)
 def expm(A: Any) -> Array:
-    return matrix_equations.expm(linalg.as_square(A))
+    return matrix_equations.expm(_square(A, False))
 
 
 @implements(la.logm)
@@ -275,23 +343,26 @@ def sqrtm(A: Any) -> Array:
 
 @implements(la.solve_sylvester)
 def solve_sylvester(a: Any, b: Any, q: Any) -> Array:
-    return matrix_equations.sylvester(_one_square(a), _one_square(b), _finite(q, True))
+    return matrix_equations.sylvester(_one_square(a), _one_square(b), _one_matrix(q, False))
 
 
 @implements(la.solve_continuous_lyapunov)
 def solve_continuous_lyapunov(a: Any, q: Any) -> Array:
-    return solve_sylvester(a, np.transpose(a), q)
+    return solve_sylvester(a, np.transpose(a), _one_square(q))
 
 
 @implements(la.solve_discrete_lyapunov)
 def solve_discrete_lyapunov(a: Any, q: Any, method: str | None = None) -> Array:
     if method not in (None, "direct", "bilinear"):
         raise ValueError(f"Unknown solver {method}")
-    return matrix_equations.discrete_lyapunov(_one_square(a), _one_square(q))
+    a, q = _one_square(a), _one_square(q)
+    if len(a) != len(q):
+        raise Refusal("withgrad's solve_discrete_lyapunov needs `a` and `q` of one shape")
+    return matrix_equations.discrete_lyapunov(a, q)
 
 
 def _riccati(a: Any, b: Any, q: Any, r: Any, discrete: bool) -> Array:
-    matrices = [np.atleast_2d(np.asarray(m, np.float64)) for m in (a, b, q, r)]
+    matrices = [_one_matrix(np.atleast_2d(np.asarray(m, np.float64))) for m in (a, b, q, r)]
     return matrix_equations.riccati(*matrices, discrete=discrete)
 
 
@@ -310,7 +381,7 @@ def solve_banded(
 ) -> Array:
     ab, b = _finite(ab, check_finite), _finite(b, check_finite)
     if ab.ndim != 2 or b.ndim > 2:
-        raise ValueError("withgrad takes one banded matrix here, not a stack")
+        raise Refusal("withgrad's solve_banded takes one system, not a stack", "write a loop")
     columns = b[:, None] if b.ndim == 1 else b
     x = matrix_equations.solve_banded(
         ab, columns, widths=tuple(core.fixed(l_and_u)), transposed=False
@@ -333,9 +404,11 @@ def block_diag(*arrs: Any) -> Array:
 
 
 def _vector(x: Any) -> Array:
-    x = np.atleast_1d(x)
-    if x.ndim != 1:
-        raise ValueError("withgrad takes one vector here, not a stack")
+    x = np.asarray(x)
+    if x.ndim != 1 or len(x) == 0:
+        raise Refusal(
+            "withgrad builds a matrix from one vector `c` that is not empty", "write a loop"
+        )
     return x
 
 

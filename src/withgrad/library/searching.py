@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.library.basics import as_indices, asarray
+from withgrad.errors import Refusal
+from withgrad.library.basics import as_indices, asarray, is_single
 from withgrad.library.sorting import precedes
 from withgrad.ops import core, elementwise
 from withgrad.ops.core import Array
@@ -53,6 +54,8 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Arra
 @implements(np.digitize)
 def digitize(x: Any, bins: Any, right: bool = False) -> Array:
     bins, side = asarray(bins), "left" if right else "right"
+    if np.any(bins != bins):
+        raise Refusal("withgrad's digitize takes no NaN in `bins`")
     if np.all(bins[1:] >= bins[:-1]):
         return searchsorted(bins, x, side)
     if not np.all(bins[1:] <= bins[:-1]):
@@ -67,6 +70,8 @@ def interp(
     x, xp, fp = asarray(x, float), asarray(xp, float), asarray(fp, float)
     if xp.ndim != 1 or xp.shape != fp.shape or len(xp) == 0:
         raise ValueError("xp and fp must be 1-D, of the same length, and not empty")
+    if not all([x is None or is_single(x) for x in (left, right, period)]):
+        raise Refusal("withgrad's interp takes one number each as `left`, `right` and `period`")
     if period is not None:
         if period == 0:
             raise ValueError("period must be a non-zero value")
@@ -78,14 +83,15 @@ def interp(
     above = np.minimum(np.maximum(searchsorted(xp, x, "right"), 1), len(xp) - 1)
     below = np.maximum(above - 1, 0)
     x0, x1, f0, f1 = xp[below], xp[above], fp[below], fp[above]
-    share = (x - x0) / elementwise.where(x1 == x0, 1.0, x1 - x0)
-    # With `chain`, an infinite neighbour that has no share does no harm.
-    value = elementwise.chain(1.0 - share, f0) + elementwise.chain(share, f1)
-    value = elementwise.graft(elementwise.where(f0 == f1, f0, value), value)
-    value = elementwise.where((x == x1) & (x1 == x0), f1, value)
+    slope = (f1 - f0) / elementwise.where(x1 == x0, 1.0, x1 - x0)
+    value = slope * (x - x0) + f0
+    # Past an infinity NumPy tries from the other end, and then takes a knot's own value.
+    value = elementwise.where((x == x1) | (value != value), slope * (x - x1) + f1, value)
+    on_knot = elementwise.where(x == x1, f1, elementwise.where((x == x0) | (f0 == f1), f0, value))
+    value = elementwise.where(value == value, value, on_knot)
     value = elementwise.where(x < xp[0], fp[0] if left is None else left, value)
     value = elementwise.where(x > xp[-1], fp[-1] if right is None else right, value)
-    return elementwise.where(x != x, x, value)
+    return elementwise.where((x != x) & (len(xp) > 1), x, value)
 
 
 # Counting
@@ -109,13 +115,18 @@ def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Array:
 
 def _bin_edges(a: Array, bins: Any, limits: Any) -> Array:
     if isinstance(bins, str):
-        raise TypeError("withgrad's histogram takes a number of bins or their edges")
-    if not core.is_scalar(bins):
+        raise Refusal("withgrad's histogram takes no rule for `bins`", "give their number or edges")
+    if not is_single(bins):
         edges = np.array(bins)
-        if np.any(edges[1:] < edges[:-1]):
+        if edges.ndim != 1 or len(edges) == 0 or np.any(edges[1:] < edges[:-1]):
             raise ValueError("`bins` must increase monotonically, when an array")
         return edges
-    low, high = (np.min(a), np.max(a)) if limits is None else limits
+    if limits is not None:
+        low, high = limits
+    elif len(a) == 0:
+        low, high = asarray(0.0, np.result_type(a, 1.0)), asarray(1.0, np.result_type(a, 1.0))
+    else:
+        low, high = 1.0 * np.min(a), 1.0 * np.max(a)
     if bins < 1 or low > high or not np.isfinite(high - low):
         raise ValueError("a histogram needs at least one bin, and a finite, increasing range")
     margin = 0.5 if low == high else 0.0
@@ -126,6 +137,8 @@ def _bin_edges(a: Array, bins: Any, limits: Any) -> Array:
 def histogram(
     a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> tuple[Array, Array]:
+    if weights is not None and np.shape(weights) != np.shape(a):
+        raise ValueError("weights should have the same shape as a.")
     a = np.ravel(a)
     edges = _bin_edges(a, bins, range)
     places = searchsorted(edges, a, "right") - (a == edges[-1])  # the last bin is closed

@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from withgrad.errors import Refusal
 from withgrad.library.basics import (
     along,
     as_axis,
@@ -14,8 +16,10 @@ from withgrad.library.basics import (
     as_shape,
     asarray,
     at,
+    convertible,
     into,
     size_of,
+    where_mask,
     with_axis,
 )
 from withgrad.ops import core, elementwise
@@ -34,8 +38,8 @@ def where(condition: Any, x: Any = None, y: Any = None) -> Any:
 
 @implements(np.select)
 def select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
-    if len(condlist) != len(choicelist):
-        raise ValueError("list of cases must be same length as list of conditions")
+    if len(condlist) != len(choicelist) or len(condlist) == 0:
+        raise ValueError("select needs as many cases as conditions, and at least one")
     choices = [as_operand(choice) for choice in choicelist]
     result = asarray(default, np.result_type(*choices, as_operand(default)))
     for k in tuple(range(len(choices)))[::-1]:
@@ -82,9 +86,16 @@ def flatnonzero(a: Any) -> Array:
     return core.arange(len(flat))[flat != 0]
 
 
+def _integers(indices: ArrayLike) -> Array:
+    given = as_indices(indices)
+    if given.dtype.kind == "f":
+        raise Refusal("withgrad takes only integers as indices", "convert them with astype(int)")
+    return asarray(given, np.intp)
+
+
 def _coordinates(flat: Array, shape: Any) -> tuple[Array, ...]:
-    if len(shape) == 1:
-        return (flat,)
+    if len(shape) <= 1:
+        return (flat,) * len(shape)
     return (*_coordinates(flat // shape[-1], shape[:-1]), flat % shape[-1])
 
 
@@ -99,12 +110,14 @@ def nonzero(a: Any) -> tuple[Array, ...]:
 
 @implements(np.argwhere)
 def argwhere(a: Any) -> Array:
+    if np.ndim(a) == 0:
+        return np.zeros((len(flatnonzero(a)), 0), np.intp)
     return np.stack(nonzero(a), 1)
 
 
 @implements(np.unravel_index)
 def unravel_index(indices: Any, shape: Any) -> tuple[Array, ...]:
-    indices, shape = asarray(indices), as_shape(shape)
+    indices, shape = _integers(indices), as_shape(shape)
     if np.any((indices < 0) | (indices >= size_of(shape))):
         raise ValueError(f"an index is out of bounds for array with size {size_of(shape)}")
     return _coordinates(indices + 0, shape)
@@ -116,7 +129,7 @@ def ravel_multi_index(multi_index: Any, dims: Any) -> Array:
         raise ValueError("multi_index must have one entry for each dimension")
     flat = 0
     for k, extent in enumerate(as_shape(dims)):
-        index = asarray(multi_index[k])
+        index = _integers(multi_index[k])
         if np.any((index < 0) | (index >= extent)):
             raise ValueError("invalid entry in coordinates array")
         flat = flat * extent + index
@@ -127,9 +140,7 @@ def ravel_multi_index(multi_index: Any, dims: Any) -> Array:
 
 
 def _positions(indices: Any, length: Any, mode: str) -> Array:
-    indices = as_indices(indices)
-    if indices.dtype.kind == "b":  # these are positions 0 and 1, not a mask
-        indices = asarray(indices, np.intp)
+    indices = _integers(indices)  # booleans are the positions 0 and 1, not a mask
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError("mode must be one of 'clip', 'raise', or 'wrap'")
     if mode == "raise":
@@ -188,12 +199,15 @@ def fill(a: Array, value: Any) -> None:
 
 
 @implements(np.copyto)
-def copyto(dst: Array, src: Any, *, where: Any = None) -> None:
-    into(dst, asarray(src) if where is None else np.where(where, src, dst))
+def copyto(dst: Array, src: Any, *, where: ArrayLike = True) -> None:
+    src = asarray(src, np.result_type(src, dst) if core.is_scalar(src) else None)
+    into(dst, src if where is True else np.where(where_mask(where, dst), src, dst))
 
 
 @implements(np.put_along_axis)
 def put_along_axis(arr: Array, indices: Array, values: Any, axis: int) -> None:
+    if axis is None:
+        raise Refusal("withgrad's put_along_axis needs an `axis`", "use np.put")
     arr[_along_axis_index(arr, indices, as_axis(axis, arr.ndim))] = values
 
 
@@ -222,40 +236,67 @@ def flat(a: Array) -> Flat:
 
 
 @implements(np.put)
-@method("put")
 def put(a: Array, ind: Any, v: Any, mode: str = "raise") -> None:
     positions = np.ravel(_positions(ind, a.size, mode))
-    a[_coordinates(positions, a.shape)] = np.resize(v, len(positions))
+    if a.size == 0 and len(positions) > 0:
+        raise IndexError("cannot replace elements of an empty array")
+    if np.size(v) > 0:
+        target = a if a.ndim else a[None]
+        target[_coordinates(positions, target.shape)] = np.resize(v, len(positions))
+
+
+@method("put")
+def put_method(a: Array, indices: ArrayLike, values: ArrayLike, mode: str = "raise") -> None:
+    put(a, indices, values, mode)
 
 
 @implements(np.place)
 def place(arr: Array, mask: Any, vals: Any) -> None:
-    put(arr, flatnonzero(np.reshape(mask, arr.shape)), vals)
+    positions = flatnonzero(np.reshape(mask, arr.shape))
+    if np.size(vals) == 0 and len(positions) > 0:
+        raise ValueError("Cannot insert from an empty array!")
+    put(arr, positions, vals)
 
 
 @implements(np.putmask)
 def putmask(a: Array, mask: Any, values: Any) -> None:
-    a[...] = where(np.reshape(mask, a.shape), np.resize(values, a.shape), a)
+    mask = np.reshape(mask, a.shape)
+    if np.size(values) > 0:
+        a[...] = where(mask, np.resize(values, a.shape), a)
 
 
 @implements(np.fill_diagonal)
 def fill_diagonal(a: Array, val: Any) -> None:
     index = np.diag_indices(min(a.shape)) if a.ndim == 2 else np.diag_indices_from(a)
-    a[index] = val if core.is_scalar(val) else np.resize(val, len(index[0]))
+    if np.size(val) > 0:
+        a[index] = val if core.is_scalar(val) else np.resize(val, len(index[0]))
 
 
 # Applying a function to each part
 
 
+def _own_dtype(first: Array) -> np.dtype[Any]:
+    """The first result decides the dtype of all, so it must not be an int on some paths only."""
+    if isinstance(first, list | tuple) and len(first) > 0:
+        return np.result_type(*[_own_dtype(part) for part in first])
+    kind = type(first)  # a question that compiled code never guesses at
+    return np.dtype(kind if core.is_scalar(first) else asarray(first).dtype)
+
+
 @implements(np.apply_along_axis)
 def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Array:
-    arr, axis = with_axis(arr, axis)
+    arr = asarray(arr)
+    axis = as_axis(axis, arr.ndim)
     moved = np.moveaxis(arr, axis, -1)
     count = size_of(moved.shape[:-1])
     if count == 0:
         raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
     rows = core.reshape(moved, shape=(count, arr.shape[axis]))
-    results = np.array([np.array(func1d(row, *args, **kwargs)) for row in rows])
+    first = func1d(rows[0], *args, **kwargs)
+    results = np.empty((count, *np.shape(first)), _own_dtype(first))
+    results[0] = first
+    for k in range(1, count):
+        results[k] = func1d(rows[k], *args, **kwargs)
     results = core.reshape(results, shape=moved.shape[:-1] + results.shape[1:])
     made = tuple(range(arr.ndim - 1, results.ndim))
     return np.moveaxis(results, made, tuple(range(axis, axis + len(made))))
@@ -264,15 +305,14 @@ def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any
 @method("__call__", np.vectorize)
 def call_vectorized(vectorized: Any, *args: Any) -> Array:
     if vectorized.signature is not None or vectorized.excluded:
-        raise TypeError("withgrad does not support np.vectorize with `signature` or `excluded`")
+        raise Refusal("withgrad's np.vectorize takes no `signature` or `excluded`", "write a loop")
     arrays = np.broadcast_arrays(*args)
     columns = [core.ravel(a) for a in arrays]
     if vectorized.otypes is not None:
         dtype = np.dtype(vectorized.otypes[0])
     else:  # as in NumPy, one more call on the first element decides
-        first = vectorized.pyfunc(*[column[0] for column in columns])
-        dtype = np.dtype(type(first)) if core.is_scalar(first) else first.dtype
+        dtype = _own_dtype(vectorized.pyfunc(*[column[0] for column in columns]))
     results = asarray([vectorized.pyfunc(*[c[i] for c in columns]) for i in range(arrays[0].size)])
     if results.ndim != 1:
-        raise TypeError("withgrad supports np.vectorize for functions that return one number")
-    return core.reshape(asarray(results, dtype), shape=arrays[0].shape)
+        raise Refusal("withgrad's np.vectorize needs a function with one result", "write a loop")
+    return core.reshape(asarray(convertible(results, dtype), dtype), shape=arrays[0].shape)

@@ -5,12 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import signal
 
+from withgrad.errors import Refusal
 from withgrad.library.basics import as_floats, asarray
 from withgrad.library.stencils import slide
 from withgrad.ops.core import Array
-from withgrad.ops.elementwise import chain
+from withgrad.ops.elementwise import chain, where
 from withgrad.ops.primitive import primitive
 from withgrad.ops.registry import implements
 
@@ -22,10 +24,15 @@ def _correlate(
 ) -> Array:
     """In mode "same", an even window reaches further back, unless it `leans` forward by 1."""
     a, weights = asarray(a), asarray(weights)
-    if a.ndim != weights.ndim or a.size == 0 or weights.size == 0:
-        raise ValueError("the inputs must have the same number of dimensions, and not be empty")
+    if a.ndim != weights.ndim:
+        raise ValueError("the inputs must have the same number of dimensions")
+    if a.size == 0 or weights.size == 0 or a.ndim == 0:
+        raise Refusal("withgrad convolves only arrays `in1` and `in2` that are not empty")
     if mode not in ("full", "same", "valid") or boundary not in _PAD_MODES:
-        raise ValueError("the modes are full, same and valid; the boundaries fill, wrap and symm")
+        raise Refusal(
+            f"withgrad does not convolve with mode={mode!r} and boundary={boundary!r}",
+            "use full, same or valid, and fill, wrap or symm",
+        )
     if mode == "valid":
         if all([n >= width for n, width in zip(a.shape, weights.shape)]):
             return slide(a, weights)
@@ -36,24 +43,37 @@ def _correlate(
         (n - 1, n - 1) if mode == "full" else ((n - leans) // 2, (n - 1 + leans) // 2)
         for n in weights.shape
     ]
+    if a.ndim == 1:  # SciPy leaves this to NumPy, which does not pad
+        whole = np.correlate(a, weights, "full")
+        return whole if mode == "full" else whole[(len(weights) - 1) // 2 :][: len(a)]
     a = asarray(a, np.promote_types(a.dtype, weights.dtype))
     filling = {"constant_values": fillvalue} if boundary == "fill" else {}
     return slide(np.pad(a, margins, _PAD_MODES[boundary], **filling), weights)
 
 
+def _by_method(in1: Array, weights: Array, mode: str, method: str) -> Array:
+    if method not in ("auto", "direct", "fft"):
+        raise ValueError("Acceptable method flags are 'auto', 'direct', or 'fft'.")
+    result = _correlate(in1, weights, mode)
+    if method != "fft" or result.dtype.kind != "f":
+        return result
+    is_finite = np.all(np.isfinite(in1)) & np.all(np.isfinite(weights))
+    return where(is_finite, result, np.nan)  # a transform spreads a NaN everywhere
+
+
 @implements(signal.correlate)
-def correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Array:
-    return _correlate(in1, in2, mode)
+def correlate(in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "auto") -> Array:
+    return _by_method(asarray(in1), asarray(in2), mode, method)
 
 
 @implements(signal.convolve)
-def convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Array:
-    return _correlate(in1, np.flip(in2), mode)
+def convolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "auto") -> Array:
+    return _by_method(asarray(in1), np.flip(in2), mode, method)
 
 
 @implements(signal.fftconvolve, signal.oaconvolve)
-def fftconvolve(in1: Any, in2: Any, mode: str = "full") -> Array:
-    return convolve(as_floats(in1), as_floats(in2), mode)
+def fftconvolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full") -> Array:
+    return convolve(as_floats(in1), as_floats(in2), mode, "fft")
 
 
 @implements(signal.correlate2d)
@@ -111,8 +131,10 @@ def _add_convolution(totals: Array, coefficients: Array, x: Array) -> None:
 @implements(signal.lfilter)
 def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     b, a, x = np.atleast_1d(b), np.atleast_1d(a), np.moveaxis(asarray(x), axis, 0)
-    if b.ndim != 1 or a.ndim != 1 or a[0] == 0:
-        raise ValueError("a filter's coefficients must be 1-D, and a[0] cannot be zero")
+    if b.ndim != 1 or a.ndim != 1 or len(a) == 0 or len(b) == 0:
+        raise ValueError("a filter's coefficients must be 1-D, and not empty")
+    if a[0] == 0:
+        raise Refusal("withgrad's lfilter needs `a` to start with a number that is not zero")
     dtype = np.result_type(b, a, x, 1.0, 0.0 if zi is None else asarray(zi))
     b, a = asarray(b / a[0], dtype), asarray(a / a[0], dtype)
     length, order = len(x), max(len(a), len(b)) - 1
@@ -137,12 +159,14 @@ def _from_rest(b: Array, a: Array, x: Array) -> Array:
 
 @implements(signal.filtfilt)
 def filtfilt(b: Any, a: Any, x: Any, axis: int = -1, *, padlen: Any = None) -> Array:
-    b, a, x = np.atleast_1d(b), np.atleast_1d(a), np.moveaxis(as_floats(x), axis, 0)
+    b, a, x = np.atleast_1d(b), np.atleast_1d(a), np.moveaxis(asarray(x), axis, 0)
     edge = 3 * max(len(a), len(b)) if padlen is None else padlen
+    if edge < 0:
+        raise Refusal("withgrad's filtfilt takes no negative `padlen`", "use 0")
     if len(x) <= edge:
         raise ValueError("The length of the input vector x must be greater than padlen")
     turned = [2 * x[0] - x[1 : edge + 1][::-1], x, 2 * x[-1] - x[::-1][1 : edge + 1]]
-    y = _from_rest(b, a, _from_rest(b, a, np.concatenate(turned))[::-1])[::-1]
+    y = _from_rest(b, a, _from_rest(b, a, as_floats(np.concatenate(turned)))[::-1])[::-1]
     return np.moveaxis(y[edge : edge + len(x)], 0, axis)
 
 
@@ -162,6 +186,8 @@ def detrend(data: Any, axis: int = -1, type: str = "linear") -> Array:
     if type not in ("linear", "l", "constant", "c"):
         raise ValueError("Trend type must be 'linear' or 'constant'.")
     rows = np.moveaxis(as_floats(data), axis, -1)
+    if type in ("linear", "l"):
+        np.asarray_chkfinite(rows)
     rows, n = rows - np.mean(rows, -1, keepdims=True), rows.shape[-1]
     if type in ("linear", "l") and n > 1:
         ramp = asarray(np.arange(n) - (n - 1) / 2, rows.dtype)

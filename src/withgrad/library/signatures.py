@@ -11,6 +11,7 @@ import inspect
 from collections.abc import Callable
 from inspect import Parameter
 from types import MethodType
+from typing import ClassVar
 
 from withgrad.errors import Refusal
 from withgrad.ops import registry
@@ -22,24 +23,12 @@ Kwargs = dict[str, object]
 # These only permit something: to keep a subclass, which no tracked array is, or to spoil an input.
 PERMISSIONS = ("subok", "overwrite_")
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
-_MIRRORED: dict[Function, Function] = {}
-
-
-def mirrors(original: Function) -> Callable[[registry.F], registry.F]:
-    """Marks a method of a stand-in class with the real method whose signature it follows."""
-
-    def mark(function: registry.F) -> registry.F:
-        _MIRRORED[function] = original
-        return function
-
-    return mark
 
 
 def pairs() -> list[tuple[Function, Function]]:
     """Each real function or unbound method, with its stand-in."""
     methods = [(getattr(cls, name), found) for (cls, name), found in registry.METHODS.items()]
-    mirrored = [(original, found) for found, original in _MIRRORED.items()]
-    return [*registry.FUNCTIONS.items(), *methods, *mirrored]
+    return [*registry.FUNCTIONS.items(), *methods]
 
 
 def name_of(original: Function) -> str:
@@ -101,3 +90,18 @@ def translated(stand_in: Function, args: Args, kwargs: Kwargs) -> tuple[Args, Kw
     if not binds(stand_in, args[:count], kept):
         raise _refusal(original, "this combination of the arguments")
     return args[:count], kept
+
+
+class Incomplete:
+    """A stand-in for an object, which refuses those attributes of the real one that it lacks."""
+
+    real: ClassVar[type]
+    label: ClassVar[str]
+
+    def __getattr__(self, name: str) -> object:
+        if name[0] != "_" and hasattr(self.real, name):
+            raise Refusal(
+                f"withgrad does not support `{name}` of this {self.label}",
+                "use one of the methods that withgrad's list of functions gives",
+            )
+        raise AttributeError(f"this {self.label} has no attribute '{name}'")

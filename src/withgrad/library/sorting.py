@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from withgrad.errors import Refusal
 from withgrad.library.basics import (
+    Axes,
     as_axes,
+    as_axis,
     as_floats,
     as_operand,
     asarray,
@@ -16,6 +21,7 @@ from withgrad.library.basics import (
     size_of,
     with_axis,
 )
+from withgrad.missing import note_skipped
 from withgrad.ops import core, elementwise
 from withgrad.ops.core import Array
 from withgrad.ops.primitive import Primitive
@@ -64,10 +70,18 @@ _partition_order = Primitive(np.argpartition, result=_positions_like)
 _partition_values = Primitive(np.partition, result=lambda a, kth, axis: np.empty_like(a))
 
 
+def _check_kind(kind: str | None, stable: bool | None) -> None:
+    if kind not in (None, "quicksort", "mergesort", "heapsort", "stable"):
+        raise Refusal(f"withgrad does not sort with kind={kind!r}", "leave it out")
+    if kind is not None and stable is not None:
+        raise ValueError("`kind` and `stable` can't be provided at the same time")
+
+
 @implements(np.argsort)
 @method("argsort")
 def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
     a, axis = with_axis(a, axis)
+    _check_kind(kind, stable)
     if stable or kind in ("stable", "mergesort"):
         return np.swapaxes(_stable_order(np.swapaxes(a, axis, -1)), axis, -1)
     return _numpy_order(a, axis=axis, kind=kind)
@@ -75,17 +89,20 @@ def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> 
 
 @implements(np.sort)
 def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
-    a, axis = with_axis(a, axis)
+    _check_kind(kind, stable)
+    a, axis = with_axis(a, axis if axis is None else as_axis(axis, np.ndim(a)))
     return np.take_along_axis(a, argsort(a, axis, "stable"), axis)
 
 
 @method("sort")
 def sort_in_place(a: Array, axis: int = -1, kind: Any = None, *, stable: Any = None) -> None:
-    a[...] = sort(a, axis)
+    a[...] = sort(a, as_axis(axis, a.ndim), kind, stable=stable)
 
 
 @implements(np.lexsort)
 def lexsort(keys: Any) -> Array:
+    if np.ndim(keys[0]) == 0:
+        raise Refusal("withgrad's lexsort takes arrays as `keys`", "wrap a single key in a tuple")
     order = argsort(keys[0], stable=True)
     for key in keys[1:]:
         refinement = argsort(np.take_along_axis(asarray(key), order, -1), stable=True)
@@ -102,7 +119,7 @@ def argpartition(a: Any, kth: Any, axis: Any = -1) -> Array:
 
 @implements(np.partition)
 def partition(a: Any, kth: Any, axis: Any = -1) -> Array:
-    a, axis = with_axis(a, axis)
+    a, axis = with_axis(a, axis if axis is None else as_axis(axis, np.ndim(a)))
     # NumPy's argpartition may arrange the values otherwise, so they are matched by rank.
     values = _partition_values(a, asarray(kth), axis=axis)
     ranks = argsort(argsort(values, axis, "stable"), axis, "stable")
@@ -111,7 +128,7 @@ def partition(a: Any, kth: Any, axis: Any = -1) -> Array:
 
 @method("partition")
 def partition_in_place(a: Array, kth: Any, axis: int = -1) -> None:
-    a[...] = partition(a, kth, axis)
+    a[...] = partition(a, kth, as_axis(axis, a.ndim))
 
 
 # Order statistics
@@ -122,6 +139,8 @@ class _SortedRows:
 
     def __init__(self, a: Array, axes: tuple[int, ...], skip_nan: bool) -> None:
         rows = sort(merged_last(a, axes))
+        if skip_nan and a.dtype.kind == "f":
+            note_skipped(a != a)
         numbers = np.sum(rows == rows, -1, keepdims=True)
         self.rows = rows
         self.undefined = (numbers == 0) if skip_nan else (numbers < max(rows.shape[-1], 1))
@@ -157,14 +176,18 @@ _ROUNDINGS = {"lower": np.floor, "higher": np.ceil, "nearest": np.rint}
 
 
 def _quantile(
-    a: Any, q: Any, axis: Any, skip_nan: bool, method: str = "linear", keepdims: bool = False
+    a: ArrayLike, q: ArrayLike, axis: Axes, method: str, keepdims: bool, skip_nan: bool
 ) -> Array:
     a, q = asarray(a), as_operand(q)
+    if a.dtype.kind == "b" or a.size == 0:
+        raise Refusal("withgrad's quantiles need at least one number in `a`, and no booleans")
+    if core.dtype_of(q).kind != "f" and method == "linear":
+        method = "lower"  # 0 and 1 pick an element, in its own dtype
     if not np.all((q >= 0) & (q <= 1)):
         raise ValueError("Quantiles must be in the range [0, 1], and percentiles in [0, 100]")
     axes = as_axes(axis, a.ndim)
     data = _SortedRows(a, axes, skip_nan)
-    place = data.last * np.ravel(q)
+    place = data.last * asarray(np.ravel(q), float)
     if method in _ROUNDINGS:
         values = data.at(asarray(_ROUNDINGS[method](place), np.intp))
     elif method in ("linear", "midpoint"):
@@ -175,26 +198,27 @@ def _quantile(
         values = elementwise.where(share < 0.5, low + gap * share, high - gap * (1 - share))
         values = asarray(values, np.result_type(a, q, 1.0))
     else:
-        raise TypeError(f"withgrad does not support the quantile method '{method}'")
+        raise Refusal(f"withgrad's quantiles do not take method={method!r}", 'use "linear"')
     kept = [1 if k in axes else n for k, n in enumerate(a.shape) if keepdims or k not in axes]
     return np.reshape(np.moveaxis(values, -1, 0), (*np.shape(q), *kept))[()]
 
 
-@implements(np.quantile)
-def quantile(a: Any, q: Any, axis: Any = None, **options: Any) -> Array:
-    return _quantile(a, q, axis, False, **options)
+def _quantile_function(skip_nan: bool, in_percent: bool) -> Callable[..., Array]:
+    def quantile(
+        a: ArrayLike,
+        q: ArrayLike,
+        axis: Axes = None,
+        *,
+        method: str = "linear",
+        keepdims: bool = False,
+    ) -> Array:
+        share = as_operand(q) / 100 if in_percent else q
+        return _quantile(a, share, axis, method, keepdims, skip_nan)
+
+    return quantile
 
 
-@implements(np.nanquantile)
-def nanquantile(a: Any, q: Any, axis: Any = None, **options: Any) -> Array:
-    return _quantile(a, q, axis, True, **options)
-
-
-@implements(np.percentile)
-def percentile(a: Any, q: Any, axis: Any = None, **options: Any) -> Array:
-    return _quantile(a, as_operand(q) / 100, axis, False, **options)
-
-
-@implements(np.nanpercentile)
-def nanpercentile(a: Any, q: Any, axis: Any = None, **options: Any) -> Array:
-    return _quantile(a, as_operand(q) / 100, axis, True, **options)
+implements(np.quantile)(_quantile_function(False, False))
+implements(np.nanquantile)(_quantile_function(True, False))
+implements(np.percentile)(_quantile_function(False, True))
+implements(np.nanpercentile)(_quantile_function(True, True))

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import special as sp
 
-from withgrad.library.basics import as_axes, as_inexact
+from withgrad.errors import Refusal
+from withgrad.library.basics import as_axes, as_inexact, as_operand
 from withgrad.library.special_ufuncs import hurwitz_zeta
 from withgrad.ops import core
 from withgrad.ops.core import Array
@@ -62,13 +63,13 @@ def log_softmax(x: Any, axis: Any = None) -> Array:
 
 @implements(sp.softplus)
 def softplus(x: Any) -> Array:
-    return np.logaddexp(0, x)
+    return np.logaddexp(0, as_operand(x))
 
 
 @implements(sp.zeta)
 def zeta(x: Any, q: Any = None) -> Array:
     if q is None and np.any(np.asarray(x) < 1):
-        raise ValueError("withgrad's zeta needs x >= 1")
+        raise Refusal("withgrad's zeta needs `x` to be at least 1")
     return hurwitz_zeta(x, 1 if q is None else q)
 
 
@@ -84,15 +85,23 @@ def multigammaln(a: Any, d: Any) -> Array:
     a = as_inexact(a)
     if not core.is_scalar(d) or d != int(d):
         raise ValueError("d should be a positive integer (dimension)")
+    if d < 1:
+        raise Refusal("withgrad's multigammaln needs `d` to be at least 1")
     if np.any(a <= 0.5 * (d - 1)):
         raise ValueError("condition a > 0.5 * (d-1) not met")
     halves = (0.5 * np.arange(int(d))).astype(a.dtype)
     return d * (d - 1) * 0.25 * np.log(np.pi) + np.sum(sp.gammaln(a[..., None] - halves), axis=-1)
 
 
+def _require_whole(name: str, *numbers: Array) -> None:
+    if not all([core.is_scalar(n) and core.dtype_of(n).kind in "iu" for n in numbers]):
+        raise Refusal(f"withgrad's {name} takes only single integers with `exact`", "leave it out")
+
+
 @implements(sp.factorial)
 def factorial(n: Any, exact: bool = False) -> Array:
     if exact:
+        _require_whole("factorial", n)
         return math.factorial(core.fixed(n)) if n >= 0 else 0
     n = np.asarray(n, np.float64)
     return where(n < 0, 0.0, sp.gamma(n + 1.0))
@@ -101,11 +110,12 @@ def factorial(n: Any, exact: bool = False) -> Array:
 @implements(sp.comb)
 def comb(N: Any, k: Any, *, exact: bool = False, repetition: bool = False) -> Array:
     if exact:
+        _require_whole("comb", N, k)
         n, k = core.fixed((N + k - 1 if repetition and k > 0 else N, k))
         return math.comb(n, k) if min(n, k) >= 0 else 0
     n, k = np.asarray(N), np.asarray(k)
     if repetition:
-        return where((k == 0) & (n >= 0), 1.0, comb(n + k - 1, k))
+        return where((k == 0) & (n >= 0), 1.0, sp.binom(n + k - 1, k))
     return where((k <= n) & (n >= 0) & (k >= 0), sp.binom(n, k), 0.0)
 
 

@@ -168,6 +168,14 @@ def _binom_in_n(ans: Array, n: Array, k: Array) -> Array:
     return ans * sp.psi(n + 1.0) + where(ans == 0, at_a_zero, -ans * sp.psi(n - k + 1.0))
 
 
+def _poch_in_z(ans: Array, z: Array, m: Array) -> Array:
+    """The product is smooth where `z`, or `z + m` as well, is a pole of the gamma function."""
+    is_reflected = (z <= 0) & (z + m <= 0) & (m == np.floor(m))
+    top, bottom = where(is_reflected, 1.0 - z - m, z + m), where(is_reflected, 1.0 - z, z)
+    at_a_zero = sp.gamma(z + m) * _rgamma_slope_at(z)
+    return ans * sp.psi(top) + where((ans == 0) & (z <= 0), at_a_zero, -ans * sp.psi(bottom))
+
+
 def _rgamma_slope_at(x: Array) -> Array:
     return _reciprocal_gamma_slope(sp.rgamma(x), x)
 
@@ -191,7 +199,7 @@ define(
 )
 define(
     sp.poch,
-    lambda ans, z, m: ans * (sp.psi(z + m) - sp.psi(z)),
+    _poch_in_z,
     lambda ans, z, m: ans * sp.psi(z + m),
 )
 define(
@@ -281,36 +289,59 @@ _define_cdf(
 
 # Bessel functions, differentiable in their argument but not their order
 
+
+def _whole(order: Array) -> Array:
+    """`yn`, `kn` and `expn` drop the fraction of their order."""
+    return np.trunc(1.0 * order)
+
+
+def _scaled_slope(ans: Array, x: Array, slope: Array) -> Array:
+    """Far out, the exact slope's terms cancel, and the function falls as 1 / sqrt(x)."""
+    is_far = abs(x) > 1e8
+    return where(is_far, -0.5 * ans / where(is_far, x, 1.0), slope)
+
+
 define(sp.j0, lambda ans, x: -sp.j1(x))
 define(sp.j1, lambda ans, x: 0.5 * (sp.j0(x) - sp.jv(2.0, x)))
 define(sp.y0, lambda ans, x: -sp.y1(x))
 define(sp.y1, lambda ans, x: sp.y0(x) - ans / x)
 define(sp.i0, lambda ans, x: sp.i1(x))
 define(sp.i1, lambda ans, x: 0.5 * (sp.i0(x) + sp.iv(2.0, x)))
-define(sp.i0e, lambda ans, x: sp.i1e(x) - np.sign(x) * ans)
-define(sp.i1e, lambda ans, x: 0.5 * (sp.i0e(x) + sp.ive(2.0, x)) - np.sign(x) * ans)
+define(sp.i0e, lambda ans, x: _scaled_slope(ans, x, sp.i1e(x) - np.sign(x) * ans))
+define(
+    sp.i1e,
+    lambda ans, x: _scaled_slope(ans, x, 0.5 * (sp.i0e(x) + sp.ive(2.0, x)) - np.sign(x) * ans),
+)
 define(sp.k0, lambda ans, x: -sp.k1(x))
 define(sp.k1, lambda ans, x: -sp.k0(x) - ans / x)
-define(sp.k0e, lambda ans, x: ans - sp.k1e(x))
-define(sp.k1e, lambda ans, x: ans - sp.k0e(x) - ans / x)
-define(sp.jv, undefined, lambda ans, v, x: 0.5 * (sp.jv(v - 1, x) - sp.jv(v + 1, x)))
-define(sp.yv, undefined, lambda ans, v, x: 0.5 * (sp.yv(v - 1, x) - sp.yv(v + 1, x)))
-define(sp.yn, undefined, lambda ans, n, x: 0.5 * (sp.yn(n - 1, x) - sp.yn(n + 1, x)))
-define(sp.iv, undefined, lambda ans, v, x: 0.5 * (sp.iv(v - 1, x) + sp.iv(v + 1, x)))
-define(sp.kv, undefined, lambda ans, v, x: -0.5 * (sp.kv(v - 1, x) + sp.kv(v + 1, x)))
-define(sp.kn, undefined, lambda ans, n, x: -0.5 * (sp.kn(n - 1, x) + sp.kn(n + 1, x)))
-define(sp.kve, undefined, lambda ans, v, x: ans - 0.5 * (sp.kve(v - 1, x) + sp.kve(v + 1, x)))
+define(sp.k0e, lambda ans, x: _scaled_slope(ans, x, ans - sp.k1e(x)))
+define(sp.k1e, lambda ans, x: _scaled_slope(ans, x, ans - sp.k0e(x) - ans / x))
+define(sp.jv, undefined, lambda ans, v, x: 0.5 * (sp.jv(v - 1.0, x) - sp.jv(v + 1.0, x)))
+define(sp.yv, undefined, lambda ans, v, x: 0.5 * (sp.yv(v - 1.0, x) - sp.yv(v + 1.0, x)))
+define(
+    sp.yn, undefined, lambda ans, n, x: 0.5 * (sp.yn(_whole(n) - 1, x) - sp.yn(_whole(n) + 1, x))
+)
+define(sp.iv, undefined, lambda ans, v, x: 0.5 * (sp.iv(v - 1.0, x) + sp.iv(v + 1.0, x)))
+define(sp.kv, undefined, lambda ans, v, x: -0.5 * (sp.kv(v - 1.0, x) + sp.kv(v + 1.0, x)))
+define(
+    sp.kn, undefined, lambda ans, n, x: -0.5 * (sp.kn(_whole(n) - 1, x) + sp.kn(_whole(n) + 1, x))
+)
+define(sp.kve, undefined, lambda ans, v, x: ans - 0.5 * (sp.kve(v - 1.0, x) + sp.kve(v + 1.0, x)))
 define(
     sp.ive,
     undefined,
-    lambda ans, v, x: 0.5 * (sp.ive(v - 1, x) + sp.ive(v + 1, x)) - np.sign(x) * ans,
+    lambda ans, v, x: 0.5 * (sp.ive(v - 1.0, x) + sp.ive(v + 1.0, x)) - np.sign(x) * ans,
 )
 
 # Exponential integrals
 
 define(sp.exp1, lambda ans, x: -np.exp(-x) / x)
 define(sp.expi, lambda ans, x: np.exp(x) / x)
-define(sp.expn, undefined, lambda ans, n, x: -where(n > 0, sp.expn(abs(n - 1), x), ans + ans / x))
+define(
+    sp.expn,
+    undefined,
+    lambda ans, n, x: -where(n >= 1, sp.expn(abs(_whole(n) - 1), x), ans + ans / x),
+)
 
 # Hypergeometric functions, differentiable in their argument only, and their special cases
 

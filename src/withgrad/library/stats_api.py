@@ -6,16 +6,19 @@ That costs one selection, raises no warning, and sends nothing into the gradient
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import stats
 from scipy.stats._distn_infrastructure import rv_continuous_frozen, rv_discrete_frozen
 
+from withgrad.errors import Refusal
 from withgrad.library import descriptive, multivariate  # noqa: F401
 from withgrad.library.families.continuous import CONTINUOUS
 from withgrad.library.families.discrete import DISCRETE
 from withgrad.library.families.family import Family
+from withgrad.library.signatures import Incomplete
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import where
 from withgrad.ops.primitive import primitive
@@ -24,13 +27,16 @@ from withgrad.ops.registry import implements, method
 FAMILIES = CONTINUOUS | DISCRETE
 
 
-def _bind(
-    names: tuple[str, ...], args: tuple[Any, ...], keywords: dict[str, Any]
-) -> dict[str, Any]:
+def _parameters(name: str, args: tuple[Array, ...], keywords: dict[str, Array]) -> dict[str, Array]:
+    family = FAMILIES[name]
+    names = family.shapes + (("loc",) if family.discrete else ("loc", "scale"))
     given = dict(zip(names, args))
-    if len(args) > len(names) or any([name in given or name not in names for name in keywords]):
-        raise TypeError(f"this distribution takes the parameters {', '.join(names)}, once each")
-    return {**given, **keywords}
+    if len(args) > len(names) or any([key in given or key not in names for key in keywords]):
+        raise TypeError(f"{name} takes the parameters {', '.join(names)}, once each")
+    given = {**given, **keywords}
+    if not all([shape in given for shape in family.shapes]):
+        raise TypeError(f"{name} needs the parameters {', '.join(family.shapes)}")
+    return given
 
 
 def _doubles(x: Any) -> Array:
@@ -47,14 +53,10 @@ def _discrete_quantile(q: Array, *shapes: Array, name: str, side: str) -> Array:
 
 
 class Distribution:
-    """A family with its parameters: what a frozen SciPy distribution is."""
+    """A family with its parameters."""
 
     def __init__(self, name: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-        family = FAMILIES[name]
-        placing = ("loc",) if family.discrete else ("loc", "scale")
-        given = _bind(family.shapes + placing, args, keywords)
-        if not all([shape in given for shape in family.shapes]):
-            raise TypeError(f"{name} needs the parameters {', '.join(family.shapes)}")
+        family, given = FAMILIES[name], _parameters(name, args, keywords)
         shapes = [_doubles(given[shape]) for shape in family.shapes]
         scale = _doubles(given.get("scale", 1.0))
         valid = scale > 0
@@ -70,8 +72,15 @@ class Distribution:
     def _formula(self, name: str) -> Any:
         formula = getattr(self.family, name)
         if formula is None:
-            raise TypeError(f"withgrad does not support the {name} of scipy.stats.{self.name}")
+            raise Refusal(
+                f"withgrad does not support the {name} of scipy.stats.{self.name}",
+                "write it with scipy.special",
+            )
         return formula
+
+    def _placed(self) -> Array:
+        """Zero, in the shape of a location that is a number."""
+        return where(self.loc == self.loc, 0.0, np.nan)
 
     def _standard(self, x: Any) -> Array:
         return (_doubles(x) - self.loc) / self.scale
@@ -80,7 +89,7 @@ class Distribution:
         z, family = self._standard(x), self.family
         if self.low is None:
             return family.log_density(z, *self.shapes) - np.log(self.scale)
-        outside = z <= self.low if family.open_below else z < self.low
+        outside = (z <= self.low) | (z == np.inf) if family.open_below else z < self.low
         if self.high is not None:
             outside = outside | (z > self.high)
         if family.discrete:
@@ -157,20 +166,23 @@ class Distribution:
         return self.loc + self.scale * self._formula("mean")(*self.shapes)
 
     def var(self) -> Array:
-        return self.scale * self.scale * self._formula("var")(*self.shapes) + 0.0 * self.loc
+        return self.scale * self.scale * self._formula("var")(*self.shapes) + self._placed()
 
     def std(self) -> Array:
         return np.sqrt(self.var())
 
     def entropy(self) -> Array:
-        return self._formula("entropy")(*self.shapes) + np.log(self.scale) + 0.0 * self.loc
+        return self._formula("entropy")(*self.shapes) + np.log(self.scale) + self._placed()
 
 
 def _family_of(original: Any) -> str:
     """Both its class and its name identify a distribution: `vonmises_line` shares its class."""
     family = _FAMILY_OF.get(type(original))
     if family is None or original.name != family:
-        raise TypeError(f"withgrad does not support the distribution {original.name}")
+        raise Refusal(
+            f"withgrad does not support the distribution {original.name}",
+            "write its density with scipy.special",
+        )
     return family
 
 
@@ -186,10 +198,22 @@ def _unfrozen(name: str, argument: str | None) -> Any:
     return evaluate
 
 
-def _frozen(name: str) -> Any:
-    """A method of a distribution that SciPy froze before withgrad saw it."""
+class Frozen(Incomplete):
+    """Like SciPy's own, it keeps its parameters as they were given, and reads them at each use."""
 
-    def evaluate(frozen: Any, *args: Any, **keywords: Any) -> Array:
+    real, label = rv_continuous_frozen, "frozen distribution"
+
+    def __init__(self, family: str, args: tuple[Array, ...], kwds: dict[str, Array]) -> None:
+        _parameters(family, args, kwds)
+        self.dist, self.args, self.kwds = getattr(stats, family), args, kwds
+
+
+def _frozen(name: str, argument: str | None) -> Callable[..., Array]:
+    """A method of a frozen distribution, ours or SciPy's."""
+
+    def evaluate(frozen: Frozen, *args: Array, **keywords: Array) -> Array:
+        if any([key != argument for key in keywords]):
+            raise TypeError(f"{name}() got an unexpected keyword argument")
         distribution = Distribution(_family_of(frozen.dist), frozen.args, frozen.kwds)
         return getattr(distribution, name)(*args, *keywords.values())
 
@@ -217,11 +241,12 @@ def methods_of(family: Family) -> dict[str, str | None]:
 
 def _register(family: str) -> None:
     original = getattr(stats, family)
-    implements(original)(lambda *args, **keywords: Distribution(family, args, keywords))
+    implements(original)(lambda *args, **keywords: Frozen(family, args, keywords))
     frozen = rv_discrete_frozen if FAMILIES[family].discrete else rv_continuous_frozen
     for name, argument in methods_of(FAMILIES[family]).items():
         method(name, type(original))(_unfrozen(name, argument))
-        method(name, frozen)(_frozen(name))
+        keyword = "x" if argument == "k" and "pmf" not in name else argument
+        setattr(Frozen, name, method(name, frozen)(_frozen(name, keyword)))
 
 
 _FAMILY_OF = {type(getattr(stats, family)): family for family in FAMILIES}

@@ -6,21 +6,23 @@ import numpy as np
 
 from withgrad.library.basics import span
 from withgrad.ops.core import Array
+from withgrad.ops.elementwise import where
 
 
-def _add_windows(totals: Array, a: Array, weights: Array, axis: int) -> None:
+def _add_windows(totals: Array, a: Array, weights: Array, axis: int, sparse: bool) -> None:
     if weights.ndim == 0:
-        totals += weights * a
+        totals += weights * (where((weights == 0) & ~np.isfinite(a), 0.0, a) if sparse else a)
         return
     for k in range(len(weights)):
-        _add_windows(totals, span(a, axis, k, k + totals.shape[axis]), weights[k], axis + 1)
+        window = span(a, axis, k, k + totals.shape[axis])
+        _add_windows(totals, window, weights[k], axis + 1, sparse)
 
 
-def slide(a: Array, weights: Array) -> Array:
-    """The weighted sum of each window that fits inside the array."""
-    if a.ndim == 1:
+def slide(a: Array, weights: Array, sparse: bool = False) -> Array:
+    """The weighted sum of each window that fits. If `sparse`, a zero weight hides even a NaN."""
+    if a.ndim == 1 and not sparse:
         return np.correlate(a, weights)
     shape = [n - width + 1 for n, width in zip(a.shape, weights.shape)]
     totals = np.zeros(shape, np.promote_types(a.dtype, weights.dtype))
-    _add_windows(totals, a, weights, 0)
+    _add_windows(totals, a, weights, 0, sparse)
     return totals

@@ -6,21 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.library.basics import as_axes, as_axis, as_shape, asarray, span
+from withgrad.errors import Refusal
+from withgrad.library.basics import (
+    as_axes,
+    as_axis,
+    as_shape,
+    asarray,
+    is_fortran,
+    is_single,
+    reduced_axes,
+    span,
+)
 from withgrad.ops import core
 from withgrad.ops.core import Array, Shape
 from withgrad.ops.registry import array_property, implements, method
 
 
-def _is_fortran(order: str) -> bool:
-    if order not in ("C", "F"):
-        raise TypeError("withgrad supports the orders 'C' and 'F'")
-    return order == "F"
-
-
 @implements(np.reshape)
 def reshape(a: Any, shape: Any, order: str = "C") -> Array:
-    if _is_fortran(order):
+    if is_fortran(order):
         return core.reshape(asarray(a).T, shape=as_shape(shape)[::-1]).T
     return core.reshape(asarray(a), shape=as_shape(shape))
 
@@ -33,7 +37,7 @@ def reshape_method(a: Array, *shape: Any, order: str = "C") -> Array:
 @implements(np.ravel)
 @method("ravel")
 def ravel(a: Any, order: str = "C") -> Array:
-    return core.ravel(asarray(a).T if _is_fortran(order) else asarray(a))
+    return core.ravel(asarray(a).T if is_fortran(order) else asarray(a))
 
 
 @method("flatten")
@@ -94,6 +98,7 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Array:
 @implements(np.rollaxis)
 def rollaxis(a: Array, axis: int, start: int = 0) -> Array:
     axis, start = as_axis(axis, a.ndim), start + a.ndim if start < 0 else start
+    as_axis(start if start >= 0 else a.ndim + 1, a.ndim + 1)
     return moveaxis(a, axis, start - 1 if axis < start else start)
 
 
@@ -103,7 +108,7 @@ def squeeze(a: Any, axis: Any = None) -> Array:
     a = asarray(a)
     if axis is None:
         axis = tuple([k for k, n in enumerate(a.shape) if core.fixed(n) == 1])
-    axes = as_axes(axis, a.ndim)
+    axes = reduced_axes(axis, a.ndim)
     for k in axes:
         if a.shape[k] != 1:
             raise ValueError("cannot select an axis to squeeze out which has size not equal to one")
@@ -188,16 +193,24 @@ def _common_extent(extents: list[Any]) -> Any:
 
 @implements(np.broadcast_shapes)
 def broadcast_shapes(*args: Any) -> Shape:
-    shapes = [as_shape(shape) for shape in args]
+    shapes = [[int(n) for n in as_shape(shape)] for shape in args]
+    if any([core.known(n) and n < 0 for shape in shapes for n in shape]):
+        raise ValueError("negative dimensions are not allowed")
     ndim = max([0] + [len(shape) for shape in shapes])
     return tuple([_common_extent([s[k] for s in shapes if len(s) >= -k]) for k in range(-ndim, 0)])
+
+
+def _stretched(a: Array, shape: Shape) -> Array:
+    """An array that has the shape already stays writeable."""
+    fits = a.ndim == len(shape) and core.known((a.shape, shape)) and a.shape == shape
+    return a if fits else core.broadcast(a, shape=shape)
 
 
 @implements(np.broadcast_arrays)
 def broadcast_arrays(*args: Any) -> tuple[Array, ...]:
     arrays = [asarray(a) for a in args]
     shape = broadcast_shapes(*[a.shape for a in arrays])
-    return tuple([core.broadcast(a, shape=shape) for a in arrays])
+    return tuple([_stretched(a, shape) for a in arrays])
 
 
 @implements(np.lib.stride_tricks.sliding_window_view)
@@ -218,10 +231,12 @@ def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Array:
 
 @implements(np.array_split)
 def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    if axis != 0 and not core.is_numeric(ary):
+        raise Refusal("NumPy splits a list `ary` by its length, whatever the axis", "use np.array")
     ary = asarray(ary)
     axis = as_axis(axis, ary.ndim)
-    if core.is_scalar(indices_or_sections):
-        sections = core.fixed(indices_or_sections)
+    if is_single(indices_or_sections):
+        sections = int(core.fixed(indices_or_sections))
         if sections <= 0:
             raise ValueError("number sections must be larger than 0.")
         size, longer = ary.shape[axis] // sections, ary.shape[axis] % sections
@@ -233,7 +248,7 @@ def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array
 
 @implements(np.split)
 def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
-    if core.is_scalar(indices_or_sections) and np.shape(ary)[axis] % indices_or_sections != 0:
+    if is_single(indices_or_sections) and np.shape(ary)[axis] % indices_or_sections != 0:
         raise ValueError("array split does not result in an equal division")
     return array_split(ary, indices_or_sections, axis)
 

@@ -5,6 +5,7 @@ Indexing, assignment and the elementwise table complete the set.
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from withgrad.ops.primitive import Primitive, primitive
 
 Array = Any  # an ndarray, a NumPy or Python scalar, or a stand-in for one
 Shape = tuple[Any, ...]
+_MOST_FLOAT32_ROWS = 1024
 
 
 def is_numeric(x: Any) -> bool:
@@ -116,6 +118,11 @@ def _sum_vjp(needed: Any, g: Array, ans: Array, x: Array, axes: tuple[int, ...])
 @primitive(vjp=_sum_vjp)
 def sum_over(x: Array, axes: tuple[int, ...]) -> Array:
     """The sum over distinct, non-negative axes."""
+    if type(x) is np.ndarray and x.itemsize == 4 and x.dtype.kind == "f":
+        # NumPy adds pairwise only along a contiguous axis. Across many rows, float32 would stall.
+        rows = math.prod([x.shape[k] for k in axes if x.strides[k] != 4])
+        if rows > _MOST_FLOAT32_ROWS:
+            return np.add.reduce(x, axes, np.float64).astype(np.float32)
     return np.add.reduce(x, axes)
 
 

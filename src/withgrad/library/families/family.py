@@ -30,7 +30,7 @@ class Family:
     shapes: tuple[str, ...] = ()
     valid: Formula | None = None  # by default, every shape must be positive
     support: Formula = lambda *shapes: (None, None)  # None for an infinite end
-    open_below: bool = False  # whether the lower end itself lies outside
+    open_below: bool = False  # whether the lower end itself, and infinity, lie outside
     discrete: bool = False
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
+from withgrad.errors import Refusal
 from withgrad.ops import core, elementwise
 from withgrad.ops.core import Array
 
@@ -36,7 +37,7 @@ def as_floats(a: Any) -> Array:
     if a.dtype.kind in "iub":
         return a.astype(np.float64)
     if a.dtype not in (np.float32, np.float64):
-        raise TypeError(f"array type {a.dtype} is unsupported in withgrad's linalg")
+        raise Refusal(f"withgrad's linear algebra takes no {a.dtype}", "convert it to float64")
     return a
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg as la
 
+from withgrad.errors import Refusal
 from withgrad.library.matrix import matrix_loops
 from withgrad.library.matrix.linear_systems import solve, solve_triangular
 from withgrad.library.matrix.matrices import flip, like, times
@@ -32,7 +33,7 @@ def _pulled_back(function: Primitive, g: Array, a: Array) -> tuple[Array]:
 
 def _real(result: Array, what: str) -> Array:
     if np.iscomplexobj(result):
-        raise TypeError(f"this matrix has a complex {what}, and withgrad works on real numbers")
+        raise Refusal(f"this matrix has a complex {what}, and withgrad works on real numbers")
     return result
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from withgrad.errors import Refusal
 from withgrad.library.matrix import lapack
 from withgrad.library.matrix.linear_systems import solve, solve_triangular
 from withgrad.library.matrix.matrices import (
@@ -27,15 +28,15 @@ from withgrad.ops.primitive import Primitive, primitive
 
 _REPEATED = (
     "eigenvectors and singular vectors have no derivative where their values repeat to within "
-    "rounding, as at the identity or in a matrix of low rank. For a function of the matrix use "
-    "cholesky, solve, or scipy.linalg's expm, logm or sqrtm; for some of the vectors, use "
-    "scipy.linalg.eigh with subset_by_index"
+    "rounding, as at the identity or in a matrix of low rank",
+    "for a function of the matrix use cholesky, solve, or scipy.linalg's expm, logm or sqrtm; for "
+    "some of the vectors, use scipy.linalg.eigh with subset_by_index",
 )
 
 
 def _refuse_ties(needed: Any, uses: Array, ans: Array, values: Array, tied: Array) -> Any:
     if np.all(uses != 0) and np.any(tied):
-        raise TypeError(_REPEATED)
+        raise Refusal(*_REPEATED)
     return None, None
 
 
@@ -80,7 +81,7 @@ def _over_gaps(m: Array, values: Array) -> Array:
     repeated = abs(gaps) <= 32 * np.finfo(values.dtype).eps * largest  # as rounding splits a tie
     m = where(on_diagonal(m.shape[-1]), 0.0, m)
     if np.any(repeated & (abs(m) > 0)):
-        raise TypeError(_REPEATED)
+        raise Refusal(*_REPEATED)
     return where(on_diagonal(m.shape[-1]), 0.0, chain(m, 1.0 / where(repeated, np.nan, gaps)))
 
 
@@ -128,7 +129,10 @@ def _eig_vjp(needed: Any, g: Any, ans: Any, a: Array) -> tuple[Array]:
 def _eig(a: Array) -> tuple[Array, Array]:
     values, vectors = np.linalg.eig(a)
     if values.imag.any():
-        raise TypeError("this matrix has complex eigenvalues, and withgrad works on real numbers")
+        raise Refusal(
+            "eig found complex eigenvalues, and withgrad works on real numbers",
+            "for a symmetric matrix, use eigh",
+        )
     return values.real, vectors.real
 
 
@@ -142,9 +146,9 @@ def _without_complement(basis: Array, g: Array, k: Any) -> Array:
     spare, to_spare = basis[..., k:], g[..., k:]
     turning = where(on_diagonal(spare.shape[-1]), 0.0, flip(spare) @ to_spare)
     if np.any(turning != 0):
-        raise TypeError(
-            "the extra columns of a full SVD or complete QR are not unique, so they have no "
-            'derivative: pass full_matrices=False or mode="reduced"'
+        raise Refusal(
+            "the extra columns of a full SVD or complete QR are not unique, so have no derivative",
+            'pass full_matrices=False or mode="reduced"',
         )
     arbitrary = np.sum(chain(turning, np.nan))  # zero here, but it marks their tangents as NaN
     return g[..., :k] - times(spare, flip(to_spare), basis[..., :k]) + arbitrary

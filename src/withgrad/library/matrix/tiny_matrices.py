@@ -14,9 +14,23 @@ from numpy.linalg import LinAlgError
 from withgrad.library.matrix.matrices import flip, is_tiny
 from withgrad.ops import core
 from withgrad.ops.core import Array
-from withgrad.ops.elementwise import graft, where
+from withgrad.ops.elementwise import define, graft, stop, where
 
 Rows = list[list[Array]]
+
+
+def _reciprocal_of_one(x: Array) -> Array:
+    """`1 / x`, for an `x` that is known to be 1."""
+    return np.ones_like(x)[()]
+
+
+_near_one = define(_reciprocal_of_one, lambda ans, x: -ans * ans, expansion=lambda x: 1.0)
+
+
+def _reciprocal(pivot: Array) -> Array:
+    """`1 / pivot`. The chain rule applies it twice in turn, where its square could underflow."""
+    constant = stop(1.0 / pivot)
+    return constant * _near_one(pivot * constant)
 
 
 def _leading(a: Array) -> Array:
@@ -68,7 +82,7 @@ def _eliminate(rows: Rows) -> tuple[Rows, list[Array]]:
     if not rows:
         return [], []
     (top, *others), swaps = _pivot_first(rows)
-    upper, later = _eliminate([_less(row, row[0] * (1.0 / top[0]), top) for row in others])
+    upper, later = _eliminate([_less(row, row[0] * _reciprocal(top[0]), top) for row in others])
     return [top, *upper], swaps + later
 
 
@@ -79,7 +93,7 @@ def _substitute(upper: Rows) -> list[Array]:
     (pivot, *coefficients, total), later = upper[0], _substitute(upper[1:])
     for coefficient, unknown in list(zip(coefficients, later)):
         total = total - coefficient * unknown
-    return [total * (1.0 / pivot), *later]
+    return [total * _reciprocal(pivot), *later]
 
 
 def _augmented(a: Array, b: Array) -> Rows:

@@ -329,9 +329,13 @@ class Polynomial(StandIn):
     def __init__(self, c_or_r: Any) -> None:
         given = np.atleast_1d(c_or_r)
         self.coeffs = given[np.argmax(given != 0) if np.any(given) else len(given) - 1 :]
+        self._given = given  # a leading zero may have a derivative
+
+    def __call__(self, val: Any) -> Any:
+        return np.polyval(self._given, val)
 
     def real(self) -> object:
         return np.poly1d(self.coeffs)
 
     def deriv(self, m: int = 1) -> Polynomial:
-        return Polynomial(np.polyder(self.coeffs, m))
+        return Polynomial(np.polyder(self._given, m))

@@ -1,0 +1,227 @@
+"""Corners in which a stand-in once gave a wrong number, as whole programs in both modes."""
+
+import math
+import statistics
+
+import numpy as np
+from scipy import integrate, interpolate, ndimage, special, stats
+
+import withgrad as wg
+from tests.judge import agrees, gives
+
+COUNTS = np.array([1, 200], np.uint8)
+NARROW = stats.multivariate_normal([0.0, 0.0], stats.Covariance.from_diagonal([1.0, 1e-12]))
+X = np.array([0.3, -1.2, 2.5, 0.7])
+
+
+def test_poly1d_leading_zero():
+    def f(x):
+        return np.poly1d(x)(2.0)
+
+    agrees(f, np.array([0.0, 1.0, 2.0]))
+
+
+def test_kn_fractional_order():
+    def f(x):
+        return np.sum(special.kn(0.7, x))
+
+    agrees(f, np.array([0.3]))
+
+
+def test_expn_fractional_order():
+    def f(x):
+        return np.sum(special.expn(0.7, x))
+
+    agrees(f, np.array([0.3]))
+
+
+def test_poch_at_zero():
+    def f(x):
+        return np.sum(special.poch(x, 3))
+
+    agrees(f, np.array([0.0]))
+
+
+def test_pad_dict_two_axes():
+    def f(x):
+        return np.mean(np.pad(x.reshape(2, 2), {0: 1, 1: 2}))
+
+    agrees(f, X, False)
+
+
+def test_float32_nextafter():
+    def f(x):
+        v = x.astype(np.float32)
+        return np.sum(np.nextafter(v, np.float32(9)) - v)
+
+    agrees(f, X, False)
+
+
+def test_float32_spacing():
+    def f(x):
+        return np.spacing(x.astype(np.float32))[0]
+
+    agrees(f, X, False)
+
+
+def test_interp1d_knot_after_nan():
+    def f(x):
+        return interpolate.interp1d([0.0, 1.0, 2.0, 3.0], np.where(x > 2, np.nan, x))(3.0)[()]
+
+    agrees(f, X, False)
+
+
+def test_interp_infinite_knot():
+    def f(x):
+        return np.interp(x[0], [-np.inf, 1.0, np.inf], [0.0, 1.0, 2.0])
+
+    agrees(f, X, False)
+
+
+def test_interp1d_does_not_copy():
+    def f(x):
+        y = x.copy()
+        f = interpolate.interp1d(np.arange(4.0), y, assume_sorted=True)
+        y[0] = 9.0
+        return f(0.5)[()]
+
+    agrees(f, X, False)
+
+
+def test_frozen_scale_is_copied():
+    def f(x):
+        scale = abs(x)
+        d = stats.norm(0.0, scale)
+        scale[0] = 9.0
+        return d.logpdf(0.5)[0]
+
+    agrees(f, X, False)
+
+
+def test_ndimage_zero_weight():
+    def f(x):
+        return ndimage.convolve(np.where(x > 2, np.nan, x), [1.0, 0.0, 1.0])[2]
+
+    agrees(f, X, False)
+
+
+def test_convolve_padding_nan():
+    def f(x):
+        return np.convolve(np.ones(6), np.where(x > 2, np.nan, x))[0]
+
+    agrees(f, X, False)
+
+
+def test_gmean_weights_axis():
+    def f(x):
+        return stats.gmean(abs(x).reshape(2, 2), 0, weights=[1, 2])[0]
+
+    agrees(f, X, False)
+
+
+def test_hmean_weights_axis():
+    def f(x):
+        return stats.hmean(abs(x).reshape(2, 2), 0, weights=[1, 2])[0]
+
+    agrees(f, X, False)
+
+
+def test_cumulative_trapezoid_dx():
+    def f(x):
+        return integrate.cumulative_trapezoid(x.reshape(3, 2), dx=np.array([1.0, 2.0]), axis=0)[
+            -1, 0
+        ]
+
+    agrees(f, np.array([0.3, 0.7, -1.2, 1.9, 2.5, -0.4]), False)
+
+
+def test_insert_at_0d_index():
+    def f(x):
+        return np.sum(np.insert(x.reshape(2, 2), np.array(1), [7, 8], 1))
+
+    agrees(f, X, False)
+
+
+def test_subtract_at_unsigned():
+    def f(x):
+        z = x.copy()
+        np.subtract.at(z, [0, 1], COUNTS)
+        return z[0]
+
+    agrees(f, X, False)
+
+
+def test_polysub_unsigned():
+    def f(x):
+        return np.polysub(x, COUNTS)[2]
+
+    agrees(f, X, False)
+
+
+def test_apply_along_axis_first_dtype():
+    def f(x):
+        return np.sum(np.apply_along_axis(lambda r: max(0, r[1]), 1, x.reshape(2, 2)))
+
+    agrees(f, X, False)
+
+
+def test_statistics_mean_exact():
+    def f(x):
+        return statistics.mean([1e100, x[0], -1e100])
+
+    agrees(f, X, False)
+
+
+def test_lstsq_rcond_zero():
+    def f(x):
+        return np.linalg.lstsq(np.outer(x[:3], [1.0, 2.0]), x[:3] ** 2, rcond=0)[0][0]
+
+    agrees(f, X, False)
+
+
+def test_lstsq_rcond_one():
+    def f(x):
+        return np.linalg.lstsq(x.reshape(2, 2), x[:2], rcond=1.0)[0][0]
+
+    agrees(f, X, False)
+
+
+def test_math_dist_underflow():
+    def f(x):
+        return math.dist(x[:2] * 1e-200, x[2:] * 1e-200) * 1e200
+
+    agrees(f, X, False)
+
+
+def test_solve_gradient_huge_scale():
+    def f(x):
+        return np.linalg.solve(x.reshape(2, 2) * 1e170, np.ones(2))[0] * 1e170
+
+    agrees(f, X)
+
+
+def test_frozen_covariance_object():
+    def f(x):
+        return NARROW.logpdf(x[:2] * 1e-6)
+
+    agrees(f, X, False)
+
+
+def test_matrix_rank_of_vector():
+    def f(x):
+        return x[0] * np.linalg.matrix_rank(x, tol=100.0)
+
+    agrees(f, X, False)
+
+
+def test_pad_dict_last_axis():
+    def f(x):
+        return np.sum(np.pad(x.reshape(2, 2), {1: (1, 2)}))
+
+    agrees(f, X, False)
+
+
+def test_float32_parameter_broadcast_over_many_rows():
+    x = np.full((2_000_000, 2), 0.1, np.float32)
+    slope = wg.grad(lambda c: np.sum((x - c) ** 2))
+    gives(lambda: slope(np.ones(2, np.float32))[0], 1.8 * len(x), 1e-6, required=True)

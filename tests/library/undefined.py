@@ -1,0 +1,110 @@
+"""The calls that the differential test leaves out, since the real function has no one answer.
+
+Each entry is a pattern for the function's name and a test of the call, with the reason above it.
+"""
+
+import re
+
+import numpy as np
+
+DISTRIBUTION = r"_gen\.|_frozen\.|test_stats|stats\.(?!.*mean$)\w+$"
+
+
+def _data(call):
+    return [leaf.value for leaf in call.arrays()]
+
+
+def _any(test, part=slice(None)):
+    return lambda call: any(np.any(test(x)) for x in _data(call)[part])
+
+
+def _is_far(x):
+    size = abs(x.astype(float))
+    return np.isfinite(size) & (size > 0) & ((size > 1e5) | (size < 1e-5))
+
+
+def _is_byte(x):
+    return x.itemsize == 1
+
+
+def _is_empty(call):
+    return any(x.size == 0 for x in _data(call)) or call.keywords.get("size") in (0, ())
+
+
+def _is_unsorted(table):
+    return np.ndim(table) == 1 and not np.all(np.diff(1.0 * table) >= 0)
+
+
+def _argument(call, position, name):
+    found = call.args[position] if position < len(call.args) else call.keywords.get(name)
+    if isinstance(found, list | tuple):
+        return np.array([np.ravel(getattr(x, "value", x))[:1].sum() for x in found])
+    return getattr(found, "value", found)
+
+
+def _has_invalid_parameters(call):
+    plain = call.mapped(lambda x: getattr(x, "value", x))
+    try:
+        return np.any(np.isnan(plain.args[0].cdf(*plain.args[1:], **plain.keywords)))
+    except Exception:
+        return False
+
+
+_LATER = slice(1, None)
+UNDEFINED = [
+    # The contents are unset.
+    ("empty", lambda call: True),
+    ("pad", lambda call: "empty" in (*call.args[2:3], call.keywords.get("mode"))),
+    # SciPy rejects these types and layouts, or lets them wrap around, with no thought for the data.
+    (r"2d$|factorial|iqr|softmax|eigh|special\.comb|\.perm$", _any(_is_byte)),
+    ("sosfilt", lambda call: any(x.layout not in ("C", "list", "tuple") for x in call.arrays())),
+    (
+        r"signal\.(convolve|correlate)$",
+        lambda call: _any(np.isinf)(call) and "dtype" in call.changes,
+    ),
+    # Nothing at all is computed, and so the other arguments go unchecked.
+    ("bincount|solve_sylvester|Generator.integers|bernoulli_gen.entropy", _is_empty),
+    # Repeated eigenvalues of a general matrix split in no particular order.
+    (r"eigvals\b|linalg\.eig\b", lambda call: {"tie", "dtype", "zero"} & set(call.changes)),
+    # The table must be sorted.
+    (r"\.interp$", lambda call: _is_unsorted(_argument(call, 1, "xp"))),
+    (
+        "searchsorted",
+        lambda call: _is_unsorted(_argument(call, 0, "a")) or "sorter" in call.keywords,
+    ),
+    # NumPy reads past the end of values that it should broadcast, and rejects its own default.
+    (r"[._]at$", lambda call: {"shape", "spelling"} & set(call.changes)),
+    # LAPACK may never return from an infinity, and how far a NaN spreads depends on its build.
+    ("linalg|polyfit|multivariate|correlated|wishart|(?i:normal)\\.", _any(np.isinf)),
+    (
+        r"(numpy|test_linalg)\.linalg\.(solve|lstsq|inv|det|slogdet|cond|pinv)|polyfit",
+        _any(np.isnan),
+    ),
+    # Whether infinities meet and cancel depends on the order of the operations.
+    (
+        r"filt|simpson|gradient|test_sampled|PPoly|Spline|Interpolator|val$|dirichlet|stats.var",
+        _any(np.isinf),
+    ),
+    # SciPy takes weights for symmetric unless they differ by more than the machine's precision.
+    (r"ndimage.*1d", _any(lambda x: np.isnan(x) | _is_far(x), _LATER)),
+    # These take as many steps as their argument is large, or keep no digits far from 1.
+    (r"hyp\d|polygamma|inv$|stdtrit|_are$|test_linalg\.T$|" + DISTRIBUTION, _any(_is_far)),
+    # A difference would step over many jumps.
+    (r"floor|ceil|trunc$|rint|round|fix|mod|remainder|unwrap|spacing", _any(_is_far)),
+    # SciPy computes in the parameters' own narrow type, and takes no limit at an infinite one.
+    (DISTRIBUTION, _any(_is_byte, _LATER)),
+    (r"_gen\.(mean|var|std|entropy|median)|^scipy\.stats\.(?!.*mean$)", _any(_is_byte)),
+    (r"(?<!\.t)(?<!norm)_gen\.|test_stats", _any(np.isinf, _LATER)),
+    (r"(?<!norm)_gen\.(mean|var|std|entropy|median)", _any(np.isinf)),
+    # Above a discrete support, SciPy forgets that the parameters are invalid.
+    (r"\.logcdf$", _has_invalid_parameters),
+    # SciPy's versions differ in how they continue this off the simplex.
+    ("multinomial", _any(lambda x: x.dtype.kind == "f" and np.any(x % 1))),
+    # Whole numbers give an int or a float, depending on their values; ours is the equal float.
+    ("statistics", lambda call: all(x.dtype.kind != "f" for x in _data(call))),
+]
+
+
+def is_undefined(name, call):
+    with np.errstate(all="ignore"):
+        return any(re.search(pattern, name) and test(call) for pattern, test in UNDEFINED)
