@@ -1,5 +1,6 @@
 """The kinds of data that tracked code meets."""
 
+import functools
 import numbers
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ import pytest
 import scipy.sparse
 
 import withgrad as wg
+from tests.judge import slope
 
 X = np.array([0.5, -1.1, 2.0])
 
@@ -133,12 +135,51 @@ def test_pandas_rules_that_arrays_lack_are_refused(f):
         wg.grad(f)(2.0)
 
 
-@pytest.mark.parametrize("x, slope", [(2.0, 6.0), (1.0, 0.0)])
-def test_a_dict_written_with_tracked_keys(x, slope):
+@pytest.mark.parametrize("x, expected", [(2.0, 6.0), (1.0, 0.0)])
+def test_a_dict_written_with_tracked_keys(x, expected):
     def f(x):
         written, built = {1.0: 5.0, x: 3.0}, {k * x: 1.0 for k in (1, 2)}
         return sum(key * value for key, value in written.items()) + (x > 1) * sum(built)
 
-    assert wg.value_and_grad(f)(x) == (f(x), slope)
+    assert wg.value_and_grad(f)(x) == (f(x), expected)
     with pytest.raises(TypeError, match="list of pairs"):
         wg.grad(lambda x: len({x}))(x)
+
+
+@functools.singledispatch
+def squared(x):
+    return 0.0
+
+
+squared.register(float, lambda x: x * x)
+squared.register(np.ndarray, lambda x: x @ x)
+
+
+def matched(x):
+    match [x, x * X]:
+        case [float(number), np.ndarray(ndim=1) as array]:
+            return number * array.sum()
+    return 0.0
+
+
+class Boxed:
+    def __init__(self, value):
+        self.value = value
+
+    def __float__(self):
+        return self.value
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        matched,
+        lambda x: squared(x) + squared(x * X),
+        lambda x: x * x if x.__class__ is float else 0.0,
+        lambda x: x * getattr(x, "shape", 3.0) + getattr(x * X, "root", x),
+        lambda x: x * x if hasattr(x * X, "flags") and not hasattr(x * X, "hex") else 0.0,
+        lambda x: float(Boxed(x)) * x,
+    ],
+)
+def test_every_test_of_type_takes_the_path_of_the_plain_value(f):
+    assert wg.value_and_grad(f)(1.5) == pytest.approx((f(1.5), float(slope(f, 1.5))))

@@ -13,13 +13,16 @@ import numpy as np
 from withgrad.eager.leaks import numerals, refuse_parsing, would_read_promoted
 from withgrad.eager.operators import OPERATORS, own_method
 from withgrad.eager.promotion import current_items
-from withgrad.eager.tracked import Tracked, lift, twins
+from withgrad.eager.rewrite import HOOK_TABLE
+from withgrad.eager.tracked import Tracked, TrackedArray, lift, twins
 from withgrad.foreign import has_own_rules
 from withgrad.ops import core
 
 
 def _float(x: Any = 0.0, /) -> Any:
     if not isinstance(x, Tracked):
+        if method := own_method(x, "float"):
+            return _float(method(x))
         if numerals:
             refuse_parsing(float, (x,))
         return float(x)
@@ -55,11 +58,39 @@ def _eval(source: Any, /, *scopes: Any) -> Any:
 
 
 def _type(x: Any, /, *rest: Any, **options: Any) -> Any:
-    return type(x.example if isinstance(x, Tracked) else x, *rest, **options)
+    return type(x.presented(x.example) if isinstance(x, Tracked) else x, *rest, **options)
 
 
 def _hasattr(x: Any, name: str, /) -> bool:
-    return hasattr(x.example if type(x) is Tracked else x, name)
+    return hasattr(x.example if type(x) in (Tracked, TrackedArray) else x, name)
+
+
+def _getattr(x: Any, name: str, /, *default: Any) -> Any:
+    if default and type(x) in (Tracked, TrackedArray) and not _hasattr(x, name):
+        return default[0]
+    return getattr(x, name, *default)
+
+
+class _AsIfUntracked(type):
+    original: type
+
+    def __instancecheck__(cls, x: object) -> bool:
+        return _isinstance(x, cls.original)
+
+
+@functools.lru_cache(maxsize=256)
+def class_in_pattern(cls: Any) -> Any:
+    """For `case cls(...)`, which would not take a tracked value for the number or array it is."""
+    if not any(isinstance(x, cls) for x in (0.0, np.float64(0), np.float32(0), np.zeros(0))):
+        return cls
+    return _AsIfUntracked(cls.__name__, (float,) if cls is float else (), {"original": cls})
+
+
+def dispatching_on_type(function: Any) -> Callable[..., Any]:
+    """For a function under `functools.singledispatch`."""
+    return lambda x, /, *args, **kwargs: HOOK_TABLE.callee(function.dispatch(_type(x)))(
+        x, *args, **kwargs
+    )
 
 
 def _sum(items: Any, /, start: Any = 0) -> Any:
@@ -78,6 +109,7 @@ BUILTINS: dict[Any, Any] = {
     isinstance: _isinstance,
     type: _type,
     hasattr: _hasattr,
+    getattr: _getattr,
     sum: _sum,
     eval: _eval,
     complex: _complex,

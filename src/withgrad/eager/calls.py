@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from withgrad.eager import labels
-from withgrad.eager.builtins import BUILTINS
+from withgrad.eager.builtins import BUILTINS, dispatching_on_type
 from withgrad.eager.graph import ACCUMULATE
 from withgrad.eager.leaks import numerals, refuse_leaks
 from withgrad.eager.operators import OPERATORS, shown
@@ -108,6 +108,11 @@ def _foreign(function: Any) -> Any:
         return function
     if package == "logging" and name in _LOG_LEVELS:
         return lambda *args, **kwargs: function(*shown(args), **{"stacklevel": 2} | kwargs)
+    defined_in = getattr(getattr(function, "__code__", None), "co_qualname", "").partition(".")[0]
+    if defined_in == "singledispatch":
+        return dispatching_on_type(function)
+    if defined_in == "singledispatchmethod" or getattr(function, "__objclass__", None) is float:
+        return functools.partial(_on_constants_only, function)
     if package in _LEFT_ALONE and name not in _READING:
         return function
     if name in ("eval", "query") or not callable(function):  # pandas' look at the calling frame
@@ -117,6 +122,13 @@ def _foreign(function: Any) -> Any:
     if name == "dot" and hasattr(type(owner), "tocsr"):
         return functools.partial(OPERATORS["matmul"], owner)
     return functools.partial(_call_foreign, function)
+
+
+def _on_constants_only(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """For a function that would take a tracked value for something other than a number."""
+    if argument := tracked_argument(args[:1], {}):
+        raise no_derivative(name_of(function), argument)
+    return function(*args, **kwargs)
 
 
 def _call_foreign(function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from withgrad.eager import labels
+from withgrad.eager.builtins import class_in_pattern
 from withgrad.eager.calls import call, callee, if_tracked
 from withgrad.eager.graph import STORE
 from withgrad.eager.leaks import current
@@ -33,6 +34,8 @@ def _attribute(owner: Any, name: str) -> Any:
             return lift(callee(descriptor.fget)(owner))
         if type(descriptor) is functools.cached_property and name not in vars(owner):
             vars(owner)[name] = callee(descriptor.func)(owner)
+    elif name == "__class__":
+        return callee(type)(owner)
     return current(getattr(owner, name))
 
 
@@ -118,6 +121,7 @@ vars(HOOK_TABLE).update(
         unpackable, current_items(items), itertools.repeat(shape)
     ),
     call=call,
+    class_in_pattern=class_in_pattern,
     callee=callee,
     attribute=_attribute,
     indexable=_indexable,

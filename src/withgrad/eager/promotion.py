@@ -80,6 +80,8 @@ def write(target: Any, kind: str, index: Any, value: Any) -> None:
     if type(target) is np.ndarray and holds_tracked(value):
         if target.dtype.kind == "f":
             target = _promote(target)
+        elif target.dtype.kind in "SUT":
+            raise would_drop("string")
         elif target.dtype.kind in "iub":
             tracked, value = from_sequence(value), plain(operand_of(value))
             if watch := watcher.get():

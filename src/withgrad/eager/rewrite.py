@@ -156,6 +156,20 @@ class _Rewriter(ast.NodeTransformer):
         updated = _hook("update", operator, current, self.visit(node.value))
         return [*steps, ast.Assign([self.visit(target)], updated)]
 
+    def visit_Match(self, node: ast.Match) -> list[ast.stmt]:
+        self.generic_visit(node)
+        steps: list[ast.stmt] = []
+        for case in node.cases:
+            for part in ast.walk(case.pattern):
+                if isinstance(part, ast.MatchClass):
+                    name, found = (
+                        f"{HOOKS}_{node.lineno}_{len(steps)}",
+                        _hook("class_in_pattern", part.cls),
+                    )
+                    steps.append(ast.Assign([ast.Name(name, ast.Store())], found))
+                    part.cls = ast.Name(name, ast.Load())
+        return [*steps, node]
+
     def visit_match_case(self, node: ast.match_case) -> ast.AST:
         node.guard = node.guard and self.visit(node.guard)
         holder = self.generic_visit(ast.Module(node.body, []))

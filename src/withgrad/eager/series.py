@@ -30,10 +30,6 @@ class TrackedSeries(series.Series, TrackedArray):  # type: ignore[misc]
             series.refuse("an update in place leaves a Series with no derivative")
         TrackedArray.__init__(self, None, values.located()[0], values.geometry)
 
-    @property
-    def example(self) -> pd.Series:
-        return self.presented(self.geometry)
-
     def presented(self, values: np.ndarray) -> pd.Series:
         return pd.Series(values, self.labels, name=self.name)
 

@@ -222,7 +222,7 @@ def concerns(function: Any, target: Kind, args: tuple[Any, ...], kwargs: dict[st
         return False
     if function is reversed or function is dict:
         raise refusal(f"`{function.__name__}` looks at its labels")
-    if function is blocks.plain_value:
+    if function is blocks.plain_value or function is round:
         return _is_staged(args[0])
     return type(function) is np.ufunc or foreign.package_of(function) in _NUMERICAL
 
@@ -237,6 +237,8 @@ def _call_pandas(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
 
 def call_library(function: Any, target: Kind, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     kinds = list(map(python_type, args))
+    if function is round:
+        return call(_rules().call_method, args[0], "round", *args[1:])
     if function is blocks.plain_value:
         return call(_rules().keeping_labels, function, *args)
     if target is Kind.FOREIGN and foreign.package_of(function) == "pandas":
