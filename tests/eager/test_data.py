@@ -182,4 +182,5 @@ class Boxed:
     ],
 )
 def test_every_test_of_type_takes_the_path_of_the_plain_value(f):
-    assert wg.value_and_grad(f)(1.5) == pytest.approx((f(1.5), float(slope(f, 1.5))))
+    expected = f(1.5), float(slope(lambda x: f(float(x)), 1.5))
+    assert wg.value_and_grad(f)(1.5) == pytest.approx(expected)
