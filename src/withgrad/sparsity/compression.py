@@ -44,20 +44,20 @@ class Plan:
         self.key, self.pattern, self.colouring = key, pattern, colouring
         self.count = int(colouring.of_columns.max(initial=-1)) + 1
         self.row_count = int(colouring.of_rows.max(initial=-1)) + 1
-        rows, columns = rows_of(pattern), pattern.indices
-        direct, others = np.flatnonzero(~colouring.others), np.flatnonzero(colouring.others)
-        sweeps, slots = np.divmod(colouring.of_columns[columns[direct]], COLOURS_AT_ONCE)
-        self.sweeps = _grouped(direct, sweeps, slots * np.int64(pattern.shape[0]) + rows[direct])
-        self.by_rows, self.mirrors = list[Moves](), Moves(others[:0], others[:0])
-        if self.row_count:
-            self.by_rows = _grouped(others, colouring.of_rows[rows[others]], columns[others])
-        elif len(others):  # the transpose lists the same entries in another order
-            mirrored = csr_array((np.arange(pattern.nnz), columns, pattern.indptr), pattern.shape)
-            self.mirrors = Moves(others, mirrored.T.tocsr().data[others])
-        self.long_rows = np.unique(rows[self.mirrors.entries])
+        rows, columns, others = rows_of(pattern), pattern.indices, colouring.others
+        self.by_rows, self.long_rows = list[Moves](), np.unique(rows[others & (not self.row_count)])
         entries = np.flatnonzero(np.isin(rows, self.long_rows))
         starts = colouring.of_columns[columns[entries]] * np.int64(len(self.long_rows))
         self.long_sums = Moves(entries, starts + np.searchsorted(self.long_rows, rows[entries]))
+        if self.row_count:
+            entries = np.flatnonzero(others)
+            self.by_rows = _grouped(entries, colouring.of_rows[rows[others]], columns[others])
+            entries, rows, columns = np.flatnonzero(~others), rows[~others], columns[~others]
+        else:  # the others are read from their mirror images
+            entries = np.arange(pattern.nnz)
+            rows, columns = np.where(others, columns, rows), np.where(others, rows, columns)
+        sweeps, slots = np.divmod(colouring.of_columns[columns], COLOURS_AT_ONCE)
+        self.sweeps = _grouped(entries, sweeps, slots * np.int64(pattern.shape[0]) + rows)
 
 
 @dataclass
@@ -151,7 +151,6 @@ class HessianCompression(JacobianCompression):
     def finish(self, call: Call, ticket: np.ndarray) -> None:
         work = self._work(call)
         if len(work.plan.long_rows):
-            work.plan.mirrors.make(work.data, work.data)
             self._require_symmetry(work)
         super().finish(call, ticket)
 
@@ -160,8 +159,10 @@ class HessianCompression(JacobianCompression):
         sums, (entries, places) = np.concatenate(work.long_rows).ravel(), work.plan.long_sums
         terms = work.data[entries]
         misfit = abs(np.bincount(places, terms, len(sums)) - sums)
-        scale = np.bincount(places, abs(terms), len(sums)) + np.max(abs(work.data))
-        if np.any(misfit > np.cbrt(np.finfo(self.dtype).eps) * scale):
+        tolerance = np.cbrt(np.finfo(self.dtype).eps)
+        if np.any(misfit > tolerance * abs(sums)) and np.any(
+            misfit > tolerance * (np.bincount(places, abs(terms), len(sums)) + abs(work.data).max())
+        ):
             raise CompileError(
                 "this Hessian is not symmetric, which a custom gradient can bring about",
                 "use wg.sparse_jacobian(wg.grad(f))",

@@ -23,7 +23,6 @@ from withgrad.ir.nodes import (
     Request,
     Storage,
     Value,
-    element_type,
     walk,
 )
 from withgrad.passes.derive import forward
@@ -110,13 +109,9 @@ def expand_compressed(region: Block, node: Node, expand: Callable[[Block], bool]
     call_back(b, site.colours, 4, request.row_count, request.row_colours, count, colours)
 
     def deliver(tangents: Tangents, outputs: list[Node], sweep: Value) -> None:
-        t, (output,) = tangents.builder, outputs
-        table = t.alloc((COLOURS_AT_ONCE, *output.args), Storage(element_type(output)))
-        tangents.each(
-            output.args, lambda i, k: t.store(table, (k, *i), tangents.element(output, i, k))
-        )
-        t.emit("vet", (table,))
-        call_back(t, site.take_columns, 0, sweep, table)
+        table = tangents.table(outputs[0])
+        tangents.builder.emit("vet", (table,))
+        call_back(tangents.builder, site.take_columns, 0, sweep, table)
 
     layout = forward.layout_for(COLOURS_AT_ONCE, active)
     sweeps = forward.Sweeps(marks, starts, layout, colours)

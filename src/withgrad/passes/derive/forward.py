@@ -83,6 +83,8 @@ class Sweeps(NamedTuple):
             return b.convert(b.apply("equal", column, direction), FLOAT)
 
         tangents = Tangents(find_active(region, self.marks, outputs), self.marks, seed, self.layout)
+        if self.colours and self.layout.is_unrolled:
+            tangents.stacked.update(outputs)
         code = tangents.run(region, ending, lambda: finish(tangents, outputs, sweep))
         tangents.commit()
         return code

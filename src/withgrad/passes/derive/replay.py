@@ -35,6 +35,9 @@ class Replay:
         self.saved: dict[Node, Node] = {}
         self.logs: dict[Node, list[Node]] = {}
         inner = set(walk(statements))
+        tracked = [node for node in statements if node.op == "copy" and node.attr == "track"]
+        self.unfilled = [node.args[0] for node in tracked if node.args[0] not in inner]
+        inner.update(self.unfilled)
         for buffer in sorted(loop_writes(statements, {}), key=lambda node: node.serial):
             if buffer not in inner:
                 self.saved[buffer] = _copied(self.setup, buffer)
@@ -42,9 +45,8 @@ class Replay:
                 self.saved[buffer] = _copied(self._builder_after(buffer), buffer)
         # A copy starts from the inputs that were tracked, so that later derivatives reach them.
         self.inputs = {node: node for node in statements if node.op == "track"}
-        for node in statements:
-            if node.op == "copy" and node.attr == "track":
-                self.inputs[node] = _copied(self._builder_after(node), node.args[0])
+        for node in tracked:
+            self.inputs[node] = _copied(self._builder_after(node), node.args[0])
 
     def _builder_after(self, node: Node) -> Builder:
         b = Builder(hoists=False)
@@ -55,11 +57,11 @@ class Replay:
         """A copy, to run after the region. Without `knows_draws`, its draws are left in it."""
         b = Builder(hoists=False)
         mapping.update({buffer: _copied(b, saved) for buffer, saved in self.saved.items()})
-        body = clone([node for node in self.statements if not _is_given(node)], mapping)
+        body = clone([n for n in (*self.unfilled, *self.statements) if not _is_given(n)], mapping)
         for node, source in self.inputs.items():
             mapping[node].args = (*mapping[node].args[:-1], source)
         effects: dict[Node, Block] = {}
-        for node in walk(self.statements):
+        for node in walk([*self.unfilled, *self.statements]):
             if node.op == "alloc" and not _is_given(node) and node.attr.position is not None:
                 mapping[node].attr = replace(node.attr, position=None, role="temporary")
             elif is_ordered(node) if knows_draws else is_only_seen(node):

@@ -41,6 +41,7 @@ class Tangents:
         self.builder = Builder(hoists=False)
         self.active, self.marks, self.seed, self.layout = active, set(marks), seed, layout
         self.buffers: dict[Node, list[Node]] = {}
+        self.stacked: set[Node] = set()  # buffers whose unrolled tangents are the rows of one table
         self.values: dict[tuple[Node, Direction], Value] = {}  # a missing tangent is zero
         self.spills: dict[Node, Node] = {}  # tangents that pass from one loop over lanes to another
         self.pending: list[tuple[Node, Step]] = []
@@ -103,7 +104,10 @@ class Tangents:
         zeroed = not growable and (is_in_use or buffer.attr.zeroed or buffer in self.cleared)
         storage = Storage(element_type(buffer), zeroed, growable, role="tangent")
         shapes = [buffer.args] * width if is_unrolled else [(*buffer.args, width)]
-        self.buffers[buffer] = [b.alloc(shape, storage) for shape in shapes]
+        if buffer in self.stacked:
+            self.buffers[buffer] = [b.alloc((width, *buffer.args), storage)] * width
+        else:
+            self.buffers[buffer] = [b.alloc(shape, storage) for shape in shapes]
         for tangent in self.buffers[buffer] if growable and is_in_use else ():
             rows = b.emit("length", (buffer,), INT)
             b.emit("reserve", (tangent, rows))
@@ -111,6 +115,10 @@ class Tangents:
 
     def place(self, buffer: Node, index: Index, k: Direction) -> tuple[Node, Index]:
         b, tangents = self.builder, self.buffers[buffer]
+        if buffer in self.stacked and len(index) == len(buffer.args):
+            return tangents[0], (k, *index)
+        if buffer in self.stacked:
+            return tangents[0], (b.add(b.multiply(k, b.product(buffer.args)), index[0]),)
         if self.layout.is_unrolled:
             return tangents[k], index  # type: ignore[index]
         if len(index) == len(buffer.args):
@@ -123,6 +131,15 @@ class Tangents:
         if buffer in self.pristine:
             return self.seed(self.builder, self.pristine[buffer], index, k)
         return self.builder.load(*self.place(buffer, index, k))
+
+    def table(self, buffer: Node) -> Node:
+        """A buffer's tangents, with their axis first."""
+        if buffer in self.stacked and buffer in self.active and buffer not in self.pristine:
+            return self.buffers[buffer][0]
+        b = self.builder
+        table = b.alloc((self.layout.width, *buffer.args), Storage(element_type(buffer)))
+        self.each(buffer.args, lambda i, k: b.store(table, (k, *i), self.element(buffer, i, k)))
+        return table
 
     def of(self, value: Value, k: Direction) -> Value:
         if type(value) is not Node:
@@ -226,10 +243,14 @@ class Tangents:
     def _times_tangent(self, p: Product) -> None:
         """Adds `a` times the tangent of `b` to that of `c`."""
         b, width = self.builder, self.layout.width
+
+        def along(x: Matrix, k: int) -> Matrix:
+            start = b.multiply(k, b.product(x.buffer.args)) if x.buffer in self.stacked else 0
+            return Matrix(self.buffers[x.buffer][k], b.add(start, x.offset), x.down, x.across)
+
         if self.layout.is_unrolled:
-            for c, right in zip(self.buffers[p.c.buffer], self.buffers[p.b.buffer]):
-                term = p._replace(c=p.c._replace(buffer=c), b=p.b._replace(buffer=right))
-                b.emit("gemm", term.args, attr=GUARDED)
+            for k in range(width):
+                b.emit("gemm", p._replace(c=along(p.c, k), b=along(p.b, k)).args, attr=GUARDED)
             return
 
         def from_column(x: Matrix, j: Value) -> Matrix:
