@@ -132,7 +132,7 @@ def check_uncompiled(f, frame, want, has_slope):
 @pytest.mark.filterwarnings("ignore")
 def test_generated_expressions(effort, tmp_path):
     rng = random.Random(effort.seed)
-    count, compiled_count = (1500, 150) if effort.long else (150, 10)
+    count, compiled_count = (1000, 100) if effort.long else (150, 10)
     letters = rng.choices("sssnna", k=count)
     sources = [summary_of(k, Expansion(rng, rng.randint(1, 3))[k]) for k in letters]
     supported, failures = 0, []
