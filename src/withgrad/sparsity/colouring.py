@@ -83,7 +83,7 @@ def colour_hessian(pattern: csr_array) -> Colouring:
     tiers, colours = np.full(len(lengths), -1), np.full(len(lengths), -1, np.int32)
     while np.any(waiting := tiers < 0):
         longest = max(
-            _TIER_RATIO * lengths[waiting & (lengths > 0)].min(initial=2**29), _LOWEST_TIER
+            _TIER_RATIO * int(lengths[waiting & (lengths > 0)].min(initial=2**29)), _LOWEST_TIER
         )
         members = waiting & (lengths <= longest)
         tiers[members] = tiers.max() + 1

@@ -47,11 +47,28 @@ def _two_tallies(values: Array, tied: Array) -> Array:
 _tallies = Primitive(_two_tallies, _refuse_ties, kernel=_two_tallies)
 
 
-@primitive(
-    vjp=lambda needed, g, ans, x, tally: (g, np.ones(tally.shape)), kernel=lambda x, tally: x.copy()
-)
-def _counted(x: Array, tally: Array) -> Array:
-    """`x`. A backward pass that comes through it adds 1 to the cotangent of `tally`."""
+def _refuse_if_tied(needed: Any, g: Array, ans: Array, x: Array, tied: Array) -> tuple[Array, None]:
+    if np.any(tied):
+        raise Refusal(*_REPEATED)
+    return g, None
+
+
+@primitive(vjp=_refuse_if_tied, kernel=lambda x, tied: x.copy())
+def _untied(x: Array, tied: Array) -> Array:
+    """`x`, with no derivative at a tie."""
+    return x.copy()
+
+
+def _count(needed: Any, g: Array, ans: Array, x: Array, tally: Array, tied: Array) -> Any:
+    return _untied(g, tied), np.ones(tally.shape), None
+
+
+@primitive(vjp=_count, kernel=lambda x, tally, tied: x.copy())
+def _counted(x: Array, tally: Array, tied: Array) -> Array:
+    """`x`. A backward pass that comes through it adds 1 to the cotangent of `tally`.
+
+    Forward mode cannot know what else will be used. It reverses this rule, and so refuses a tie.
+    """
     return x.copy()
 
 
@@ -62,12 +79,13 @@ def _guarded(tied: Array, values: Array, *vectors: Array) -> tuple[Array, ...]:
     as if they were unused, while the slope that it stands for is not.
     """
     tallies = _tallies(values, tied)
-    return _counted(values, tallies[0]), *[_counted(v, tallies[1]) for v in vectors]
+    guarded = [_counted(v, tallies[1], tied) for v in vectors]
+    return _counted(values, tallies[0], np.zeros(0, bool)), *guarded
 
 
 def _unless_tied(tied: Array, values: Array, vectors: Array) -> Array:
     """The vectors in a derivative rule, whose cotangent stands for a use of the values."""
-    return _counted(vectors, _tallies(values, tied))
+    return _counted(vectors, _tallies(values, tied), tied)
 
 
 def _tied(values: Array) -> Array:
