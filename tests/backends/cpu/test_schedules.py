@@ -174,3 +174,17 @@ def test_half_powers_are_as_in_numpy():
     x = np.array([0.0, -0.0, np.inf, -np.inf, np.nan, -2.0, 1e300, 1e-300, *RNG.uniform(0, 9, 30)])
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(wg.jit(powers)(x), powers(x), rtol=1e-15)
+
+
+@pytest.mark.parametrize("dtype", [float, np.float32, np.int8, bool])
+def test_reversed_and_interleaved_elements_in_lanes(dtype):
+    def f(x, y):
+        y[::-1] += x[::2]
+        return x[::-1] * x, x[1::2] * x[:-1:2]
+
+    compiled = wg.jit(f)
+    for size in (7, 75, 129):  # the last is an open length
+        x = RNG.uniform(0, 9, size).round().astype(dtype)
+        ours, theirs = x[::2].copy(), x[::2].copy()
+        for found, expected in zip((*compiled(x, ours), ours), (*f(x, theirs), theirs)):
+            np.testing.assert_array_equal(found, expected, strict=True)

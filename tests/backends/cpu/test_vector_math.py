@@ -18,7 +18,7 @@ llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()
 
 CPUS = ["", "x86-64"] if platform.machine() in ("x86_64", "AMD64") else [""]
-UNARY = [name for name in KERNELS if name != "arctan2"]
+UNARY = [name for name in KERNELS if name not in ("arctan2", "hypot")]
 MAX_ULPS = (
     dict.fromkeys(KERNELS, 4.0)
     | dict.fromkeys(["exp", "expm1", "log", "log1p", "sin", "cos"], 2.0)
@@ -123,10 +123,11 @@ def test_edges_are_as_in_numpy_and_scipy(name, cpu):
 
 
 @pytest.mark.parametrize("cpu", CPUS)
-def test_angles_all_round_the_plane(cpu):
+@pytest.mark.parametrize("name", ["arctan2", "hypot"])
+def test_points_all_round_the_plane(name, cpu):
     x = np.array([*EDGES, np.nan, *np.random.default_rng(0).uniform(0, 3, 20)])
     x = np.concatenate([x, -x])
-    assert_as_ufunc("arctan2", x[:, None], x, cpu=cpu, rtol=1e-15)
+    assert_as_ufunc(name, x[:, None], x, cpu=cpu, rtol=1e-15)
 
 
 @pytest.mark.parametrize("name", UNARY)

@@ -37,6 +37,7 @@ KERNELS = {
     "tan": Kernel(vector_math.tan, _ANGLES[DOUBLE]),
     "arctan": Kernel(vector_math.arctan),
     "arctan2": Kernel(vector_math.arctan2, (1e-300, 1e300)),
+    "hypot": Kernel(vector_math.hypot, (1e-140, 1e140)),
     "arcsin": Kernel(vector_math.arcsin),
     "arccos": Kernel(vector_math.arccos),
     "sinh": Kernel(vector_math.sinh, _within(709.0)),
@@ -89,7 +90,7 @@ def holds(w: Writer, name: str, *args: Val) -> Val | None:
     if domain is None:
         return None
     (low, high), x = domain, args[0]
-    if len(args) == 2:  # an angle is judged by how far its point is from the origin
+    if len(args) == 2:  # a point is judged by how far it is from the origin
         x = w.binary("fadd", *[w.intrinsic("fabs", arg) for arg in args])
     if low == -high:
         return w.binary("fcmp olt", w.intrinsic("fabs", x), constant(high))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,6 +51,27 @@ def _is_contiguous(offset: Val) -> bool:
     return offset.step is not None and offset.step.number == 1
 
 
+def _has_step(w: Writer, offset: Val, step: int) -> bool:
+    """Whether all lanes are running, and their elements lie this far apart."""
+    return w.mask is None and offset.step is not None and offset.step.number == step
+
+
+def _run_from(w: Writer, offset: Val, shift: int) -> Val:
+    """The offsets of neighbouring elements, which start `shift` from the first lane's."""
+    return Val(w.add(Val(offset.text, "i64"), constant(shift)).text, "i64", step=constant(1))
+
+
+def _picked(w: Writer, first: Val, second: Val, picks: Iterable[int]) -> Val:
+    """Lanes of two vectors, which are numbered as one."""
+    order = f"{w.wide('i32')} <{', '.join(f'i32 {pick}' for pick in picks)}>"
+    text = w.let(f"shufflevector {w.typed(first)}, {w.typed(second)}, {order}")
+    return Val(text, first.scalar, True)
+
+
+def _reversed(w: Writer, value: Val) -> Val:
+    return _picked(w, value, value, reversed(range(w.lanes)))
+
+
 def _scattered(w: Writer, memory: Memory, offset: Val) -> list[str]:
     """Each lane's address. A lane that is not running gets the first element's."""
     if w.mask is not None:
@@ -62,6 +84,11 @@ def _scattered(w: Writer, memory: Memory, offset: Val) -> list[str]:
 
 
 def load(w: Writer, memory: Memory, offset: Val) -> Val:
+    if _has_step(w, offset, -1):
+        return _reversed(w, load(w, memory, _run_from(w, offset, 1 - w.lanes)))
+    if _has_step(w, offset, 2):  # the halves overlap, so as not to read past the last element
+        low, high = (load(w, memory, _run_from(w, offset, shift)) for shift in (0, w.lanes - 1))
+        return _picked(w, low, high, [k + (k >= w.lanes) for k in range(0, 2 * w.lanes, 2)])
     scalar, align = stored_type(memory.dtype), memory.dtype.itemsize
     wide = w.wide(scalar)
     if not offset.varies:
@@ -82,6 +109,8 @@ def load(w: Writer, memory: Memory, offset: Val) -> Val:
 
 def store(w: Writer, memory: Memory, offset: Val, value: Val, op: str | None = None) -> None:
     """Writes a value, or with `op` combines it into what is there."""
+    if _has_step(w, offset, -1):
+        offset, value = _run_from(w, offset, 1 - w.lanes), _reversed(w, w.spread(value))
     if offset.varies and not _is_contiguous(offset):
         _store_each_lane(w, memory, offset, value, op)
         return

@@ -276,6 +276,10 @@ def arctan2(y: Lanes, x: Lanes) -> Lanes:
     return signed_as(y, where(x.compare("olt", 0.0), -angle + math.pi, angle))
 
 
+def hypot(x: Lanes, y: Lanes) -> Lanes:
+    return x.body.call("sqrt", fma(x, x, y * y))
+
+
 def _other_side(x: Lanes) -> Lanes:
     return x.body.call("sqrt", (-x + 1.0) * (x + 1.0))
 

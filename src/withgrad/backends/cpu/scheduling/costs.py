@@ -12,7 +12,7 @@ from withgrad.passes.costs import guess, is_scattered, is_uncached, trips
 
 SIMD_FUNCTIONS = frozenset(
     "exp expm1 log log1p tanh sin cos tan arctan arctan2 arcsin arccos sinh cosh arcsinh arctanh "
-    "erf erfc erfcx ndtr log_ndtr logit gammaln psi".split()
+    "erf erfc erfcx ndtr log_ndtr hypot logit gammaln psi".split()
 )
 SUMS_IN_LANES = 2**14  # the largest array that gets a partial sum per lane
 STEP_CYCLES, BRANCH_CYCLES = 1, 2
@@ -22,6 +22,7 @@ _KERNEL_CYCLES, _POWER_CYCLES, _HALF_POWER_CYCLES = 16, 28, 9
 _LARGEST_HALF_POWER = 4
 _PRODUCT_START_CYCLES = 50
 _VECTOR_PRODUCT_RATE, _MATRIX_PRODUCT_RATE = 2, 8  # multiply-adds in a cycle
+_SHUFFLE_CYCLES = 1
 _ACROSS_LANES = 4  # cycles to add up a register
 _UNEVEN_LANES = 1.5  # how much longer an inner loop takes when its lanes end at different times
 _GATHERED_CYCLES = {"load": 0.8, "store": 1.5, "accumulate": 2.5}  # for each lane
@@ -173,6 +174,7 @@ class SimdCost:
             self.sums[buffer] = max(self.sums.get(buffer, 0), size or 0)
             return _ACROSS_LANES if size is None else cost
         terms = integers.form(node.index[moving[0]])[1]
+        step = terms.get(self.loop)
         if (
             len(moving) == 1
             and buffer not in self.inner
@@ -181,8 +183,8 @@ class SimdCost:
                 and len(buffer.args) != 1
                 or all(n == 1 for n in buffer.args[moving[0] + 1 :])
             )
-            and terms.get(self.loop) == 1
+            and (step in (1, -1) or (step == 2 and node.op == "load"))
             and len(self.varying.intersection(terms)) == 1
         ):
-            return cost
+            return cost if step == 1 else cost + _SHUFFLE_CYCLES
         return self.lanes * _GATHERED_CYCLES[node.op]
