@@ -84,6 +84,20 @@ def test_an_object_with_no_other_hook_is_an_array():
     gives(lambda: wg.grad(lambda a: np.sum(a * X * OnlyAnArray()))(1.5), 14, required=True)
 
 
+def test_a_series_is_not_taken_for_an_array_where_that_would_show():
+    series = pd.Series([1.0, np.nan, 4.0])
+    scaled = wg.custom_gradient(lambda g, ans, a, data: (g * data.std(), None))(
+        lambda a, data: a * data.std()
+    )
+    for mode in (lambda f: f), wg.jit:
+        with pytest.raises(TypeError, match="Series that is a differentiated argument"):
+            mode(wg.grad(lambda s: s.std()))(series)
+        with pytest.raises(TypeError, match="Series that is array 2"):
+            mode(wg.grad(lambda a: scaled(a, series)))(1.5)
+        slope = mode(wg.grad(lambda a: a * wg.no_gradient(a * series).std()))(1.0)
+        assert slope == pytest.approx(series.std())
+
+
 def test_pandas_accessors():
     data = pd.DataFrame(
         {"g": pd.Categorical(list("abab")), "day": pd.date_range("2020", periods=4)}

@@ -81,7 +81,8 @@ def has_own_rules(kind: type) -> bool:
 def computes_itself(kind: type) -> bool:
     """Whether it is data of a library that can be asked to compute what involves nothing else."""
     package = kind.__module__.partition(".")[0]
-    return package == "pandas" or (package in ("numpy", "scipy", "xarray") and has_own_rules(kind))
+    is_array = has_own_rules(kind) and (hasattr(kind, "__array__") or hasattr(kind, "tocsr"))
+    return package == "pandas" or (package in ("numpy", "scipy", "xarray") and is_array)
 
 
 def is_refused(kind: type) -> bool:
@@ -116,6 +117,13 @@ def require_plain_input(kind: type) -> None:
     """Checks the class of something that a derivative is to be taken with respect to."""
     if has_own_rules(kind):
         raise refusal(kind, "a differentiated argument")
+
+
+def require_plain_operands(name: str, kinds: Iterable[type]) -> None:
+    """A function with a custom gradient is handed plain arrays, so must have been given them."""
+    for place, kind in enumerate(kinds, 1):
+        if has_own_rules(kind):
+            raise refusal(kind, f"array {place} of those given to {name}")
 
 
 def plain_array(x: object) -> np.ndarray:

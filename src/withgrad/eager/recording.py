@@ -21,7 +21,7 @@ from withgrad.eager.tracked import (
     wrap,
 )
 from withgrad.errors import Refusal
-from withgrad.foreign import is_labelled
+from withgrad.foreign import is_labelled, require_plain_operands
 from withgrad.ops import core
 from withgrad.ops.elementwise import Elementwise
 from withgrad.ops.primitive import Primitive
@@ -102,6 +102,8 @@ def _custom_result(value: Any) -> Any:
 def apply_primitive(op: Primitive, operands: tuple[Any, ...], options: dict[str, Any]) -> Any:
     if type(op) is core.View or op is core.broadcast:
         return _take_view(op, operands[0], options)
+    if op.is_custom:
+        require_plain_operands(op.name, map(type, operands))
     sources = tuple([operand_of(x) for x in operands])
     values = [x.value if type(x) is Node else x for x in sources]
     if op.is_custom:

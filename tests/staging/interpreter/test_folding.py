@@ -1,5 +1,6 @@
 """Only what is declared pure is called while compiling."""
 
+import collections
 import itertools
 import operator
 import random
@@ -9,9 +10,10 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import linalg, ndimage, optimize, signal, spatial, stats
+from scipy import linalg, ndimage, optimize, signal, sparse, spatial, stats
 
 import withgrad as wg
+from tests.judge import gives
 from tests.staging.same import same
 from withgrad.staging.interpreter.purity import is_pure
 
@@ -49,6 +51,25 @@ def written_by_a_library():
 def test_what_may_differ_from_call_to_call_is_refused(f):
     with pytest.raises(wg.CompileError):
         wg.jit(lambda x: x + f())(0.0)
+
+
+def counted_in_a_matrix(x):
+    counts = sparse.lil_matrix((1, 1))
+    for _ in range(int(x)):
+        counts[0, 0] += 1
+    return counts.toarray()[0, 0]
+
+
+def counted_in_a_list(x):
+    items = collections.UserList()
+    for _ in range(int(x)):
+        items.append(1)
+    return len(items)
+
+
+@pytest.mark.parametrize("f", [counted_in_a_matrix, counted_in_a_list])
+def test_a_constant_is_not_changed_once_for_a_whole_loop(f):
+    gives(lambda: wg.jit(f)(60.0), 60)
 
 
 def test_pure_functions_work_on_constants():

@@ -17,6 +17,7 @@ import numpy as np
 
 from withgrad import foreign
 from withgrad.eager import blocks
+from withgrad.eager.ties import resolve
 from withgrad.errors import CompiledRefusal, CompileError
 from withgrad.ops.dispatch import Kind
 from withgrad.staging.context import now
@@ -31,6 +32,7 @@ from withgrad.staging.values import Array, Scalar, python_type
 _BY_POSITION, _BY_LABEL = ("_iLocIndexer", "_iAtIndexer"), ("_LocIndexer", "_AtIndexer")
 _OWNER, _VALUES = operator.attrgetter("obj"), operator.attrgetter("values")
 _CONVERSIONS = (np.array, np.asarray, np.ascontiguousarray)
+_STOPPING = (blocks.plain_value, resolve.constant)
 _NAMING_A_METHOD = ("agg", "aggregate", "apply", "transform")
 _NUMERICAL = ("numpy", "scipy", "pandas", "math", "statistics")
 _COMMON = frozenset([Scalar, Array, int, float, bool, str, tuple, list, type(None)])
@@ -222,7 +224,7 @@ def concerns(function: Any, target: Kind, args: tuple[Any, ...], kwargs: dict[st
         return False
     if function is reversed or function is dict:
         raise refusal(f"`{function.__name__}` looks at its labels")
-    if function is blocks.plain_value or function is round:
+    if function in (*_STOPPING, round):
         return _is_staged(args[0])
     return type(function) is np.ufunc or foreign.package_of(function) in _NUMERICAL
 
@@ -239,7 +241,7 @@ def call_library(function: Any, target: Kind, args: tuple[Any, ...], kwargs: dic
     kinds = list(map(python_type, args))
     if function is round:
         return call(_rules().call_method, args[0], "round", *args[1:])
-    if function is blocks.plain_value:
+    if function in _STOPPING:
         return call(_rules().keeping_labels, function, *args)
     if target is Kind.FOREIGN and foreign.package_of(function) == "pandas":
         return _call_pandas(function, args, kwargs)

@@ -17,7 +17,7 @@ import numpy as np
 
 from withgrad.eager import calls as eager
 from withgrad.errors import CompiledRefusal, CompileError, Refusal
-from withgrad.foreign import name_of, package_of
+from withgrad.foreign import name_of, package_of, require_plain_operands
 from withgrad.ops import core, registry
 from withgrad.ops.dispatch import Kind, classify
 from withgrad.ops.elementwise import BY_FUNCTION, Elementwise, chain
@@ -111,6 +111,8 @@ def _is_on_constants(args: Args, kwargs: Kwargs) -> bool:
 
 def _call_operation(op: Elementwise | Primitive, args: Args, kwargs: Kwargs) -> Any:
     if isinstance(op, Primitive):
+        if op.is_custom:
+            natively(require_plain_operands, op.name, list(map(python_type, args)))
         return primitives.apply(op, args, kwargs)
     result = arithmetic.elementwise(op, [objects.to_array(x) for x in args])
     if op is chain and not now.heap.open_rules:

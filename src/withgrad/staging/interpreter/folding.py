@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from withgrad.errors import CompileError
-from withgrad.foreign import module_of, name_of, package_of
+from withgrad.foreign import computes_itself, module_of, name_of, package_of
 from withgrad.staging.context import now
 from withgrad.staging.control import iteration
 from withgrad.staging.interpreter.known import (
@@ -67,4 +67,6 @@ def call_while_compiling(function: Any, args: Any, kwargs: dict[str, Any]) -> An
             f"`{name_of(function)}` is called for its effects, which cannot be compiled",
             "use its result, and not an argument that it writes to",
         )
+    if computes_itself(type(result)):  # as with the caller's own, nothing may change it
+        return now.inputs.load(result, now.inputs.step("{}", now.inputs.constant(result)))
     return iteration.items_of(result) if isinstance(result, Iterator) else adopt(result)

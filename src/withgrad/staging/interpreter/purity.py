@@ -21,7 +21,7 @@ def _names(text: str) -> frozenset[str]:
 
 # Every function and class in these is pure, unless it takes a seed or sets an option.
 _MODULES = _names(
-    """cmath collections fractions itertools math operator _operator opt_einsum re string textwrap
+    """cmath fractions itertools math operator _operator opt_einsum re string textwrap
     unicodedata numpy.char numpy.dtypes numpy.fft numpy.lib.array_utils numpy.lib.scimath
     numpy.lib.stride_tricks numpy.linalg numpy.ma numpy.polynomial numpy.strings
     scipy.cluster scipy.constants scipy.differentiate scipy.fft scipy.fftpack scipy.integrate
@@ -36,6 +36,7 @@ _FUNCTIONS = {
         format frozenset hash hex int isinstance issubclass len list map max min object oct ord pow
         range repr reversed round set slice sorted str sum tuple type zip"""
     ),
+    "collections": _names("Counter OrderedDict defaultdict deque namedtuple"),
     "contextlib": _names("nullcontext suppress"),
     "dataclasses": _names("asdict astuple fields is_dataclass replace"),
     "json": _names("dumps loads"),
