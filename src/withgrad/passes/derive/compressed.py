@@ -113,7 +113,7 @@ def expand_compressed(region: Block, node: Node, expand: Callable[[Block], bool]
         tangents.builder.emit("vet", (table,))
         call_back(tangents.builder, site.take_columns, 0, sweep, table)
 
-    layout = forward.layout_for(COLOURS_AT_ONCE, active)
+    layout = forward.layout_for(COLOURS_AT_ONCE, region, active)
     sweeps = forward.Sweeps(marks, starts, layout, colours)
     sweeps.repeat(b, replay, [request.output], b.load(count), deliver)
     return replay.original() + b.scopes[0].block

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from withgrad.errors import CompileError
 from withgrad.ir.builder import Builder, Index
 from withgrad.ir.integers import MAX_EXTENT
-from withgrad.ir.nodes import BUFFER, FLOAT, Block, Node, Request, Value
+from withgrad.ir.nodes import BUFFER, FLOAT, Block, Node, Request, Value, static_size, walk
 from withgrad.passes.costs import guess
 from withgrad.passes.derive.activity import find_active
 from withgrad.passes.derive.replay import Replay
@@ -24,10 +24,11 @@ from withgrad.passes.derive.tangents import Direction, Layout, Tangents
 from withgrad.passes.derive.tape import flat_index
 
 _MOST_UNROLLED = 8
-_UNROLLED_NODES = 4000
+_UNROLLED_NODES, _RULE_NODES = 4000, 1000
 _FEWEST_LANES, _MOST_LANES = 4, 32
 _OPEN_LANES = 16  # when the number of columns is known only at run time
 _TANGENT_ELEMENTS = 2**25
+_OPEN_TAPE = 2**21  # elements, as a guess
 
 Finish = Callable[[Tangents, list[Node], Value], None]  # uses the outputs' tangents in a sweep
 
@@ -114,14 +115,22 @@ def starts_of(b: Builder, marks: Sequence[Node]) -> list[Value]:
     return list(itertools.accumulate(sizes, b.add, initial=0))
 
 
-def layout_for(total: Value, active: set[Node]) -> Layout:
-    elements = sum(math.prod(map(guess, node.args)) for node in active if node.type is BUFFER)
+def _elements(buffer: Node) -> int:
+    is_open_tape = buffer.attr.role == "tape" and static_size(buffer) is None
+    return _OPEN_TAPE if is_open_tape else math.prod(map(guess, buffer.args))
+
+
+def layout_for(total: Value, region: Block, active: set[Node]) -> Layout:
+    elements = sum(_elements(node) for node in active if node.type is BUFFER)
+    rules = sum(node.op == "rule" and node.args[0] in active for node in walk(region))
     most = min(max(_TANGENT_ELEMENTS // max(elements, 1), _FEWEST_LANES), _MOST_LANES)
     if type(total) is int and total:
         width = math.ceil(total / math.ceil(total / most))
     else:
         width = min(_OPEN_LANES, most)
-    is_few = width <= _MOST_UNROLLED and width * len(active) <= _UNROLLED_NODES
+    is_few = (
+        width <= _MOST_UNROLLED and width * (len(active) + _RULE_NODES * rules) <= _UNROLLED_NODES
+    )
     return Layout(width, width == 1 or is_few)
 
 
@@ -149,7 +158,7 @@ def expand_forward(region: Block, request: Node) -> Block:
 def _with_columns(region: Block, request: Node, columns: Columns) -> Block:
     b, total = Builder(hoists=False), columns.total
     b.location, active = request.location, find_active(region, columns.marks, columns.outputs)
-    sweeps = Sweeps(columns.marks, starts_of(b, columns.marks), layout_for(total, active))
+    sweeps = Sweeps(columns.marks, starts_of(b, columns.marks), layout_for(total, region, active))
     fill = functools.partial(_fill, columns)
     vets = [Node("vet", (table,), location=request.location) for table in columns.tables]
     if columns.is_wanted is True and type(total) is int and total <= sweeps.layout.width:

@@ -46,6 +46,7 @@ from withgrad.staging.values import (
     whole,
 )
 
+_SMALL_SQUARE = 32
 _FORWARD_ORDERS = 2  # a rule is applied, and then reversed
 
 
@@ -160,6 +161,9 @@ def columns(outputs: list[Any], inputs: list[Any], is_wanted: Any) -> tuple[Any,
     marks, buffers = marks_of(inputs), tuple(map(real_buffer, outputs))
     total, dtype = count_of(marks), np.result_type(np.float32, *[x.dtype for x in inputs])
     tables = [allocate((count_of([x]), total), dtype, zeroed=True) for x in buffers]
+    # Compiled, a small square such as a Hessian's is quicker in one sweep than in one for each row.
+    if type(total) is int and 1 < total <= _SMALL_SQUARE and count_of(buffers) == total:
+        is_wanted = True
     is_filled = truth(is_wanted) if len(set(marks)) == len(marks) else False
     if is_filled is not False:
         written = tuple([table.buffer for table in tables])
