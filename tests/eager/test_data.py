@@ -135,6 +135,16 @@ def test_pandas_rules_that_arrays_lack_are_refused(f):
         wg.grad(f)(2.0)
 
 
+def test_a_series_in_a_bare_block_and_after_it():
+    with wg.gradient(2.0) as a:
+        residual = FRAME.y - a * FRAME.a
+        residual -= 1
+        e = np.sum(residual[residual < 0] ** 2)
+    plain = FRAME.y - 2 * FRAME.a - 1
+    assert wg.gradient_of(e, a) == pytest.approx(-2 * (plain * FRAME.a)[plain < 0].sum())
+    pd.testing.assert_series_equal(residual.rank(), plain.rank())
+
+
 @pytest.mark.parametrize("x, expected", [(2.0, 6.0), (1.0, 0.0)])
 def test_a_dict_written_with_tracked_keys(x, expected):
     def f(x):

@@ -39,6 +39,7 @@ _LEFT_ALONE = frozenset(
     warnings withgrad""".split()
 )
 _CONTAINERS = (list, dict, tuple, set, str)
+_SEEN_THROUGH = COMMON_OPERANDS | {list, tuple, np.int64, type}  # by `holds_tracked`
 _READING = ("asdict", "astuple", "from_iterable", "methodcaller")  # except for these
 _THREADS = ("Thread", "ThreadPool", "ThreadPoolExecutor")
 _LOG_LEVELS = ("debug", "info", "warning", "error", "critical", "log")
@@ -185,7 +186,7 @@ def if_tracked(function: Any, stand_in: Any) -> Callable[..., Any]:
     def dispatch(*args: Any, **kwargs: Any) -> Any:
         if _needs_stand_in(*args, *kwargs.values(), owner):
             return call_stand_in(function, stand_in, *args, **kwargs)
-        if twins or numerals:
+        if numerals or (twins and (kwargs or not _SEEN_THROUGH.issuperset(map(type, args)))):
             refuse_leaks(function, (*args, *kwargs.values()))
         return function(*args, **kwargs)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import gc
 import re
+import threading
 from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
 
@@ -20,7 +21,7 @@ from withgrad.foreign import has_own_rules, name_of
 from withgrad.source import HOOKS, is_opaque
 from withgrad.trees import leaves
 
-_NUMBER = re.compile(r"\d*\.?\d+(?:e[-+]?\d+)?")
+_NUMBER = re.compile(r"(?<![\w.])\d*\.?\d+(?:e[-+]?\d+)?")
 _PARSERS = frozenset(
     """DataFrame Decimal Fraction Series StringIO array asarray complex eval float float32 float64
     fromstring genfromtxt literal_eval loads loadtxt to_numeric""".split()
@@ -32,18 +33,22 @@ _WAY_OUT = "do that step with NumPy, in a function that the differentiated one c
 
 # The numbers in text made from tracked values, while any block that tracked them is open.
 numerals: dict[str, frozenset[Level]] = {}
+_noting = threading.RLock()
 
 
 def note_text(text: str, levels: frozenset[Level]) -> None:
+    _forget_closed_blocks()
     if any(level.open for level in levels):
-        numerals.update(dict.fromkeys(_NUMBER.findall(text), levels))
+        with _noting:
+            numerals.update(dict.fromkeys(_NUMBER.findall(text), levels))
 
 
 def _forget_closed_blocks() -> None:
-    for numeral, levels in list(numerals.items()):
-        if any(level.open for level in levels):
-            return
-        numerals.pop(numeral, None)
+    with _noting:
+        if numerals and not any(level.open for level in next(reversed(numerals.values()))):
+            for numeral, levels in list(numerals.items()):
+                if not any(level.open for level in levels):
+                    del numerals[numeral]
 
 
 def would_read_promoted(reader: str) -> Refusal:

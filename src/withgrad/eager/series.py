@@ -54,6 +54,8 @@ def _followed(method: Callable[..., Any]) -> Callable[..., Any]:
 def _unsupported(name: str, x: TrackedSeries) -> Any:
     if not hasattr(pd.Series, name):
         raise AttributeError(f"'Series' object has no attribute {name!r}")
+    if not x.is_open:  # after its block, it converts like a plain one
+        return getattr(x.presented(x.escape("array")), name)
     series.refuse(f"`{name}` of a Series that holds computed values")
 
 

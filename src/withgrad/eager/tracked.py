@@ -75,7 +75,7 @@ class Tracked(Overloaded):
         return np.asarray(self.escape("array"), dtype)
 
     def __reduce__(self) -> Any:
-        return operator.pos, (self.escape("value"),)
+        return operator.pos, (self.presented(self.escape("value")),)
 
     def __copy__(self) -> Any:
         return core.cast(self, dtype=self.dtype) if isinstance(self, TrackedArray) else self
