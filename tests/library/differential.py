@@ -243,7 +243,8 @@ def _compare_slopes(program, read, expected, derivative, rng):
     slopes.append(difference(both, 1e-6) - difference(second, 1e-6))
     spread, wanted = np.ptp(slopes), np.mean(slopes[:2])
     if (
-        not spread <= 1e-3 * abs(slope) + 1e-5
+        not np.isfinite(spread)
+        or not spread <= 1e-3 * abs(slope) + 1e-5
         or abs(found - wanted) <= 1e-4 * abs(found) + 3 * spread
     ):
         return None
@@ -336,5 +337,5 @@ def difference(call, mode, rng):
         if (wrong := _compare_values(program, read, found, expected)) or mode == "plain":
             return wrong
         run = wg.jit if mode == "compiled" else lambda function: function
-        derivative = functools.partial(_forward if rng.random() < 0.0 else _reverse, run)
+        derivative = functools.partial(_forward if rng.random() < 0.3 else _reverse, run)
         return _compare_slopes(program, read, expected, derivative, rng)

@@ -56,16 +56,21 @@ UNDEFINED = [
     ("empty", lambda call: True),
     ("pad", lambda call: "empty" in (*call.args[2:3], call.keywords.get("mode"))),
     # SciPy rejects these types and layouts, or lets them wrap around, with no thought for the data.
-    (r"2d$|factorial|iqr|softmax|eigh|special\.comb|\.perm$", _any(_is_byte)),
+    (
+        r"2d$|signal.correlate|spatial|factorial|iqr|softmax|eigh|special\.comb|\.perm$",
+        _any(_is_byte),
+    ),
     ("sosfilt", lambda call: any(x.layout not in ("C", "list", "tuple") for x in call.arrays())),
     (
         r"signal\.(convolve|correlate)$",
         lambda call: _any(np.isinf)(call) and "dtype" in call.changes,
     ),
     # Nothing at all is computed, and so the other arguments go unchecked.
-    ("bincount|solve_sylvester|Generator.integers|bernoulli_gen.entropy", _is_empty),
+    ("sosfilt|bincount|solve_sylvester|Generator.integers|bernoulli_gen.entropy", _is_empty),
     # Repeated eigenvalues of a general matrix split in no particular order.
     (r"eigvals\b|linalg\.eig\b", lambda call: {"tie", "dtype", "zero"} & set(call.changes)),
+    # A difference cannot show the jump in a sign of zero.
+    ("copysign", lambda call: all(np.any(x == 0) for x in _data(call))),
     # The table must be sorted.
     (r"\.interp$", lambda call: _is_unsorted(_argument(call, 1, "xp"))),
     (
@@ -89,8 +94,12 @@ UNDEFINED = [
     (r"ndimage.*1d", _any(lambda x: np.isnan(x) | _is_far(x), _LATER)),
     # These take as many steps as their argument is large, or keep no digits far from 1.
     (r"hyp\d|polygamma|inv$|stdtrit|_are$|test_linalg\.T$|" + DISTRIBUTION, _any(_is_far)),
+    (r"hyp\d", _any(np.isinf)),
     # A difference would step over many jumps.
-    (r"floor|ceil|trunc$|rint|round|fix|mod|remainder|unwrap|spacing", _any(_is_far)),
+    (
+        r"floor|ceil|trunc$|rint|round|fix|mod|remainder|unwrap|spacing|test_sampled\.$",
+        _any(_is_far),
+    ),
     # SciPy computes in the parameters' own narrow type, and takes no limit at an infinite one.
     (DISTRIBUTION, _any(_is_byte, _LATER)),
     (r"_gen\.(mean|var|std|entropy|median)|^scipy\.stats\.(?!.*mean$)", _any(_is_byte)),

@@ -96,6 +96,8 @@ class PiecewisePolynomial(Incomplete):
         return PiecewisePolynomial(c, self.x, self.extrapolate, self.axis)
 
     def integrate(self, a: float, b: float, extrapolate: bool | str | None = None) -> Array:
+        if a != a or b != b:
+            raise ValueError("Integral bounds not in order")
         extrapolate = self.extrapolate if extrapolate is None else extrapolate
         area = PiecewisePolynomial(self.c, self.x, extrapolate, self.axis).antiderivative()
         return area(b) - area(a)

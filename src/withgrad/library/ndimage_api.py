@@ -124,7 +124,7 @@ def gaussian_filter1d(
     cval: float = 0.0,
     truncate: float = 4.0,
 ) -> Array:
-    radius, variance = int(truncate * float(sigma) + 0.5), float(sigma * sigma)
+    radius, variance = int(truncate * float(sigma) + 0.5), sigma * sigma
     if radius < 0:
         raise ValueError("Radius must be a nonnegative integer.")
     bell = np.exp(-0.5 / variance * np.arange(-radius, radius + 1) ** 2)

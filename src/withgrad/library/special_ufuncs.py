@@ -138,13 +138,19 @@ define(sp.erf, lambda ans, x: 2 / ROOT_PI * np.exp(-x * x))
 define(sp.erfc, lambda ans, x: -2 / ROOT_PI * np.exp(-x * x))
 define(sp.erfi, lambda ans, x: 2 / ROOT_PI * np.exp(x * x))
 define(sp.erfcx, lambda ans, x: _erfcx_slope(ans, x))
-define(sp.dawsn, lambda ans, x: 1.0 - 2.0 * x * ans)
+define(sp.dawsn, lambda ans, x: _dawsn_slope(ans, x))
 define(sp.erfinv, lambda ans, y: ROOT_PI / 2 * np.exp(ans * ans))
 define(sp.erfcinv, lambda ans, y: -ROOT_PI / 2 * np.exp(ans * ans))
 define(sp.ndtr, lambda ans, x: np.exp(-0.5 * x * x) * (1 / ROOT_2PI))
 define(sp.log_ndtr, lambda ans, x: ROOT_2 / ROOT_PI / sp.erfcx(x * (-1 / ROOT_2)))
 define(sp.ndtri, lambda ans, p: ROOT_2PI * np.exp(0.5 * ans * ans))
 define(sp.ndtri_exp, lambda ans, y: ROOT_PI / ROOT_2 * sp.erfcx(ans * (-1 / ROOT_2)))
+
+
+def _dawsn_slope(ans: Array, x: Array) -> Array:
+    u = 0.5 / (x * x)
+    far = -u * (1.0 + 3.0 * u * (1.0 + 5.0 * u * (1.0 + 7.0 * u)))
+    return where(abs(x) > 100, far, 1.0 - 2.0 * x * ans)
 
 
 def _erfcx_slope(ans: Array, x: Array) -> Array:
@@ -168,12 +174,25 @@ def _binom_in_n(ans: Array, n: Array, k: Array) -> Array:
     return ans * sp.psi(n + 1.0) + where(ans == 0, at_a_zero, -ans * sp.psi(n - k + 1.0))
 
 
+def _psi_step(z: Array, m: Array) -> Array:
+    """`psi(z + m) - psi(z)`, which would cancel for a large `z`."""
+    is_far = (z > 1e5) & (z + m > 1e5)
+    far = where(is_far, z, np.inf)
+    series = np.log1p(m / far) + 0.5 * (m / far) / (far + m)
+    return where(is_far, series, sp.psi(z + m) - sp.psi(z))
+
+
 def _poch_in_z(ans: Array, z: Array, m: Array) -> Array:
     """The product is smooth where `z`, or `z + m` as well, is a pole of the gamma function."""
     is_reflected = (z <= 0) & (z + m <= 0) & (m == np.floor(m))
-    top, bottom = where(is_reflected, 1.0 - z - m, z + m), where(is_reflected, 1.0 - z, z)
-    at_a_zero = sp.gamma(z + m) * _rgamma_slope_at(z)
-    return ans * sp.psi(top) + where((ans == 0) & (z <= 0), at_a_zero, -ans * sp.psi(bottom))
+    step = _psi_step(where(is_reflected, 1.0 - z, z), where(is_reflected, -1.0 * m, m))
+    at_a_zero = sp.gamma(z + m) * _rgamma_slope_at(z) + ans * sp.psi(z + m)
+    return where((ans == 0) & (z <= 0), at_a_zero, ans * step)
+
+
+def _beta_in_first(ans: Array, a: Array, b: Array) -> Array:
+    at_a_zero = sp.gamma(a) * sp.gamma(b) * _rgamma_slope_at(a + b) + ans * sp.psi(a)
+    return where((ans == 0) & (a + b <= 0), at_a_zero, -ans * _psi_step(a, b))
 
 
 def _rgamma_slope_at(x: Array) -> Array:
@@ -187,16 +206,8 @@ define(sp.loggamma, lambda ans, x: sp.psi(x))
 define(sp.gammasgn, None)
 define(sp.psi, lambda ans, x: hurwitz_zeta(2.0, x))
 define(hurwitz_zeta, undefined, lambda ans, s, q: -s * hurwitz_zeta(s + 1.0, q))
-define(
-    sp.betaln,
-    lambda ans, a, b: sp.psi(a) - sp.psi(a + b),
-    lambda ans, a, b: sp.psi(b) - sp.psi(a + b),
-)
-define(
-    sp.beta,
-    lambda ans, a, b: ans * (sp.psi(a) - sp.psi(a + b)),
-    lambda ans, a, b: ans * (sp.psi(b) - sp.psi(a + b)),
-)
+define(sp.betaln, lambda ans, a, b: -_psi_step(a, b), lambda ans, a, b: -_psi_step(b, a))
+define(sp.beta, _beta_in_first, lambda ans, a, b: _beta_in_first(ans, b, a))
 define(
     sp.poch,
     _poch_in_z,
