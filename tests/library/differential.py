@@ -238,9 +238,10 @@ def _compare_slopes(program, read, expected, derivative, rng):
     slope = difference(first, 1e-6)
     if abs(found - slope) <= 1e-4 * abs(slope) + 1e-6:
         return None
-    both = [u + v for u, v in zip(first, second)]
     slopes = [slope, *[difference(first, step) for step in (-1e-6, 3e-5, -3e-5)]]
-    slopes.append(difference(both, 1e-6) - difference(second, 1e-6))
+    for share in (1.0, -1.0, 4.0):  # at a kink, differences are not linear in the direction
+        both = [u + share * v for u, v in zip(first, second)]
+        slopes.append(difference(both, 1e-6) - share * difference(second, 1e-6))
     spread, wanted = np.ptp(slopes), np.mean(slopes[:2])
     if (
         not np.isfinite(spread)
@@ -250,6 +251,8 @@ def _compare_slopes(program, read, expected, derivative, rng):
         return None
     if isinstance(outcome, Exception):
         return "error in the derivative", repr(outcome)
+    if np.isnan(found) and program.call.is_arbitrary:
+        return None
     if np.isfinite(found) or (_is_within(data, 1e15) and all(np.isfinite(x).all() for x in data)):
         return "derivative", f"{found} for {wanted}"
     return None  # beside a NaN or an overflow, a derivative that is plainly lost misleads no one

@@ -45,6 +45,7 @@ class Call:
     keywords: dict
     original: object = None  # the real function whose signature `args` and `keywords` follow
     changes: tuple = ()
+    is_arbitrary: bool = False  # whether a part may have NaN for a derivative, having no one value
     rounding: float = 0.0  # the size of the numbers whose rounding even a tiny result inherits
 
     @classmethod
@@ -204,8 +205,11 @@ def option(call, rng):
     return call.mapped(visit)
 
 
+_signature = functools.cache(signature_of)
+
+
 def _parameters(call):
-    signature = call.original and signature_of(call.original)
+    signature = call.original and _signature(call.original)
     return [] if signature is None else list(signature.parameters.values())
 
 

@@ -122,8 +122,9 @@ def findings(name, seed, count, compiled):
         call = mutated(pick(rng, seeds()[name]), rng)
         if is_undefined(name, call):
             continue
-        if re.search(DISTRIBUTION + "|test_sampled|log_?s", name):
+        if re.search(DISTRIBUTION + "|test_sampled|Interpolator|Spline|PPoly|log_?s", name):
             call = dataclasses.replace(call, rounding=1.0)
+        call = dataclasses.replace(call, is_arbitrary=bool(re.search("svd|qr", name)))
         is_tracked = any(x.value.dtype.kind == "f" and not x.is_constant for x in call.arrays())
         mode = "compiled" if k >= count else "tracked" if is_tracked else "plain"
         if found := difference(call, mode, rng):

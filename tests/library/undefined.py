@@ -7,6 +7,8 @@ import re
 
 import numpy as np
 
+from withgrad.library.signatures import signature_of
+
 DISTRIBUTION = r"_gen\.|_frozen\.|test_stats|stats\.(?!.*mean$)\w+$"
 
 
@@ -42,6 +44,19 @@ def _argument(call, position, name):
     return getattr(found, "value", found)
 
 
+def _may_overwrite(call):
+    if not any(x is True for x in (*call.args, *call.keywords.values())):
+        return False
+    signature = call.original and signature_of(call.original)
+    given = [*zip(signature.parameters if signature else (), call.args), *call.keywords.items()]
+    return any(name.startswith("overwrite") and x is True for name, x in given)
+
+
+def _has_valid_pivots(call):
+    lu, pivots = _data(call)[:2] if call.args else (np.ones(0), np.ones(1))
+    return pivots.shape * 2 == lu.shape and np.all((pivots >= 0) & (pivots < len(lu)))
+
+
 def _has_invalid_parameters(call):
     plain = call.mapped(lambda x: getattr(x, "value", x))
     try:
@@ -57,7 +72,7 @@ UNDEFINED = [
     ("pad", lambda call: "empty" in (*call.args[2:3], call.keywords.get("mode"))),
     # SciPy rejects these types and layouts, or lets them wrap around, with no thought for the data.
     (
-        r"2d$|signal.correlate|spatial|factorial|iqr|softmax|eigh|special\.comb|\.perm$",
+        r"logm|_are$|\.T$|lyapunov|sylvester|vectorize|2d$|signal.correlate|spatial|factorial|iqr|softmax|eigh|special\.comb|\.perm$",
         _any(_is_byte),
     ),
     ("sosfilt", lambda call: any(x.layout not in ("C", "list", "tuple") for x in call.arrays())),
@@ -66,19 +81,32 @@ UNDEFINED = [
         lambda call: _any(np.isinf)(call) and "dtype" in call.changes,
     ),
     # Nothing at all is computed, and so the other arguments go unchecked.
-    ("sosfilt|bincount|solve_sylvester|Generator.integers|bernoulli_gen.entropy", _is_empty),
+    (
+        "logsumexp|eigh|eigvalsh|sosfilt|bincount|solve_sylvester|Generator.integers|bernoulli_gen.entropy",
+        _is_empty,
+    ),
     # Repeated eigenvalues of a general matrix split in no particular order.
     (r"eigvals\b|linalg\.eig\b", lambda call: {"tie", "dtype", "zero"} & set(call.changes)),
     # A difference cannot show the jump in a sign of zero.
     ("copysign", lambda call: all(np.any(x == 0) for x in _data(call))),
+    # The input may be spoiled.
+    ("", _may_overwrite),
+    ("rollaxis", lambda call: "option" in call.changes),
+    # LAPACK trusts the pivots, and overruns its memory.
+    ("linalg.lu_solve", lambda call: not _has_valid_pivots(call)),
+    # This method's signature misleads: it takes every positional argument for a choice.
+    ("ndarray.choose", lambda call: len(call.args) > 2),
+    # Zero times an overflow, or a division by a step of zero.
+    ("logsumexp", lambda call: _any(lambda x: x > 700)(call) and "b" in call.keywords),
+    ("gradient", _any(lambda x: x.ndim == 1 and np.any(np.diff(1.0 * x) == 0), _LATER)),
     # The table must be sorted.
     (r"\.interp$", lambda call: _is_unsorted(_argument(call, 1, "xp"))),
     (
         "searchsorted",
         lambda call: _is_unsorted(_argument(call, 0, "a")) or "sorter" in call.keywords,
     ),
-    # NumPy reads past the end of values that it should broadcast, and rejects its own default.
-    (r"[._]at$", lambda call: {"shape", "spelling"} & set(call.changes)),
+    # NumPy reads past the end of values that it should broadcast, and writes to read-only arrays.
+    (r"[._]at$", lambda call: {"shape", "spelling", "layout", "dtype"} & set(call.changes)),
     # LAPACK may never return from an infinity, and how far a NaN spreads depends on its build.
     ("linalg|polyfit|multivariate|correlated|wishart|(?i:normal)\\.", _any(np.isinf)),
     (
@@ -87,7 +115,7 @@ UNDEFINED = [
     ),
     # Whether infinities meet and cancel depends on the order of the operations.
     (
-        r"filt|simpson|gradient|test_sampled|PPoly|Spline|Interpolator|val$|dirichlet|stats.var",
+        r"filt|simpson|gradient|test_sampled|PPoly|Spline|Interpolator|iqr|val$|dirichlet|stats.var",
         _any(np.isinf),
     ),
     # SciPy takes weights for symmetric unless they differ by more than the machine's precision.

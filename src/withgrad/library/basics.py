@@ -167,5 +167,7 @@ def into(out: Array | None, result: Array) -> Array:
             f"withgrad does not cast a result from {result.dtype} to an `out` of {out.dtype}",
             "convert it with astype",
         )
+    if result.ndim > out.ndim:
+        raise ValueError("the output has too few dimensions")
     out[...] = result
     return out

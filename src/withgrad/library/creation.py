@@ -354,6 +354,8 @@ def _triangular(n: Any) -> Any:
 def _triangle_indices(n: Any, k: Any, m: Any, lower: bool) -> tuple[Array, Array]:
     """The entries on or below diagonal `k`, or all the others."""
     m = n if m is None else m
+    if n < 0 or m < 0:
+        raise Refusal("withgrad's tril_indices and triu_indices take no negative `n` or `m`")
     below = _triangular(n + k) - _triangular(k) - _triangular(n + k - m) + _triangular(k - m)
     flat = np.flatnonzero((_offsets(n, m) <= k) == lower)
     # Counted by formula, the length is known while compiling whenever the arguments are.

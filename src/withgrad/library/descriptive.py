@@ -107,7 +107,7 @@ def zscore(a: Any, axis: Any = 0, ddof: Any = 0) -> Array:
     a = as_floats(a)
     centre, spread = np.mean(a, axis, keepdims=True), np.std(a, axis, ddof=ddof, keepdims=True)
     is_constant = spread <= np.finfo(a.dtype).eps * abs(centre)
-    return (a - centre) / where(is_constant, np.nan, spread)
+    return (a - centre) / where(is_constant | (spread == np.inf), np.nan, spread)
 
 
 @implements(stats.skew)

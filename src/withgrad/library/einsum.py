@@ -122,6 +122,8 @@ def einsum(*operands: Any, out: Any = None, dtype: Any = None, optimize: Any = F
     dtype = np.result_type(*arrays) if dtype is None else dtype
     shapes = [tuple([n if core.known(n) else _TYPICAL_EXTENT for n in a.shape]) for a in arrays]
     terms, output, stretched, pairs = _plan(subscripts, tuple(shapes))
+    if len(arrays) == 1 and not _without(terms[0], output):  # a view, which NumPy never converts
+        dtype = arrays[0].dtype
     factors: list[Any] = [
         _with_distinct_labels(asarray(a, dtype), term, stretched) for a, term in zip(arrays, terms)
     ]

@@ -146,7 +146,7 @@ def append(arr: Any, values: Any, axis: Any = None) -> Array:
 
 @implements(np.insert)
 def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Array:
-    arr, axis = with_axis(arr, axis)
+    arr, axis = with_axis(arr, axis if axis is None else as_axis(axis, np.ndim(arr)))
     length = arr.shape[axis]
     places = core.arange(length)[obj] if isinstance(obj, slice) else as_indices(obj)
     if places.ndim > 1:
@@ -169,7 +169,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Array:
 
 @implements(np.delete)
 def delete(arr: Any, obj: Any, axis: Any = None) -> Array:
-    arr, axis = with_axis(arr, axis)
+    arr, axis = with_axis(arr, axis if axis is None else as_axis(axis, np.ndim(arr)))
     kept = np.ones(arr.shape[axis], bool)
     if not isinstance(obj, slice) and as_indices(obj).dtype.kind == "b" and np.ndim(obj) != 1:
         raise ValueError("boolean array argument obj to delete must be one dimensional")

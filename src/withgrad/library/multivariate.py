@@ -33,9 +33,9 @@ def _log_det(factor: Array) -> Array:
     return 2.0 * np.sum(np.log(diagonal(factor)))
 
 
-@implements(stats.multivariate_normal)
 class MultivariateNormal(Incomplete):
     real, label = type(stats.multivariate_normal()), "multivariate_normal"
+    is_strict = False
 
     def __init__(self, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> None:
         if isinstance(cov, stats.Covariance):
@@ -81,6 +81,10 @@ class MultivariateNormal(Incomplete):
             distance = where(off_support, np.inf, np.sum(columns * weighted, axis=0))
         else:
             factor = linear_systems.cholesky(self.cov)
+            if self.is_strict and np.any(
+                diagonal(factor) ** 2 <= _NEGLIGIBLE * np.sum(diagonal(self.cov)) / n
+            ):
+                raise np.linalg.LinAlgError("the input matrix must be symmetric positive definite")
             rank, log_det = n, _log_det(factor)
             distance = np.sum(linear_systems.solve_triangular(factor, columns, True) ** 2, axis=0)
         return rank * LOG_2PI + log_det, _squeezed(distance.reshape(offsets.shape[:-1]))
@@ -99,6 +103,13 @@ class MultivariateNormal(Incomplete):
         return 0.5 * (
             len(self.mean) * (LOG_2PI + 1.0) + _log_det(linear_systems.cholesky(self.cov))
         )
+
+
+@implements(stats.multivariate_normal)
+class _StrictNormal(MultivariateNormal):
+    """Like SciPy's, it takes a matrix with a negligible pivot for singular."""
+
+    is_strict = True
 
 
 @implements(stats.dirichlet)
@@ -246,7 +257,7 @@ def _register_density(prefix: str) -> None:
     def normal(
         _: object, x: Array, mean: Array = None, cov: Array = 1, allow_singular: bool = False
     ) -> Array:
-        return finished(MultivariateNormal(mean, cov, allow_singular).logpdf(x))
+        return finished(_StrictNormal(mean, cov, allow_singular).logpdf(x))
 
     @method(name, type(stats.multivariate_normal()))
     def frozen_normal(frozen: Any, x: Array) -> Array:

@@ -218,4 +218,6 @@ def polyfit(x: ArrayLike, y: ArrayLike, deg: int, *, w: ArrayLike | None = None)
 
 @implements(np.polynomial.polynomial.polyfit)
 def polyfit_lowest_first(x: Any, y: Any, deg: Any, *, w: Any = None) -> Array:
-    return polyfit(x, y, deg, w=w)[::-1].copy()
+    x, y = as_floats(x), as_floats(y)
+    dtype = np.result_type(x, y, x if w is None else as_floats(w))
+    return polyfit(x, y, deg, w=w)[::-1].astype(dtype)

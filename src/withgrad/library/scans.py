@@ -198,8 +198,9 @@ def _slopes(f: Array, spacing: Any, axis: int, edge_order: int) -> Array:
     if length <= edge_order:
         raise ValueError("at least (edge_order + 1) elements are required for a gradient")
     if np.ndim(spacing) == 0:
-        if edge_order == 2 and not core.is_numeric(spacing) and spacing == 0:
-            raise ZeroDivisionError("float division by zero")
+        if edge_order == 2 and spacing == 0:
+            raise Refusal("withgrad's gradient takes no spacing of 0 with `edge_order` 2")
+        spacing = 1.0 * spacing
         steps = np.broadcast_to(spacing, length - 1)
     elif np.ndim(spacing) == 1 and len(spacing) == length:
         steps = diff(as_floats(spacing))

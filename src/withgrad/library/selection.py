@@ -201,6 +201,8 @@ def fill(a: Array, value: Any) -> None:
 @implements(np.copyto)
 def copyto(dst: Array, src: Any, *, where: ArrayLike = True) -> None:
     src = asarray(src, np.result_type(src, dst) if core.is_scalar(src) else None)
+    while src.ndim > dst.ndim:
+        src = np.squeeze(src, 0)
     into(dst, src if where is True else np.where(where_mask(where, dst), src, dst))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special as sp
 
 from withgrad.errors import Refusal
-from withgrad.library.basics import as_axes, as_inexact, as_operand
+from withgrad.library.basics import as_axes, as_inexact, as_operand, is_single, reduced_axes
 from withgrad.library.special_ufuncs import hurwitz_zeta
 from withgrad.ops import core
 from withgrad.ops.core import Array
@@ -48,7 +48,7 @@ def logsumexp(
 @implements(sp.softmax)
 def softmax(x: Any, axis: Any = None) -> Array:
     x = as_inexact(x)
-    axes = as_axes(axis, x.ndim)
+    axes = reduced_axes(axis, x.ndim)
     terms = np.exp(x - _peak(x, axes))
     return terms * (1.0 / np.sum(terms, axis=axes, keepdims=True))
 
@@ -56,7 +56,7 @@ def softmax(x: Any, axis: Any = None) -> Array:
 @implements(sp.log_softmax)
 def log_softmax(x: Any, axis: Any = None) -> Array:
     x = as_inexact(x)
-    axes = as_axes(axis, x.ndim)
+    axes = reduced_axes(axis, x.ndim)
     shifted = x - _finite(_peak(x, axes))
     return shifted - np.log(np.sum(np.exp(shifted), axis=axes, keepdims=True))
 
@@ -83,7 +83,7 @@ def polygamma(n: Any, x: Any) -> Array:
 @implements(sp.multigammaln)
 def multigammaln(a: Any, d: Any) -> Array:
     a = as_inexact(a)
-    if not core.is_scalar(d) or d != int(d):
+    if not is_single(d) or d != int(d):
         raise ValueError("d should be a positive integer (dimension)")
     if d < 1:
         raise Refusal("withgrad's multigammaln needs `d` to be at least 1")

@@ -362,7 +362,7 @@ define(sp.hyp1f1, undefined, undefined, lambda ans, a, b, x: a / b * sp.hyp1f1(a
 define(
     sp.hyp2f1,
     *[undefined] * 3,
-    lambda ans, a, b, c, x: a * b / c * sp.hyp2f1(a + 1.0, b + 1.0, c + 1.0, x),
+    lambda ans, a, b, c, x: chain(a * b / c, sp.hyp2f1(a + 1.0, b + 1.0, c + 1.0, x)),
 )
 define(sp.ellipk, lambda ans, m: np.pi / 8 * sp.hyp2f1(1.5, 1.5, 2.0, m))
 define(sp.ellipe, lambda ans, m: -np.pi / 8 * sp.hyp2f1(0.5, 1.5, 2.0, m))

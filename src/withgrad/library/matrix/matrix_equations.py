@@ -23,7 +23,7 @@ def _like_last(*operands: Array, **options: Any) -> Array:
 def _pulled_back(function: Primitive, g: Array, a: Array) -> tuple[Array]:
     """The corner of the same function of a block triangle, scaled so that `g` does not dominate."""
     n = a.shape[-1]
-    size = np.max(abs(stop(g)), axis=(-2, -1), keepdims=True)
+    size = np.max(abs(stop(g)), axis=(-2, -1), keepdims=True, initial=0.0)
     size = where(size > 0, size, 1.0)
     blocks = np.zeros((*a.shape[:-2], 2 * n, 2 * n), a.dtype)
     blocks[..., :n, :n] = blocks[..., n:, n:] = flip(a)
