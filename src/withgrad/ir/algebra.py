@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from withgrad.ir.nodes import (
     FLOAT,
     FLOAT32,
     INT,
+    Attr,
     Block,
     Node,
     Type,
@@ -41,6 +43,9 @@ _ON_BOOLEANS = {
 FUSIBLE = "fusible"  # marks a product that may be rounded together with the sum it goes into
 
 
+Rewrite = Callable[..., Value | None]  # of a builder and operands: a simpler value, if there is one
+
+
 class Scope:
     """A block being built. `owner` is its loop or `if`."""
 
@@ -51,8 +56,8 @@ class Scope:
         self.depth = depth
         self.owner = owner
         self.open = True
-        self.shared: dict[Any, Node] = {}
-        self.unread: dict[Node, dict[Any, Node]] = {}  # stores that nothing has looked at yet
+        self.shared: dict[Hashable, Node] = {}
+        self.unread: dict[Node, dict[Hashable, Node]] = {}  # stores that nothing has looked at yet
         self.written: set[Node] = set()
         self.writes: set[Node] | None = None  # all that a loop will write, if known in advance
 
@@ -92,8 +97,13 @@ class Algebra:
                 return self.scopes[scope.depth - 1]
         return self.scopes[-1]
 
-    def pure(self, op: str, args: tuple[Value, ...], kind: Type, attr: Any = None) -> Node:
-        key = (op, kind, attr, *[a if type(a) is Node else repr(a) for a in args])
+    def pure(self, op: str, args: tuple[Value, ...], kind: Type, attr: Attr = None) -> Node:
+        key: tuple[object, ...] = (
+            op,
+            kind,
+            attr,
+            *[a if type(a) is Node else repr(a) for a in args],
+        )
         if op in _JUDGED_BY_LINE and any(is_float(type_of(a)) for a in args):
             key += (self.location,)
         depth = self.depth_of(args) if self.hoists else 0
@@ -106,7 +116,7 @@ class Algebra:
         home.block.append(node)
         return self._shown(node)
 
-    def apply(self, op: str, *args: Value, attr: Any = None) -> Value:
+    def apply(self, op: str, *args: Value, attr: Attr = None) -> Value:
         """An elementwise operation on operands of one type, except that floats may be mixed."""
         kind = type_of(args[-1])
         if kind is INT and op in _LINEAR:
@@ -139,6 +149,9 @@ class Algebra:
 
     def ceiling(self, count: Value, divisor: Value) -> Value:
         return self.apply("floor_divide", self.add(count, self.subtract(divisor, 1)), divisor)
+
+    def total(self, terms: Iterable[Value], start: Value = 0) -> Value:
+        return functools.reduce(self.add, terms, start)
 
     def product(self, factors: tuple[Value, ...]) -> Value:
         total: Value = 1
@@ -209,7 +222,7 @@ class Algebra:
     def from_form(self, total: integers.Form) -> Value:
         """The one spelling of a linear form, with the terms of outer loops added first."""
         constant, terms = total
-        result: Value = None
+        result: Value | None = None
         for node in sorted(terms, key=self._nesting):
             term = node if terms[node] == 1 else self.pure("multiply", (node, terms[node]), INT)
             result = term if result is None else self.pure("add", (result, term), INT)
@@ -234,11 +247,11 @@ def _fold(op: str, args: tuple[Value, ...]) -> Value:
         return np.asarray(BY_NAME[op].function(*[np.array(a)[()] for a in args])).item()
 
 
-def _is(value: Value, op: str) -> bool:
+def _is(value: Value, op: str) -> TypeGuard[Node]:
     return type(value) is Node and value.op == op
 
 
-def _multiply(b: Algebra, x: Value, y: Value) -> Value:
+def _multiply(b: Algebra, x: Value, y: Value) -> Value | None:
     for factor, other in ((x, y), (y, x)):
         if same(factor, 1.0):
             return other
@@ -247,41 +260,44 @@ def _multiply(b: Algebra, x: Value, y: Value) -> Value:
     return None
 
 
-def _chain(b: Algebra, x: Value, y: Value) -> Value:
+def _chain(b: Algebra, x: Value, y: Value) -> Value | None:
     for factor in (x, y):
         if type(factor) is not Node and math.isfinite(factor):
             return 0.0 if factor == 0 else b.apply("multiply", x, y, attr=FUSIBLE)
     return None
 
 
-def _divide(b: Algebra, x: Value, y: Value) -> Value:
+def _divide(b: Algebra, x: Value, y: Value) -> Value | None:
     if same(x, 1.0):  # whose derivative needs no second division
         return b.apply("reciprocal", y)
-    exact = type(y) is float and 1e-37 < abs(y) < 1e37 and abs(math.frexp(y)[0]) == 0.5
-    return b.multiply(x, 1 / y) if exact else None
+    if type(y) is float and 1e-37 < abs(y) < 1e37 and abs(math.frexp(y)[0]) == 0.5:
+        return b.multiply(x, 1 / y)  # which is exact, in float32 too
+    return None
 
 
-def _power(b: Algebra, x: Value, y: Value) -> Value:
+def _power(b: Algebra, x: Value, y: Value) -> Value | None:
     if type(y) is Node or not abs(y) <= _LONGEST_POWER:
         return None
     if y == 0.5:
         return b.apply("sqrt", x)
     if y != int(y):
         return None
+    if y < 0:
+        return b.apply("divide", 1.0, _whole_power(b, x, -y)) if type(y) is float else None
+    return _whole_power(b, x, y)
+
+
+def _whole_power(b: Algebra, x: Value, y: float) -> Value:
     if y == 0:
         return b.convert(1, type_of(x))
-    if y < 0:
-        return b.apply("divide", 1.0, _power(b, x, -y)) if type(y) is float else None
     if y == 1:
         return x
-    if y == 2 and type(y) is float:
-        return b.apply("square", x)
-    half = _power(b, x, y // 2)
+    half = _whole_power(b, x, y // 2)
     squared = b.apply("square", half) if type(y) is float else b.multiply(half, half)
     return b.multiply(squared, x) if y % 2 else squared
 
 
-def _where(b: Algebra, condition: Value, x: Value, y: Value) -> Value:
+def _where(b: Algebra, condition: Value, x: Value, y: Value) -> Value | None:
     if type(condition) is not Node:
         return x if condition else y
     if same(x, y):
@@ -301,8 +317,8 @@ def _where(b: Algebra, condition: Value, x: Value, y: Value) -> Value:
     )
 
 
-def _logic(absorbing: bool) -> Any:
-    def rule(b: Algebra, x: Value, y: Value) -> Value:
+def _logic(absorbing: bool) -> Rewrite:
+    def rule(b: Algebra, x: Value, y: Value) -> Value | None:
         for constant, other in ((x, y), (y, x)):
             if type(constant) is bool:
                 return constant if constant is absorbing else other
@@ -311,14 +327,13 @@ def _logic(absorbing: bool) -> Any:
     return rule
 
 
-def _not_equal(b: Algebra, x: Value, y: Value) -> Value:
+def _not_equal(b: Algebra, x: Value, y: Value) -> Value | None:
     if _is(x, "convert") and x.args[0].type is BOOL and type(y) is not Node and y == 0:
         return x.args[0]
     return x if y is False else None
 
 
-# Each gives a simpler value for an operation, or None.
-RULES: dict[str, Any] = {
+RULES: dict[str, Rewrite] = {
     "add": lambda b, x, y: y if same(x, -0.0) else x if same(y, -0.0) else None,
     "subtract": lambda b, x, y: x if same(y, 0.0) else None,
     "multiply": _multiply,
@@ -336,25 +351,25 @@ RULES: dict[str, Any] = {
 }
 
 
-def _ordered(gap: int, swap: bool) -> Any:
-    def rule(b: Algebra, x: Value, y: Value) -> Value:
+def _ordered(gap: int, swap: bool) -> Rewrite:
+    def rule(b: Algebra, x: Value, y: Value) -> Value | None:
         x, y = (y, x) if swap else (x, y)
         return True if at_most(x, y, gap) else False if at_most(y, x, 1 - gap) else None
 
     return rule
 
 
-def _equal(b: Algebra, x: Value, y: Value) -> Value:
+def _equal(b: Algebra, x: Value, y: Value) -> Value | None:
     return True if x is y else False if at_most(x, y, 1) or at_most(y, x, 1) else None
 
 
-def _unequal(b: Algebra, x: Value, y: Value) -> Value:
+def _unequal(b: Algebra, x: Value, y: Value) -> Value | None:
     equal = _equal(b, x, y)
     return None if equal is None else not equal
 
 
-def _floor_divide(b: Algebra, x: Value, y: Value) -> Value:
-    if type(y) is Node or y <= 0:
+def _floor_divide(b: Algebra, x: Value, y: Value) -> Value | None:
+    if type(y) is not int or y <= 0:
         return None
     constant, terms = integers.form(x)
     if any(multiple % y for multiple in terms.values()):
@@ -362,7 +377,7 @@ def _floor_divide(b: Algebra, x: Value, y: Value) -> Value:
     return b.from_form((constant // y, {node: multiple // y for node, multiple in terms.items()}))
 
 
-def _extreme(b: Algebra, condition: Value, x: Value, y: Value) -> Value:
+def _extreme(b: Algebra, condition: Node, x: Value, y: Value) -> Value | None:
     """Python's `min` and `max` are choices; as such, their bounds would be lost."""
     if condition.op not in ("less", "greater") or type_of(condition.args[0]) is not INT:
         return None
@@ -372,7 +387,7 @@ def _extreme(b: Algebra, condition: Value, x: Value, y: Value) -> Value:
     return b.apply("minimum" if smaller else "maximum", x, y)
 
 
-_INTEGER_RULES: dict[str, Any] = {
+_INTEGER_RULES: dict[str, Rewrite] = {
     "where": _extreme,
     "less": _ordered(1, False),
     "less_equal": _ordered(0, False),

@@ -18,6 +18,8 @@ from withgrad.ir.nodes import (
     INT,
     VOID,
     ZEROS,
+    Attr,
+    Block,
     Loop,
     Node,
     Storage,
@@ -52,7 +54,7 @@ class Builder(Algebra):
         # buffer -> index -> value. The inner dicts are replaced, never changed.
         self.known: dict[Node, dict[Any, Value]] = {}
 
-    def emit(self, op: str, args: Index, kind: Type = VOID, attr: Any = None) -> Node:
+    def emit(self, op: str, args: Index, kind: Type = VOID, attr: Attr = None) -> Node:
         """Appends a node where it stands."""
         if self.hoists:
             self.depth_of(args)
@@ -60,7 +62,7 @@ class Builder(Algebra):
         scope = node.scope = self.scopes[-1]
         scope.block.append(node)
         if op not in ("store", "alloc", "note"):
-            self._mark_read(args[:1] if op == "accumulate" else None)
+            self._mark_read(node.args[:1] if op == "accumulate" else None)
         for buffer in written_by(node):
             scope.written.add(buffer)
             self.known.pop(buffer, None)
@@ -77,7 +79,7 @@ class Builder(Algebra):
 
     # Memory
 
-    def _mark_read(self, buffers: Index | None) -> None:
+    def _mark_read(self, buffers: tuple[Node, ...] | None) -> None:
         """Earlier stores to some buffers, or to all, may now have been seen."""
         unread = self.scopes[-1].unread
         for buffer in list(unread) if buffers is None else buffers:
@@ -99,7 +101,7 @@ class Builder(Algebra):
         kind = element_type(buffer)
         return self.convert(value, kind) if is_float(kind) and is_float(type_of(value)) else value
 
-    def contents(self, buffer: Node, index: Index) -> Value:
+    def contents(self, buffer: Node, index: Index) -> Value | None:
         """What an element is known to hold, or None."""
         entries = self.known.get(buffer)
         if entries is None:
@@ -116,7 +118,7 @@ class Builder(Algebra):
             return value
         args = (buffer, *index)
         self._mark_read((buffer,))
-        home = self._home_of_load(args) if self.hoists else self.scopes[-1]
+        home = self._home_of_load(buffer, index) if self.hoists else self.scopes[-1]
         node = Node("load", args, element_type(buffer), None, self.location)
         node.scope, node.span = home, bounds
         home.block.append(node)
@@ -127,18 +129,18 @@ class Builder(Algebra):
                 self.known[buffer].pop(_REST_IS_ZERO, None)
         return node
 
-    def _home_of_load(self, args: Index) -> Scope:
-        depth, home = self.depth_of(args), self.scopes[-1]
+    def _home_of_load(self, buffer: Node, index: Index) -> Scope:
+        depth, home = self.depth_of((buffer, *index)), self.scopes[-1]
         for scope in reversed(self.scopes[depth + 1 :]):
             if scope.owner.op == "loop":  # type: ignore[union-attr]
-                if scope.writes is None or args[0] in scope.writes:
+                if scope.writes is None or buffer in scope.writes:
                     break
                 home = self.scopes[scope.depth - 1]
-        moves = home is not self.scopes[-1] and integers.in_bounds(args[0], args[1:])
+        moves = home is not self.scopes[-1] and integers.in_bounds(buffer, index)
         return home if moves else self.scopes[-1]
 
     def _write(
-        self, op: str, buffer: Node, index: Index, value: Value, attr: Any, now: Value
+        self, op: str, buffer: Node, index: Index, value: Value, attr: Attr, now: Value | None
     ) -> None:
         entries = self.known.get(buffer, {})
         node = self.emit(op, (buffer, value, *index), VOID, attr)
@@ -234,14 +236,14 @@ class Builder(Algebra):
         """How many times a counted loop runs."""
         return self.assume(self.apply("maximum", loop.args[0], 0), 0, integers.MAX_TRIPS)
 
-    def control(self, op: str, args: Index, attr: Any = None) -> Node:
+    def control(self, op: str, args: Index, attr: Attr = None) -> Node:
         """A loop or `if` that is not yet part of the program; see `inside` and `append`."""
         node = Node(op, args, INT if op == "loop" else VOID, attr, self.location)
         node.body, node.orelse = [], []
         return node
 
     @contextmanager
-    def inside(self, owner: Node, block: Any, writes: set[Node] | None = None) -> Iterator[Scope]:
+    def inside(self, owner: Node, block: Block, writes: set[Node] | None = None) -> Iterator[Scope]:
         """Builds one block of a loop or `if`. `writes` is all that a loop will write."""
         self._mark_read(None)
         scope = Scope(block, len(self.scopes), owner)
@@ -296,7 +298,7 @@ class Builder(Algebra):
 
     @contextmanager
     def loop(
-        self, count: Value, info: Loop | None = None, writes: set[Node] | None = None
+        self, count: Value | None, info: Loop | None = None, writes: set[Node] | None = None
     ) -> Iterator[Node]:
         node = self.control("loop", () if count is None else (count,), info or Loop())
         with self.inside(node, node.body, writes) as scope:
@@ -318,13 +320,14 @@ class Builder(Algebra):
         writes = None if target is None else {target}
 
         def nest(index: Index) -> None:
-            if len(index) == len(shape):
+            rest = shape[len(index) :]
+            if not rest:
                 visit(index)
-            elif shape[len(index)] == 1 or is_tiny(shape[len(index) :]):
-                for i in range(shape[len(index)]):
+            elif type(rest[0]) is int and (rest[0] == 1 or is_tiny(rest)):
+                for i in range(rest[0]):
                     nest((*index, i))
             else:
-                with self.loop(shape[len(index)], None, writes) as counter:
+                with self.loop(rest[0], None, writes) as counter:
                     nest((*index, counter))
 
         nest(())

@@ -15,6 +15,7 @@ from withgrad.ir.nodes import (
     Node,
     Storage,
     Value,
+    as_node,
     clone,
     element_type,
     is_float,
@@ -72,8 +73,8 @@ class Rule:
         count = self.outputs + self.inputs
         # Where the flag is not set, any buffer of the right shape will do: nothing reaches it.
         unused = {k: operands[self.outputs + k] for k, t in enumerate(targets) if t is None}
-        spares = {k: _buffer_like(buffer) for k, buffer in unused.items()}
-        sums = [v for k, t in enumerate(targets) for v in (t is not None, spares.get(k, t))]
+        spares = {k: _buffer_like(as_node(buffer)) for k, buffer in unused.items()}
+        sums = [v for k, t in enumerate(targets) for v in (t is not None, t or spares[k])]
         given = [*cotangents, *operands[:count], *sums, *operands[count:]]
         return [*spares.values(), *self.function.applied_to(given)]
 

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from withgrad.ir.nodes import BOOL, Node, Value, type_of
+from withgrad.ir.nodes import BOOL, Form, Node, Span, Value, type_of
 
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
 ANY = (LOWEST, HIGHEST)
 MAX_EXTENT = 2**40
 MAX_TRIPS = 2**56  # more iterations than any loop lives to run
-
-Span = tuple[int, int]
-Form = tuple[int, dict[Node, int]]  # a constant, plus a multiple of each node
 
 
 def exact_span(op: str, a: Span, b: Span) -> Span:
@@ -31,11 +28,11 @@ def fits(bounds: Span) -> bool:
 
 def span(value: Value) -> Span:
     if type(value) is not Node:
-        return value, value
+        return int(value), int(value)
     if value.span is None:
         bounds = _span(value)
         value.span = bounds if fits(bounds) else ANY
-    return value.span  # type: ignore[no-any-return]
+    return value.span
 
 
 def _span(node: Node) -> Span:
@@ -91,14 +88,14 @@ def form_of(op: str, a: Value, b: Value) -> Form | None:
         return None
     if op != "multiply":
         return combine(form(a), form(b), 1 if op == "add" else -1)
-    if type(a) is Node and type(b) is Node:
-        return None
-    return combine((0, {}), form(a), b) if type(a) is Node else combine((0, {}), form(b), a)
+    if type(b) is not Node:
+        return combine((0, {}), form(a), int(b))
+    return None if type(a) is Node else combine((0, {}), form(b), int(a))
 
 
 def form(value: Value) -> Form:
     if type(value) is not Node:
-        return value, {}
+        return int(value), {}
     if value.form is None:
         found = None
         if value.op in ("add", "subtract", "multiply"):
@@ -106,7 +103,7 @@ def form(value: Value) -> Form:
         elif value.op == "identity":
             found = form(value.args[0])
         value.form = found or (0, {value: 1})
-    return value.form  # type: ignore[no-any-return]
+    return value.form
 
 
 def _bounds_on(node: Node, from_below: bool) -> list[Form]:

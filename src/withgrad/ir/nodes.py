@@ -12,8 +12,8 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
-from typing import Any, Final, Literal
+from dataclasses import Field, dataclass, field, replace
+from typing import Any, ClassVar, Final, Literal, Protocol, TypeGuard, final
 
 import numpy as np
 
@@ -30,10 +30,13 @@ ZEROS = {FLOAT: 0.0, FLOAT32: 0.0, INT: 0, BOOL: False}
 _CONSTANT_TYPES = {float: FLOAT, int: INT, bool: BOOL}
 
 Value = Any  # a Node, or a Python int, float or bool
+Span = tuple[int, int]  # an integer's bounds
+Form = tuple[int, dict["Node", int]]  # an integer as a constant, plus a multiple of each node
 Block = list["Node"]
 _serials = itertools.count()
 
 
+@final
 class Node:
     __slots__ = (
         *("op", "args", "type", "attr", "body", "orelse", "location"),
@@ -45,20 +48,20 @@ class Node:
         op: str,
         args: tuple[Value, ...],
         type: Type = VOID,
-        attr: Any = None,
-        location: Any = None,
+        attr: Attr = None,
+        location: Location | None = None,
     ) -> None:
         self.op = op
-        self.args = args
+        self.args: tuple[Any, ...] = args  # each of the kind that the record of `op` checks
         self.type: Any = type
-        self.attr = attr
-        self.location: Location | None = location
+        self.attr: Any = attr  # as that record describes
+        self.location = location
         self.body: Block = _NO_BLOCK
         self.orelse: Block = _NO_BLOCK
         self.serial = next(_serials)
         self.scope: Any = None  # where a builder put it
-        self.form: Any = None  # cached by `integers`
-        self.span: Any = None
+        self.form: Form | None = None  # cached by `integers`
+        self.span: Span | None = None
 
     @property
     def index(self) -> tuple[Value, ...]:
@@ -118,6 +121,16 @@ class Request:
     detail: object = None
 
 
+class Described(Protocol):
+    """An attribute that is defined with the code that makes it, such as a derivative rule."""
+
+    __dataclass_fields__: ClassVar[dict[str, Field[Any]]]
+
+
+# Besides the records above: a mode, a position, a dtype, bounds, or what makes an exception.
+Attr = Described | str | int | np.dtype[Any] | Span | Callable[..., BaseException] | None
+
+
 def type_of(value: Value) -> Any:
     return value.type if type(value) is Node else _CONSTANT_TYPES[type(value)]
 
@@ -140,7 +153,13 @@ def same(a: Value, b: Value) -> bool:
     return a is b or (type(a) is type(b) and type(a) is not Node and repr(a) == repr(b))
 
 
-def is_constant(index: tuple[Value, ...]) -> bool:
+def as_node(value: Value) -> Node:
+    """A value that cannot be a constant, such as a buffer or a statement's copy."""
+    assert type(value) is Node
+    return value
+
+
+def is_constant(index: tuple[Value, ...]) -> TypeGuard[tuple[int, ...]]:
     return Node not in map(type, index)
 
 
@@ -183,7 +202,9 @@ def clone(block: Block, mapping: dict[Node, Value]) -> Block:
         args = tuple([mapping.get(a, a) if type(a) is Node else a for a in node.args])
         copy = mapping[node] = Node(node.op, args, node.type, node.attr, node.location)
         if type(node.attr) is Loop and node.attr.reductions:
-            shared = [(mapping.get(buffer, buffer), op) for buffer, op in node.attr.reductions]
+            shared: list[Any] = [
+                (mapping.get(buffer, buffer), op) for buffer, op in node.attr.reductions
+            ]
             copy.attr = replace(node.attr, reductions=tuple(shared))
         if node.body is not _NO_BLOCK:
             copy.body, copy.orelse = clone(node.body, mapping), clone(node.orelse, mapping)

@@ -23,7 +23,7 @@ from withgrad.ir.nodes import (
 )
 from withgrad.ops.elementwise import BY_NAME
 
-Select = Callable[[Node], tuple[Value, ...]]
+Select = Callable[[Node], tuple[Node, ...]]
 F = TypeVar("F", bound=Callable[..., object])
 
 
@@ -49,7 +49,7 @@ class Derivative(Enum):
     BLOCKS = auto()  # by those rules too, which go through the statements inside
 
 
-def _nothing(node: Node) -> tuple[Value, ...]:
+def _nothing(node: Node) -> tuple[Node, ...]:
     return ()
 
 
@@ -70,7 +70,7 @@ class Operation:
     check: Callable[[Node], object]  # true of a well-formed node
     derivative: Derivative
     targets: Select = _nothing  # what it gives a derivative to,
-    sources: Select = _nothing  # and from
+    sources: Callable[[Node], tuple[Value, ...]] = _nothing  # and from
 
     # Effects. A pure operation is a function of its scalar operands, free to be moved or shared.
     is_pure: bool = False
@@ -107,23 +107,23 @@ def _args(start: int, stop: int | None = None, step: int = 1) -> Select:
     return lambda node: node.args[part]
 
 
-def _itself(node: Node) -> tuple[Value, ...]:
+def _itself(node: Node) -> tuple[Node, ...]:
     return (node,)
 
 
-def _outputs(node: Node) -> tuple[Value, ...]:
+def _outputs(node: Node) -> tuple[Node, ...]:
     return node.args[: node.attr.outputs]
 
 
-def _inputs(node: Node) -> tuple[Value, ...]:
+def _inputs(node: Node) -> tuple[Node, ...]:
     return node.args[node.attr.outputs :]
 
 
-def _operands(node: Node) -> tuple[Value, ...]:
+def _operands(node: Node) -> tuple[Node, ...]:
     return node.args[node.attr.outputs : len(node.args) - node.attr.marks]
 
 
-def _marks(node: Node) -> tuple[Value, ...]:
+def _marks(node: Node) -> tuple[Node, ...]:
     return node.args[len(node.args) - node.attr.marks :]
 
 
@@ -301,7 +301,7 @@ def _elementwise(name: str) -> Operation:
             kind = next((a.type for a in operands if type(a) is Node), type_of(operands[0]))
         return _all(BOOL, node.args[:conditions]) and all(_has_type(a, kind) for a in operands)
 
-    def sources(node: Node) -> tuple[Value, ...]:
+    def sources(node: Node) -> tuple[Node, ...]:
         return tuple([arg for arg, partial in zip(node.args, partials) if partial])
 
     cost = _ELEMENTWISE_COSTS.get(name, Cost.FUNCTION)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from withgrad.ir.nodes import Value, is_constant
 
@@ -10,13 +10,17 @@ GUARDED = "guarded"  # part of the chain rule, where zero times infinity is zero
 OVERWRITES = "overwrites"  # c = a @ b: nothing was in c, which need not be cleared first
 
 
+# An operand of the node, or what an emitter or an interpreter has made of it.
+Field = Any
+
+
 class Matrix(NamedTuple):
     """Element (i, j) is at `offset + i * down + j * across`, counting through the whole buffer."""
 
-    buffer: Value
-    offset: Value
-    down: Value
-    across: Value
+    buffer: Field
+    offset: Field
+    down: Field
+    across: Field
 
     @property
     def transposed(self) -> Matrix:
@@ -29,12 +33,12 @@ class Product(NamedTuple):
     c: Matrix
     a: Matrix
     b: Matrix
-    m: Value
-    n: Value
-    k: Value
+    m: Field
+    n: Field
+    k: Field
 
     @classmethod
-    def of(cls, args: tuple[Value, ...]) -> Product:
+    def of(cls, args: tuple[Field, ...]) -> Product:
         """The product that a node's operands spell."""
         c, a, b = (Matrix(args[i], *args[6 + 3 * i : 9 + 3 * i]) for i in range(3))
         return cls(c, a, b, *args[3:6])
@@ -45,7 +49,7 @@ class Product(NamedTuple):
         return (*[x.buffer for x in matrices], *self.sides, *[n for x in matrices for n in x[1:]])
 
     @property
-    def sides(self) -> tuple[Value, Value, Value]:
+    def sides(self) -> tuple[Field, Field, Field]:
         return self.m, self.n, self.k
 
     @property

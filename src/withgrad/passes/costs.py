@@ -14,8 +14,8 @@ _INDEX_DEPTH = 4  # far enough to see through the rule for negative indices
 
 
 def guess(count: Value) -> int:
-    if type(count) is int:
-        return max(count, 0)
+    if type(count) is not Node:
+        return max(int(count), 0)
     high = integers.span(count)[1]
     if high >= _UNBOUNDED:
         return GUESSED_COUNT

@@ -7,10 +7,10 @@ from collections import defaultdict
 from dataclasses import replace
 
 from withgrad.ir.effects import users_by_buffer
-from withgrad.ir.nodes import Block, Node, Value, blocks, same, static_size
+from withgrad.ir.nodes import Block, Node, Value, blocks, is_constant, same, static_size
 from withgrad.ir.products import OVERWRITES, Product
 
-Pattern = tuple[Value, ...]  # an index, with None for a whole axis
+Pattern = tuple[Value | None, ...]  # an index, with None for a whole axis
 
 
 def note_filled(
@@ -32,11 +32,11 @@ def note_filled(
 
 
 def is_everything(filled: set[Pattern], buffer: Node) -> bool:
-    by_pattern: dict[Pattern, int] = defaultdict(int)
+    by_pattern: dict[tuple[Value, ...], int] = defaultdict(int)
     for index in filled:
         by_pattern[tuple([1 if i is None else n for i, n in zip(index, buffer.args)])] += 1
     return any(
-        Node not in map(type, extents) and count == math.prod(extents)
+        is_constant(extents) and count == math.prod(extents)
         for extents, count in by_pattern.items()
     )
 
@@ -59,7 +59,7 @@ def _made_to_overwrite(statement: Node, buffer: Node, uses: list[Node]) -> bool:
     if statement.op == "gemm":
         p = Product.of(statement.args)
         fills = statement.attr is None and uses == [statement] and p.c.buffer is buffer
-        fills = fills and Node not in map(type, p.sides) and p.m * p.n == static_size(buffer)
+        fills = fills and is_constant(p.sides) and p.m * p.n == static_size(buffer)
         statement.attr = OVERWRITES if fills else statement.attr
         return fills
     first = uses[0]

@@ -8,11 +8,11 @@ from collections.abc import Callable
 
 from withgrad.ir import integers
 from withgrad.ir.effects import Summary, users_by_buffer
-from withgrad.ir.nodes import Block, Node, Value, same, walk
+from withgrad.ir.nodes import Block, Node, same, walk
 from withgrad.ir.operations import OPERATIONS, is_access
 from withgrad.passes.costs import is_scattered
 from withgrad.passes.dependence import Footprint, Statement, split_around
-from withgrad.passes.simplify.clearing import is_everything, note_filled
+from withgrad.passes.simplify.clearing import Pattern, is_everything, note_filled
 
 # Limits on the search for an earlier loop, which keep the pass linear.
 _CANDIDATES, _LOOPS_CROSSED, _STATEMENTS_CROSSED = 6, 24, 300
@@ -161,7 +161,7 @@ def _statements_by_buffer(loop: Node) -> Parts:
 
 def _is_overwritten_first(loop: Node, buffer: Node, parts: Callable[[Node], Parts]) -> bool:
     """Whether a loop's body writes every element of a buffer before it uses any."""
-    filled: set[tuple[Value, ...]] = set()  # indices, with None for a whole axis
+    filled: set[Pattern] = set()
     statements = parts(loop)[buffer]
     for statement, uses in statements:
         if any(node.op != "store" for node in uses):

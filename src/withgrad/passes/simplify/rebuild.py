@@ -11,6 +11,7 @@ from withgrad.ir.nodes import (
     Block,
     Node,
     Value,
+    as_node,
     is_float,
     walk,
 )
@@ -129,7 +130,7 @@ class Simplifier:
         if condition is not False:
             self.builder.emit("leave", (condition,))
 
-    def on_loop(self, node: Node, count: Value = None) -> None:
+    def on_loop(self, node: Node, count: Value | None = None) -> None:
         if count is not None and integers.at_most(count, 0):
             return
         if type(count) is int and self.unrolls(node, count):
@@ -137,7 +138,7 @@ class Simplifier:
                 self.values[node] = i
                 self.block(node.body)
             return
-        writes = {self.values[b] for b in self.writes.get(node, ()) if b in self.values}
+        writes = {as_node(self.values[b]) for b in self.writes.get(node, ()) if b in self.values}
         with self.builder.loop(count, node.attr, writes) as index:
             self.values[node] = index
             self.block(node.body)
@@ -183,8 +184,8 @@ class Simplifier:
             if node.op not in ("store", "accumulate"):
                 self.block([node])
                 continue
-            buffer, value, *rest = [self.values[a] if type(a) is Node else a for a in node.args]
-            index = tuple(rest)
+            value, *rest = [self.values[a] if type(a) is Node else a for a in node.args[1:]]
+            buffer, index = as_node(self.values[node.args[0]]), tuple(rest)
             if node.op == "store":
                 kept = builder.load(buffer, index)
                 builder.store(buffer, index, builder.apply("where", condition, value, kept))

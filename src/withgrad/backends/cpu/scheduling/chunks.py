@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 
 from withgrad.backends.cpu.scheduling.costs import step_cost
 from withgrad.backends.cpu.scheduling.sums import WIDE_SUM
@@ -71,7 +71,7 @@ class _Chunks:
     def _count(self, step: float) -> Value:
         b, rounds = self.b, 2 if self.gap else 1
         work = b.multiply(self.trips, math.ceil(step))
-        sums = reduce(b.add, [b.product(buffer.args) for buffer in self.sums], 0)
+        sums = b.total([b.product(buffer.args) for buffer in self.sums])
         each = b.apply(
             "maximum", b.multiply(sums, _WORK_PER_SUM), THREADED_WORK // _CHUNKS_AT_THRESHOLD
         )

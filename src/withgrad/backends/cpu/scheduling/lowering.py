@@ -13,11 +13,13 @@ from withgrad.ir.algebra import FUSIBLE
 from withgrad.ir.effects import loop_writes, written_by
 from withgrad.ir.nodes import (
     FLOAT64,
+    Attr,
     Block,
     Callback,
     Node,
     Storage,
     Value,
+    as_node,
     blocks,
     static_size,
     walk,
@@ -84,7 +86,7 @@ class Lowering(Simplifier):
     def elementwise(self, node: Node, args: list[Value]) -> Value:
         return self.expanded(node.op, args, node.attr)
 
-    def expanded(self, name: str, args: list[Value], attr: Any) -> Value:
+    def expanded(self, name: str, args: list[Value], attr: Attr) -> Value:
         if name == "chain" and not self.guarded:
             return self.builder.apply("multiply", *args, attr=FUSIBLE)
         expansion = BY_NAME[name].expansion
@@ -116,7 +118,7 @@ class Lowering(Simplifier):
         b = self.builder
         total = b.alloc((), Storage(FLOAT64, zeroed=True))  # NaN if any element is
         product = self.sole_products.get(node.args[0])
-        factors = [self.values[factor] for factor in product.args[1:3]] if product else []
+        factors = [as_node(self.values[factor]) for factor in product.args[1:3]] if product else []
         sizes = [static_size(x) or math.inf for x in (buffer, *factors)]
         # Only infinity or NaN in a factor can make a product's NaN, and they may be far smaller.
         probes = (

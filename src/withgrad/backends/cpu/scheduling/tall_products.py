@@ -86,7 +86,7 @@ def _in_blocks(node: Node, p: Product) -> Block:
     size = max(_BLOCK_WORK // _work(part(0, 1)), 2 * _KERNEL_ROWS if cuts_rows else _LEAST_DEPTH)
     size -= size % _KERNEL_ROWS
     if type(length) is Node:
-        done = 0
+        done: Value = 0
         for piece in (size, _KERNEL_ROWS, 1):
             done = cover(done, length, piece)
     else:
