@@ -4,6 +4,9 @@ import ast
 import re
 from pathlib import Path
 
+import withgrad
+from withgrad import extend
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -16,3 +19,26 @@ def test_each_folder_imports_only_those_above_it():
             for node in ast.walk(ast.parse(file.read_text())):
                 if isinstance(node, ast.ImportFrom) and node.module.startswith("withgrad."):
                     assert node.module.split(".")[1] not in order[position + 1 :], file
+
+
+def imported_modules(file):
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, file
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_the_packages_on_top_reach_the_engine_only_through_extend():
+    allowed = {*withgrad.__all__, "extend", "extras", "fit", "learn", "prob"}
+    for folder in ("fit", "learn", "prob"):
+        for file in (ROOT / "src/withgrad" / folder).rglob("*.py"):
+            for package, *parts in (name.split(".") for name in imported_modules(file)):
+                if package == "withgrad" and parts:
+                    assert parts[0] in allowed, file
+                    assert parts[0] != "extend" or parts[-1] in extend.__all__, file
+
+
+def test_all_that_extend_lists_exists():
+    assert all(hasattr(extend, name) for name in extend.__all__)

@@ -29,18 +29,26 @@ if TYPE_CHECKING:
         run_if_continuous,
         watching,
     )
-    from withgrad.eager.slopes import along_some_direction, constant_gradient, steepest, steepness
+    from withgrad.eager.slopes import (
+        along_some_direction,
+        constant_gradient,
+        has_derivative,
+        steepest,
+        steepness,
+    )
     from withgrad.library.continuity import COMPARISONS, as_user, continuous, deciding
     from withgrad.library.draws import untracked
     from withgrad.library.multivariate import MultivariateNormal
     from withgrad.library.stats_api import Distribution
     from withgrad.staging.extensions.bindings import (
         Binding,
+        attribute_names,
         bindings_of,
+        is_same,
         outdated_name,
         same_bindings,
     )
-    from withgrad.staging.extensions.modes import compiling, followed, real
+    from withgrad.staging.extensions.modes import compiling, differentiating, followed, real
     from withgrad.staging.extensions.steps import Step, in_runs, nth, same_function
     from withgrad.staging.extensions.trials import room_for
 
@@ -58,16 +66,16 @@ __all__ = [
     # New elementwise operations
     "declare", "define",
     # Code for both modes
-    "compiling", "followed", "room_for",
+    "compiling", "differentiating", "followed", "room_for",
     # The user's functions, kept for later
-    "Binding", "bindings_of", "outdated_name", "same_bindings",
+    "Binding", "bindings_of", "outdated_name", "same_bindings", "attribute_names", "is_same",
     "Step", "in_runs", "nth", "same_function",
     # Jumps and kinks
     "Continuity", "as_user", "continuous", "run_if_continuous",
     # The same, operation by operation; uncompiled only
     "Break", "COMPARISONS", "Intermediates", "deciding", "intermediates", "may_break", "watching",
-    # Derivatives on the side; the last two are uncompiled only
-    "constant_gradient", "steepest", "along_some_direction", "steepness",
+    # Derivatives on the side; all but the first two are uncompiled only
+    "has_derivative", "steepest", "constant_gradient", "along_some_direction", "steepness",
     # Formulas of distributions
     "Distribution", "MultivariateNormal",
     # Errors

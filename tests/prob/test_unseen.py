@@ -57,6 +57,10 @@ def test_an_outcome_of_probability_zero(family, slope):
     compiled = wg.jit(gradient)
     with pytest.raises(TypeError, match="probability exactly 0"):
         compiled(0.0, np.random.default_rng(0))
+    if family is Bernoulli:
+        forward = wg.jit(lambda p, rng: wg.jvp(lambda q: family(q).mean(100, rng), (p,), (1.0,)))
+        with pytest.raises(TypeError, match="probability exactly 0"):
+            forward(0.0, np.random.default_rng(0))
     assert compiled(0.3, np.random.default_rng(0)) == pytest.approx(gradient(0.3, 0))
 
 

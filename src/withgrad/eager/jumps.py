@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from withgrad.derivatives import gradient, value_of
+from withgrad.eager.calls import call
 from withgrad.eager.graph import GATHER, INPUT, STORE, VIEW, Level, Node, Watcher, watcher
 from withgrad.eager.tracked import Tracked, operand_of
 from withgrad.errors import is_internal
@@ -51,10 +52,11 @@ def _calls(frame: FrameType | None) -> Iterator[Call]:
         if name == as_user.__name__:
             return
         if not module.startswith(("withgrad.eager", "withgrad.ops")):
-            yield Call(module, name.partition(".<locals>")[0], lambda: frame.f_locals)  # noqa: B023
+            variables = functools.partial(getattr, frame, "f_locals")
+            yield Call(module, name.partition(".<locals>")[0], variables)
         elif "function" in frame.f_code.co_freevars:
             if any(frame.f_locals["function"] is builtin for builtin in _ORDERINGS):
-                yield Call(ORDERING, "", lambda: frame.f_locals["kwargs"])  # noqa: B023
+                yield Call(ORDERING, "", frame.f_locals["kwargs"].copy)
         frame = frame.f_back
 
 
@@ -184,7 +186,7 @@ def intermediates(function: Callable[[Array], object], z: float) -> Intermediate
 
     block = gradient(np.array([z]))
     with block as tracked, _watched_by(watch):
-        function(tracked)
+        call(function, tracked)
     return Intermediates(results, min(divisors))
 
 

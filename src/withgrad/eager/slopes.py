@@ -32,11 +32,18 @@ def _inputs(x: Array) -> list[Node]:
 
 def steepness(x: Array) -> dict[Node | Level, float]:
     """The largest derivative of a number in each input."""
-    found: dict[Node | Level, Array] = {**open_tangents(x)} if isinstance(x, Tracked) else {}
+    found: dict[Node | Level, Array] = {}
+    if isinstance(x, Tracked):
+        found.update(open_tangents(x).items())
     if inputs := _inputs(x):
         sweep = Sweep(x.read(), frozenset([node.detail for node in inputs]), recording=False)
         found.update(zip(inputs, sweep.run(np.float64(1.0), inputs)))
     return {key: np.max(np.abs(g), initial=0.0) for key, g in found.items() if g is not None}
+
+
+def has_derivative(x: Array) -> bool:
+    """False if an array is sure to be constant to every gradient block."""
+    return isinstance(x, Tracked)
 
 
 def steepest(x: Array) -> float:

@@ -10,15 +10,34 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
 
 import numpy as np
 
+from withgrad.errors import Refusal
 from withgrad.ops.continuity import JUMP, KINK, POSSIBLE_JUMP, SMOOTH, Continuity
 from withgrad.ops.overloaded import Overloaded
 
 Formula = Callable[..., Any]
 LN2, LN10 = math.log(2), math.log(10)
+
+
+@dataclass(frozen=True)
+class Undefined:
+    """The partial for an operand in which no derivative is known. All of these are equal."""
+
+    function: str = field(default="", compare=False)
+    position: int = field(default=0, compare=False)
+
+    def __call__(self, ans: object, *operands: object) -> NoReturn:
+        raise Refusal(
+            f"withgrad has no derivative of `{self.function}` in its argument {self.position + 1}",
+            "hold that argument constant, or give the derivative with wg.custom_gradient",
+        )
+
+
+undefined = Undefined()
 
 
 class Elementwise:
@@ -38,7 +57,9 @@ class Elementwise:
     ) -> None:
         self.name = name
         self.function = function
-        self.partials = partials
+        self.partials = tuple(
+            [Undefined(name, k) if p == undefined else p for k, p in enumerate(partials)]
+        )
         self.expansion = expansion
         self.continuity: Continuity = POSSIBLE_JUMP if any(partials) else JUMP
         self.at_zero_of: int | None = None
@@ -74,11 +95,6 @@ def declare(continuity: Continuity, *functions: Formula, at_zero_of: int | None 
     for function in functions:
         op = function if isinstance(function, Elementwise) else BY_FUNCTION[function]
         op.continuity, op.at_zero_of = continuity, at_zero_of
-
-
-def undefined(ans: Any, *operands: Any) -> Any:
-    """The partial for an operand in which no derivative is known: using it is an error."""
-    raise TypeError("withgrad has no derivative of this function in one of its tracked arguments")
 
 
 def one(ans: Any, *operands: Any) -> int:

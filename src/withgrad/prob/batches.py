@@ -11,22 +11,23 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.extend import is_numeric, is_scalar
+from withgrad.extend import Array, is_numeric, is_scalar
 from withgrad.prob import columns
 from withgrad.prob.checks import as_measure, on_outcome
 from withgrad.prob.columns import Column
-from withgrad.prob.paths import Nudge, Path, Shape
+from withgrad.prob.paths import Path, Shape
 
 
 class Batch(Path):
     """Paths that all draw from the same measure. Outcomes are columns."""
 
     def __init__(
-        self, states: Any, by_score: bool, pinned: Any, tag: Any = None, nudge: Nudge | None = None
+        self, states: Any, by_score: bool, pinned: Any, tag: Any = None, nudge: Array | None = None
     ) -> None:
         super().__init__(states, by_score, np.broadcast_to(pinned, states.shape), tag, nudge)
         self.size = len(states)
         self.log_weight, self.edge = np.zeros(self.size), np.zeros(self.size)
+        self.choices = np.zeros(self.size)
         self.unseen, self.uniforms = np.zeros(self.size), np.zeros(self.size, np.int64)
 
     def positions(self, first: Any, stride: int, shape: Shape) -> tuple[Any, int]:
@@ -52,15 +53,17 @@ class Batch(Path):
     def _part(self, kind: type[Path], rows: Any) -> Path:
         """Some of the paths, to go on from where they are. `_absorb` takes their reports back."""
         pinned = self.pinned[rows] - 2 * self.uniforms[rows]
-        nudge = self.nudge and Nudge(self.nudge.size[rows], self.nudge.origin[rows])
+        nudge = None if self.nudge is None else self.nudge[rows]
         part = kind(self.state[rows], self.by_score, pinned, self.tag, nudge)
         part.depth = self.depth + 1
         return part
 
-    def _absorb(self, state: Any, log_weight: Any, edge: Any, unseen: Any, uniforms: Any) -> None:
+    def _absorb(
+        self, state: Any, log_weight: Any, edge: Any, unseen: Any, uniforms: Any, choices: Any
+    ) -> None:
         self.state, self.unseen = state, self.unseen + unseen
         self.log_weight, self.edge = self.log_weight + log_weight, self.edge + edge
-        self.uniforms = self.uniforms + uniforms
+        self.uniforms, self.choices = self.uniforms + uniforms, self.choices + choices
 
     def follow(self, kernel: Callable[[Any], Any], x: Column) -> Column:
         def run(path: Path, given: Any) -> tuple[Any, ...]:
@@ -113,7 +116,7 @@ class Batch(Path):
 
 def _report(path: Path, measure: Any) -> tuple[Any, ...]:
     outcome = measure._draw(path)
-    return outcome, path.state, path.log_weight, path.edge, path.unseen, path.uniforms
+    return outcome, path.state, path.log_weight, path.edge, path.unseen, path.uniforms, path.choices
 
 
 class Aligned(Batch):

@@ -1,5 +1,6 @@
-"""What a jump adds to the derivative of an integral: its height times the speed of its place.
+"""Where a function jumps, and what that adds to the derivative of its integral.
 
+It adds its height times the speed of its place.
 The operation that jumps has an operand, its margin, that passes a fixed level just there. So the
 place moves as fast as the margin does with the parameters, over its slope along the axis.
 """
@@ -20,6 +21,7 @@ from withgrad.extend import (
     Tracked,
     constant_gradient,
     deciding,
+    followed,
     probing,
     steepness,
     watching,
@@ -30,6 +32,34 @@ Integrand = Callable[[Array], Integral]  # of an array of z
 _QUOTIENTS = ("floor_divide", "remainder", "fmod")
 _BESIDE = 1e-4
 _SMALLEST_JUMP = 1e-6  # relative to a result; across so narrow a panel, anything smooth moves less
+
+
+def bracket_jumps(
+    function: Callable[[np.ndarray], np.ndarray],
+    z: np.ndarray,
+    values: np.ndarray,
+    probes: int,
+    width: float,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each row of z: whether the function jumps there, and two points that close around it.
+
+    The last axis of the values holds the function's entries. A change is a jump if it stands out
+    from the others in its row, and stays as large while `probes` points at a time close in on it.
+    """
+    changes = np.sum(np.abs(np.diff(values, axis=1)), axis=-1)
+    slopes = np.sort(changes / np.diff(z, axis=1), axis=1)
+    heights, found = np.max(changes, axis=1), slopes[:, -1] > 3 * slopes[:, -3]
+    gaps = np.argmax(changes, axis=1)[:, None] + np.arange(2)
+    ends, at_ends = np.take_along_axis(z, gaps, 1), np.take_along_axis(values, gaps[..., None], 1)
+    shares = np.linspace(0.0, 1.0, probes + 2)
+    while len(rows := np.flatnonzero(found & (ends[:, 1] - ends[:, 0] > width))):
+        z = ends[rows, :1] + (ends[rows, 1:] - ends[rows, :1]) * shares
+        values = np.concatenate([at_ends[rows, :1], function(z[:, 1:-1]), at_ends[rows, 1:]], 1)
+        changes = np.sum(np.abs(np.diff(values, axis=1)), axis=-1)
+        gaps = np.arange(len(rows))[:, None], np.argmax(changes, axis=1)[:, None] + np.arange(2)
+        ends[rows], at_ends[rows] = z[gaps], values[gaps]
+        found[rows] = np.isfinite(changes).all(axis=1) & (changes.max(axis=1) > 0.3 * heights[rows])
+    return found, ends[:, 0], ends[:, 1]
 
 
 def _breaks(integrand: Integrand, z: Array, least: Continuity) -> list[Break]:
@@ -71,15 +101,16 @@ def _margins(event: Break, entry: int) -> list[Array]:
 
 def _require_true_slope(integrand: Integrand, z: float) -> None:
     """A custom rule that stands in for the jump, as a straight-through one does, repeats it."""
-    with gradient(z + 0.01 * _BESIDE * np.array([-1.0, 0.0, 1.0])) as points:
-        values = np.sum(np.reshape(integrand(points).value, (3, -1)), axis=1)
+    with gradient(z + 0.01 * _BESIDE * np.array([-1.0, 0.0, 1.0, 200.0])) as points:
+        values = np.sum(np.reshape(integrand(points).value, (4, -1)), axis=1)
         claimed = constant_gradient(values[1], points)[1]
-    before, middle, after = value_of(values)
+    before, middle, after, beyond = value_of(values)
     found = (after - before) / (0.02 * _BESIDE)
-    if abs(claimed - found) > 1e-3 * abs(found) + 1e-8 * abs(middle):
+    if abs(claimed - found) > 1e-3 * abs(found) + 1e-7 * (abs(middle) + abs(beyond)):
         raise Inexact("the function jumps, and its derivative beside the jump is not its slope")
 
 
+@followed
 def _moves(integrand: Integrand, low: float, high: float, least: Continuity) -> list[Array]:
     """For each cause of a jump between the two points: zero, with the derivative of its place."""
     found: list[Array] = []
@@ -87,7 +118,7 @@ def _moves(integrand: Integrand, low: float, high: float, least: Continuity) -> 
         for left, right in zip(*[_breaks(integrand, z, least) for z in ends]):
             if left.operation != right.operation or np.shape(left.result) != np.shape(right.result):
                 break  # the two have gone different ways
-            entries = np.flatnonzero(_jumped(left, right))
+            entries = np.flatnonzero(_jumped(left, right)).tolist()
             if len(entries) and left.continuity is Continuity.POSSIBLE_JUMP:
                 _require_true_slope(integrand, low - _BESIDE)
             for entry in entries:

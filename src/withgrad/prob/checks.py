@@ -16,11 +16,15 @@ from withgrad.extend import (
     Refusal,
     Tracked,
     as_user,
+    attribute_names,
     compiling,
     continuous,
+    is_numeric,
+    is_same,
     is_scalar,
     outdated_name,
     real,
+    stop,
 )
 
 _SUM_TOLERANCE = 1e-6  # float32 probabilities must pass
@@ -42,14 +46,16 @@ def finite(x: Any, name: str) -> Any:
 @continuous
 def positive(x: Any, name: str) -> Any:
     x = real(x)
-    require((x > 0) & (x < np.inf), f"{name} must be positive and finite")
+    value = stop(x)  # a check is no branch, so the engine need not watch it for ties
+    require((value > 0) & (value < np.inf), f"{name} must be positive and finite")
     return x
 
 
 @continuous
 def probability(p: Any, name: str) -> Any:
     p = real(p)
-    require((p >= 0) & (p <= 1), f"{name} must be a probability between 0 and 1")
+    value = stop(p)
+    require((value >= 0) & (value <= 1), f"{name} must be a probability between 0 and 1")
     return p
 
 
@@ -59,9 +65,9 @@ def normalised(probabilities: Any) -> Any:
     p = real(probabilities)
     if p.ndim == 0 or p.shape[-1] == 0:
         raise ValueError("a measure needs at least one outcome, and a probability for each")
-    require(p >= 0, "probabilities must not be negative or NaN")
+    require(stop(p) >= 0, "probabilities must not be negative or NaN")
     total = np.sum(p, axis=-1, keepdims=True)
-    require(np.abs(total - 1.0) <= _SUM_TOLERANCE, "probabilities must sum to 1")
+    require(np.abs(stop(total) - 1.0) <= _SUM_TOLERANCE, "probabilities must sum to 1")
     return p / total
 
 
@@ -103,11 +109,11 @@ def _unshared(x: Any) -> Any:
 def on_outcome(function: Callable[[Any], Any], x: Any) -> Any:
     """The user's function of an outcome. It gets a copy, since other paths may hold the same."""
     own = _unshared(x)
-    if is_scalar(x) or own is not x or hasattr(x, "_draw") or not hasattr(x, "__dict__"):
+    if is_scalar(x) or own is not x:
         return as_user(function, own)
-    before = dict(x.__dict__)
+    before = tuple([(name, getattr(x, name)) for name in attribute_names(x)])
     result = as_user(function, x)
-    if any([x.__dict__[name] is not before[name] for name in before]):
+    if not all([is_same(getattr(x, name), value) for name, value in before]):
         raise Refusal(
             "a step changes its outcome, which is an object that other paths hold too",
             "make a new object, or make its class a dataclass",
@@ -124,14 +130,16 @@ def as_measure(result: Any) -> Any:
 @continuous
 def as_likelihood(result: Any) -> Any:
     value = real(result)
-    require((value >= 0) & (value < np.inf), "a likelihood must be finite and not negative")
+    require(
+        (stop(value) >= 0) & (stop(value) < np.inf), "a likelihood must be finite and not negative"
+    )
     return value
 
 
 def as_real(result: Any) -> Any:
     """NumPy alone would make NaN of None, read numbers from text and drop imaginary parts."""
     if not compiling() and not isinstance(result, Tracked):
-        plain = np.asarray(value_of(result))
+        plain = np.asarray(result if is_numeric(result) else value_of(result))
         if plain.dtype.kind not in "fiub":
             for entry in plain.ravel().tolist():
                 if not isinstance(entry, numbers.Real | np.bool_ | Decimal):

@@ -19,6 +19,7 @@ from withgrad.trees import flatten
 Column = Any
 FEW = 16  # so few rows are quicker one by one
 _MANY = 4096
+_NUMBERS = {bool, float, np.bool_, np.float64}
 
 
 def length(column: Column) -> int:
@@ -42,7 +43,11 @@ def stack(outcomes: list[Any]) -> Column:
     if type(first) is tuple and first:
         if all([type(x) is tuple and len(x) == len(first) for x in outcomes]):
             return tuple([stack(list(part)) for part in zip(*outcomes)])
-    elif all(map(is_scalar, outcomes)) or all([_is_like(x, first) for x in outcomes]):
+    elif (
+        set(map(type, outcomes)) <= _NUMBERS
+        or all(map(is_scalar, outcomes))
+        or all([_is_like(x, first) for x in outcomes])
+    ):
         column = np.array(outcomes)
         if column.dtype.kind in "fib":
             return column
@@ -150,4 +155,9 @@ def apply(function: Callable[[Any], Any], column: Column) -> Column:
         if result is not None:
             return result
     first, which = distinct(column)
-    return take(stack([on_outcome(function, row) for row in rows(take(column, first))]), which)
+    return take(_row_by_row(function, take(column, first)), which)
+
+
+def _row_by_row(function: Callable[[Any], Any], copy: Column) -> Column:
+    run = as_user if all(map(is_numeric, _parts(copy))) else on_outcome
+    return stack([run(function, row) for row in rows(copy)])

@@ -35,7 +35,7 @@ class Counts(Family):
 
     def _draw(self, path: Path) -> Any:
         k = self._quantile(path.uniform(self.shape))
-        path.score(self.log_density(k))
+        path.chose(k, self.log_density(k))
         for rate in self._rates():
             path.cannot_reach(rate)
         return path.count(k)
@@ -69,7 +69,7 @@ class Bernoulli(Counts):
         super().__init__(probability(p, "a Bernoulli's p"))
 
     def _quantile(self, share: Any) -> Any:
-        return where(share < self.parameters[0], 1.0, 0.0)
+        return where(share < stop(self.parameters[0]), 1.0, 0.0)
 
     def _rates(self) -> tuple[Any, ...]:
         return tuple(self._masses())
@@ -112,7 +112,8 @@ class Poisson(Counts):
     @continuous
     def __init__(self, rate: Any) -> None:
         rate = real(rate)
-        require((rate >= 0) & (rate < np.inf), "a Poisson's rate must be finite and not negative")
+        value = stop(rate)
+        require((value >= 0) & (value < np.inf), "a Poisson's rate must be finite and not negative")
         super().__init__(rate)
 
     def _rates(self) -> tuple[Any, ...]:

@@ -46,6 +46,10 @@ def _itself(x: Any) -> Any:
     return x
 
 
+def _is_true(x: Any) -> Any:
+    return np.not_equal(as_real(x), 0)
+
+
 class Measure:
     """A probability measure. Building one computes nothing; asking for an expectation does."""
 
@@ -147,7 +151,9 @@ class Measure:
 
     def probability(self, event: Function, samples: int | None = None, rng: Any = None) -> Any:
         """The probability that `event(x)` is true."""
-        return self.expect(lambda x: np.not_equal(as_real(event(x)), 0), samples, rng)
+        if samples is None:  # apart, the event alone has to run outcome by outcome
+            return self.map(event).expect(_is_true)
+        return self.expect(lambda x: _is_true(event(x)), samples, rng)
 
     def mean(self, samples: int | None = None, rng: Any = None) -> Any:
         return self.expect(_itself, samples, rng)
@@ -205,10 +211,10 @@ def draw_index(path: Path, p: Any) -> Any:
     path.cannot_reach(p)
     if p.ndim == 1:
         index = np.searchsorted(cumulative, share * cumulative[-1])
-        path.score(np.log(p[index]))
+        path.chose(index, np.log(p[index]))
     else:
         index = np.sum(cumulative < share[..., None] * cumulative[..., -1:], axis=-1)
-        path.score(np.log(probability_at(p, index)))
+        path.chose(index, np.log(probability_at(p, index)))
     return index
 
 

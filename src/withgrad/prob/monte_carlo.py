@@ -4,7 +4,7 @@ Discrete draws always use the score function, with the mean of the other paths a
 Continuous draws are differentiated through (pathwise) unless something may jump further on. Then
 they use the score function as well, and each moving end of a uniform adds its boundary term.
 That fails if a parameter moves the jump. Where the jump is only a possibility, as in a division,
-the pathwise estimate still serves if a statistical test finds none.
+the pathwise estimate still serves if a search along the paths finds none.
 """
 
 from __future__ import annotations
@@ -14,32 +14,32 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from withgrad import CompileError, gradient
+from withgrad import CompileError
 from withgrad.extend import (
+    Array,
     Continuity,
     Refusal,
     compiling,
-    constant_gradient,
     continuous,
     graft,
+    has_derivative,
+    is_numeric,
     real,
-    room_for,
     run_if_continuous,
     steepest,
     stop,
     untracked,
 )
 from withgrad.prob import columns, exact
-from withgrad.prob.batches import Batch
 from withgrad.prob.checks import positive_count
-from withgrad.prob.paths import NOT_PINNED, Nudge, Path, more_states, starting_states
+from withgrad.prob.paths import NOT_PINNED, Path, starting_states
 from withgrad.prob.refusals import first_order_only
+from withgrad.prob.runs import Runs, per_row, run_paths, terms_of
+from withgrad.prob.searching import finds_a_jump
 from withgrad.trees import leaves, tree_map
 
 _TRIAL_PATHS = 64
 _FEWEST_EFFECTIVE = 10
-_FEWEST_TO_CHECK = 4096
-_MOST_STANDARD_ERRORS = 6.0
 _LARGEST_POOL = 2**22
 _NEGLIGIBLE_SLOPE = 1e-12  # a saturated sigmoid rounds to 1, and keeps a slope below this
 UNSEEN_OUTCOME = (
@@ -63,81 +63,17 @@ class Estimate(NamedTuple):
     std_error: Any
 
 
-class Runs(NamedTuple):
-    """What the paths gave, one row each. See `Path`."""
-
-    values: Any
-    log_weight: Any
-    edge: Any
-    unseen: Any
-    uniforms: Any
-    likelihood: Any
-
-
-@continuous
-def _run(
-    measure: Any, states: Any, by_score: bool, pinned: Any, tag: Any = None, nudges: Any = None
-) -> Runs:
-    if not compiling():
-        path = Batch(
-            states, by_score, pinned, tag, None if nudges is None else Nudge(nudges, states)
-        )
-        values = measure._draw(path)
-        return Runs(values, path.log_weight, path.edge, path.unseen, path.uniforms, path.likelihood)
-    count, pins = len(states), np.broadcast_to(pinned, states.shape)
-    outcomes = room_for(count, lambda: measure._draw(Path(states[0], by_score)))
-    runs = Runs(
-        outcomes,
-        np.empty(count),
-        np.empty(count),
-        np.empty(count),
-        np.empty(count, np.int64),
-        np.empty(count) if measure._is_weighted() else None,
-    )
-    for k in range(count):
-        one = Path(
-            states[k],
-            by_score,
-            pins[k],
-            None,
-            None if nudges is None else Nudge(nudges[k], states[k]),
-        )
-        row = (
-            measure._draw(one),
-            one.log_weight,
-            one.edge,
-            one.unseen,
-            one.uniforms,
-            one.likelihood,
-        )
-        for column, entry in zip(leaves(runs), leaves(row)):
-            column[k] = entry
-    return runs
-
-
 def _try_out(measure: Any, states: Any, by_score: bool, tag: Any) -> Any:
     """Compiled code shows all of its branches with one path; uncompiled, it takes many."""
     if compiling():
         path = Path(states[0], by_score, NOT_PINNED, tag)
         return measure._draw(path), path.likelihood
-    return _run(measure, states[:_TRIAL_PATHS], by_score, NOT_PINNED, tag)
-
-
-def _per_row(factors: Any, like: Any) -> Any:
-    return np.reshape(factors, (len(factors),) + (1,) * (like.ndim - 1))
-
-
-def _terms(runs: Runs) -> list[Any]:
-    """What to average: the values, or the two sides of the ratio that conditioning makes."""
-    values = real(runs.values) if compiling() else columns.as_numbers(runs.values)
-    if runs.likelihood is None:
-        return [values]
-    return [values * _per_row(runs.likelihood, values), runs.likelihood]
+    return run_paths(measure, states[:_TRIAL_PATHS], by_score, NOT_PINNED, tag)
 
 
 def _mean(values: Any, log_weight: Any) -> Any:
     count = len(values)
-    excess = _per_row(np.expm1(log_weight), values)  # zero, with the derivatives of the density
+    excess = per_row(np.expm1(log_weight), values)  # zero, with the derivatives of the density
     others = (np.sum(stop(values), axis=0) - stop(values)) / max(count - 1, 1)
     finite_part = np.where(np.isfinite(values - others), values - others, 0.0)
     return np.mean(values, axis=0) + np.mean(excess * finite_part, axis=0)
@@ -147,10 +83,10 @@ def _with_boundaries(measure: Any, states: Any, runs: Runs, means: list[Any]) ->
     """Runs each path again, with one of its uniform draws held at one end."""
     ends = 2 * runs.uniforms
     pinned = np.where(ends > 0, states % np.maximum(ends, 1), NOT_PINNED)
-    again = _run(measure, states, True, pinned)
+    again = run_paths(measure, states, True, pinned)
     return [
-        mean + np.mean(_per_row(ends * again.edge, inside) * stop(at_end - inside), axis=0)
-        for mean, inside, at_end in zip(means, _terms(runs), _terms(again))
+        mean + np.mean(per_row(ends * again.edge, inside) * stop(at_end - inside), axis=0)
+        for mean, inside, at_end in zip(means, terms_of(runs), terms_of(again))
     ]
 
 
@@ -169,14 +105,16 @@ def _give_up(obstacle: tuple[str, str]) -> NoReturn:
 
 
 def _estimate(measure: Any, states: Any, by_score: bool) -> Estimate:
-    runs = _run(measure, states, by_score, NOT_PINNED)
-    terms = _terms(runs)
+    runs = run_paths(measure, states, by_score, NOT_PINNED)
+    terms = terms_of(runs)
     means = [_mean(term, runs.log_weight) for term in terms]
     if by_score and np.any(runs.uniforms > 0):
         means = [first_order_only(m) for m in _with_boundaries(measure, states, runs, means)]
-    unseen = np.mean(runs.unseen)
-    if stop(unseen) > 0 and steepest(unseen) > _NEGLIGIBLE_SLOPE:
-        _give_up(UNSEEN_OUTCOME)
+    if has_derivative(runs.unseen) and np.sum(stop(runs.unseen)) > 0:
+        # Compiled, one more backward pass over the first run would slow down every call.
+        again = run_paths(measure, states, by_score, NOT_PINNED) if compiling() else runs
+        if steepest(np.mean(again.unseen)) > _NEGLIGIBLE_SLOPE:
+            _give_up(UNSEEN_OUTCOME)
     return _summarised(terms, means)
 
 
@@ -186,7 +124,7 @@ def _summarised(terms: list[Any], means: list[Any]) -> Estimate:
     else:
         _require_enough(stop(terms[1]))
         value = means[0] / means[1]
-        deviations = stop((terms[0] - value * _per_row(terms[1], terms[0])) / means[1])
+        deviations = stop((terms[0] - value * per_row(terms[1], terms[0])) / means[1])
     count = len(deviations)
     variance = np.sum(deviations**2, axis=0) / (count * max(count - 1, 1))
     return Estimate(value, np.sqrt(variance) + (0.0 if count > 1 else np.inf))
@@ -202,20 +140,7 @@ def _require_enough(likelihood: Any) -> None:
 
 
 def _require_continuous(measure: Any, states: Any) -> None:
-    """Compares the two estimators on a derivative that is known: see `Nudge`."""
-    count = max(len(states), _FEWEST_TO_CHECK)
-    with gradient(np.zeros(count)) as nudges:
-        runs = _run(measure, more_states(states, count), False, NOT_PINNED, None, nudges)
-        total = 0.0
-        for term in _terms(runs):
-            entries = np.reshape(term, (count, -1))
-            centred = stop(entries) - np.mean(stop(entries), axis=0)
-            spread = np.sqrt(np.mean(centred * centred, axis=0))
-            size = spread + 1e-6 * np.max(np.abs(stop(entries)), axis=0) + 1e-300
-            mixture = (1.5 + np.cos(np.arange(len(size)))) / size
-            total = total + np.sum((entries + centred * runs.log_weight[:, None]) * mixture)
-        gaps = constant_gradient(total, nudges)
-    if abs(np.mean(gaps)) > _MOST_STANDARD_ERRORS * np.std(gaps) / np.sqrt(count) + 1e-9:
+    if finds_a_jump(measure, states):
         _give_up(MOVING_JUMP)
 
 
@@ -235,7 +160,41 @@ def _unless_worse(
     return Estimate(first_order_only(found.value), found.std_error), worst
 
 
-def _unbiased(results: Any, states: Any, how: str) -> Estimate:
+@continuous
+def _numbers_of(outcome: Any) -> Array:
+    """Its real numbers and their squares, in which a jump of its mean or its spread would show."""
+    parts = [np.ravel(x) for x in leaves(outcome) if _is_real(x)]
+    flat = np.concatenate([np.zeros(1), *parts])
+    return np.concatenate([flat, flat * flat])
+
+
+def _is_real(x: Any) -> bool:
+    return isinstance(x, float) or (is_numeric(x) and x.dtype.kind == "f")
+
+
+def _only_its_function_jumps(measure: Any, f: Callable[[Any], Any], states: Any) -> bool:
+    """Whether the process has no certain jump, and `f` no possible one that moves."""
+    numbers = measure.map(_numbers_of)
+
+    def trial(tag: Array) -> Any:
+        tagged = measure.map(lambda x: tree_map(lambda y: y + tag if _is_real(y) else y, x))
+        return _try_out(_results(tagged, f), states, True, None)
+
+    return _worst(trial) <= Continuity.UNLIKELY_JUMP and (
+        _worst(lambda tag: _try_out(numbers, states, False, tag)) <= Continuity.POSSIBLE_JUMP
+    )
+
+
+def _worst(trial: Callable[[Array], Any]) -> Continuity:
+    return run_if_continuous(lambda: trial(0.0), trial, Continuity.JUMP)[1]
+
+
+def _results(measure: Any, f: Callable[[Any], Any]) -> Any:
+    return measure.map(f).map(real) if compiling() else measure.map(f)
+
+
+def _unbiased(measure: Any, f: Callable[[Any], Any], states: Any, how: str) -> Estimate:
+    results = _results(measure, f)
     if how == "pathwise":
         return _estimate(results, states, False)
     if how == "score":
@@ -246,6 +205,9 @@ def _unbiased(results: Any, states: Any, how: str) -> Estimate:
             found = _unless_worse(Continuity.UNLIKELY_JUMP, results, states, True)[0]
         if found is None and worst is Continuity.POSSIBLE_JUMP:
             found = _unless_worse(Continuity.POSSIBLE_JUMP, results, states, False)[0]
+        elif found is None and _only_its_function_jumps(measure, f, states):
+            _require_continuous(measure.map(_numbers_of), states)
+            found = _unless_worse(Continuity.POSSIBLE_JUMP, results, states, True)[0]
     if found is None:
         _give_up(MOVING_JUMP)
     return found
@@ -256,16 +218,16 @@ def estimate(measure: Any, f: Callable[[Any], Any], samples: Any, rng: Any, how:
         raise ValueError('gradient must be "auto", "pathwise" or "score"')
     states = starting_states(np.random.default_rng(rng), positive_count(samples, "samples"))
     if compiling():
-        return _unbiased(measure.map(f).map(real), states, how)
+        return _unbiased(measure, f, states, how)
     try:
-        return _unbiased(measure.map(f), states, how)
+        return _unbiased(measure, f, states, how)
     except _Biased as biased:
         obstacle = biased.args
     try:
         integral = exact.expectation(measure, f)
     except exact.Inexact:
         raise NoUnbiasedGradient(*obstacle) from None
-    terms = _terms(_run(measure.map(f), states, False, NOT_PINNED))
+    terms = terms_of(run_paths(measure.map(f), states, False, NOT_PINNED))
     value, std_error = _summarised(terms, [np.mean(term, axis=0) for term in terms])
     return Estimate(graft(value, integral), std_error)
 
@@ -274,7 +236,7 @@ def _survivors(measure: Any, rng: Any, count: int) -> Any:
     """Draws from a conditioned measure, by rejection against the largest likelihood in a pool."""
     pool = max(4 * count, 1024)
     while pool <= max(_LARGEST_POOL, 64 * count):
-        runs = _run(measure, starting_states(rng, pool), False, NOT_PINNED)
+        runs = run_paths(measure, starting_states(rng, pool), False, NOT_PINNED)
         likelihood = untracked(runs.likelihood)
         kept = np.flatnonzero(rng.random(pool) * np.max(likelihood) < likelihood)
         if len(kept) >= max(count, 100):
@@ -309,7 +271,7 @@ def sample(measure: Any, rng: Any, size: Any) -> Any:
             raise CompileError("a conditioned measure cannot be sampled in compiled code")
         column = _survivors(measure, rng, count)
     else:
-        runs = _run(measure, starting_states(rng, count), False, NOT_PINNED)
+        runs = run_paths(measure, starting_states(rng, count), False, NOT_PINNED)
         untracked(runs.log_weight)
         column = runs.values
     if size is None:
@@ -320,4 +282,6 @@ def sample(measure: Any, rng: Any, size: Any) -> Any:
 def trial_outcomes(measure: Any, count: int) -> Any:
     """Some numbers that the measure may give, the same on every call."""
     states = starting_states(np.random.default_rng(0), count)
-    return stop(_terms(_run(measure, states, False, NOT_PINNED)._replace(likelihood=None))[0])
+    return stop(
+        terms_of(run_paths(measure, states, False, NOT_PINNED)._replace(likelihood=None))[0]
+    )

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -45,22 +45,13 @@ def more_states(states: Array, count: int) -> Array:
     return _scrambled(np.add(states[0], np.arange(count)))
 
 
-class Nudge(NamedTuple):
-    """Moves the noise of continuous draws, and makes up for it in the path's weight.
-
-    The mean stays as it is, so its derivative in `size` is zero, unless a jump has been missed.
-    """
-
-    size: Array  # zero
-    origin: Array  # the state in which the path began
-
-
 class Path:
     """A measure draws its outcome from a path, and reports to it how likely that was.
 
     by_score: continuous outcomes are constants, and their density carries the derivative.
     pinned: `2 * k + side` holds the k-th uniform draw at the low (0) or high (1) end.
     tag: is added to every continuous outcome, to find out what depends on one.
+    nudge: moves the noise of the continuous draws this far along a line, to look for a jump.
     """
 
     def __init__(
@@ -69,7 +60,7 @@ class Path:
         by_score: bool = False,
         pinned: Any = NOT_PINNED,
         tag: Any = None,
-        nudge: Nudge | None = None,
+        nudge: Array | None = None,
     ) -> None:
         self.state, self.by_score, self.pinned, self.tag = state, by_score, pinned, tag
         self.nudge = nudge
@@ -77,6 +68,7 @@ class Path:
         self.edge: Any = 0.0  # zero, with the derivative of the mass that the pinned end takes in
         self.unseen: Any = 0.0  # counts impossible outcomes, and has the derivative of their mass
         self.uniforms: Any = 0
+        self.choices: Any = 0.0  # the sum of its discrete outcomes
         self.likelihood: Any = None
         self.depth = 0
 
@@ -130,35 +122,34 @@ class Path:
         push, bits = self._push(shape), self._bits(shape)
         radius = np.sqrt(-2.0 * np.log((_top(bits, 40) + 0.5) * 2.0**-40))
         z = radius * np.cos(((bits & (2**24 - 1)) + 0.5) * (math.pi * 2.0**-24))
-        if push is None:
-            return z
-        self.score(-push * z)
-        return z + push
+        return z if push is None else z + push
 
-    def rank(self, shape: Shape) -> Any:
+    def rank(self, shape: Shape) -> Array:
         """Uniform noise for a continuous draw."""
         push, share = self._push(shape), self.uniform(shape)
-        if push is None:
-            return share
-        self.score(push * (1.0 - 2.0 * share))
-        return share + push * share * (1.0 - share)
+        return share if push is None else share + push * share * (1.0 - share)
 
     def _push(self, shape: Shape) -> Array | None:
-        """The nudge to the next draw. Rates differ, or two draws' difference would stay put."""
+        """The nudge to the next draw, each entry of which has a random direction of its own."""
         if self.nudge is None:
             return None
-        places = self.positions(np.subtract(self.state, self.nudge.origin), _STRIDE, shape)[0]
-        return self.positions(self.nudge.size, 0, shape)[0] * (0.2 + _top(places, 20) * 2.0**-20)
+        bits = _scrambled(~self.positions(self.state, _STRIDE, shape)[0])
+        return self.positions(self.nudge, 0, shape)[0] * (_top(bits, 20) * 2.0**-19 - 1.0)
 
     # Reports from measures
 
     def score(self, log_density: Any) -> None:
         self.log_weight = self.log_weight + self.total(log_density - stop(log_density))
 
+    def chose(self, k: Array, log_probability: Array) -> None:
+        self.score(log_probability)
+        self.choices = self.choices + self.total(k)
+
     def cannot_reach(self, probabilities: Any) -> None:
         """Those that are zero are never drawn, so the score leaves out their derivatives."""
-        if compiling() or (isinstance(probabilities, Tracked) and np.any(probabilities == 0)):
-            self.unseen = self.unseen + np.sum(where(probabilities == 0, probabilities + 1.0, 0.0))
+        is_zero = stop(probabilities) == 0
+        if compiling() or (isinstance(probabilities, Tracked) and np.any(is_zero)):
+            self.unseen = self.unseen + np.sum(where(is_zero, probabilities + 1.0, 0.0))
 
     def continuous(
         self,

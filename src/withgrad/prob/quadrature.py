@@ -8,14 +8,23 @@ derivative, plus each jump's height times the rate at which its place moves.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial import chebyshev
 
 from withgrad import value_of
-from withgrad.extend import Break, Continuity, Tracked, along_some_direction, may_break, watching
-from withgrad.prob.boundaries import Integrand, boundary_term
+from withgrad.extend import (
+    Array,
+    Break,
+    Continuity,
+    Tracked,
+    along_some_direction,
+    differentiating,
+    may_break,
+    watching,
+)
+from withgrad.prob.boundaries import Integrand, boundary_term, bracket_jumps
 from withgrad.prob.exact import Inexact, Integral, Rest
 from withgrad.prob.landmarks import landmarks
 
@@ -31,6 +40,7 @@ _NARROWEST = 4e-11
 _START = (-7.71, 7.73)  # lopsided, so that no node is exactly the median
 _FURTHEST = 37.0  # the normal density underflows soon after
 _MOST_PANELS = 4096
+_MOST_PROBES = 192
 _ANY_OUTCOME = 0.37
 
 
@@ -48,6 +58,24 @@ def _weighted_values(integrand: Integrand, z: Any) -> Any:
     return _by_panel(integrand(z).value, z) if len(z) else z
 
 
+class _Panels(NamedTuple):
+    starts: np.ndarray
+    widths: np.ndarray
+
+    def nodes(self) -> np.ndarray:
+        return self.starts[:, None] + 0.5 * self.widths[:, None] * (1.0 + _NODES)
+
+    def integrals(self, at_nodes: Array) -> Array:
+        return (at_nodes @ _WEIGHTS) * (0.5 * self.widths)
+
+    def only(self, chosen: np.ndarray) -> _Panels:
+        return _Panels(self.starts[chosen], self.widths[chosen])
+
+    def split(self, pieces: int) -> _Panels:
+        starts = self.starts[:, None] + self.widths[:, None] * (np.arange(pieces) / pieces)
+        return _Panels(starts.ravel(), np.repeat(self.widths / pieces, pieces))
+
+
 class _Quadrature:
     def __init__(self, integrand: Integrand, rest: Rest, marks: Any) -> None:
         self.integrand, self.findings, self.marks = integrand, rest.findings, marks
@@ -60,12 +88,12 @@ class _Quadrature:
         self.cornered: set[tuple[float, float]] = set()
         self.ends: list[Any] = []  # the weighted size of the integrand at the last range's ends
         self.is_constant = True
+        self.narrowest = np.inf
 
-    def add(self, low: float, high: float, panels: int) -> None:
-        width = (high - low) / panels
-        starts, first = low + width * np.arange(panels), True
-        while len(starts):
-            z = starts[:, None] + 0.5 * width * (1.0 + _NODES)
+    def add(self, low: float, high: float, count: int) -> None:
+        panels, first = _Panels(np.array([low]), np.array([high - low])).split(count), True
+        while len(panels.starts):
+            z, self.narrowest = panels.nodes(), min(self.narrowest, np.min(panels.widths))
             values, sizes = self.integrand(z.ravel())
             plain = value_of(values)
             if not np.all(np.isfinite(plain)):
@@ -75,65 +103,88 @@ class _Quadrature:
                 self.ends = [heights[..., 0, 0], heights[..., -1, -1]]
                 self.is_constant &= bool(np.all(plain == plain[0]))
                 first = False
-            rule = 0.5 * width * _WEIGHTS
-            scale = self.size + np.sum(heights @ rule, axis=-1)
-            done = self._settled(value_of(weighted), heights, scale, starts, width)
-            hiding = self._hides_something(weighted, scale, starts, width, done)
+            scale = self.size + np.sum(panels.integrals(heights), axis=-1)
+            done = fitting = self._settled(value_of(weighted), heights, scale, panels)
+            hiding = self._hides_something(weighted, scale, panels, done)
             self.findings.was_hidden |= bool(np.any(hiding))
-            done &= ~hiding
+            done = done & ~hiding
             if self.findings.fits_derivatives:
                 slope = _by_panel(along_some_direction(values), z)
-                steep = self.slope_size + np.sum(np.abs(slope) @ rule, axis=-1) + 1e-4 * scale
-                done &= self._settled(slope, np.abs(slope), steep, starts, width)
-                self.slope_size += np.sum((np.abs(slope) @ rule)[..., done], axis=-1)
-            self._keep(weighted[..., done, :], heights[..., done, :], width)
-            # Closing in on a jump takes many rounds, and in the last dimension nodes are cheap.
-            pieces = 16 if self.is_innermost and width < 0.1 and np.sum(~done) <= 4 else 4
-            width /= pieces
-            starts = (starts[~done, None] + width * np.arange(pieces)).ravel()
+                sizes = panels.integrals(np.abs(slope))
+                steep = self.slope_size + np.sum(sizes, axis=-1) + 1e-4 * scale
+                done &= self._settled(slope, np.abs(slope), steep, panels)
+                self.slope_size += np.sum(sizes[..., done], axis=-1)
+            self._keep(weighted[..., done, :], heights[..., done, :], panels.only(done))
+            if np.all(done):
+                return
+            at_nodes = np.reshape(plain, (*z.shape, -1))
+            panels = self._refined(panels.only(~done), at_nodes[~done], ~fitting[~done], scale)
 
-    def _keep(self, weighted: Any, heights: Any, width: float) -> None:
-        rule = 0.5 * width * _WEIGHTS
-        parts, size = weighted @ rule, np.sum(heights @ rule, axis=-1)
+    def _refined(self, panels: _Panels, at_nodes: Array, misfits: Array, scale: Array) -> _Panels:
+        """Cuts each panel around its jump, which is quick to find, or else into equal parts."""
+
+        def values(z: np.ndarray) -> np.ndarray:
+            return np.reshape(value_of(self.integrand(z.ravel()).value), (*z.shape, -1))
+
+        # In the last dimension nodes are cheap, and each call is dear.
+        probes = max(_MOST_PROBES // len(at_nodes), 1) if self.is_innermost else 1
+        units = np.ravel(scale) + 1e-290
+        found, lows, highs = bracket_jumps(
+            lambda z: values(z) / units, panels.nodes(), at_nodes / units, probes, _NARROWEST / 2
+        )
+        found &= misfits
+        cut, others = panels.only(found), panels.only(~found)
+        edges = np.stack([cut.starts, lows[found], highs[found], cut.starts + cut.widths])
+        is_closing_in = self.is_innermost and np.max(panels.widths) < 0.1 and len(at_nodes) <= 4
+        others = others.split(16 if is_closing_in else 4)
+        starts, widths = np.append(edges[:-1], others.starts), np.diff(edges, axis=0)
+        result = _Panels(starts, np.append(widths, others.widths))
+        return result.only(result.widths > 0)
+
+    def _keep(self, weighted: Array, heights: Array, panels: _Panels) -> None:
+        parts, size = panels.integrals(weighted), np.sum(panels.integrals(heights), axis=-1)
         self.value, self.size = self.value + np.sum(parts, axis=-1), self.size + size
         if isinstance(parts, Tracked):
             signs, found = np.cos(np.arange(parts.size) ** 2).reshape(parts.shape), self.findings
-            misfits = weighted @ (width * (_TO_COEFFICIENTS[-1] + _TO_COEFFICIENTS[-2]))
+            misfits = weighted @ (_TO_COEFFICIENTS[-1] + _TO_COEFFICIENTS[-2]) * panels.widths
             found.misfit = found.misfit + np.vdot(misfits, signs)
             found.scale = found.scale + np.vdot(parts, signs)
             found.size += np.sum(size)
 
-    def _settled(self, weighted: Any, heights: Any, scale: Any, starts: Any, width: float) -> Any:
+    def _settled(self, weighted: Array, heights: Array, scale: Array, panels: _Panels) -> Array:
         """Which panels need no more splitting."""
+        starts, widths = panels
         scale = np.expand_dims(scale, -1) + 1e-290
         misfit = np.max(np.abs(weighted @ _TO_COEFFICIENTS[-3:].T), axis=-1)
         fits = misfit <= _FIT * np.maximum(scale, np.max(heights, axis=-1))
-        done = np.all(fits.reshape(-1, len(starts)), axis=0)
-        crowded = 4 * np.sum(~done) > self.most_panels
-        if width > _NARROWEST and not crowded:
-            return done
+        if self.findings.dimensions > 1 and not differentiating():
+            # A value needs no jump cornered, so a narrow panel's error may count by its width.
+            fits |= (widths < 1e-3) & (misfit * widths <= 0.1 * _FIT * scale)
+        rough = ~np.all(fits.reshape(-1, len(starts)), axis=0)
+        cornered = rough & (widths <= _NARROWEST)
         # Many rough panels are rounding noise, if together they are too small to matter.
-        if np.any(np.sum(misfit[..., ~done], axis=-1) * width > _PROMISE * scale[..., 0]):
+        left_rough = rough if 4 * np.sum(rough) > self.most_panels else cornered
+        if np.any((misfit * widths) @ left_rough > _PROMISE * scale[..., 0]):
             raise Inexact("the function is too rough or too steep for quadrature")
-        if width < 1e-4:
-            if width > _NARROWEST:
-                raise Inexact("the function has too many jumps for quadrature")
-            self.cornered |= {(start, start + width) for start in starts[~done]}
-        return np.ones(len(starts), bool)
+        if np.any(left_rough & ~cornered & (widths < 1e-4)):
+            raise Inexact("the function has too many jumps for quadrature")
+        self.cornered |= set(zip(starts[cornered], (starts + widths)[cornered]))
+        return ~rough | left_rough
 
     def _hides_something(
-        self, weighted: Any, scale: Any, starts: Any, width: float, done: Any
-    ) -> Any:
+        self, weighted: Array, scale: Array, panels: _Panels, done: Array
+    ) -> Array:
         """The finished panels whose polynomial, or its derivative, is wrong at a landmark."""
+        starts, widths = panels
         hiding = np.zeros(len(starts), bool)
-        places = 2 * (self.marks[:, None] - starts) / width - 1
-        marks, panels = np.nonzero((np.abs(places) <= 1) & done)
-        if len(marks) and width > _NARROWEST:
-            weights = chebyshev.chebvander(places[marks, panels], _DEGREE) @ _TO_COEFFICIENTS
-            gaps = np.sum(weighted[..., panels, :] * weights, axis=-1) - self.at_marks[..., marks]
+        places = 2 * (self.marks[:, None] - starts) / widths - 1
+        marks, which = np.nonzero((np.abs(places) <= 1) & done & (widths > _NARROWEST))
+        if len(marks):
+            weights = chebyshev.chebvander(places[marks, which], _DEGREE) @ _TO_COEFFICIENTS
+            gaps = np.sum(weighted[..., which, :] * weights, axis=-1) - self.at_marks[..., marks]
             sizes = np.maximum(np.abs(value_of(gaps)), np.abs(along_some_direction(gaps)))
-            wrong = sizes * width > _FIT * np.expand_dims(scale, -1) + 1e-290
-            hiding[panels[np.any(wrong, axis=tuple(range(wrong.ndim - 1)))]] = True
+            wrong = sizes * widths[which] > _FIT * np.expand_dims(scale, -1) + 1e-290
+            hiding[which[np.any(wrong, axis=tuple(range(wrong.ndim - 1)))]] = True
         return hiding
 
     def add_tails(self, panels: int, search: bool) -> None:
@@ -173,7 +224,7 @@ def _landmarks(integrand: Integrand, rest: Rest) -> Any:
 
 def over_normal(at_each: Callable[[Any, Rest], Integral], outer: Rest) -> Integral:
     """The mean of `at_each(z, rest)`, which takes an array of z, for a standard normal z."""
-    rest, stepped = outer.inside_integral(), False
+    rest, stepped, kinked = outer.inside_integral(), False, False
     if rest.findings.scouting:
         values, sizes = at_each(np.array([_ANY_OUTCOME]), rest)
         return Integral(values[0], sizes[0])
@@ -182,11 +233,9 @@ def over_normal(at_each: Callable[[Any, Rest], Integral], outer: Rest) -> Integr
         return at_each(z, rest)
 
     def notice(event: Break) -> None:
-        nonlocal stepped
+        nonlocal stepped, kinked
         stepped = stepped or event.continuity > Continuity.KINK
-        if not rest.findings.rough and may_break(event):
-            # Whether a possible jump is one shows when the panels close in on it.
-            rest.findings.rough = event.continuity is not Continuity.POSSIBLE_JUMP
+        kinked = kinked or (event.continuity is not Continuity.POSSIBLE_JUMP and may_break(event))
 
     with watching(notice):
         rest.findings.scouts_inside |= rest.dimensions == 1
@@ -202,6 +251,8 @@ def over_normal(at_each: Callable[[Any, Rest], Integral], outer: Rest) -> Integr
             found.add(*_START, 16 * panels + 1)
         found.add_tails(max(panels // 16, 1), alone)
     value = found.value
+    # An operation that can break a derivative has done so only if the panels closed in on it.
+    rest.findings.rough |= kinked and found.narrowest < 1e-3
     if stepped or isinstance(value, Tracked):
         for low, high in sorted(found.cornered):
             value = value + boundary_term(integrand, low, high, _density(low), found.size, stepped)

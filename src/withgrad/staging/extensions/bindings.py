@@ -10,6 +10,7 @@ import contextlib
 import dis
 import functools
 from collections.abc import Callable, Hashable, Iterator
+from enum import Enum
 from types import CodeType, FunctionType, ModuleType
 from typing import NamedTuple
 from weakref import WeakKeyDictionary, WeakValueDictionary
@@ -92,8 +93,22 @@ def outdated_name(bindings: tuple[Binding, ...]) -> str:
     return next((binding.outdated for binding in bindings if binding.outdated), "")
 
 
+def attribute_names(x: object) -> tuple[str, ...]:
+    """Those that an ordinary object of the user's holds itself."""
+    module = type(x).__module__.partition(".")[0]
+    is_plain = not (module == "withgrad" or callable(x) or isinstance(x, Enum))
+    return tuple(getattr(x, "__dict__", ())) if is_plain else ()
+
+
+def is_same(a: object, b: object) -> bool:
+    """Whether two values are sure to be the same."""
+    return identical(a, b)
+
+
 def same_bindings(a: tuple[Binding, ...], b: tuple[Binding, ...]) -> bool:
     return a == b
 
 
-INTRINSICS.update({f: f for f in (bindings_of, outdated_name, same_bindings)})
+INTRINSICS.update(
+    {f: f for f in (bindings_of, outdated_name, attribute_names, is_same, same_bindings)}
+)

@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
 import numpy as np
 
-from withgrad.derivatives import gradient_of
 from withgrad.eager import slopes
 from withgrad.eager.jumps import run_if_continuous
 from withgrad.ir.effects import written_by
-from withgrad.ir.nodes import BUFFER, FLOAT, FLOAT64, Block, Node, Value, is_float, type_of, walk
+from withgrad.ir.nodes import (
+    BUFFER,
+    FLOAT,
+    FLOAT64,
+    Block,
+    Node,
+    Value,
+    element_type,
+    is_float,
+    type_of,
+    walk,
+)
 from withgrad.ir.operations import OPERATIONS, Derivative, is_pure
 from withgrad.library.continuity import (
     NO_DERIVATIVE,
@@ -29,10 +41,9 @@ from withgrad.staging.context import now
 from withgrad.staging.extensions.trials import numbers_in, thrown_away
 from withgrad.staging.interpreter.intrinsics import INTRINSICS
 from withgrad.staging.interpreter.objects import call
-from withgrad.staging.numeric import gradients
 from withgrad.staging.numeric.primitives import without_derivative
 from withgrad.staging.prelude import STAND_INS
-from withgrad.staging.values import as_scalar, is_number, scalar
+from withgrad.staging.values import Array, allocate, as_scalar, is_number, scalar
 
 _ORDERINGS = [STAND_INS[builtin] for builtin in (max, min, sorted)]
 # They pass values on as they are, or do nothing that the result depends on.
@@ -92,22 +103,22 @@ def _stage_trial(trial: object) -> tuple[Block, Node, dict[Node, tuple[Continuit
     return block, tag, breaks
 
 
-def _sources_of_derivatives() -> list[Node]:
+def _sources_of_derivatives() -> tuple[list[Node], list[Node]]:
     """Tracked inputs, and memory that the rest of an unfinished loop may yet put them in."""
     scopes = now.builder.scopes
     loops = [scope.depth for scope in scopes[1:] if scope.owner and scope.owner.op == "loop"]
-    found: list[Node] = []
+    inputs: list[Node] = []
+    memory: list[Node] = []
     for scope in scopes:
         for node in walk(scope.block):
-            if node.op == "track":
-                found.append(node)
-            elif node.op == "copy" and node.attr == "track":
-                found.append(node.args[0])
-            elif found and node in now.heap.carry_cells.values():
-                found.append(node)
-            elif found and node.type is BUFFER and node.attr.position is None:
-                found += [node] * (scope.depth < max(loops, default=0))
-    return found
+            if node.op == "track" or (node.op == "copy" and node.attr == "track"):
+                mark = node if node.op == "track" else node.args[0]
+                (inputs if node.scope is scope else memory).append(mark)
+            elif inputs and node in now.heap.carry_cells.values():
+                memory.append(node)
+            elif inputs and node.type is BUFFER and node.attr.position is None:
+                memory += [node] * (scope.depth < max(loops, default=0))
+    return inputs, memory
 
 
 def _so_far() -> list[Node]:
@@ -160,7 +171,7 @@ def _run_if_continuous(
     block, tag, breaks = _stage_trial(trial)
     nodes = list(walk(block))
     influences = _influences(_so_far() + nodes)
-    moving = reachable(_sources_of_derivatives(), influences)
+    moving = reachable(itertools.chain(*_sources_of_derivatives()), influences)
     varying = reachable([tag], influences)
     # Python's own checks compare too, as before a division, but decide only whether to raise.
     operands = {node: [a for a in node.args if type(a) is Node] for node in nodes}
@@ -185,22 +196,32 @@ def _run_if_continuous(
     return (None if worst > allowed else call(run)), worst
 
 
+def _has_derivative(x: Array) -> bool:
+    sources = itertools.chain(*_sources_of_derivatives())
+    return x.buffer in reachable(sources, _influences(_so_far()))
+
+
 def _largest_entry(arrays: list[np.ndarray]) -> float:
-    return max([np.max(np.abs(x), initial=0.0) for x in arrays])
+    return float(max([np.max(np.abs(x), initial=0.0) for x in arrays]))
 
 
 def _steepest(x: object) -> object:
-    nodes = _so_far()
-    influences, present = _influences(nodes), set(nodes)
-    inputs = [
-        leaf for leaf, marks in now.heap.tracked.values() if all(mark in present for mark in marks)
+    """Infinite if an enclosing loop may be building `x` up, since no gradient can be had there."""
+    influences, output = _influences(_so_far()), as_scalar(x).node
+    inputs, unfinished = _sources_of_derivatives()
+    if output in reachable(unfinished, influences):
+        return math.inf
+    found = [
+        allocate(mark.args, element_type(mark), zeroed=True)
+        if mark.type is BUFFER
+        else allocate((), mark.type, zeroed=True)
+        for mark in inputs
     ]
-    if as_scalar(x).node not in reachable(_sources_of_derivatives(), influences) or not inputs:
-        return 0.0
-    found = [without_derivative(slope) for slope in gradients.pullback([x], [1.0], inputs)]
-    return call(_largest_entry, now.heap.born(found))
+    pairs = [node for mark, slope in zip(inputs, found) for node in (mark, slope.buffer)]
+    now.builder.emit("backward", (output, *pairs))
+    return call(_largest_entry, now.heap.born(list(map(without_derivative, found))))
 
 
 INTRINSICS[run_if_continuous] = _run_if_continuous
+INTRINSICS[slopes.has_derivative] = _has_derivative
 INTRINSICS[slopes.steepest] = _steepest
-INTRINSICS[slopes.constant_gradient] = lambda y, x: without_derivative(call(gradient_of, y, x))

@@ -10,10 +10,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from withgrad.eager.calls import call
+from withgrad.eager.tracked import promoted
+from withgrad.errors import refusal_log
 from withgrad.ops import core
 from withgrad.staging.interpreter.intrinsics import INTRINSICS
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+def differentiating() -> bool:
+    """Whether a gradient block may be open."""
+    return refusal_log.get() is not None or promoted.get() is not None
 
 
 def followed(function: F) -> F:
@@ -21,18 +28,20 @@ def followed(function: F) -> F:
 
     @functools.wraps(function)
     def run(*args: Any, **kwargs: Any) -> Any:
-        return call(function, *args, **kwargs)
+        if differentiating():
+            return call(function, *args, **kwargs)
+        return function(*args, **kwargs)  # following costs several times as much
 
     return cast(F, run)
 
 
-def _real(x: ArrayLike) -> core.Array:
+def _real(x: core.Array) -> core.Array:
     return np.float64(x) if core.is_scalar(x) else np.asarray(x, np.float64)[()]
 
 
 def real(x: ArrayLike) -> core.Array:
     """A float64 number or array."""
-    return call(_real, x)
+    return call(_real, x) if differentiating() else _real(x)
 
 
 def compiling() -> bool:
@@ -40,4 +49,4 @@ def compiling() -> bool:
     return False
 
 
-INTRINSICS[compiling] = lambda: True
+INTRINSICS[compiling] = INTRINSICS[differentiating] = lambda: True

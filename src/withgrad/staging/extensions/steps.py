@@ -89,7 +89,8 @@ class _Run:
         self.first = closures[0]
         self.pickers = [_picker(values) for values in zip(*map(_held, closures))]
 
-    def at(self, k: Any) -> Closure:
+    def __call__(self, k: object) -> Closure:
+        """The closure for the k-th step."""
         f, values = self.first, iter([pick(k) for pick in self.pickers])
         defaults = [next(values) for _ in f.defaults]
         keywords = {name: next(values) for name in f.keywords}
@@ -120,4 +121,4 @@ def _in_runs(steps: list[Step]) -> list[Step]:
 
 INTRINSICS[same_function] = _same_closure
 INTRINSICS[in_runs] = _in_runs
-INTRINSICS[nth] = lambda function, k: function.at(k) if type(function) is _Run else function
+INTRINSICS[nth] = lambda function, k: function(k) if type(function) is _Run else function
