@@ -40,12 +40,14 @@ def _slide_loop(signal: Array, weights: Array, mode: str) -> Array:
     length = before + len(signal) + after - len(weights) + 1
     totals = np.zeros(length, np.promote_types(signal.dtype, weights.dtype))
     padded = signal if mode == "valid" else np.pad(signal, (before, after))
-    for k in range(len(weights)):
-        terms = weights[k] * padded[k : k + length]
-        if mode != "valid":  # the padding is no zero, which a NaN weight would spoil, but nothing
+    if mode == "valid" or np.all(np.isfinite(weights)):
+        for k in range(len(weights)):
+            totals += weights[k] * padded[k : k + length]
+    else:  # the padding is not zero, which such a weight would spoil, but nothing
+        for k in range(len(weights)):
             places = core.arange(length) + (k - before)
-            terms = np.where((places >= 0) & (places < len(signal)), terms, False)
-        totals += terms
+            is_inside = (places >= 0) & (places < len(signal))
+            totals += np.where(is_inside, weights[k] * padded[k : k + length], False)
     return totals
 
 

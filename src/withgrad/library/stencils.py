@@ -24,5 +24,8 @@ def slide(a: Array, weights: Array, sparse: bool = False) -> Array:
         return np.correlate(a, weights)
     shape = [n - width + 1 for n, width in zip(a.shape, weights.shape)]
     totals = np.zeros(shape, np.promote_types(a.dtype, weights.dtype))
-    _add_windows(totals, a, weights, 0, sparse)
+    if sparse and np.any(weights == 0) and not np.all(np.isfinite(a)):
+        _add_windows(totals, a, weights, 0, True)
+    else:
+        _add_windows(totals, a, weights, 0, False)
     return totals
