@@ -9,10 +9,14 @@ from typing import Any
 import numpy as np
 
 from withgrad.eager import blocks, forward
+from withgrad.eager import complex as _complex  # noqa: F401  # it completes tracked values
 from withgrad.eager.calls import call, lift_all
 from withgrad.eager.ties.resolve import constant, repeatably, true_derivative
+from withgrad.errors import Refusal
 from withgrad.ops import core
-from withgrad.trees import flatten, leaves_like, tree_map, unflatten
+from withgrad.ops.complex.leaves import Layout, flatten, map_parts, split_like, unflatten
+from withgrad.ops.complex.pairs import is_complex, joined
+from withgrad.trees import leaves_like, tree_map
 from withgrad.wrapping import transformed
 
 Tree = Any
@@ -48,9 +52,21 @@ def gradient_of(e: Any, P: Tree) -> Tree:
     For an array `e`, each leaf has shape `e.shape + leaf.shape`.
     """
     inputs, structure = flatten(P)
-    result = true_derivative(_jacobians, [e], inputs)[0]
+    outputs, output_structure = flatten(e) if is_complex(e) else ([e], flatten(0.0)[1])
+    tables = true_derivative(_jacobians, outputs, inputs)
     blocks.mark_answered(inputs)
-    return unflatten(structure, result)
+    return _as_tree_of_trees(tables, output_structure, structure)
+
+
+def _as_tree_of_trees(tables: list[list[Any]], outputs: Layout, inputs: Layout) -> Tree:
+    if outputs[1] and inputs[1]:
+        raise Refusal(
+            "withgrad gives no Jacobian of complex results in complex arguments, since one complex "
+            "matrix holds it only if the function is holomorphic",
+            "use wg.jvp, or pass the real and imaginary parts as separate arguments",
+        )
+    found = [unflatten(inputs, parts) for parts in tables]
+    return unflatten(outputs, found, functools.partial(tree_map, joined))
 
 
 def real_result(e: Any) -> Any:
@@ -106,7 +122,7 @@ def _block(table: Any, e: Any, leaf: Any, start: int, is_whole: bool) -> Any:
 
 def value_of(tree: Tree) -> Tree:
     """The plain NumPy value of a tree, for leaving tracked code."""
-    return tree_map(constant, tree)
+    return map_parts(constant, tree)
 
 
 def no_gradient(tree: Tree) -> Tree:
@@ -139,7 +155,7 @@ def _split_aux(result: Any, has_aux: bool) -> tuple[Any, Any]:
 
 
 def _settled(tree: Tree) -> Tree:
-    return tree_map(blocks.settled, tree)
+    return map_parts(blocks.settled, tree)
 
 
 def run_tracked(
@@ -162,6 +178,8 @@ def _value_and_grad(
     if not core.is_scalar(value) and not (core.is_numeric(value) and value.size == 1):
         found = f"shape {value.shape}" if core.is_numeric(value) else type(value).__name__
         raise TypeError(f"grad needs a function with a scalar result, not {found}; see wg.jacobian")
+    if is_complex(value):
+        raise TypeError("withgrad's grad needs a real result, not a complex one: take .real")
     inputs, structure = flatten(P)
     seed = 1.0 if core.is_scalar(value) else np.ones(value.shape)
     parts = true_derivative(functools.partial(_pulled_back, [seed]), [value], inputs, is_last=True)
@@ -192,7 +210,8 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
 
 
 def _matching(structure: Any, tree: Tree, examples: list[Any], what: str) -> list[Any]:
-    parts = [call(np.asarray, part) for part in leaves_like(structure, tree)]
+    arrays = [call(np.asarray, part) for part in leaves_like(structure[0], tree)]
+    parts = split_like(structure[1], arrays)
     for part, example in zip(parts, examples):
         if np.shape(part) != np.shape(example):
             raise ValueError(f"a {what} has shape {np.shape(part)}, not {np.shape(example)}")
@@ -231,7 +250,7 @@ def _run_moving(f: Function, primals: Tree, tangents: Tree) -> tuple[Tree, Any]:
     leaves, structure = flatten(primals)
     with _moving(leaves, _matching(structure, tangents, leaves, "tangent")) as block:
         result = lift_all(call(f, *unflatten(structure, block.leaves)))
-        tree_map(forward.catch_up, result)
+        tree_map(forward.catch_up, flatten(result)[0])
     return result, block.level
 
 
@@ -256,8 +275,7 @@ def _jacobian(f: Function, argnums: Argnums, has_aux: bool, /, *args: Any, **kwa
     value, aux = _split_aux(result, has_aux)
     (inputs, structure), (outputs, output_structure) = flatten(P), flatten(value)
     tables = true_derivative(_jacobians, outputs, inputs, is_last=True)
-    found = [unflatten(structure, _settled(parts)) for parts in tables]
-    slopes = unflatten(output_structure, found)
+    slopes = _as_tree_of_trees([_settled(parts) for parts in tables], output_structure, structure)
     return (slopes, _settled(aux)) if has_aux else slopes
 
 

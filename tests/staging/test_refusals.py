@@ -45,7 +45,7 @@ def test_what_differs_between_calls_is_not_frozen(source):
 
 
 @pytest.mark.parametrize(
-    "data", [X * 1j, X.astype(np.float16), X.astype(object), np.array(["a"]), pd.Series(["a"]), 1j]
+    "data", [X.astype(np.float16), X.astype(object), np.array(["a"]), pd.Series(["a"])]
 )
 def test_unsupported_data(data):
     refused(lambda x: X[0] * np.asarray(x), data, because="support")

@@ -16,6 +16,7 @@ from withgrad.eager.promotion import current_items
 from withgrad.eager.rewrite import HOOK_TABLE
 from withgrad.eager.tracked import Tracked, TrackedArray, lift, twins
 from withgrad.foreign import has_own_rules
+from withgrad.library.complex import numbers
 from withgrad.ops import core
 
 
@@ -44,7 +45,9 @@ def _is_numeric(x: Any) -> bool:
     return core.is_numeric(x) and not has_own_rules(type(x))
 
 
-def _complex(*args: Any, **parts: Any) -> complex:
+def _complex(*args: Any, **parts: Any) -> Any:
+    if any(isinstance(x, Tracked) for x in (*args, *parts.values())):
+        return HOOK_TABLE.call(numbers.complex_, *args, **parts)
     refuse_parsing(complex, args)
     return complex(*args, **parts)
 

@@ -23,11 +23,20 @@ from withgrad.eager.promotion import deepcopy, with_promotion, write
 from withgrad.eager.recording import COMMON_OPERANDS
 from withgrad.eager.refusals import no_derivative, public_name, tracked_argument
 from withgrad.eager.rewrite import rewrite
-from withgrad.eager.tracked import Tracked, from_sequence, holds_tracked, lift, promoted, twins
+from withgrad.eager.tracked import (
+    Tracked,
+    from_sequence,
+    holds_complex,
+    holds_tracked,
+    lift,
+    promoted,
+    twins,
+)
 from withgrad.errors import Refusal, is_internal
 from withgrad.foreign import has_own_rules, name_of, package_of, require_followed
 from withgrad.library import signatures
 from withgrad.ops import core, registry
+from withgrad.ops.complex import pairs, rules
 from withgrad.ops.dispatch import Kind, classify, is_followed
 from withgrad.source import HOOKS
 from withgrad.trees import flatten, unflatten
@@ -198,6 +207,7 @@ def call_stand_in(function: Any, stand_in: Any, /, *args: Any, **kwargs: Any) ->
     for x in (*args, *kwargs.values()) if kwargs else args:
         if type(x) not in COMMON_OPERANDS and has_own_rules(type(x)):
             return _call_with_foreign_data(function, stand_in, args, kwargs)
+    stand_in = _form_of(function, stand_in, args, kwargs)
     try:
         return callee(stand_in)(*args, **kwargs)
     except TypeError:
@@ -205,6 +215,17 @@ def call_stand_in(function: Any, stand_in: Any, /, *args: Any, **kwargs: Any) ->
         if again is None:
             raise
     return callee(stand_in)(*again[0], **again[1])
+
+
+def _form_of(function: Any, stand_in: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """What to call in place of a stand-in, which is another if an argument is complex."""
+    unbound, owner = getattr(stand_in, "__func__", stand_in), getattr(stand_in, "__self__", None)
+    form = rules.STAND_INS.get(unbound)
+    if form is unbound or not holds_complex((owner, *args, *kwargs.values())):
+        return stand_in
+    if form is None:
+        pairs.refuse(name_of(function))
+    return form if owner is None else MethodType(form, owner)
 
 
 def _call_with_foreign_data(

@@ -26,6 +26,7 @@ from withgrad.eager.graph import (
 from withgrad.eager.leaks import refuse_placeholders
 from withgrad.eager.refusals import would_drop
 from withgrad.eager.tracked import (
+    Tracked,
     TrackedArray,
     from_sequence,
     holds_tracked,
@@ -35,6 +36,7 @@ from withgrad.eager.tracked import (
     twins,
 )
 from withgrad.errors import Refusal
+from withgrad.ops import core
 
 
 def with_promotion(run: Callable[[], Any]) -> Any:
@@ -58,7 +60,7 @@ def _promote(array: np.ndarray) -> TrackedArray:
     own, owner = promoted.get(), owner_of(array)
     if not array.flags.writeable:
         raise ValueError("assignment destination is read-only")
-    if own is None or owner.dtype != array.dtype or not owner.flags.writeable:
+    if own is None or owner.real.dtype != array.real.dtype or not owner.flags.writeable:
         raise would_drop("array")
     if owner.base is not None and not owner.flags.forc:
         raise Refusal(
@@ -68,8 +70,9 @@ def _promote(array: np.ndarray) -> TrackedArray:
     start = Node(STORE, None, ())
     if observers.get():  # its size counts, but what `np.empty` left in it is no computed NaN
         start.report("forward", np.broadcast_to(0.0, owner.shape), ())
-    twin = TrackedArray(start, None, owner)
-    twin.memory = owner.copy("K")
+    memory = owner[..., None].view(owner.real.dtype) if owner.dtype.kind == "c" else owner
+    twin = TrackedArray(start, None, memory)
+    twin.memory = memory.copy("K")
     own[id(owner)] = twins.setdefault(id(owner), twin)  # another thread may have been first
     return lift(array)  # type: ignore[no-any-return]
 
@@ -78,7 +81,7 @@ def write(target: Any, kind: str, index: Any, value: Any) -> None:
     """`target[index] = value`, or `np.add.at`, on an array that may be plain."""
     target = lift(target)
     if type(target) is np.ndarray and holds_tracked(value):
-        if target.dtype.kind == "f":
+        if target.dtype.kind in "fc":
             target = _promote(target)
         elif target.dtype.kind in "SUT":
             raise would_drop("string")
@@ -86,7 +89,7 @@ def write(target: Any, kind: str, index: Any, value: Any) -> None:
             tracked, value = from_sequence(value), plain(operand_of(value))
             if watch := watcher.get():
                 watch("trunc", (tracked,), value)
-    if isinstance(target, TrackedArray):
+    if isinstance(target, Tracked) and not core.is_scalar(target):
         target.write(kind, index, value)
     elif kind is ACCUMULATE:
         np.add.at(target, index, value)
@@ -99,7 +102,7 @@ class _TwinCopies(dict[int, Any]):
 
     def get(self, key: int, default: Any = None) -> Any:
         if key in twins and key not in self:
-            self[key] = copy.copy(twins[key])
+            self[key] = copy.copy(lift(owner_of(twins[key].geometry)))
         return super().get(key, default)
 
 
@@ -109,7 +112,7 @@ def deepcopy(x: Any, memo: Any = None) -> Any:
 
 def current_items(items: Any) -> Any:
     """Something to iterate over in place of `items`, in which any array may yet be promoted."""
-    if type(items) is np.ndarray and items.ndim and items.dtype.kind == "f":
+    if type(items) is np.ndarray and items.ndim and items.dtype.kind in "fc":
         return _Rows(items)
     return items
 

@@ -128,7 +128,7 @@ def _array_ufunc(self: Tracked, ufunc: np.ufunc, method: str, *inputs: Any, **kw
     registry.load_library()
     function = ufunc if method == "__call__" else getattr(ufunc, method)
     targets = inputs[:1] if method == "at" else kwargs.get("out", ())
-    into_plain = any(isinstance(x, np.ndarray) and x.dtype.kind == "f" for x in targets)
+    into_plain = any(isinstance(x, np.ndarray) and x.dtype.kind in "fc" for x in targets)
     if into_plain and promoted.get() is None:
         return _on_plain_values(function, inputs, kwargs, lambda: would_drop("array"))
     if method == "__call__" and (ufunc in BY_FUNCTION or kwargs):

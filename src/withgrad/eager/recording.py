@@ -9,12 +9,14 @@ import numpy as np
 from withgrad.eager import labels
 from withgrad.eager.constants import require_real
 from withgrad.eager.graph import PICK, Node, plain, watcher
+from withgrad.eager.rewrite import HOOK_TABLE
 from withgrad.eager.ties import log as ties
 from withgrad.eager.tracked import (
     NUMBERS,
     Tracked,
     TrackedArray,
     dense,
+    holds_complex,
     holds_tracked,
     operand_of,
     private_copy,
@@ -23,6 +25,7 @@ from withgrad.eager.tracked import (
 from withgrad.errors import Refusal
 from withgrad.foreign import is_labelled, require_plain_operands
 from withgrad.ops import core
+from withgrad.ops.complex.pairs import is_complex
 from withgrad.ops.elementwise import Elementwise
 from withgrad.ops.primitive import Primitive
 
@@ -52,6 +55,8 @@ def apply_elementwise(op: Elementwise, function: Any, operands: tuple[Any, ...])
         elif is_labelled(kind):
             is_operation = function is op.function and type(function) is not np.ufunc
             return labels.run("elementwise", op if is_operation else function, *operands)
+        elif holds_complex(x):
+            return HOOK_TABLE.complex_elementwise(op, function, operands)
         else:
             source = operand_of(x)
             value = plain(source)
@@ -100,6 +105,8 @@ def _custom_result(value: Any) -> Any:
 
 
 def apply_primitive(op: Primitive, operands: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    if any(map(is_complex, operands)) or (op is core.cast and options["dtype"].kind == "c"):
+        return HOOK_TABLE.complex_primitive(op, operands, options)
     if type(op) is core.View or op is core.broadcast:
         return _take_view(op, operands[0], options)
     if op.is_custom:
@@ -130,6 +137,8 @@ def parts_of(whole: Node) -> tuple[Any, ...]:
 def apply_matmul(a: Any, b: Any) -> Any:
     if is_labelled(type(a)) or is_labelled(type(b)):
         return labels.run("product", a, b)
+    if not (type(a) is type(b) is TrackedArray) and holds_complex((a, b)):
+        return HOOK_TABLE.complex_primitive(core.matmul, (a, b), {})
     left, right = operand_of(a), operand_of(b)
     x = left.value if type(left) is Node else left
     y = right.value if type(right) is Node else right

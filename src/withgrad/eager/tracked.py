@@ -20,6 +20,7 @@ from withgrad.eager.refusals import would_drop
 from withgrad.errors import Refusal, refusal_log
 from withgrad.foreign import plain_array
 from withgrad.ops import core
+from withgrad.ops.complex.pairs import is_complex, names_complex_dtype
 from withgrad.ops.overloaded import Overloaded
 from withgrad.ops.primitive import primitive
 
@@ -180,7 +181,7 @@ class TrackedArray(Tracked):
                 root.memory = root.geometry.copy("K")
             assign(window.onto(root.memory), index, plain(source))
             root.node = Node(kind, None, (root.node, source), (window, index))
-        if id(root.geometry) in twins:
+        if twins and twins.get(id(owner_of(root.geometry))) is root:
             self.geometry[index] = _PLACEHOLDER
 
     def __len__(self) -> int:
@@ -220,6 +221,8 @@ def lift(x: Any) -> Any:
     if twins and type(x) is np.ndarray:
         twin = twins.get(id(x if x.base is None else owner_of(x)))
         if twin is not None:
+            if x.dtype.kind == "c":
+                return twin._joined(lift(x.real), lift(x.imag))  # type: ignore[attr-defined]
             return twin if x is twin.geometry else TrackedArray(None, twin, x)
     return x
 
@@ -230,6 +233,13 @@ def holds_tracked(x: Any) -> bool:
     if type(x) is slice:
         return holds_tracked((x.start, x.stop, x.step))
     return isinstance(lift(x), Tracked)
+
+
+def holds_complex(x: Any) -> bool:
+    """Whether an argument is complex, holds complex items, or asks for them."""
+    if isinstance(x, (list, tuple)):
+        return any(map(holds_complex, x))
+    return is_complex(x) or names_complex_dtype(x)
 
 
 NUMBERS = frozenset([float, int, bool, np.float64])

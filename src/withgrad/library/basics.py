@@ -47,7 +47,7 @@ def as_operand(a: Any) -> Array:
 
 def as_floats(a: Any, dtype: Any = None) -> Array:
     a = asarray(a, dtype)
-    return a if a.dtype.kind == "f" else asarray(a, float)
+    return a if a.dtype.kind in "fc" else asarray(a, float)
 
 
 def as_inexact(a: Any) -> Array:

@@ -150,7 +150,7 @@ def nbytes(a: Array) -> Any:
 
 @implements(np.isscalar)
 def isscalar(element: Any) -> bool:
-    return core.is_scalar(element) or isinstance(element, str | bytes | complex)
+    return core.is_scalar(element) or isinstance(element, str | bytes)
 
 
 @implements(np.iterable)
@@ -175,7 +175,7 @@ def result_type(*arrays_and_dtypes: Any) -> Any:
     return _numpy_result_type(*[_type_of(x) for x in arrays_and_dtypes])
 
 
-# Every value is real
+# Real values: `complex/arrays.py` has the rest
 
 
 @implements(np.real_if_close)
@@ -185,10 +185,14 @@ def real_if_close(a: ArrayLike, tol: float = 100) -> Array:
 
 @implements(np.real)
 @array_property("real")
-@method("conj")
-@method("conjugate")
 def real(val: Any) -> Array:
     return val if core.is_scalar(val) else asarray(val)
+
+
+@method("conj")
+@method("conjugate")
+def conjugate(a: Array) -> Array:
+    return a
 
 
 @implements(np.imag)

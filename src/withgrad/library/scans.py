@@ -46,7 +46,7 @@ def scan(ufunc: np.ufunc, a: Array, axis: int) -> Array:
 def widened(a: Any, dtype: Any) -> Array:
     """An array in the dtype that NumPy adds or multiplies it up in."""
     a = asarray(a, dtype)
-    if dtype is not None or a.dtype.kind == "f":
+    if dtype is not None or a.dtype.kind in "fc":
         return a
     return asarray(a, np.uint64 if a.dtype.kind == "u" else np.int64)
 

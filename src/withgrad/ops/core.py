@@ -27,7 +27,7 @@ def is_scalar(x: Any) -> bool:
     """Whether `x` is an immutable number rather than an array or a container."""
     if isinstance(x, Overloaded):
         return not hasattr(type(x), "__len__")
-    return isinstance(x, int | float | np.number | np.bool_)
+    return isinstance(x, int | float | complex | np.number | np.bool_)
 
 
 def dtype_of(x: Array) -> np.dtype[Any]:

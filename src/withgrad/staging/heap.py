@@ -9,10 +9,11 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from withgrad.ir.nodes import Node, Value
+from withgrad.ops.complex.pairs import joined
 from withgrad.staging.context import NeedsKnownValue, now
 from withgrad.staging.prelude import StandIn
 from withgrad.staging.retries import Tactic
-from withgrad.staging.values import UNBOUND, Dynamic, Either, Staged, identical
+from withgrad.staging.values import UNBOUND, Complex, Dynamic, Either, Staged, identical
 
 if TYPE_CHECKING:
     from withgrad.staging.containers.stored import Stored
@@ -81,6 +82,8 @@ def instance_with(cls: Any, state: dict[Any, Any]) -> Any:
     """A container or object for the caller, without the entries that its path never set."""
     if issubclass(cls, tuple):
         return tuple.__new__(cls, state.values())
+    if cls is Complex:
+        return joined(*state.values())
     result = cls.__new__(cls)
     set_state(result, {key: value for key, value in state.items() if value is not UNBOUND})
     return result.real() if isinstance(result, StandIn) else result
@@ -186,7 +189,7 @@ class Heap:
 
     def detached(self, thing: Staged) -> Any:
         """Notes that a list holds a copy of a container or object, which a change would miss."""
-        if not isinstance(thing, tuple):
+        if not isinstance(thing, tuple | Complex):
             self.copies.update(map(id, self.twins.get(id(thing), [thing])))
             self.owners[id(thing)] = thing
         return thing

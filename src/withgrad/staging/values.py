@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias, TypeGuard, TypeVar
+from typing import Any, NoReturn, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 
-from withgrad.errors import CompileError
+from withgrad.errors import CompiledRefusal, CompileError
 from withgrad.ir import integers
 from withgrad.ir.builder import Index
 from withgrad.ir.nodes import (
@@ -22,6 +22,7 @@ from withgrad.ir.nodes import (
     same,
     scalar_type,
 )
+from withgrad.ops.complex.pairs import NEEDS_REAL, complex_dtype
 from withgrad.staging.context import NeedsKnownValue, Raised, now, require
 from withgrad.staging.retries import Restage
 
@@ -118,7 +119,7 @@ def is_supported(dtype: DType) -> bool:
 
 def supported(dtype: DType) -> DType:
     if not (is_supported(dtype) or dtype == UINT64):
-        advice = "use real numbers" if dtype.kind == "c" else "convert it with astype first"
+        advice = "convert it with astype first"
         raise CompileError(f"compiled code does not support {dtype} values", advice)
     return dtype
 
@@ -157,8 +158,8 @@ def as_scalar(x: Any) -> Scalar:
         return _promoted(x)
     if type(x) is Either:
         raise NeedsKnownValue("whether this is a number depends on the data", "give it one type")
-    if isinstance(x, complex):
-        supported(np.dtype(complex))
+    if type(x) is Complex and python_type(x) is not complex:
+        x.read()
     raise Raised(TypeError(f"expected a number, not {python_type(x).__name__}"))
 
 
@@ -356,6 +357,23 @@ def contents_if_known(array: Array) -> np.ndarray | None:
     return np.array(values, array.read().dtype).reshape(array.extents)
 
 
+class Complex(Dynamic):
+    """A complex number or array, constant or not. Its parts have one shape, dtype and flavour."""
+
+    def __init__(self, real: Any, imag: Any) -> None:
+        self.real, self.imag = real, imag
+
+    parts = property(lambda self: (self.real, self.imag))
+    shape = property(lambda self: getattr(self.real, "shape", ()))
+    ndim = property(lambda self: len(self.shape))
+    size = property(lambda self: getattr(self.real, "size", 1))
+    dtype = property(lambda self: complex_dtype(getattr(self.real, "dtype", FLOAT64)))
+
+    def read(self) -> NoReturn:
+        """What takes it for a real `Array` is refused."""
+        raise Raised(CompiledRefusal(*NEEDS_REAL, now.builder.location))
+
+
 class Either(Dynamic):
     """One of several unlike values, chosen at run time by an integer."""
 
@@ -407,6 +425,9 @@ def python_type(x: Any) -> type:
         return type(x.dtype.type(0).item()) if x.flavour else x.dtype.type
     if kind is Array:
         return np.ndarray
+    if kind is Complex:
+        of_parts = python_type(x.real)
+        return {float: complex, np.ndarray: np.ndarray}.get(of_parts, x.dtype.type)
     if kind is Rng:
         return np.random.Generator
     return x.kind if kind is Deferred else getattr(kind, "stands_for", kind)
@@ -418,4 +439,6 @@ def identical(a: Any, b: Any) -> bool:
         return a is b
     if type(a) is Scalar:
         return same(a.node, b.node) and (a.dtype, a.flavour) == (b.dtype, b.flavour)
+    if type(a) is Complex:
+        return identical(a.real, b.real) and identical(a.imag, b.imag)
     return isinstance(a, int | float | str | np.generic) and repr(a) == repr(b)

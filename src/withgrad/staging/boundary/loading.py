@@ -31,12 +31,21 @@ from withgrad.staging.containers.columns import Numeric
 from withgrad.staging.context import now
 from withgrad.staging.heap import rebuilt, state_of
 from withgrad.staging.interpreter.frames import Bound
-from withgrad.staging.values import NUMPY, PYTHON, UNBOUND, Array, Rng, Scalar, is_supported
+from withgrad.staging.values import (
+    NUMPY,
+    PYTHON,
+    UNBOUND,
+    Array,
+    Complex,
+    Rng,
+    Scalar,
+    is_supported,
+)
 
 _SHORTEST_FLEXIBLE_AXIS = 5
 # A short axis is more often a model's width than a length of data, and is far faster when known.
 _LONGEST_WIDTH, _WIDTHS_TRIED = 32, 3
-_BY_EQUALITY = (bool, str, bytes, complex, range, slice, frozenset, np.dtype, np.bool_, np.str_)
+_BY_EQUALITY = (bool, str, bytes, range, slice, frozenset, np.dtype, np.bool_, np.str_)
 _BY_IDENTITY = (
     Primitive,
     Elementwise,
@@ -96,6 +105,9 @@ class Loader(Guards):
         if isinstance(value, _BY_EQUALITY):
             self.guard(f"{path} == {self.constant(value)}")
             return value
+        if isinstance(value, complex | np.complexfloating):
+            real = self._number(value.real, self.step("{}.real", path))
+            return Complex(real, self._number(value.imag, self.step("{}.imag", path)))
         if isinstance(value, int | float | np.number):
             return self._number(value, path)
         if isinstance(value, tuple):
@@ -129,6 +141,8 @@ class Loader(Guards):
         kind = type(value)
         if kind in (np.ndarray, np.memmap) and value.dtype.kind in TYPES:
             return self._array(value, path)
+        if kind in (np.ndarray, np.memmap) and value.dtype.char in "FD":
+            return self._complex_array(value, path)
         if isinstance(value, list | dict) and kind.__module__ in ("builtins", "collections"):
             return self._mirror(value, path)
         if dataclasses.is_dataclass(kind) or kind is set:
@@ -225,6 +239,16 @@ class Loader(Guards):
         buffer = self.buffer(passed, extents, dtype)
         self.arrays.append(ArrayInput(buffer, path, passed))
         return Array(buffer, permuted=not is_ready, readonly=not value.flags.writeable)
+
+    def _complex_array(self, value: np.ndarray, path: str) -> Complex:
+        """Its memory is taken as that of real numbers, with a last axis for the two parts."""
+        self.guard(f"{path}.dtype == {self.constant(value.dtype)}")
+        dtype = value.real.dtype
+        step = self.step("{}[..., None].view({})", path, self.constant(dtype))
+        both = self._array(value[..., None].view(dtype), step)
+        both.permuted = True  # neither part is contiguous, though NumPy's array may be
+        origins = [(*both.origin[:-1], k) for k in (0, 1)]
+        return Complex(*[both.view(both.extents[:-1], both.steps[:-1], start) for start in origins])
 
     def temporary(self, value: np.ndarray, path: str) -> Node:
         """The buffer of a C-ordered array that the wrapper itself makes on each call."""

@@ -9,6 +9,7 @@ from typing import Any
 
 from withgrad.errors import CompileError
 from withgrad.ir.nodes import Value
+from withgrad.ops.complex.pairs import joined
 from withgrad.staging.containers.stored import stored_of
 from withgrad.staging.context import now
 from withgrad.staging.control.merging import may_be_unbound
@@ -16,6 +17,7 @@ from withgrad.staging.heap import instance_with, set_state, state_of
 from withgrad.staging.interpreter.frames import Bound, Closure
 from withgrad.staging.values import (
     Array,
+    Complex,
     Deferred,
     Dynamic,
     Either,
@@ -88,6 +90,8 @@ class Speller:
             return f"{self.constant(python_type(value))}({self.number(value.node)})"
         if kind is Array:
             return self.array(value)
+        if kind is Complex:
+            return self.call(joined, *value.parts)
         if kind is Either:
             tag, options = self.number(value.tag), enumerate(map(self.spell, value.options))
             return f"({''.join(f'{option} if {tag} == {k} else ' for k, option in options)}None)"

@@ -12,7 +12,7 @@ from withgrad.staging.control.branches import distribute
 from withgrad.staging.heap import rebuilt, state_of
 from withgrad.staging.interpreter.objects import call, refuse_foreign, special_method
 from withgrad.staging.numeric import arrays
-from withgrad.staging.values import Array, Either, Rng, Staged
+from withgrad.staging.values import Array, Complex, Either, Rng, Staged
 
 
 def shallow(x: Staged) -> Any:
@@ -40,6 +40,8 @@ def deep(x: Staged, memo: dict[int, Any] | None = None) -> Any:
 
 
 def _copy(x: Staged, of_part: Any) -> Any:
+    if type(x) is Complex:
+        return Complex(*map(shallow, x.parts))
     if type(x) is Array:
         return arrays.cast(x, x.dtype)
     if id(x) in now.heap.births or isinstance(x, tuple):

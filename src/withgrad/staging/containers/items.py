@@ -34,11 +34,12 @@ from withgrad.staging.interpreter.objects import (
     special_method,
     to_array,
 )
-from withgrad.staging.numeric import arrays, indexing
+from withgrad.staging.numeric import arrays, complex_values, indexing
 from withgrad.staging.retries import Tactic
 from withgrad.staging.values import (
     UNBOUND,
     Array,
+    Complex,
     Either,
     Range,
     Scalar,
@@ -79,6 +80,8 @@ def prefer_unrolling(items: Staged) -> None:
 def get_item(x: Staged, index: Staged) -> Any:
     if Either in (type(x), type(index)):
         return distribute(get_item, x, index)
+    if type(x) is Complex:
+        return Complex(*[indexing.get(arrays.as_array(p), index_parts(index)) for p in x.parts])
     if type(x) in (Array, Scalar):
         return indexing.get(arrays.as_array(x), index_parts(index))
     if isinstance(x, OneShot):
@@ -196,10 +199,12 @@ def _item_of_dict(x: dict[Any, Any], key: Staged) -> Any:
 
 
 def set_item(x: Staged, index: Staged, value: Staged) -> None:
-    if Either in (type(x), type(index)) or (type(x) is Array and type(value) is Either):
+    if Either in (type(x), type(index)) or (type(x) in (Array, Complex) and type(value) is Either):
         distribute(set_item, x, index, value)
     elif type(x) is Array:
         indexing.put(x, index_parts(index), to_array(value))
+    elif type(x) is Complex and type(x.real) is Array:
+        complex_values.write(x, value, lambda part, source: set_item(part, index, source))
     elif special_method(x, "__setitem__"):
         call(special_method(x, "__setitem__"), index, value)
     elif type(x) is list and type(index) is not slice and (stored_of(x) or _is_moving(index)):
@@ -317,6 +322,7 @@ def _hidden(count: Value) -> Value:
 
 
 def length(x: Staged) -> Any:
+    x = x.real if type(x) is Complex and x.ndim else x
     if type(x) is Array and x.extents:
         return integer(x.extents[0])
     stored = stored_of(x)
@@ -330,7 +336,7 @@ def length(x: Staged) -> Any:
         return integer(x.count)
     if special_method(x, "__len__"):
         return call(special_method(x, "__len__"))
-    if type(x) in (Scalar, Array):
+    if type(x) in (Scalar, Array, Complex):
         raise Raised(TypeError("len() of unsized object"))
     if id(x) in now.inputs.paths and not isinstance(x, CONTAINERS):
         return computed_outside(len, x)

@@ -39,6 +39,7 @@ from withgrad.staging.numeric import indexing
 from withgrad.staging.retries import MustStore, Tactic
 from withgrad.staging.values import (
     Array,
+    Complex,
     Dynamic,
     Either,
     Staged,
@@ -74,10 +75,10 @@ def _layout_of(value: Staged) -> Layout:
     if now.plan.uses(Tactic.KEEP_IDENTITY) and now.heap.is_unique(value):
         now.heap.held.append(value)
         return Constant(value)
-    is_record = isinstance(value, tuple) or id(value) in now.heap.births
+    is_record = isinstance(value, tuple | Complex) or id(value) in now.heap.births
     if not is_record or isinstance(value, set) or stored_of(value):
         raise unlike()
-    if now.plan.uses(Tactic.UNROLL_RECORDS) and not isinstance(value, tuple):
+    if now.plan.uses(Tactic.UNROLL_RECORDS) and not isinstance(value, tuple | Complex):
         raise NeedsKnownValue(
             "dicts or objects are changed while in a list whose length depends on the data",
             "put a new one in the list instead of changing it, or keep each field in an array",

@@ -21,6 +21,7 @@ from withgrad.staging.numeric import indexing
 from withgrad.staging.retries import ChangesType, Rotates
 from withgrad.staging.values import (
     Array,
+    Complex,
     Dynamic,
     Range,
     Staged,
@@ -112,6 +113,9 @@ def items_of(x: Staged) -> Items:
         start, stop, step = map(as_index, (x.start, x.stop, x.step))
         count = indexing.count_of_range(start, stop, step)
         return Items(count, lambda i: integer(b.add(start, b.multiply(i, step))))
+    if type(x) is Complex:
+        real, imag = map(items_of, x.parts)
+        return Items(real.count, lambda i: Complex(real.get(i), imag.get(i)))
     if type(x) is Array and x.extents:
         return Items(x.extents[0], lambda i: indexing.get(x, [integer(i)]))
     if is_number(x) or type(x) is Array:

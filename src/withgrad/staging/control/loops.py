@@ -20,6 +20,7 @@ from withgrad.staging.values import (
     UNBOUND,
     UNUSED,
     Array,
+    Complex,
     Either,
     Scalar,
     Staged,
@@ -61,9 +62,8 @@ class RolledLoop:
         self.strides: dict[Slot, int] = {}  # lists that grow by the same amount in every iteration
         self.irregular: set[Slot] = set()
         for variable in (*hints.assigned, *hints.updated):
-            changes = is_number(variable.value) or (
-                type(variable.value) is Array and variable in hints.assigned
-            )
+            value = variable.value.real if type(variable.value) is Complex else variable.value
+            changes = is_number(value) or (type(value) is Array and variable in hints.assigned)
             if changes and slot_of(variable) not in self.hidden:
                 self.carries[slot_of(variable)] = merging.carried(variable.value, self.boundary)
         self.guessed = set(self.carries)
@@ -262,4 +262,5 @@ def _mixes_arrays(kind: Kind) -> bool:
         return False
     values = [k.value for k in kind.options if isinstance(k, Same)]
     numeric = sum(isinstance(k, Number | Block) for k in kind.options)
-    return numeric + sum(is_number(v) or type(v) is Array for v in values) > 1
+    numeric += sum(isinstance(k, merging.Record) and k.cls is Complex for k in kind.options)
+    return numeric + sum(is_number(v) or type(v) in (Array, Complex) for v in values) > 1

@@ -21,6 +21,7 @@ from withgrad.staging.values import (
     UNBOUND,
     UNUSED,
     Array,
+    Complex,
     Deferred,
     DType,
     Dynamic,
@@ -255,11 +256,15 @@ class Record(Kind):
         if self.cls is not other.cls or list(self.parts) != list(other.parts):
             return None
         parts = {key: unify(part, other.parts[key], boundary) for key, part in self.parts.items()}
+        if self.cls is Complex and Choice in map(type, parts.values()):
+            return None  # the parts must not choose separately
         self.sources += other.sources
         return self if parts == self.parts else Record(self.cls, parts, self.sources)
 
     def admits(self, value: Staged) -> bool:
         alike = type(value) is self.cls and _is_record(value) and not _contents_of(value)
+        if alike and self.cls is Complex:
+            return all(kind.admits(getattr(value, name)) for name, kind in self.parts.items())
         return alike and list(state_of(value)) == list(self.parts)
 
     def open(self) -> None:
@@ -317,7 +322,9 @@ def _is_fixed_record(value: Staged) -> bool:
     """Whether something that never changes is made of parts that may differ between paths."""
     if type(value) is slice:
         return any(isinstance(part, Dynamic) for part in state_of(value).values())
-    return isinstance(value, tuple | Range) or (type(value) is Deferred and value.kind is str)
+    return isinstance(value, tuple | Range | Complex) or (
+        type(value) is Deferred and value.kind is str
+    )
 
 
 def _is_record(value: Staged) -> bool:
@@ -330,6 +337,8 @@ def describe(value: Any, boundary: Boundary) -> Kind:
         outside = boundary.sees(value.node)
     elif type(value) is Array:
         outside = all(map(boundary.sees, value.nodes())) and value.buffer not in boundary.carried
+    elif type(value) is Complex:
+        outside = all(type(describe(part, boundary)) is Same for part in value.parts)
     elif type(value) is Either or _is_fixed_record(value):
         outside = False
     else:
@@ -356,6 +365,9 @@ def _opened_up(value: Any, boundary: Boundary) -> Kind:
         for option in value.options:
             kind = unify(kind, describe(option, boundary), boundary)
         return kind
+    if type(value) is Complex:
+        parts = {name: _opened_up(part, boundary) for name, part in state_of(value).items()}
+        return Record(Complex, parts, [value])
     if contents := _contents_of(value):
         return contents.describe(value, boundary)
     if _is_record(value):

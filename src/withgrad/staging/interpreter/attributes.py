@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import operator
 from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
@@ -27,9 +28,11 @@ from withgrad.staging.interpreter.objects import (
     class_member,
     special_method,
 )
+from withgrad.staging.numeric import complex_values
 from withgrad.staging.values import (
     UNBOUND,
     Array,
+    Complex,
     Deferred,
     Dynamic,
     Either,
@@ -53,6 +56,8 @@ def _array_attribute(x: Any, name: str) -> Any:
         if name == "dtype" and is_mixed(x) and not now.interpreter.frame.internal:
             needs_exact_type(x)
         return getattr(x, name)
+    if type(x) is Complex and name in ("real", "imag"):
+        return complex_values.part(x, name)
     if name in registry.PROPERTIES:
         return call(registry.PROPERTIES[name], x)
     if (np.ndarray, name) in registry.METHODS:
@@ -70,7 +75,7 @@ def find_attribute(x: Any, name: str) -> Any:
     kind = python_type(x)
     if name == "__class__":
         return kind
-    if type(x) in (Scalar, Array) or (
+    if type(x) in (Scalar, Array, Complex) or (
         isinstance(x, np.number | np.bool_) and (np.ndarray, name) in registry.METHODS
     ):
         return _array_attribute(x, name)
@@ -173,6 +178,8 @@ def set_attribute(x: Any, name: str, value: Any) -> None:
     inherited = getattr(type(x), name, None)
     if type(x) is Either:
         distribute(lambda owner: set_attribute(owner, name, value), x)
+    elif type(x) is Complex and type(x.real) is Array and name in ("real", "imag"):
+        call(operator.setitem, getattr(x, name), ..., value)
     elif type(x) is Closure:
         x.attribute(name).set(value)
     elif (

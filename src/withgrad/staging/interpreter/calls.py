@@ -34,8 +34,9 @@ from withgrad.staging.interpreter.folding import call_while_compiling
 from withgrad.staging.interpreter.frames import Bound, Closure
 from withgrad.staging.interpreter.intrinsics import INTRINSICS, TAKES_ANYTHING
 from withgrad.staging.interpreter.known import adopt, deferred, is_static, natively
-from withgrad.staging.numeric import arithmetic, primitives
+from withgrad.staging.numeric import arithmetic, complex_values, primitives
 from withgrad.staging.values import (
+    Complex,
     Deferred,
     Dynamic,
     Either,
@@ -56,7 +57,8 @@ def call(function: Any, args: Args, kwargs: Kwargs) -> Any:
         return now.interpreter.run(function, args, kwargs)
     if kind is Bound:
         labelled.check_method(function, args)
-        return call(_method_of(function), (function.owner, *args), kwargs)
+        args = (function.owner, *args)
+        return call(complex_values.form_of_method(_method_of(function), args, kwargs), args, kwargs)
     if kind is functools.partial:
         return call(function.func, (*function.args, *args), function.keywords | kwargs)
     if kind is Either:
@@ -81,6 +83,8 @@ def call(function: Any, args: Args, kwargs: Kwargs) -> Any:
         )
     if labelled.concerns(function, target, args, kwargs):
         return labelled.call_library(function, target, args, kwargs)
+    if target is Kind.OPERATION and Complex in map(type, args):
+        return complex_values.apply(function, args, kwargs)
     if key in INTRINSICS:
         return INTRINSICS[key](*args, **kwargs)
     if key in prelude.STAND_INS:
@@ -114,7 +118,10 @@ def _call_operation(op: Elementwise | Primitive, args: Args, kwargs: Kwargs) -> 
         if op.is_custom:
             natively(require_plain_operands, op.name, list(map(python_type, args)))
         return primitives.apply(op, args, kwargs)
-    result = arithmetic.elementwise(op, [objects.to_array(x) for x in args])
+    operands = [objects.to_array(x) for x in args]
+    if Complex in map(type, operands):
+        return complex_values.apply(op, operands, kwargs)
+    result = arithmetic.elementwise(op, operands)
     if op is chain and not now.heap.open_rules:
         # Only a gradient is computed again if an unguarded product makes it NaN.
         return call(prelude.guarded_product, (result, *args), {})
@@ -138,11 +145,12 @@ def _call_stand_in(function: Any, args: Args, kwargs: Kwargs) -> Any:
     stand_in = registry.substitute(function, python_type(function))
     if type(stand_in) is MethodType:
         return _call_method(stand_in, args, kwargs)
-    return call(stand_in, args, kwargs)
+    return call(complex_values.form_of(function, stand_in, args, kwargs), args, kwargs)
 
 
 def _call_method(method: MethodType, args: Args, kwargs: Kwargs) -> Any:
-    return call(method.__func__, (method.__self__, *args), kwargs)
+    args = (method.__self__, *args)
+    return call(complex_values.form_of_method(method.__func__, args, kwargs), args, kwargs)
 
 
 def _call_object(instance: Any, args: Args, kwargs: Kwargs) -> Any:

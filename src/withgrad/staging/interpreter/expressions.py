@@ -64,7 +64,7 @@ class Expressions:
         return values
 
     def on_Constant(self, node: ast.Constant) -> Any:
-        return node.value
+        return adopt(node.value) if type(node.value) is complex else node.value
 
     def on_Name(self, node: ast.Name) -> Any:
         variable = self.frame.variable(node.id)

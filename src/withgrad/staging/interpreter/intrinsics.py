@@ -42,13 +42,21 @@ from withgrad.staging.interpreter.known import (
     with_plain_lists,
 )
 from withgrad.staging.interpreter.objects import call, special_method, to_array
-from withgrad.staging.numeric import arrays, gradients, indexing, primitives, products
+from withgrad.staging.numeric import (
+    arrays,
+    complex_values,
+    gradients,
+    indexing,
+    primitives,
+    products,
+)
 from withgrad.staging.numeric.flavours import needs_exact_flavour
 from withgrad.staging.retries import Tactic
 from withgrad.staging.values import (
     PYTHON,
     UNBOUND,
     Array,
+    Complex,
     Deferred,
     Range,
     Scalar,
@@ -87,7 +95,7 @@ def _number(x: Staged, method: str) -> Any:
         require(
             x.ndim == 0, TypeError, "only 0-dimensional arrays can be converted to Python scalars"
         )
-    return as_scalar(x) if type(x) is Array or is_number(x) else None
+    return as_scalar(x) if type(x) in (Array, Complex) or is_number(x) else None
 
 
 @_for(float)
@@ -244,7 +252,7 @@ def _getattr(x: Staged, name: str, *default: Staged) -> Any:
 
 @_for(hasattr)
 def _hasattr(x: Staged, name: str) -> Any:
-    if type(x) in (Scalar, Array, list):
+    if type(x) in (Scalar, Array, Complex, list):
         return hasattr(python_type(x), name)
     return distribute(lambda found: found is not UNBOUND, attributes.find_attribute(x, name))
 
@@ -306,6 +314,8 @@ def _structural(function: Staged) -> Callable[..., Any]:
 
 @_for(prelude.stays_unchanged)
 def _stays_unchanged(sequence: object) -> bool:
+    if type(sequence) is Complex:
+        return all(map(_stays_unchanged, sequence.parts))
     if type(sequence) is Array:
         return sequence.ndim > 1 or now.heap.assume_unchanged(sequence.buffer, Tactic.READ_IN_TURN)
     if type(sequence) is list and not inner_list_of(sequence):
@@ -314,13 +324,23 @@ def _stays_unchanged(sequence: object) -> bool:
 
 
 def _dtype_of(x: Any) -> Any:
-    return x.dtype if type(x) in (Scalar, Array) else natively(core.dtype_of, x)
+    return x.dtype if type(x) in (Scalar, Array, Complex) else natively(core.dtype_of, x)
 
 
 def _add_at(target: Array, index: Staged, values: Staged) -> None:
+    if type(target) is Complex:
+        complex_values.write(target, values, lambda part, source: _add_at(part, index, source))
+        return
     if type(target) is not Array:
         raise CompileError("np.add.at needs an array to add to", "make it one with np.array first")
     indexing.put(target, items.index_parts(index), to_array(values), adds=True)
+
+
+def _from_sequence(items: Staged) -> Staged:
+    def as_array(x: Staged) -> Staged:
+        return Complex(*map(as_array, x.parts)) if type(x) is Complex else arrays.as_array(x)
+
+    return distribute(as_array, to_array(items))
 
 
 def _on_arrays(function: Any) -> Callable[..., Any]:
@@ -363,13 +383,10 @@ INTRINSICS |= {
     copy.copy: copying.shallow,
     copy.deepcopy: copying.deep,
     core.is_numeric: lambda x: issubclass(python_type(x), np.ndarray | np.generic),
-    core.is_scalar: is_number,
     core.dtype_of: _dtype_of,
     core.known: is_static,
     core.fixed: _fixed,
-    core.from_sequence: lambda items: distribute(arrays.as_array, to_array(items)),
-    core.full: arrays.full,
-    core.empty: arrays.empty,
+    core.from_sequence: _from_sequence,
     core.arange: arrays.arange,
     core.add_at: _add_at,
     core.transpose: _transpose,
@@ -378,7 +395,6 @@ INTRINSICS |= {
     core.diagonal: _on_arrays(arrays.diagonal),
     core.windows: _on_arrays(arrays.windows),
     core.broadcast: _on_arrays(arrays.broadcast),
-    core.cast: _on_arrays(arrays.cast),
     core.sum_over: _on_arrays(arrays.sum_over),
     core.extreme: _on_arrays(arrays.extreme),
     core.matmul: _on_arrays(products.matmul),
@@ -388,5 +404,6 @@ INTRINSICS |= {
     eager.lift_all: lambda tree: tree,
 }
 INTRINSICS |= gradients.INTRINSICS
+INTRINSICS |= complex_values.INTRINSICS
 for _rearranging in (trees.flatten, trees.unflatten, trees.leaves_like, trees.leaf_names):
     INTRINSICS[_rearranging] = _structural(_rearranging)

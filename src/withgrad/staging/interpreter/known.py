@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from withgrad.errors import CompiledRefusal, CompileError, Refusal, is_internal
+from withgrad.ops.complex.pairs import is_complex, joined
 from withgrad.source import is_opaque
 from withgrad.staging.containers import lists
 from withgrad.staging.containers.stored import stored_of
@@ -20,6 +21,7 @@ from withgrad.staging.numeric import arrays
 from withgrad.staging.prelude import StandIn
 from withgrad.staging.values import (
     Array,
+    Complex,
     Deferred,
     Dynamic,
     Scalar,
@@ -32,6 +34,7 @@ from withgrad.staging.values import (
 )
 
 _PLAIN = frozenset({int, float, bool, str, type(None), type})
+_COMPLEX = (complex, np.complexfloating)
 _COLLECTIONS = (list, tuple, dict, set)
 
 
@@ -78,6 +81,9 @@ def with_known_arrays(x: Staged) -> Any:
     """The value, with the contents of each array that is known while compiling."""
 
     def contents(leaf: Staged) -> Any:
+        if type(leaf) is Complex:
+            parts = tuple(map(contents, leaf.parts))
+            return joined(*parts) if is_static(parts) else leaf
         known = contents_if_known(leaf) if type(leaf) is Array else None
         return leaf if known is None else known
 
@@ -86,8 +92,8 @@ def with_known_arrays(x: Staged) -> Any:
 
 def adopt(x: Staged, fresh: bool = True) -> Any:
     """What CPython computed, as a staged value."""
-    if type(x) is np.ndarray and id(x) not in now.inputs.paths:
-        return arrays.constant_array(x)
+    if (type(x) is np.ndarray or isinstance(x, _COMPLEX)) and id(x) not in now.inputs.paths:
+        return Complex(adopt(x.real), adopt(x.imag)) if is_complex(x) else arrays.constant_array(x)
     if not fresh or type(x) in _PLAIN or id(x) in now.heap.births:
         return x
     if isinstance(x, tuple):
@@ -128,6 +134,8 @@ def deferred(kind: type, function: Any, args: Any, kwargs: Any = ()) -> Deferred
     def snapshot(x: Staged) -> Any:
         if type(x) is Array:
             return marked(copy_of(x), is_mixed(x))
+        if type(x) is Complex:
+            return Complex(*map(snapshot, x.parts))
         if stored_of(x) or not _is_compound(x):
             return x
         return rebuilt(type(x), {key: snapshot(part) for key, part in state_of(x).items()}, x)

@@ -11,6 +11,7 @@ import numpy as np
 
 from withgrad.errors import CompileError
 from withgrad.foreign import is_refused, plain_array
+from withgrad.ops.complex.rules import stacked
 from withgrad.source import is_opaque
 from withgrad.staging import prelude
 from withgrad.staging.containers.columns import Fields, Numeric, Uniform
@@ -23,6 +24,7 @@ from withgrad.staging.numeric import arrays
 from withgrad.staging.values import (
     UNBOUND,
     Array,
+    Complex,
     Dynamic,
     Either,
     Range,
@@ -77,7 +79,7 @@ def special_method(x: Any, name: str) -> Any:
 
 def to_array(x: Any) -> Any:
     """A number or an `Array`, as NumPy would make of the value."""
-    if is_number(x) or type(x) is Array:
+    if is_number(x) or type(x) in (Array, Complex):
         return x
     if type(x) is Either:
         return distribute(to_array, x)
@@ -85,6 +87,8 @@ def to_array(x: Any) -> Any:
     if stored:
         if type(stored.layout) in (Numeric, Uniform):
             return marked(copy_of(stored.column(0)), stored.mixed)
+        if type(stored.layout) is Fields and stored.layout.cls is Complex:
+            return call(stacked, x)
         is_regular = all(type(leaf) in (Numeric, Uniform) for leaf in stored.layout.leaves())
         if type(stored.layout) is Fields and is_regular and not now.plan.exact_numbers:
             return call(prelude.array_of_rows, x)
@@ -115,7 +119,9 @@ def converted_array(x: Any) -> Any:
 def _stacked(parts: list[Any]) -> Any:
     unsure = [part for part in parts if type(part) is Either]
     if not all(map(is_some_number, unsure)):
-        return distribute(lambda *chosen: arrays.stack(list(chosen)), *parts)
+        return distribute(lambda *chosen: _stacked(list(chosen)), *parts)
+    if Complex in map(type, parts):
+        return call(stacked, tuple(parts))
     result = arrays.stack(parts)
     if result.dtype.kind != "f" or not all(map(may_be_whole, parts)):
         return result

@@ -17,7 +17,7 @@ from withgrad.ops.overloaded import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATO
 from withgrad.staging import prelude
 from withgrad.staging.boundary import labelled
 from withgrad.staging.containers.inner_lists import inner_list_of
-from withgrad.staging.containers.items import change_natively, length
+from withgrad.staging.containers.items import change_natively, length, set_item
 from withgrad.staging.containers.stored import stored_of
 from withgrad.staging.context import NeedsKnownValue, Raised, now, refuse_unless, require
 from withgrad.staging.control.branches import branch, distribute
@@ -29,11 +29,12 @@ from withgrad.staging.interpreter.objects import (
     special_method,
     to_array,
 )
-from withgrad.staging.numeric import arithmetic, arrays, flavours, indexing
+from withgrad.staging.numeric import arithmetic, arrays, complex_values, flavours, indexing
 from withgrad.staging.numeric.layout import note_layout
 from withgrad.staging.values import (
     UNBOUND,
     Array,
+    Complex,
     Deferred,
     Either,
     Range,
@@ -60,6 +61,8 @@ def truth(x: Staged) -> Value:
         return x
     if type(x) is Either:
         return as_scalar(distribute(lambda option: boolean(truth(option)), x)).node
+    if type(x) is Complex:
+        return truth(operate("ne", x, 0))
     if type(x) is Array:
         ambiguous = "The truth value of an array with more than one element is ambiguous."
         require(b.apply("equal", b.product(x.extents), 1), ValueError, ambiguous)
@@ -80,10 +83,12 @@ def operate(name: str, *operands: Staged) -> Any:
     kinds = set(map(type, operands))
     if Either in kinds:
         return distribute(functools.partial(operate, name), *operands)
-    if not kinds <= {Scalar, Array, int, float}:
+    if not kinds <= {Scalar, Array, Complex, int, float}:
         result = _on_objects(name, operands)
         if result is not NotImplemented:
             return result
+    if kinds & {Scalar, Array, Complex} and complex_values.is_among(operands):
+        return complex_values.operate(name, _UFUNCS[name], [to_array(x) for x in operands])
     if Scalar not in kinds and Array not in kinds:
         return adopt(natively(getattr(operator, f"__{name}__"), *operands))
     if name == "pow" and now.plan.exact_numbers and set(map(python_type, operands)) == {int}:
@@ -142,7 +147,7 @@ def _on_objects(name: str, operands: tuple[Staged, ...]) -> Any:
     kinds = [python_type(operand) for operand in operands]
     if name in _MIRRORED and Deferred in map(type, operands):
         raise NeedsKnownValue("text made from run-time values is compared", "compare the values")
-    numeric = [is_number(v) or type(v) is Array for v in operands]
+    numeric = [is_number(v) or type(v) in (Array, Complex) for v in operands]
     if kinds[0] is str and name in ("mod", "add", "mul") and not is_static(operands):
         return deferred(str, getattr(operator, name), operands)
     if name in ("eq", "ne") and numeric[0] != numeric[1] and not is_static(operands):
@@ -152,13 +157,13 @@ def _on_objects(name: str, operands: tuple[Staged, ...]) -> Any:
             return call(prelude.compare_sequences, getattr(operator, name), x, y)
         if name == "add" and type(x) is type(y) and (stored_of(x) or stored_of(y)):
             return call(prelude.joined, x, y)
-    if name == "mul" and Array not in map(type, operands) and {list, tuple} & set(kinds):
+    if name == "mul" and np.ndarray not in kinds and {list, tuple} & set(kinds):
         items, count = (x, y) if isinstance(x, list | tuple) else (y, x)
         if type(count) is Scalar or stored_of(items):
             return call(prelude.repeated, items, count)
     is_numpys = any(issubclass(kind, np.ndarray | np.generic) for kind in kinds)
-    accepted = (list, tuple, range, complex) if is_numpys else complex
-    if any(type(v) in (Scalar, Array) for v in operands) and not all(
+    accepted = (list, tuple, range) if is_numpys else ()
+    if any(type(v) in (Scalar, Array, Complex) for v in operands) and not all(
         n or issubclass(kind, accepted) for n, kind in zip(numeric, kinds)
     ):
         raise Raised(
@@ -180,7 +185,7 @@ def _equality_of_unlike(name: str, number: Staged, other: object) -> Any:
                 f"compiled code cannot compare a number with a {kind.__name__}",
                 "convert it with float() outside the compiled function",
             )
-    if type(number) is Array and number.ndim:
+    if type(number) in (Array, Complex) and number.ndim:
         return arrays.full(number.shape, name == "ne", bool)
     return name == "ne"
 
@@ -199,18 +204,22 @@ def update(name: str, x: Staged, y: Staged) -> Any:
         return distribute(functools.partial(update, name), x, y)
     if labelled.is_among((x, y)):
         return labelled.update(name, x, y)
+    if type(x) is Complex and type(y) is Complex and x.ndim and name in ("add", "sub"):
+        update(name, x.real, y.real)  # as sums, which a loop can reduce
+        update(name, x.imag, y.imag)
+        return x
     if type(x) is Array and name in ("add", "sub") and _can_accumulate(x, y):
         addend = y if name == "add" else operate("neg", arrays.cast(y, x.dtype))
         indexing.put(x, [Ellipsis], addend, adds=True)
         return x
-    if type(x) is Array:
+    if type(x) is Array or (type(x) is Complex and type(x.real) is Array):
         result = operate(name, x, y)
         if not np.can_cast(result.dtype, x.dtype, "same_kind"):
             needs_exact_type(y)
             raise Raised(TypeError(f"Cannot cast the output from {result.dtype!r} to {x.dtype!r}"))
         if result.ndim > x.ndim:
             raise Raised(ValueError("non-broadcastable output operand"))
-        indexing.put(x, [Ellipsis], result)
+        set_item(x, Ellipsis, result)
         return x
     if special_method(x, f"__i{name}__"):
         return call(special_method(x, f"__i{name}__"), y)
@@ -235,7 +244,7 @@ def contains(container: Staged, item: Staged) -> Any:
         return labelled.contains(container, item)
     if special_method(container, "__contains__"):
         return call(special_method(container, "__contains__"), item)
-    if type(container) is Array:
+    if type(container) in (Array, Complex):
         return call(np.any, operate("eq", container, item))
     if isinstance(container, dict) and is_static(item) and isinstance(item, Hashable):
         return distribute(lambda value: value is not UNBOUND, container.get(item, UNBOUND))
@@ -271,6 +280,8 @@ def is_same(x: Any, y: Staged) -> Any:
         return result
     if python_type(x) is python_type(y) and python_type(x) in (bool, np.bool_):
         return operate("eq", x, y)
+    if type(x) is Complex and type(y) is Complex and x is not y:
+        return is_same(x.real, y.real) and is_same(x.imag, y.imag)
     if type(x) is Array and type(y) is Array and x is not y:
         now.builder.emit("note", (x.buffer, y.buffer), attr="differ")
     if Scalar in (type(x), type(y)) and x is not y and python_type(x) is python_type(y):

@@ -19,6 +19,7 @@ from withgrad.staging.interpreter.known import leaves_of
 from withgrad.staging.numeric.layout import ALWAYS_C_ORDER, KEEP_C_ORDER, note_layout
 from withgrad.staging.values import (
     Array,
+    Complex,
     Dynamic,
     Either,
     Rng,
@@ -41,7 +42,11 @@ def note_result(function: Any, args: Args, kwargs: Kwargs, result: object) -> No
         for option in result.options:
             note_result(function, args, kwargs, option)
         return
-    if type(function) is Bound and type(function.owner) in (Array, Scalar, Rng):
+    if type(result) is Complex:
+        for part in result.parts:
+            note_result(function, args, kwargs, part)
+        return
+    if type(function) is Bound and type(function.owner) in (Array, Scalar, Complex, Rng):
         function, args, package = function.function, (function.owner, *args), "numpy"
     elif isinstance(result, Array | Scalar | tuple | list) and not isinstance(function, Dynamic):
         package = package_of(function.function if type(function) is Bound else function)
@@ -50,6 +55,7 @@ def note_result(function: Any, args: Args, kwargs: Kwargs, result: object) -> No
     if package not in ("numpy", "scipy"):
         return
     given = leaves_of((args, kwargs))
+    given = [part for x in given for part in (x.parts if type(x) is Complex else (x,))]
     name = getattr(function, "__name__", "").rstrip("_")
     is_ufunc = type(function) is np.ufunc
     is_c = name in ALWAYS_C_ORDER or function is registry.METHODS[np.ndarray, "copy"]
