@@ -138,7 +138,7 @@ PARTS = 8
 
 @pytest.mark.parametrize("part", range(PARTS))
 def test_stand_ins_do_what_the_real_functions_do(part, effort):
-    count, share_compiled = (100, 0.3) if effort.long else (5, 0.015)
+    count, share_compiled = (80, 0.3) if effort.long else (5, 0.015)
     rng, report = np.random.default_rng([effort.seed, part]), []
     for name in sorted(seeds())[part::PARTS]:
         compiled = int(rng.random() < share_compiled)

@@ -14,7 +14,7 @@ from withgrad.ops.core import Array, Shape
 Axes = int | tuple[int, ...] | None
 
 
-def asarray(a: Any, dtype: Any = None) -> Array:
+def asarray(a: Any, dtype: DTypeLike | None = None) -> Array:
     """A number stays a scalar, but one that has `shape` and `dtype` and promotes as NumPy's do."""
     if core.is_scalar(a):
         return core.cast(a, dtype=core.dtype_of(a) if dtype is None else np.dtype(dtype))
@@ -40,22 +40,22 @@ def convertible(numbers: Array, dtype: DTypeLike | None) -> Array:
     return numbers
 
 
-def as_operand(a: Any) -> Array:
+def as_operand(a: ArrayLike) -> Array:
     """Like `asarray`, but a Python number stays one, so that it does not widen float32."""
     return a if core.is_scalar(a) else asarray(a)
 
 
-def as_floats(a: Any, dtype: Any = None) -> Array:
+def as_floats(a: ArrayLike, dtype: DTypeLike | None = None) -> Array:
     a = asarray(a, dtype)
     return a if a.dtype.kind in "fc" else asarray(a, float)
 
 
-def as_inexact(a: Any) -> Array:
+def as_inexact(a: ArrayLike) -> Array:
     """Like `as_floats`, but a number becomes an array of no dimensions."""
     return as_floats(np.asarray(a))
 
 
-def as_indices(a: Any) -> Array:
+def as_indices(a: ArrayLike) -> Array:
     """An array of positions. An empty list has no dtype of its own to say so."""
     return asarray(a, np.intp if isinstance(a, list | tuple) and len(a) == 0 else None)
 
@@ -79,11 +79,11 @@ def is_fortran(order: str | None) -> bool:
     return order == "F"
 
 
-def as_axis(axis: Any, ndim: int) -> int:
+def as_axis(axis: Axes, ndim: int) -> int:
     return np.lib.array_utils.normalize_axis_index(core.fixed(axis), ndim)
 
 
-def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+def as_axes(axis: Axes, ndim: int) -> tuple[int, ...]:
     if axis is None:
         return tuple(range(ndim))
     return np.lib.array_utils.normalize_axis_tuple(core.fixed(axis), ndim)
@@ -109,7 +109,7 @@ def length_of(x: Array) -> Array:
     return length
 
 
-def with_axis(a: Any, axis: Any) -> tuple[Array, int]:
+def with_axis(a: ArrayLike, axis: Axes) -> tuple[Array, int]:
     """An array and one of its axes, where no axis means the flattened array."""
     a = asarray(a)
     if axis is None or a.ndim == 0:

@@ -18,28 +18,28 @@ from withgrad.ops.registry import implements, method
 
 
 @implements(np.zeros)
-def zeros(shape: Any, dtype: Any = None, order: str = "C") -> Array:
+def zeros(shape: Shape | int, dtype: DTypeLike | None = None, order: str = "C") -> Array:
     if is_fortran(order):
         return zeros(as_shape(shape)[::-1], dtype).T
     return core.full(as_shape(shape), 0, np.dtype(dtype))
 
 
 @implements(np.ones)
-def ones(shape: Any, dtype: Any = None, order: str = "C") -> Array:
+def ones(shape: Shape | int, dtype: DTypeLike | None = None, order: str = "C") -> Array:
     if is_fortran(order):
         return ones(as_shape(shape)[::-1], dtype).T
     return core.full(as_shape(shape), 1, np.dtype(dtype))
 
 
 @implements(np.empty)
-def empty(shape: Any, dtype: Any = None, order: str = "C") -> Array:
+def empty(shape: Shape | int, dtype: DTypeLike | None = None, order: str = "C") -> Array:
     if is_fortran(order):
         return empty(as_shape(shape)[::-1], dtype).T
     return core.empty(as_shape(shape), np.dtype(dtype))
 
 
 @implements(np.full)
-def full(shape: Any, fill_value: Any, dtype: Any = None) -> Array:
+def full(shape: Shape | int, fill_value: ArrayLike, dtype: DTypeLike | None = None) -> Array:
     value = asarray(fill_value, dtype)
     while value.ndim > len(as_shape(shape)):  # an assignment drops leading axes of length 1
         value = np.squeeze(value, 0)
@@ -118,7 +118,12 @@ def _python_number(x: Array) -> Array:
 
 
 @implements(np.arange)
-def arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None) -> Array:
+def arange(
+    start: ArrayLike = 0,
+    stop: ArrayLike | None = None,
+    step: Any = None,
+    dtype: DTypeLike | None = None,
+) -> Array:
     if stop is None:
         start, stop = 0, start
     start, stop, step = [_python_number(x) for x in (start, stop, step)]
@@ -139,12 +144,12 @@ def arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None
 
 @implements(np.linspace)
 def linspace(
-    start: Any,
-    stop: Any,
-    num: Any = 50,
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
     endpoint: bool = True,
     retstep: bool = False,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     axis: int = 0,
 ) -> Any:
     if num < 0:
@@ -166,7 +171,12 @@ def linspace(
 
 @implements(np.logspace)
 def logspace(
-    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0, dtype: Any = None
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: bool = True,
+    base: ArrayLike = 10.0,
+    dtype: DTypeLike | None = None,
 ) -> Array:
     if not core.is_scalar(base):
         raise Refusal("withgrad's logspace takes one number as `base`", "use base ** np.linspace")
@@ -174,7 +184,7 @@ def logspace(
 
 
 @implements(np.geomspace)
-def geomspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True) -> Array:
+def geomspace(start: ArrayLike, stop: ArrayLike, num: int = 50, endpoint: bool = True) -> Array:
     start, stop = asarray(start, float), asarray(stop, float)
     if np.any((start == 0) | (stop == 0)):
         raise ValueError("Geometric sequence cannot include zero")
@@ -215,7 +225,7 @@ def meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> tuple[Arra
 
 
 @implements(np.indices)
-def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
+def indices(dimensions: Any, dtype: DTypeLike = int, sparse: bool = False) -> Any:
     if any([extent < 0 for extent in dimensions]):
         raise ValueError("negative dimensions are not allowed")
     ranges = [asarray(core.arange(extent), dtype) for extent in dimensions]
@@ -256,7 +266,7 @@ def fromfunction(
 
 
 @implements(np.vander)
-def vander(x: Any, N: Any = None, increasing: bool = False) -> Array:
+def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Array:
     x = asarray(x)
     if x.ndim != 1:
         raise ValueError("x must be a one-dimensional array or sequence.")
@@ -275,7 +285,7 @@ def _offsets(rows: Any, columns: Any) -> Array:
 
 
 @implements(np.eye)
-def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Array:
+def eye(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike = float) -> Array:
     if N < 0 or (M is not None and M < 0):
         raise ValueError("negative dimensions are not allowed")
     return core.cast(_offsets(N, M) == k, dtype=np.dtype(dtype))
@@ -287,25 +297,25 @@ def identity(n: Any, dtype: Any = None) -> Array:
 
 
 @implements(np.tri)
-def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Array:
+def tri(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike = float) -> Array:
     return asarray(_offsets(N, M) <= k, np.dtype(dtype))
 
 
 @implements(np.tril)
-def tril(m: Any, k: Any = 0) -> Array:
+def tril(m: ArrayLike, k: int = 0) -> Array:
     m = asarray(m)
     return elementwise.where(_offsets(m.shape[-2:][0], m.shape[-1]) <= k, m, False)
 
 
 @implements(np.triu)
-def triu(m: Any, k: Any = 0) -> Array:
+def triu(m: ArrayLike, k: int = 0) -> Array:
     m = asarray(m)
     return elementwise.where(_offsets(m.shape[-2:][0], m.shape[-1]) >= k, m, False)
 
 
 @implements(np.diagonal)
 @method("diagonal")
-def diagonal(a: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Array:
+def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     a = asarray(a)
     if a.ndim < 2:
         raise ValueError("diag requires an array of at least two dimensions")
@@ -318,7 +328,7 @@ def diagonal(a: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Array:
 
 
 @implements(np.diag)
-def diag(v: Any, k: Any = 0) -> Array:
+def diag(v: ArrayLike, k: int = 0) -> Array:
     v = asarray(v)
     if v.ndim == 2:
         return diagonal(v, k)
@@ -331,12 +341,12 @@ def diag(v: Any, k: Any = 0) -> Array:
 
 
 @implements(np.diagflat)
-def diagflat(v: Any, k: Any = 0) -> Array:
+def diagflat(v: ArrayLike, k: int = 0) -> Array:
     return diag(np.ravel(v), k)
 
 
 @implements(np.diag_indices)
-def diag_indices(n: Any, ndim: int = 2) -> tuple[Array, ...]:
+def diag_indices(n: int, ndim: int = 2) -> tuple[Array, ...]:
     return (core.arange(n),) * ndim
 
 
@@ -347,11 +357,11 @@ def diag_indices_from(arr: Array) -> tuple[Array, ...]:
     return diag_indices(len(arr), arr.ndim)
 
 
-def _triangular(n: Any) -> Any:
+def _triangular(n: int) -> Any:
     return max(n, 0) * (n + 1) // 2
 
 
-def _triangle_indices(n: Any, k: Any, m: Any, lower: bool) -> tuple[Array, Array]:
+def _triangle_indices(n: int, k: int, m: Any, lower: bool) -> tuple[Array, Array]:
     """The entries on or below diagonal `k`, or all the others."""
     m = n if m is None else m
     if n < 0 or m < 0:
@@ -364,22 +374,22 @@ def _triangle_indices(n: Any, k: Any, m: Any, lower: bool) -> tuple[Array, Array
 
 
 @implements(np.tril_indices)
-def tril_indices(n: Any, k: Any = 0, m: Any = None) -> tuple[Array, Array]:
+def tril_indices(n: int, k: int = 0, m: Any = None) -> tuple[Array, Array]:
     return _triangle_indices(n, k, m, True)
 
 
 @implements(np.triu_indices)
-def triu_indices(n: Any, k: Any = 0, m: Any = None) -> tuple[Array, Array]:
+def triu_indices(n: int, k: int = 0, m: Any = None) -> tuple[Array, Array]:
     return _triangle_indices(n, k - 1, m, False)
 
 
 @implements(np.tril_indices_from)
-def tril_indices_from(arr: Array, k: Any = 0) -> tuple[Array, Array]:
+def tril_indices_from(arr: Array, k: int = 0) -> tuple[Array, Array]:
     n, m = arr.shape
     return tril_indices(n, k, m)
 
 
 @implements(np.triu_indices_from)
-def triu_indices_from(arr: Array, k: Any = 0) -> tuple[Array, Array]:
+def triu_indices_from(arr: Array, k: int = 0) -> tuple[Array, Array]:
     n, m = arr.shape
     return triu_indices(n, k, m)

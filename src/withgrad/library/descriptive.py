@@ -33,7 +33,7 @@ def _along_one_axis(a: ArrayLike, axis: Axes) -> tuple[Array, int]:
 
 
 @implements(stats.entropy)
-def entropy(pk: Any, qk: Any = None, base: Any = None, axis: Any = 0) -> Array:
+def entropy(pk: Any, qk: Any = None, base: Any = None, axis: Axes = 0) -> Array:
     if base is not None and base <= 0:
         raise ValueError("`base` must be a positive number or `None`.")
     if qk is None:
@@ -49,7 +49,7 @@ def entropy(pk: Any, qk: Any = None, base: Any = None, axis: Any = 0) -> Array:
     return total if base is None else total / float(np.log(base))
 
 
-def _normalised(weights: Any, axis: Any) -> Array:
+def _normalised(weights: ArrayLike, axis: Axes) -> Array:
     return weights / np.sum(weights, axis, keepdims=True)
 
 
@@ -62,18 +62,18 @@ def _mean(a: Array, axis: Axes, weights: ArrayLike | None) -> Array:
 
 
 @implements(stats.gmean)
-def gmean(a: Any, axis: Any = 0, *, weights: Any = None) -> Array:
+def gmean(a: ArrayLike, axis: Axes = 0, *, weights: ArrayLike | None = None) -> Array:
     return np.exp(_mean(np.log(as_floats(a)), axis, weights))
 
 
 @implements(stats.hmean)
-def hmean(a: Any, axis: Any = 0, *, weights: Any = None) -> Array:
+def hmean(a: ArrayLike, axis: Axes = 0, *, weights: ArrayLike | None = None) -> Array:
     a = as_floats(a)
     return 1.0 / _mean(1.0 / where(a < 0, np.nan, a), axis, weights)
 
 
 @implements(stats.trim_mean)
-def trim_mean(a: Any, proportiontocut: Any, axis: Any = 0) -> Array:
+def trim_mean(a: ArrayLike, proportiontocut: float, axis: Axes = 0) -> Array:
     a, axis = _along_one_axis(a, axis)
     cut = int(proportiontocut * a.shape[axis])
     if not 0 <= 2 * cut < a.shape[axis]:
@@ -83,27 +83,27 @@ def trim_mean(a: Any, proportiontocut: Any, axis: Any = 0) -> Array:
 
 
 @implements(stats.sem)
-def sem(a: Any, axis: Any = 0, ddof: Any = 1) -> Array:
+def sem(a: ArrayLike, axis: Axes = 0, ddof: int = 1) -> Array:
     a, axis = _along_one_axis(a, axis)
     spread = np.std(a, axis, ddof=ddof) / a.shape[axis] ** 0.5
     return spread if a.shape[axis] > 1 else np.nan * spread
 
 
 @implements(stats.iqr)
-def iqr(x: Any, axis: Any = None, rng: Any = (25, 75)) -> Array:
+def iqr(x: ArrayLike, axis: Axes = None, rng: Any = (25, 75)) -> Array:
     x, (low, high) = _sample(x, axis), sorted(rng)
     return np.percentile(x, float(high), axis) - np.percentile(x, float(low), axis)
 
 
 @implements(stats.median_abs_deviation)
-def median_abs_deviation(x: Any, axis: Any = 0, *, scale: Any = 1.0) -> Array:
+def median_abs_deviation(x: ArrayLike, axis: Axes = 0, *, scale: ArrayLike = 1.0) -> Array:
     x = _sample(x, axis)
     divisor = float(sp.ndtri(0.75)) if isinstance(scale, str) and scale == "normal" else scale
     return np.median(abs(x - np.median(x, axis, keepdims=True)), axis) / divisor
 
 
 @implements(stats.zscore)
-def zscore(a: Any, axis: Any = 0, ddof: Any = 0) -> Array:
+def zscore(a: ArrayLike, axis: Axes = 0, ddof: int = 0) -> Array:
     a = as_floats(a)
     centre, spread = np.mean(a, axis, keepdims=True), np.std(a, axis, ddof=ddof, keepdims=True)
     is_constant = spread <= np.finfo(a.dtype).eps * abs(centre)
@@ -111,14 +111,14 @@ def zscore(a: Any, axis: Any = 0, ddof: Any = 0) -> Array:
 
 
 @implements(stats.skew)
-def skew(a: Any, axis: Any = 0, bias: bool = True) -> Array:
+def skew(a: ArrayLike, axis: Axes = 0, bias: bool = True) -> Array:
     a, axis = _along_one_axis(a, axis)
     value, n = np.mean(zscore(a, axis) ** 3, axis), a.shape[axis]
     return value if bias or n <= 2 else value * ((n * (n - 1)) ** 0.5 / (n - 2))
 
 
 @implements(stats.kurtosis)
-def kurtosis(a: Any, axis: Any = 0, fisher: bool = True, bias: bool = True) -> Array:
+def kurtosis(a: ArrayLike, axis: Axes = 0, fisher: bool = True, bias: bool = True) -> Array:
     a, axis = _along_one_axis(a, axis)
     excess, n = np.mean(zscore(a, axis) ** 4, axis) - 3.0, a.shape[axis]
     if not bias and n > 3:
@@ -132,7 +132,7 @@ class Correlation(NamedTuple):
 
 
 @implements(stats.pearsonr)
-def pearsonr(x: Any, y: Any) -> Correlation:
+def pearsonr(x: ArrayLike, y: ArrayLike) -> Correlation:
     x, y = as_floats(x), as_floats(y)
     if x.ndim != 1 or x.shape != y.shape or len(x) < 3:
         raise Refusal(
@@ -148,7 +148,7 @@ _FLOAT32_RANKS = stats.rankdata(np.ones(1, np.float32)).dtype  # which changed i
 
 
 @implements(stats.rankdata)
-def rankdata(a: Any) -> Array:
+def rankdata(a: ArrayLike) -> Array:
     values = np.ravel(a)
     ordered = np.sort(values)
     ends = np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")

@@ -29,7 +29,7 @@ def _sqeuclidean(u: Array, v: Array, w: Any = None) -> Array:
     return _total(np.square(u - v), w)
 
 
-def _euclidean(u: Array, v: Array, w: Any = None) -> Array:
+def _euclidean(u: Array, v: Array, w: ArrayLike | None = None) -> Array:
     return np.sqrt(_sqeuclidean(u, v, w))
 
 
@@ -155,7 +155,7 @@ def _measure(metric: str, u: Array, v: Array, **given: ArrayLike | None) -> Arra
     return _METRICS[metric](u, v, **options)
 
 
-def _points(x: Any) -> Array:
+def _points(x: ArrayLike) -> Array:
     x = asarray(x, np.float64)
     if x.ndim != 2:
         raise ValueError("the points must be a 2-dimensional array")
@@ -164,8 +164,8 @@ def _points(x: Any) -> Array:
 
 @implements(distance.cdist)
 def cdist(
-    XA: Any,
-    XB: Any,
+    XA: ArrayLike,
+    XB: ArrayLike,
     metric: str = "euclidean",
     *,
     w: ArrayLike | None = None,
@@ -180,7 +180,7 @@ def cdist(
 
 @implements(distance.pdist)
 def pdist(
-    X: Any,
+    X: ArrayLike,
     metric: str = "euclidean",
     *,
     w: ArrayLike | None = None,
@@ -193,7 +193,7 @@ def pdist(
 
 
 @implements(distance.squareform)
-def squareform(X: Any, *, checks: bool = True) -> Array:
+def squareform(X: ArrayLike, *, checks: bool = True) -> Array:
     X = asarray(X)
     if X.ndim == 2 and len(X) == X.shape[1]:
         if checks and (np.any(X != X.T) or np.any(np.diagonal(X) != 0)):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import DTypeLike
 
 from withgrad.errors import Refusal
 from withgrad.ops.core import Array, Shape
@@ -47,7 +48,7 @@ def _bounded(
     return Generator.integers(rng, low, np.add(low, span), shape, endpoint=True)
 
 
-def _integers(dtype: Any) -> Sampler:
+def _integers(dtype: DTypeLike) -> Sampler:
     """Narrow integers share one draw between several elements, so they have no symbol."""
     return Sampler(
         None,

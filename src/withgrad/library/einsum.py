@@ -7,6 +7,7 @@ import string
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from withgrad.library.basics import asarray, into
 from withgrad.library.products import contract
@@ -111,7 +112,9 @@ def _letters(sublist: Any) -> str:
 
 
 @implements(np.einsum)
-def einsum(*operands: Any, out: Any = None, dtype: Any = None, optimize: Any = False) -> Array:
+def einsum(
+    *operands: Any, out: Array | None = None, dtype: DTypeLike | None = None, optimize: Any = False
+) -> Array:
     if isinstance(operands[0], str):
         subscripts, operands = operands[0], operands[1:]
     else:

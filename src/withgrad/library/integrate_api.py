@@ -46,7 +46,7 @@ def _samples_and_steps(y: Any, x: Any, dx: Any, axis: int) -> tuple[Array, Array
 
 @implements(integrate.cumulative_trapezoid)
 def cumulative_trapezoid(
-    y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1, initial: Any = None
+    y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1, initial: float | None = None
 ) -> Array:
     if initial is not None and not (core.is_scalar(initial) and initial == 0):
         raise ValueError("`initial` must be `None` or `0`.")

@@ -46,7 +46,7 @@ def _within(x: Array, low: Array, high: Array, extrapolate: Any) -> Array:
     return x if extrapolate else where((x < low) | (x > high), np.nan, x)
 
 
-def _table(x: Any, y: Any, axis: int) -> tuple[Array, Array, int]:
+def _table(x: ArrayLike, y: ArrayLike, axis: int) -> tuple[Array, Array, int]:
     """The points, the values in one row for each, and the axis that those rows were along."""
     x, y = as_floats(x), as_floats(y)
     axis = core.fixed(axis) % y.ndim
@@ -65,7 +65,7 @@ class PiecewisePolynomial(Incomplete):
     def __init__(self, c: Array, x: Array, extrapolate: Any, axis: int) -> None:
         self.c, self.x, self.extrapolate, self.axis = c, x, extrapolate, axis
 
-    def __call__(self, x: Any, nu: int = 0, extrapolate: Any = None) -> Array:
+    def __call__(self, x: ArrayLike, nu: int = 0, extrapolate: Any = None) -> Array:
         extrapolate = self.extrapolate if extrapolate is None else extrapolate
         x = _within(asarray(x, np.float64), self.x[0], self.x[-1], extrapolate)
         place, c = _interval(self.x, x), self.derivative(nu).c
@@ -146,7 +146,7 @@ def _smooth_slopes(steps: Array, chords: Array, ends: Any) -> Array:
 
 @implements(interpolate.CubicSpline)
 def cubic_spline(
-    x: Any, y: Any, axis: int = 0, bc_type: Any = "not-a-knot", extrapolate: Any = None
+    x: ArrayLike, y: ArrayLike, axis: int = 0, bc_type: Any = "not-a-knot", extrapolate: Any = None
 ) -> PiecewisePolynomial:
     x, y, axis = _table(asarray(x, np.float64), asarray(y, np.float64), axis)
     np.asarray_chkfinite(x), np.asarray_chkfinite(y)
@@ -180,7 +180,9 @@ for _class in (
 class BSpline(Incomplete):
     real, label = interpolate.BSpline, "BSpline"
 
-    def __init__(self, t: Any, c: Any, k: int, extrapolate: Any = True, axis: int = 0) -> None:
+    def __init__(
+        self, t: ArrayLike, c: ArrayLike, k: int, extrapolate: Any = True, axis: int = 0
+    ) -> None:
         self.t, self.k, self.extrapolate = (
             np.ascontiguousarray(t, np.float64),
             int(core.fixed(k)),
@@ -235,13 +237,13 @@ class Interp1d(Incomplete):
 
     def __init__(
         self,
-        x: Any,
-        y: Any,
+        x: ArrayLike,
+        y: ArrayLike,
         kind: str = "linear",
         axis: int = -1,
         copy: bool = True,
-        bounds_error: Any = None,
-        fill_value: Any = np.nan,
+        bounds_error: bool | None = None,
+        fill_value: ArrayLike = np.nan,
         assume_sorted: bool = False,
     ) -> None:
         if kind not in ("linear", "cubic"):
@@ -269,7 +271,7 @@ class Interp1d(Incomplete):
             self.fills = [np.broadcast_to(v, y.shape[1:]) for v in pair]
         self.bounds_error = not self.extrapolates if bounds_error is None else bounds_error
 
-    def __call__(self, x: Any) -> Array:
+    def __call__(self, x: ArrayLike) -> Array:
         x, extra = as_floats(x), self.y.ndim - 1
         below, above = _spread(x < self.x[0], extra), _spread(x > self.x[-1], extra)
         if self.bounds_error and np.any(below | above):
@@ -291,7 +293,7 @@ class Interp1d(Incomplete):
 
 
 @method("__call__", interpolate.interp1d)
-def _call_interp1d(built: Any, x: Any) -> Array:
+def _call_interp1d(built: Any, x: ArrayLike) -> Array:
     kind = built._kind  # SciPy has no public record of it
     if kind == "spline" and core.fixed(built._spline.k) == 3:
         kind = "cubic"

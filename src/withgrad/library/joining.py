@@ -6,10 +6,11 @@ import operator
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from withgrad.errors import Refusal
 from withgrad.library.basics import (
+    Axes,
     along,
     as_axis,
     as_indices,
@@ -26,7 +27,7 @@ from withgrad.library.basics import (
 )
 from withgrad.library.creation import slice_points
 from withgrad.ops import core
-from withgrad.ops.core import Array
+from withgrad.ops.core import Array, Shape
 from withgrad.ops.primitive import primitive
 from withgrad.ops.registry import implements, method
 
@@ -49,7 +50,9 @@ def _copy_side_by_side(parts: Any, axis: int) -> Array:
     return joined
 
 
-def _join_vjp(needed: Any, g: Array, ans: Array, *parts: Array, axis: int) -> tuple[Array, ...]:
+def _join_vjp(
+    needed: tuple[bool, ...], g: Array, ans: Array, *parts: Array, axis: int
+) -> tuple[Array, ...]:
     pieces, start = [], 0
     for part in parts:
         pieces.append(span(g, axis, start, start + part.shape[axis]))
@@ -63,7 +66,9 @@ def _join(*parts: Array, axis: int) -> Array:
 
 
 @implements(np.concatenate)
-def concatenate(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Array:
+def concatenate(
+    arrays: Any, axis: Axes = 0, out: Array | None = None, *, dtype: DTypeLike | None = None
+) -> Array:
     parts = [np.ravel(part) if axis is None else asarray(part) for part in arrays]
     if len(parts) == 0:
         raise ValueError("need at least one array to concatenate")
@@ -73,7 +78,9 @@ def concatenate(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = Non
 
 
 @implements(np.stack)
-def stack(arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None) -> Array:
+def stack(
+    arrays: Any, axis: int = 0, out: Array | None = None, *, dtype: DTypeLike | None = None
+) -> Array:
     if len(arrays) == 0:
         raise ValueError("need at least one array to stack")
     stacked = np.array(arrays, dtype)
@@ -81,13 +88,13 @@ def stack(arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None) -> 
 
 
 @implements(np.hstack)
-def hstack(tup: Any, *, dtype: Any = None) -> Array:
+def hstack(tup: Any, *, dtype: DTypeLike | None = None) -> Array:
     parts = [np.atleast_1d(part) for part in tup]
     return concatenate(parts, 1 if np.ndim(tup[0]) > 1 else 0, dtype=dtype)
 
 
 @implements(np.vstack)
-def vstack(tup: Any, *, dtype: Any = None) -> Array:
+def vstack(tup: Any, *, dtype: DTypeLike | None = None) -> Array:
     return concatenate([np.atleast_2d(part) for part in tup], dtype=dtype)
 
 
@@ -140,12 +147,12 @@ def join_items(joiner: Any, key: Any) -> Array:
 
 
 @implements(np.append)
-def append(arr: Any, values: Any, axis: Any = None) -> Array:
+def append(arr: ArrayLike, values: ArrayLike, axis: Axes = None) -> Array:
     return concatenate([arr, values], axis)
 
 
 @implements(np.insert)
-def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Array:
+def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: Axes = None) -> Array:
     arr, axis = with_axis(arr, axis if axis is None else as_axis(axis, np.ndim(arr)))
     length = arr.shape[axis]
     places = core.arange(length)[obj] if isinstance(obj, slice) else as_indices(obj)
@@ -168,7 +175,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Array:
 
 
 @implements(np.delete)
-def delete(arr: Any, obj: Any, axis: Any = None) -> Array:
+def delete(arr: ArrayLike, obj: Any, axis: Axes = None) -> Array:
     arr, axis = with_axis(arr, axis if axis is None else as_axis(axis, np.ndim(arr)))
     kept = np.ones(arr.shape[axis], bool)
     if not isinstance(obj, slice) and as_indices(obj).dtype.kind == "b" and np.ndim(obj) != 1:
@@ -181,7 +188,7 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Array:
 
 
 @implements(np.tile)
-def tile(A: Any, reps: Any) -> Array:
+def tile(A: ArrayLike, reps: Shape | int) -> Array:
     A, reps = asarray(A), as_shape(reps)
     shape = (1,) * (len(reps) - A.ndim) + A.shape
     reps = (1,) * (A.ndim - len(reps)) + reps
@@ -192,7 +199,7 @@ def tile(A: Any, reps: Any) -> Array:
 
 @implements(np.repeat)
 @method("repeat")
-def repeat(a: Any, repeats: Any, axis: Any = None) -> Array:
+def repeat(a: Any, repeats: Any, axis: Axes = None) -> Array:
     a, axis = with_axis(np.atleast_1d(a), axis)
     if core.is_scalar(repeats):
         shape = (*a.shape[: axis + 1], repeats, *a.shape[axis + 1 :])
@@ -206,7 +213,7 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Array:
 
 
 @implements(np.resize)
-def resize(a: Any, new_shape: Any) -> Array:
+def resize(a: ArrayLike, new_shape: Shape | int) -> Array:
     flat, shape = np.ravel(a), as_shape(new_shape)
     if min((0, *shape)) < 0:
         raise ValueError("all elements of `new_shape` must be non-negative")
@@ -253,7 +260,7 @@ def _setting(values: Any, axis: int, side: int, ndim: int) -> Any:
     return _setting(values[axis % len(values)], axis, side, ndim)
 
 
-def _source_positions(positions: Array, length: Any, mode: str) -> Array:
+def _source_positions(positions: Array, length: int, mode: str) -> Array:
     if mode == "edge":
         return np.clip(positions, 0, length - 1)
     if mode == "wrap":
@@ -291,7 +298,7 @@ def _margin(a: Array, axis: int, side: int, width: Any, mode: str, value: Any) -
 
 @implements(np.pad)
 def pad(
-    array: Any,
+    array: ArrayLike,
     pad_width: Any,
     mode: str = "constant",
     *,

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 from numpy.linalg._linalg import EighResult, EigResult, QRResult, SlogdetResult, SVDResult
+from numpy.typing import ArrayLike, DTypeLike
 
 from withgrad.errors import Refusal
 from withgrad.library import products
-from withgrad.library.basics import as_axes, as_inexact, is_single, keep_dims
+from withgrad.library.basics import Axes, as_axes, as_inexact, is_single, keep_dims
 from withgrad.library.matrix import linear_systems, spectral
 from withgrad.library.matrix.matrices import as_floats, as_matrices, as_square, flip, mirror
 from withgrad.ops import core, elementwise
@@ -18,70 +19,70 @@ from withgrad.ops.registry import implements
 
 
 @implements(np.linalg.solve)
-def solve(a: Any, b: Any) -> Array:
+def solve(a: ArrayLike, b: ArrayLike) -> Array:
     return linear_systems.solve(as_square(a), as_floats(b))
 
 
 @implements(np.linalg.inv)
-def inv(a: Any) -> Array:
+def inv(a: ArrayLike) -> Array:
     return linear_systems.inverse(as_square(a))
 
 
 @implements(np.linalg.det)
-def det(a: Any) -> Array:
+def det(a: ArrayLike) -> Array:
     a = as_square(a)
     return linear_systems.det(a, *linear_systems.factors_of(a))
 
 
 @implements(np.linalg.slogdet)
-def slogdet(a: Any) -> Any:
+def slogdet(a: ArrayLike) -> Any:
     a = as_square(a)
     sign, logarithm = linear_systems.slogdet(a, *linear_systems.factors_of(a))
     return SlogdetResult(np.sign(sign), logarithm)
 
 
 @implements(np.linalg.cholesky)
-def cholesky(a: Any, *, upper: bool = False) -> Array:
+def cholesky(a: ArrayLike, *, upper: bool = False) -> Array:
     a = as_square(a)
     return flip(linear_systems.cholesky(flip(a))) if upper else linear_systems.cholesky(a)
 
 
 @implements(np.linalg.eigh)
-def eigh(a: Any, UPLO: str = "L") -> Any:
+def eigh(a: ArrayLike, UPLO: str = "L") -> Any:
     if UPLO not in ("L", "U", "l", "u"):
         raise ValueError("UPLO argument must be 'L' or 'U'")
     return EighResult(*spectral.eigh(as_square(a), lower=UPLO in "Ll", driver="evd"))
 
 
 @implements(np.linalg.eigvalsh)
-def eigvalsh(a: Any, UPLO: str = "L") -> Array:
+def eigvalsh(a: ArrayLike, UPLO: str = "L") -> Array:
     return eigh(a, UPLO)[0]
 
 
 @implements(np.linalg.eig)
-def eig(a: Any) -> Any:
+def eig(a: ArrayLike) -> Any:
     return EigResult(*spectral.eig(as_square(a)))
 
 
 @implements(np.linalg.eigvals)
-def eigvals(a: Any) -> Array:
+def eigvals(a: ArrayLike) -> Array:
     return eig(a)[0]
 
 
 @implements(np.linalg.svd)
-def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
+def svd(a: ArrayLike, full_matrices: bool = True, compute_uv: bool = True) -> Any:
     if not compute_uv:
         return svdvals(a)
     return SVDResult(*spectral.svd(as_matrices(a), full=core.fixed(full_matrices)))
 
 
 @implements(np.linalg.svdvals)
-def svdvals(x: Any) -> Array:
+def svdvals(x: ArrayLike) -> Array:
     return spectral.svd(as_matrices(x), full=False)[1]
 
 
 @implements(np.linalg.qr)
-def qr(a: Any, mode: str = "reduced") -> Any:
+def qr(a: ArrayLike, mode: str = "reduced") -> Any:
     if mode not in ("reduced", "complete", "r"):
         raise Refusal(f"withgrad's qr does not take mode={mode!r}", "use reduced, complete or r")
     q, r = spectral.qr(as_matrices(a), full=mode == "complete")
@@ -93,7 +94,9 @@ def rank_tolerance(a: Array) -> Array:
 
 
 @implements(np.linalg.pinv)
-def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = 1e-15) -> Array:
+def pinv(
+    a: ArrayLike, rcond: float | None = None, hermitian: bool = False, *, rtol: float = 1e-15
+) -> Array:
     a = mirror(as_square(a)) if hermitian else as_matrices(a)
     if rcond is not None and rtol != 1e-15:
         raise ValueError("`rtol` and `rcond` can't be both set.")
@@ -103,7 +106,9 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = 1e-1
 
 
 @implements(np.linalg.lstsq)
-def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Array, Array, Array, Array]:
+def lstsq(
+    a: ArrayLike, b: ArrayLike, rcond: float | None = None
+) -> tuple[Array, Array, Array, Array]:
     a, b = as_matrices(a), as_floats(b)
     if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
         raise np.linalg.LinAlgError("Incompatible dimensions")
@@ -131,7 +136,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Array, Array, Array, Array
 
 
 @implements(np.linalg.matrix_rank)
-def matrix_rank(A: Any, tol: Any = None) -> Array:
+def matrix_rank(A: ArrayLike, tol: float | None = None) -> Array:
     if np.ndim(A) < 2:
         return int(np.any(np.asarray(A) != 0))
     a = as_matrices(A)
@@ -141,7 +146,7 @@ def matrix_rank(A: Any, tol: Any = None) -> Array:
 
 
 @implements(np.linalg.matrix_power)
-def matrix_power(a: Any, n: Any) -> Array:
+def matrix_power(a: ArrayLike, n: int) -> Array:
     a = np.asarray(a)
     as_square(a)
     if core.dtype_of(n).kind not in "iub":
@@ -202,12 +207,12 @@ def cross(x1: Any, x2: Any, *, axis: int = -1) -> Array:
 
 
 @implements(np.linalg.diagonal)
-def diagonal(x: Any, *, offset: Any = 0) -> Array:
+def diagonal(x: ArrayLike, *, offset: int = 0) -> Array:
     return np.diagonal(x, offset, -2, -1)
 
 
 @implements(np.linalg.trace)
-def trace(x: Any, *, offset: Any = 0, dtype: Any = None) -> Array:
+def trace(x: ArrayLike, *, offset: int = 0, dtype: DTypeLike | None = None) -> Array:
     return np.trace(x, offset, -2, -1, dtype)
 
 
@@ -246,7 +251,7 @@ def _matrix_norm(x: Array, order: Any) -> Array:
 
 
 @implements(np.linalg.norm)
-def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
+def norm(x: ArrayLike, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Array:
     x = as_inexact(x)
     axes = as_axes(axis, x.ndim)
     if len(axes) == 1 or (axis is None and ord is None):
@@ -258,19 +263,19 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
 
 
 @implements(np.linalg.vector_norm)
-def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
+def vector_norm(x: ArrayLike, *, axis: Axes = None, keepdims: bool = False, ord: Any = 2) -> Array:
     x = as_inexact(x)
     axes = as_axes(axis, x.ndim)
     return keep_dims(_vector_norm(x, ord, axes), x, axes, keepdims)
 
 
 @implements(np.linalg.matrix_norm)
-def matrix_norm(x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Array:
+def matrix_norm(x: ArrayLike, *, keepdims: bool = False, ord: Any = "fro") -> Array:
     return norm(x, ord, (-2, -1), keepdims)
 
 
 @implements(np.linalg.cond)
-def cond(x: Any, p: Any = None) -> Array:
+def cond(x: ArrayLike, p: ArrayLike | None = None) -> Array:
     x = as_matrices(x)
     if x.size == 0:
         raise np.linalg.LinAlgError("cond is not defined on empty arrays")

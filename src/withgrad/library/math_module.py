@@ -30,7 +30,7 @@ def _in_range(result: Any, *arguments: Any) -> float:
 def _unary(ufunc: Any, outside: Any = None, overflows: bool = False) -> Callable[[Any], float]:
     """A function of one float. A name means SciPy's function; `outside` finds domain errors."""
 
-    def function(x: Any, /) -> float:
+    def function(x: float, /) -> float:
         x = float(x)
         if outside is not None:
             _require(not outside(x))
@@ -40,7 +40,7 @@ def _unary(ufunc: Any, outside: Any = None, overflows: bool = False) -> Callable
     return function
 
 
-def _is_pole(x: Any) -> Any:
+def _is_pole(x: float) -> Any:
     return (x <= 0) & (x == np.floor(x))
 
 
@@ -81,14 +81,14 @@ for _original, _stand_in in {
 
 
 @implements(math.log)
-def log(x: Any, base: Any = None, /) -> float:
+def log(x: float, base: float | None = None, /) -> float:
     _require(not x <= 0)
     logarithm = float(np.log(float(x)))
     return logarithm if base is None else logarithm / log(base)
 
 
 @implements(math.pow)
-def pow_(x: Any, y: Any, /) -> float:
+def pow_(x: float, y: float, /) -> float:
     x, y = float(x), float(y)
     undefined = ((x < 0) & (y != np.floor(y))) | ((x == 0) & (y < 0))
     _require(not (undefined & np.isfinite(x) & np.isfinite(y)))
@@ -96,23 +96,23 @@ def pow_(x: Any, y: Any, /) -> float:
 
 
 @implements(math.atan2)
-def atan2(y: Any, x: Any, /) -> float:
+def atan2(y: float, x: float, /) -> float:
     return float(np.arctan2(float(y), float(x)))
 
 
 @implements(math.copysign)
-def copysign(x: Any, y: Any, /) -> float:
+def copysign(x: float, y: float, /) -> float:
     return float(np.copysign(float(x), float(y)))
 
 
 @implements(math.fmod)
-def fmod(x: Any, y: Any, /) -> float:
+def fmod(x: float, y: float, /) -> float:
     _require(not (np.isinf(x) or y == 0) or x != x or y != y)
     return float(np.fmod(float(x), float(y)))
 
 
 @implements(math.remainder)
-def remainder(x: Any, y: Any, /) -> float:
+def remainder(x: float, y: float, /) -> float:
     _require(not (np.isinf(x) or y == 0) or x != x or y != y)
     x, y = float(x), abs(float(y))
     rest = np.fmod(x, 2 * y)  # exact, and it keeps the parity that settles a tie
@@ -120,13 +120,13 @@ def remainder(x: Any, y: Any, /) -> float:
 
 
 @implements(math.modf)
-def modf(x: Any, /) -> tuple[float, float]:
+def modf(x: float, /) -> tuple[float, float]:
     fraction, whole = np.modf(float(x))
     return float(fraction), float(whole)
 
 
 @implements(math.ldexp)
-def ldexp(x: Any, i: Any, /) -> float:
+def ldexp(x: float, i: int, /) -> float:
     return _in_range(np.ldexp(float(x), i), x)
 
 
@@ -187,29 +187,29 @@ def fsum(seq: Iterable[float], /) -> float:
 
 
 @implements(math.prod)
-def prod(iterable: Any, /, *, start: Any = 1) -> Any:
+def prod(iterable: Any, /, *, start: float = 1) -> Any:
     for item in iterable:
         start = start * item
     return start
 
 
 @implements(math.isnan)
-def isnan(x: Any, /) -> bool:
+def isnan(x: float, /) -> bool:
     return bool(x != x)
 
 
 @implements(math.isinf)
-def isinf(x: Any, /) -> bool:
+def isinf(x: float, /) -> bool:
     return bool(np.isinf(x))
 
 
 @implements(math.isfinite)
-def isfinite(x: Any, /) -> bool:
+def isfinite(x: float, /) -> bool:
     return bool(np.isfinite(x))
 
 
 @implements(math.isclose)
-def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> bool:
+def isclose(a: float, b: float, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> bool:
     if rel_tol < 0 or abs_tol < 0:
         raise ValueError("tolerances must be non-negative")
     a, b = float(a), float(b)
@@ -221,22 +221,22 @@ def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> bool:
 
 
 @implements(math.floor)
-def floor(x: Any, /) -> int:
+def floor(x: float, /) -> int:
     return int(np.floor(x))
 
 
 @implements(math.ceil)
-def ceil(x: Any, /) -> int:
+def ceil(x: float, /) -> int:
     return int(np.ceil(x))
 
 
 @implements(math.trunc)
-def trunc(x: Any, /) -> int:
+def trunc(x: float, /) -> int:
     return int(x)
 
 
 @implements(math.perm)
-def perm(n: Any, k: Any = None, /) -> int:
+def perm(n: int, k: int | None = None, /) -> int:
     if n < 0 or (k is not None and k < 0):
         raise ValueError("the arguments must be non-negative integers")
     count = 1
@@ -246,12 +246,12 @@ def perm(n: Any, k: Any = None, /) -> int:
 
 
 @implements(math.factorial)
-def factorial(n: Any, /) -> int:
+def factorial(n: int, /) -> int:
     return perm(n)
 
 
 @implements(math.comb)
-def comb(n: Any, k: Any, /) -> int:
+def comb(n: int, k: int, /) -> int:
     if n < 0 or k < 0:
         raise ValueError("the arguments must be non-negative integers")
     count = 1 if k <= n else 0
@@ -269,7 +269,7 @@ def gcd(*integers: Any) -> int:
 
 
 @implements(math.isqrt)
-def isqrt(n: Any, /) -> int:
+def isqrt(n: int, /) -> int:
     if n < 0:
         raise ValueError("isqrt() argument must be nonnegative")
     root = int(np.sqrt(float(n)))

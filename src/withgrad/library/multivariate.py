@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special as sp
 from scipy import stats
 
@@ -15,7 +16,7 @@ from withgrad.library.matrix import linear_systems, spectral
 from withgrad.library.matrix.matrices import diagonal, mirror
 from withgrad.library.signatures import Incomplete
 from withgrad.ops import core
-from withgrad.ops.core import Array
+from withgrad.ops.core import Array, Shape
 from withgrad.ops.elementwise import stop, where
 from withgrad.ops.registry import implements, method
 
@@ -37,7 +38,9 @@ class MultivariateNormal(Incomplete):
     real, label = type(stats.multivariate_normal()), "multivariate_normal"
     is_strict = False
 
-    def __init__(self, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> None:
+    def __init__(
+        self, mean: ArrayLike | None = None, cov: ArrayLike = 1, allow_singular: bool = False
+    ) -> None:
         if isinstance(cov, stats.Covariance):
             raise Refusal("withgrad takes no Covariance object as `cov`", "pass cov.covariance")
         cov = np.array(1.0 if cov is None else cov, np.float64)
@@ -62,7 +65,7 @@ class MultivariateNormal(Incomplete):
             raise ValueError("The input matrix must be symmetric positive semidefinite.")
         return np.sum(values > zero), np.sum(np.log(where(values > zero, values, 1.0))), zero
 
-    def spread_and_distance(self, x: Any) -> tuple[Array, Array]:
+    def spread_and_distance(self, x: ArrayLike) -> tuple[Array, Array]:
         """The log determinant of 2 pi times the covariance, and each squared distance."""
         x, n = np.asarray(x, np.float64), len(self.mean)
         if x.ndim == 1 and core.known(n) and n == 1:
@@ -89,11 +92,11 @@ class MultivariateNormal(Incomplete):
             distance = np.sum(linear_systems.solve_triangular(factor, columns, True) ** 2, axis=0)
         return rank * LOG_2PI + log_det, _squeezed(distance.reshape(offsets.shape[:-1]))
 
-    def logpdf(self, x: Any) -> Array:
+    def logpdf(self, x: ArrayLike) -> Array:
         spread, distance = self.spread_and_distance(x)
         return -0.5 * (spread + distance)
 
-    def pdf(self, x: Any) -> Array:
+    def pdf(self, x: ArrayLike) -> Array:
         return np.exp(self.logpdf(x))
 
     def entropy(self) -> Array:
@@ -116,7 +119,7 @@ class _StrictNormal(MultivariateNormal):
 class Dirichlet(Incomplete):
     real, label = type(stats.dirichlet([1, 1])), "dirichlet"
 
-    def __init__(self, alpha: Any) -> None:
+    def __init__(self, alpha: ArrayLike) -> None:
         self.alpha = np.asarray(alpha)
         if self.alpha.ndim != 1 or np.min(self.alpha) <= 0:
             raise ValueError("Parameter vector 'a' must be one dimensional and greater than 0")
@@ -124,7 +127,7 @@ class Dirichlet(Incomplete):
     def _log_beta(self) -> Array:
         return np.sum(sp.gammaln(self.alpha)) - sp.gammaln(np.sum(self.alpha))
 
-    def logpdf(self, x: Any) -> Array:
+    def logpdf(self, x: ArrayLike) -> Array:
         """The components run along the first axis of `x`, and the last may be left out."""
         x, n = np.asarray(x), len(self.alpha)
         if x.ndim not in (1, 2) or not n - 1 <= len(x) <= n:
@@ -140,7 +143,7 @@ class Dirichlet(Incomplete):
             raise ValueError("The input vector 'x' must lie within the normal simplex")
         return _squeezed(np.sum(sp.xlogy(alpha - 1, x), axis=0) - self._log_beta())
 
-    def pdf(self, x: Any) -> Array:
+    def pdf(self, x: ArrayLike) -> Array:
         return np.exp(self.logpdf(x))
 
     def entropy(self) -> Array:
@@ -161,7 +164,7 @@ def _of_full_rank(normal: MultivariateNormal) -> MultivariateNormal:
     return normal
 
 
-def _student_logpdf(x: Any, loc: Any = None, shape: Any = 1, df: Any = 1) -> Array:
+def _student_logpdf(x: Any, loc: Any = None, shape: Shape | int = 1, df: Any = 1) -> Array:
     normal = _of_full_rank(MultivariateNormal(loc, shape))
     if not 0 < df < np.inf:
         raise Refusal("withgrad's multivariate_t needs a finite `df` above 0")
@@ -287,7 +290,7 @@ def _register_dirichlet_summary(name: str) -> None:
 
 
 @method("entropy", type(stats.multivariate_normal))
-def _normal_entropy(original: Any, mean: Any = None, cov: Any = 1) -> Array:
+def _normal_entropy(original: Any, mean: ArrayLike | None = None, cov: ArrayLike = 1) -> Array:
     return _of_full_rank(MultivariateNormal(mean, cov)).entropy()
 
 

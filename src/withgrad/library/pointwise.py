@@ -28,19 +28,19 @@ def special_function(name: str) -> Any:
 
 
 @implements(np.i0)
-def i0(x: Any) -> Array:
+def i0(x: ArrayLike) -> Array:
     return special_function("i0")(as_floats(x))
 
 
 @implements(np.clip)
 def clip(
-    a: Any,
-    a_min: Any = None,
-    a_max: Any = None,
-    out: Any = None,
+    a: ArrayLike,
+    a_min: ArrayLike | None = None,
+    a_max: ArrayLike | None = None,
+    out: Array | None = None,
     *,
-    min: Any = None,
-    max: Any = None,
+    min: ArrayLike | None = None,
+    max: ArrayLike | None = None,
 ) -> Array:
     a = asarray(a)
     if (a_min is not None or a_max is not None) and (min is not None or max is not None):
@@ -63,7 +63,7 @@ def clip_method(
 
 @implements(np.round, np.around)
 @method("round")
-def round_(a: Any, decimals: Any = 0, out: Any = None) -> Array:
+def round_(a: ArrayLike, decimals: int = 0, out: Array | None = None) -> Array:
     a = asarray(a)
     scale = 10.0 ** abs(int(decimals))
     if a.dtype.kind == "b":
@@ -76,25 +76,25 @@ def round_(a: Any, decimals: Any = 0, out: Any = None) -> Array:
 
 
 @implements(np.fix)
-def fix(x: Any) -> Array:
+def fix(x: ArrayLike) -> Array:
     return np.trunc(asarray(x))
 
 
 @implements(np.divmod)
-def divmod_(x1: Any, x2: Any) -> tuple[Array, Array]:
+def divmod_(x1: ArrayLike, x2: ArrayLike) -> tuple[Array, Array]:
     x1, x2 = as_operand(x1), as_operand(x2)
     return np.floor_divide(x1, x2), np.remainder(x1, x2)
 
 
 @implements(np.modf)
-def modf(x: Any) -> tuple[Array, Array]:
+def modf(x: ArrayLike) -> tuple[Array, Array]:
     x = as_floats(x)
     finite = elementwise.where(np.isinf(x), 0.0, x)
     return finite - np.trunc(finite), np.trunc(x)
 
 
 @implements(np.ldexp)
-def ldexp(x1: Any, x2: Any) -> Array:
+def ldexp(x1: ArrayLike, x2: ArrayLike) -> Array:
     x1, x2 = as_floats(x1), asarray(x2)
     if x2.dtype.kind == "f":
         raise TypeError("ldexp needs integer exponents")
@@ -103,7 +103,7 @@ def ldexp(x1: Any, x2: Any) -> Array:
 
 
 @implements(np.sinc)
-def sinc(x: Any) -> Array:
+def sinc(x: ArrayLike) -> Array:
     angle = math.pi * as_floats(x)
     near_zero = abs(angle) < 0.1  # where the quotient's derivatives would cancel
     small, large = np.where(near_zero, angle, 0.0), np.where(near_zero, 1.0, angle)
@@ -114,7 +114,11 @@ def sinc(x: Any) -> Array:
 
 @implements(np.nan_to_num)
 def nan_to_num(
-    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+    x: ArrayLike,
+    copy: bool = True,
+    nan: float = 0.0,
+    posinf: float | None = None,
+    neginf: float | None = None,
 ) -> Array:
     x = asarray(x)
     if x.dtype.kind != "f":
@@ -134,17 +138,19 @@ def nan_to_num(
 
 
 @implements(np.isposinf)
-def isposinf(x: Any) -> Array:
+def isposinf(x: ArrayLike) -> Array:
     return asarray(x) == np.inf
 
 
 @implements(np.isneginf)
-def isneginf(x: Any) -> Array:
+def isneginf(x: ArrayLike) -> Array:
     return asarray(x) == -np.inf
 
 
 @implements(np.isclose)
-def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Array:
+def isclose(
+    a: ArrayLike, b: ArrayLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Array:
     a, b = as_operand(a), 1.0 * as_operand(b)
     finite = np.isfinite(b)
     gap = abs(elementwise.where(finite, a, 0.0) - b)
@@ -153,12 +159,14 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool 
 
 
 @implements(np.allclose)
-def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> bool:
+def allclose(
+    a: ArrayLike, b: ArrayLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> bool:
     return bool(np.all(isclose(a, b, rtol, atol, equal_nan)))
 
 
 @implements(np.array_equal)
-def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
+def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> bool:
     a1, a2 = asarray(a1), asarray(a2)
     if a1.ndim != a2.ndim or a1.shape != a2.shape:
         return False

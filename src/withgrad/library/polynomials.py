@@ -66,19 +66,19 @@ def _correlate(longer: Array, shorter: Array, mode: str) -> Array:
 
 
 @implements(np.correlate)
-def correlate(a: Any, v: Any, mode: str = "valid") -> Array:
+def correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> Array:
     a, v = asarray(a), asarray(v)
     return _correlate(a, v, mode) if len(a) >= len(v) else _correlate(v, a, mode)[::-1].copy()
 
 
 @implements(np.convolve)
-def convolve(a: Any, v: Any, mode: str = "full") -> Array:
+def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> Array:
     a, v = np.atleast_1d(a), np.atleast_1d(v)
     return _correlate(a, v[::-1], mode) if len(a) >= len(v) else _correlate(v, a[::-1], mode)
 
 
 @implements(np.polyval)
-def polyval(p: Any, x: Any) -> Array:
+def polyval(p: ArrayLike, x: ArrayLike) -> Array:
     p, x = asarray(p), asarray(x)
     if p.ndim != 1 or len(p) == 0:
         raise Refusal("withgrad's polyval takes a vector of coefficients as `p`", "write a loop")
@@ -101,7 +101,7 @@ def _coefficients(c: ArrayLike) -> Array:
 
 
 @implements(np.polynomial.polynomial.polyval)
-def polyval_lowest_first(x: Any, c: Any) -> Array:
+def polyval_lowest_first(x: ArrayLike, c: ArrayLike) -> Array:
     c = _coefficients(c)
     return polyval(c[::-1], asarray(x, np.result_type(c, as_operand(x))))
 
@@ -125,7 +125,7 @@ def polysub(a1: ArrayLike, a2: ArrayLike) -> Array:
 
 
 @implements(np.polymul)
-def polymul(a1: Any, a2: Any) -> Array:
+def polymul(a1: ArrayLike, a2: ArrayLike) -> Array:
     factors = [np.atleast_1d(a) for a in (a1, a2)]
     if any([a.ndim == 1 and (len(a) == 0 or a[0] == 0) for a in factors]):
         raise Refusal("polymul would drop a leading zero, and its derivative", "use np.convolve")
@@ -135,7 +135,7 @@ def polymul(a1: Any, a2: Any) -> Array:
 def _series(next_term: Any) -> Any:
     """Evaluates a series in polynomials with `p[k + 1] = next_term(k, x * p[k], p[k - 1])`."""
 
-    def evaluate(x: Any, c: Any) -> Array:
+    def evaluate(x: ArrayLike, c: ArrayLike) -> Array:
         c = _coefficients(c)
         x = asarray(x, np.result_type(c, as_operand(x)))
         previous, current, total = np.zeros_like(x)[()], np.ones_like(x)[()], c[0] + 0 * x
@@ -182,7 +182,7 @@ def trim_zeros(filt: Any, trim: str = "fb") -> Array:
 
 
 @implements(np.polyder)
-def polyder(p: Any, m: int = 1) -> Array:
+def polyder(p: ArrayLike, m: int = 1) -> Array:
     p = asarray(p)
     if core.fixed(m) < 0:
         raise ValueError("Order of derivative must be positive (see polyint)")
@@ -190,7 +190,7 @@ def polyder(p: Any, m: int = 1) -> Array:
 
 
 @implements(np.polyint)
-def polyint(p: Any, m: int = 1) -> Array:
+def polyint(p: ArrayLike, m: int = 1) -> Array:
     p = asarray(p)
     if p.ndim != 1:
         raise Refusal("withgrad's polyint takes one polynomial as `p`", "write a loop")
@@ -219,7 +219,9 @@ def polyfit(x: ArrayLike, y: ArrayLike, deg: int, *, w: ArrayLike | None = None)
 
 
 @implements(np.polynomial.polynomial.polyfit)
-def polyfit_lowest_first(x: Any, y: Any, deg: Any, *, w: Any = None) -> Array:
+def polyfit_lowest_first(
+    x: ArrayLike, y: ArrayLike, deg: int, *, w: ArrayLike | None = None
+) -> Array:
     x, y = as_floats(x), as_floats(y)
     dtype = np.result_type(x, y, x if w is None else as_floats(w))
     return polyfit(x, y, deg, w=w)[::-1].astype(dtype)

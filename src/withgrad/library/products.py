@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from withgrad.errors import Refusal
 from withgrad.library.basics import as_axes, asarray, into, is_single, size_of
@@ -14,13 +15,13 @@ from withgrad.ops.registry import implements, method
 
 
 @implements(np.matmul)
-def matmul(a: Any, b: Any, out: Any = None) -> Array:
+def matmul(a: ArrayLike, b: ArrayLike, out: Array | None = None) -> Array:
     return into(out, core.matmul(asarray(a), asarray(b)))
 
 
 @implements(np.dot)
 @method("dot")
-def dot(a: Any, b: Any, out: Any = None) -> Array:
+def dot(a: ArrayLike, b: ArrayLike, out: Array | None = None) -> Array:
     a, b = asarray(a), asarray(b)
     if out is not None and out.dtype != np.promote_types(a.dtype, b.dtype):
         raise Refusal("withgrad's dot takes an `out` of the result's dtype", "convert the result")
@@ -30,18 +31,18 @@ def dot(a: Any, b: Any, out: Any = None) -> Array:
 
 
 @implements(np.vdot)
-def vdot(a: Any, b: Any) -> Array:
+def vdot(a: ArrayLike, b: ArrayLike) -> Array:
     return core.matmul(np.ravel(a), np.ravel(b))
 
 
 @implements(np.inner)
-def inner(a: Any, b: Any) -> Array:
+def inner(a: ArrayLike, b: ArrayLike) -> Array:
     a, b = asarray(a), asarray(b)
     return dot(a, b if b.ndim < 2 or a.ndim == 0 else b.mT)
 
 
 @implements(np.outer)
-def outer(a: Any, b: Any, out: Any = None) -> Array:
+def outer(a: ArrayLike, b: ArrayLike, out: Array | None = None) -> Array:
     return into(out, np.ravel(a)[:, None] * np.ravel(b))
 
 
@@ -55,12 +56,12 @@ def vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Array:
 
 
 @implements(np.matvec)
-def matvec(x1: Any, x2: Any) -> Array:
+def matvec(x1: ArrayLike, x2: ArrayLike) -> Array:
     return core.matmul(asarray(x1), asarray(x2)[..., None])[..., 0]
 
 
 @implements(np.vecmat)
-def vecmat(x1: Any, x2: Any) -> Array:
+def vecmat(x1: ArrayLike, x2: ArrayLike) -> Array:
     return core.matmul(asarray(x1)[..., None, :], asarray(x2))[..., 0, :]
 
 
@@ -83,7 +84,7 @@ def contract(a: Array, b: Array, batch: int, summed: int) -> Array:
 
 
 @implements(np.tensordot)
-def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
+def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> Array:
     a, b = asarray(a), asarray(b)
     if is_single(axes):
         axes = int(axes)
@@ -97,7 +98,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
 
 
 @implements(np.kron)
-def kron(a: Any, b: Any) -> Array:
+def kron(a: ArrayLike, b: ArrayLike) -> Array:
     ndim = max(np.ndim(a), np.ndim(b))
     a, b = np.array(a, copy=None, ndmin=ndim), np.array(b, copy=None, ndmin=ndim)
     blocks = a[(slice(None), None) * ndim] * b[(None, slice(None)) * ndim]

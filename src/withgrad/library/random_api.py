@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import ArrayLike
 
 from withgrad.library.basics import as_shape
 from withgrad.library.draws import draw, untracked
@@ -33,7 +34,7 @@ def _doubles(x: Any) -> Array:
     return 1.0 * x if core.is_scalar(x) and not core.is_numeric(x) else np.asarray(x, np.float64)
 
 
-def _shape(size: Any, *parameters: Array) -> Shape | None:
+def _shape(size: Shape | int, *parameters: Array) -> Shape | None:
     shapes = [parameter.shape for parameter in parameters if np.ndim(parameter)]
     if size is None:
         return np.broadcast_shapes(*shapes) if shapes else None
@@ -43,14 +44,14 @@ def _shape(size: Any, *parameters: Array) -> Shape | None:
     return shape
 
 
-def _non_negative(x: Any, name: str) -> Array:
+def _non_negative(x: ArrayLike, name: str) -> Array:
     x = _doubles(x)
     if np.any(np.signbit(x) & (x == x)):
         raise ValueError(f"{name} < 0")
     return x
 
 
-def _positive(x: Any, name: str) -> Array:
+def _positive(x: ArrayLike, name: str) -> Array:
     x = _doubles(x)
     if np.any(x <= 0):
         raise ValueError(f"{name} <= 0")
@@ -94,7 +95,9 @@ def uniform(rng: Generator, low: Any = 0.0, high: Any = 1.0, size: Any = None) -
 
 
 @method("lognormal", Generator)
-def lognormal(rng: Generator, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Array:
+def lognormal(
+    rng: Generator, mean: Any = 0.0, sigma: Any = 1.0, size: Shape | int | None = None
+) -> Array:
     return np.exp(rng.normal(mean, sigma, size))
 
 
@@ -104,7 +107,7 @@ def exponential(rng: Generator, scale: Any = 1.0, size: Any = None) -> Array:
     return scale * draw(rng, "standard_exponential", _shape(size, scale))
 
 
-def _with_shapes(rng: Generator, sampler: str, size: Any, *shapes: Array) -> Array:
+def _with_shapes(rng: Generator, sampler: str, size: Shape | int, *shapes: Array) -> Array:
     value = draw(rng, sampler, _shape(size, *shapes), *[stop(x) for x in shapes])
     for x in shapes:
         value = shaped_by(value, x)
@@ -227,7 +230,7 @@ def _is_empty(shape: Shape | None) -> bool:
     return any([extent == 0 for extent in shape or ()])
 
 
-def _weighted_indices(rng: Generator, n: Any, p: Array, shape: Shape | None) -> Array:
+def _weighted_indices(rng: Generator, n: int, p: Array, shape: Shape | None) -> Array:
     tolerance = np.sqrt(np.finfo(np.float32 if p.dtype == np.float32 else np.float64).eps)
     if p.ndim != 1 or len(p) != n:
         raise ValueError("a and p must have same size")
@@ -260,7 +263,7 @@ def choice(
 
 
 @method("permutation", Generator)
-def permutation(rng: Generator, x: Any, axis: int = 0) -> Array:
+def permutation(rng: Generator, x: ArrayLike, axis: int = 0) -> Array:
     is_number, x = core.is_scalar(x), np.asarray(x)
     if is_number and x.dtype.kind in "iu":
         return draw(rng, "permutation", (max(int(x), 0),))

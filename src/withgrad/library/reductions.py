@@ -32,13 +32,13 @@ from withgrad.ops.registry import implements, method
 @implements(np.sum)
 @method("sum")
 def sum_(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
     keepdims: bool = False,
-    initial: Any = None,
-    where: Any = None,
+    initial: float | None = None,
+    where: ArrayLike | None = None,
 ) -> Array:
     a = asarray(a, dtype)
     if where is not None:
@@ -53,25 +53,31 @@ def sum_(
 
 
 @implements(np.count_nonzero)
-def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
+def count_nonzero(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
     return sum_(asarray(a) != 0, axis, keepdims=keepdims)
 
 
 @implements(np.any)
 @method("any")
-def any_(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = None) -> Array:
+def any_(
+    a: ArrayLike, axis: Axes = None, *, keepdims: bool = False, where: ArrayLike | None = None
+) -> Array:
     return sum_(asarray(a) != 0, axis, keepdims=keepdims, where=where) > 0
 
 
 @implements(np.all)
 @method("all")
-def all_(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = None) -> Array:
+def all_(
+    a: ArrayLike, axis: Axes = None, *, keepdims: bool = False, where: ArrayLike | None = None
+) -> Array:
     return sum_(asarray(a) == 0, axis, keepdims=keepdims, where=where) == 0
 
 
 @implements(np.trace)
 @method("trace")
-def trace(a: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Array:
+def trace(
+    a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike | None = None
+) -> Array:
     return sum_(np.diagonal(a, offset, axis1, axis2), -1, dtype)
 
 
@@ -128,11 +134,11 @@ def min_(
 
 
 @implements(np.ptp)
-def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
+def ptp(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
     return max_(a, axis, keepdims=keepdims) - min_(a, axis, keepdims=keepdims)
 
 
-def first_extreme(a: Any, axis: Any, keepdims: bool, largest: bool) -> Array:
+def first_extreme(a: ArrayLike, axis: Axes, keepdims: bool, largest: bool) -> Array:
     values, k = with_axis(a, axis)
     best = keep_dims(core.extreme(values, axes=(k,), largest=largest), values, (k,), True)
     positions = along(core.arange(values.shape[k]), k, values.ndim)
@@ -145,20 +151,20 @@ def first_extreme(a: Any, axis: Any, keepdims: bool, largest: bool) -> Array:
 
 @implements(np.argmax)
 @method("argmax")
-def argmax(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
+def argmax(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
     return first_extreme(a, axis, keepdims, True)
 
 
 @implements(np.argmin)
 @method("argmin")
-def argmin(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
+def argmin(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
     return first_extreme(a, axis, keepdims, False)
 
 
 # Moments
 
 
-def _count(a: Array, axis: Any, keepdims: bool, where: Any) -> Any:
+def _count(a: Array, axis: Axes, keepdims: bool, where: Any) -> Any:
     if where is None:
         return size_of(tuple([a.shape[k] for k in as_axes(axis, a.ndim)]))
     return sum_(np.broadcast_to(where, a.shape), axis, a.dtype, keepdims=keepdims)
@@ -174,9 +180,9 @@ def _in_floats(a: ArrayLike, dtype: DTypeLike | None) -> Array:
 @method("mean")
 def mean(
     a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
     keepdims: bool = False,
     *,
     where: Any = None,
@@ -258,7 +264,7 @@ def average(
     return (result, np.full_like(result, total)[()]) if returned else result
 
 
-def _variables_in_rows(m: Any, rowvar: bool) -> Array:
+def _variables_in_rows(m: ArrayLike, rowvar: bool) -> Array:
     m = asarray(m, float)
     if m.ndim > 2:
         raise ValueError("the data have more than 2 dimensions")
@@ -267,13 +273,13 @@ def _variables_in_rows(m: Any, rowvar: bool) -> Array:
 
 @implements(np.cov)
 def cov(
-    m: Any,
-    y: Any = None,
+    m: ArrayLike,
+    y: ArrayLike | None = None,
     rowvar: bool = True,
     bias: bool = False,
-    ddof: Any = None,
-    fweights: Any = None,
-    aweights: Any = None,
+    ddof: int | None = None,
+    fweights: ArrayLike | None = None,
+    aweights: ArrayLike | None = None,
 ) -> Array:
     data = _variables_in_rows(m, rowvar)
     if len(data) == 0:
@@ -306,7 +312,7 @@ def cov(
 
 
 @implements(np.corrcoef)
-def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Array:
+def corrcoef(x: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True) -> Array:
     covariance = cov(x, y, rowvar)
     if covariance.ndim == 0:
         return covariance / covariance

@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from withgrad.errors import Refusal
 from withgrad.library.basics import (
+    Axes,
     along,
     as_axes,
     as_axis,
@@ -43,7 +45,7 @@ def scan(ufunc: np.ufunc, a: Array, axis: int) -> Array:
     return results
 
 
-def widened(a: Any, dtype: Any) -> Array:
+def widened(a: ArrayLike, dtype: DTypeLike) -> Array:
     """An array in the dtype that NumPy adds or multiplies it up in."""
     a = asarray(a, dtype)
     if dtype is not None or a.dtype.kind in "fc":
@@ -51,7 +53,9 @@ def widened(a: Any, dtype: Any) -> Array:
     return asarray(a, np.uint64 if a.dtype.kind == "u" else np.int64)
 
 
-def _running_sum_vjp(needed: Any, g: Array, ans: Array, a: Array, axis: int) -> tuple[Array]:
+def _running_sum_vjp(
+    needed: tuple[bool, ...], g: Array, ans: Array, a: Array, axis: int
+) -> tuple[Array]:
     return (np.flip(_running_sum(np.flip(g, axis), axis=axis), axis),)
 
 
@@ -85,7 +89,7 @@ def _running_product(a: Array, axis: int) -> Array:
     return np.multiply.accumulate(a, axis, a.dtype)
 
 
-def _product_vjp(needed: Any, g: Array, ans: Array, rows: Array) -> tuple[Array]:
+def _product_vjp(needed: tuple[bool, ...], g: Array, ans: Array, rows: Array) -> tuple[Array]:
     last = rows.ndim - 1
     before = _shifted_in_one(_running_product(rows, axis=last), last)
     after = _shifted_in_one(_running_product(rows[..., ::-1], axis=last), last)[..., ::-1]
@@ -185,7 +189,9 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
 
 
 @implements(np.ediff1d)
-def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Array:
+def ediff1d(
+    ary: ArrayLike, to_end: ArrayLike | None = None, to_begin: ArrayLike | None = None
+) -> Array:
     flat = np.ravel(ary)
     steps = flat[1:] - flat[:-1]
     parts = [part for part in (to_begin, steps, to_end) if part is not None]
@@ -222,7 +228,7 @@ def _slopes(f: Array, spacing: Any, axis: int, edge_order: int) -> Array:
 
 
 @implements(np.gradient)
-def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
+def gradient(f: Any, *varargs: Any, axis: Axes = None, edge_order: int = 1) -> Any:
     f = as_floats(f)
     axes = as_axes(axis, f.ndim)
     spacings = varargs if varargs else (1.0,)
@@ -246,7 +252,9 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
 
 
 @implements(np.unwrap)
-def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Array:
+def unwrap(
+    p: ArrayLike, discont: float | None = None, axis: int = -1, *, period: float = 2 * np.pi
+) -> Array:
     p = asarray(p)
     axis = as_axis(axis, p.ndim)
     if p.dtype.kind != "f" and core.dtype_of(period).kind != "f":

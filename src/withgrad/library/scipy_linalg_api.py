@@ -11,9 +11,10 @@ from numpy.typing import ArrayLike
 
 from withgrad.errors import Refusal
 from withgrad.library import linalg
-from withgrad.library.basics import length_of
+from withgrad.library.basics import Axes, length_of
 from withgrad.library.matrix import linear_systems, matrix_equations, spectral
 from withgrad.library.matrix.matrices import as_floats, as_matrices, diagonal, flip, mirror
+from withgrad.library.special_matrices import toeplitz
 from withgrad.ops import core
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import graft, where
@@ -21,14 +22,14 @@ from withgrad.ops.primitive import primitive
 from withgrad.ops.registry import implements
 
 
-def _finite(a: Any, check: bool) -> Array:
+def _finite(a: ArrayLike, check: bool) -> Array:
     a = as_floats(a)
     if check and not np.all(np.isfinite(a)):
         raise ValueError("array must not contain infs or NaNs")
     return a
 
 
-def _square(a: Any, check: bool) -> Array:
+def _square(a: ArrayLike, check: bool) -> Array:
     a = _finite(a, check)
     if a.ndim < 2:
         raise Refusal("withgrad's scipy.linalg needs a matrix here", "use np.atleast_2d")
@@ -52,8 +53,8 @@ def _system(a: ArrayLike, b: ArrayLike, check: bool) -> tuple[Array, Array]:
 
 @implements(la.solve_triangular)
 def solve_triangular(
-    a: Any,
-    b: Any,
+    a: ArrayLike,
+    b: ArrayLike,
     trans: Any = 0,
     lower: bool = False,
     unit_diagonal: bool = False,
@@ -68,14 +69,14 @@ def solve_triangular(
 
 @implements(la.cholesky)
 def cholesky(
-    a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+    a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Array:
     return linalg.cholesky(_square(a, check_finite), upper=not lower)
 
 
 @implements(la.cho_factor)
 def cho_factor(
-    a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+    a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Array, bool]:
     a = _one_square(a, check_finite)
     written = np.tri(a.shape[-1], dtype=bool)
@@ -84,7 +85,7 @@ def cho_factor(
 
 @implements(la.cho_solve)
 def cho_solve(
-    c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True
+    c_and_lower: Any, b: ArrayLike, overwrite_b: bool = False, check_finite: bool = True
 ) -> Array:
     factor, lower = _square(c_and_lower[0], check_finite), bool(core.fixed(c_and_lower[1]))
     b = _finite(b, check_finite)
@@ -97,8 +98,8 @@ def cho_solve(
 
 @implements(la.solve)
 def solve(
-    a: Any,
-    b: Any,
+    a: ArrayLike,
+    b: ArrayLike,
     lower: bool = False,
     overwrite_a: bool = False,
     overwrite_b: bool = False,
@@ -121,7 +122,9 @@ def solve(
 
 
 @implements(la.lu_factor)
-def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Array, Array]:
+def lu_factor(
+    a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True
+) -> tuple[Array, Array]:
     a = _one_matrix(a, check_finite)
     if len(a) != a.shape[1]:
         raise Refusal("withgrad's lu_factor takes a square matrix as `a`", "use qr")
@@ -143,7 +146,11 @@ def _one_square(a: ArrayLike, check: bool = True) -> Array:
 
 @implements(la.lu_solve)
 def lu_solve(
-    lu_and_piv: Any, b: Any, trans: Any = 0, overwrite_b: bool = False, check_finite: bool = True
+    lu_and_piv: Any,
+    b: ArrayLike,
+    trans: Any = 0,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
 ) -> Array:
     (lu, pivots), b = lu_and_piv, _finite(b, check_finite)
     lu, pivots = _one_square(lu, False), np.asarray(pivots)
@@ -161,12 +168,12 @@ def lu_solve(
 
 
 @implements(la.inv)
-def inv(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+def inv(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Array:
     return linear_systems.inverse(_square(a, check_finite))
 
 
 @implements(la.det)
-def det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+def det(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Array:
     return linalg.det(np.asarray(_square(a, check_finite), np.float64))
 
 
@@ -184,8 +191,8 @@ def _some_vectors(a: Array, ends: Array, lower: bool, driver: str | None) -> Arr
 
 @implements(la.eigh)
 def eigh(
-    a: Any,
-    b: Any = None,
+    a: ArrayLike,
+    b: ArrayLike | None = None,
     *,
     lower: bool = True,
     eigvals_only: bool = False,
@@ -240,7 +247,7 @@ def eigvalsh(
 
 @implements(la.svd)
 def svd(
-    a: Any,
+    a: ArrayLike,
     full_matrices: bool = True,
     compute_uv: bool = True,
     overwrite_a: bool = False,
@@ -251,13 +258,13 @@ def svd(
 
 
 @implements(la.svdvals)
-def svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+def svdvals(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Array:
     return linalg.svdvals(_finite(a, check_finite))
 
 
 @implements(la.qr)
 def qr(
-    a: Any,
+    a: ArrayLike,
     overwrite_a: bool = False,
     *,
     mode: str = "full",
@@ -271,10 +278,10 @@ def qr(
 
 @implements(la.pinv)
 def pinv(
-    a: Any,
+    a: ArrayLike,
     *,
-    atol: Any = None,
-    rtol: Any = None,
+    atol: float | None = None,
+    rtol: float | None = None,
     return_rank: bool = False,
     check_finite: bool = True,
 ) -> Any:
@@ -301,7 +308,9 @@ def pinvh(
 
 
 @implements(la.lstsq)
-def lstsq(a: Any, b: Any, cond: Any = None, *, check_finite: bool = True) -> tuple[Array, ...]:
+def lstsq(
+    a: ArrayLike, b: ArrayLike, cond: float | None = None, *, check_finite: bool = True
+) -> tuple[Array, ...]:
     a, b = _finite(a, check_finite), _finite(b, check_finite)
     if a.ndim != 2 or b.ndim > 2 or a.size == 0:
         raise Refusal("withgrad's lstsq takes one matrix `a` that is not empty", "write a loop")
@@ -318,7 +327,11 @@ def lstsq(a: Any, b: Any, cond: Any = None, *, check_finite: bool = True) -> tup
 
 @implements(la.norm)
 def norm(
-    a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
+    a: ArrayLike,
+    ord: Any = None,
+    axis: Axes = None,
+    keepdims: bool = False,
+    check_finite: bool = True,
 ) -> Array:
     a = _finite(a, check_finite)
     if a.ndim == 1 and a.size > 0 and axis is None and not keepdims and ord in (None, 2):
@@ -327,32 +340,32 @@ def norm(
 
 
 @implements(la.expm)
-def expm(A: Any) -> Array:
+def expm(A: ArrayLike) -> Array:
     return matrix_equations.expm(_square(A, False))
 
 
 @implements(la.logm)
-def logm(A: Any) -> Array:
+def logm(A: ArrayLike) -> Array:
     return matrix_equations.logm(_one_square(A))
 
 
 @implements(la.sqrtm)
-def sqrtm(A: Any) -> Array:
+def sqrtm(A: ArrayLike) -> Array:
     return matrix_equations.sqrtm(_one_square(A, False))
 
 
 @implements(la.solve_sylvester)
-def solve_sylvester(a: Any, b: Any, q: Any) -> Array:
+def solve_sylvester(a: ArrayLike, b: ArrayLike, q: ArrayLike) -> Array:
     return matrix_equations.sylvester(_one_square(a), _one_square(b), _one_matrix(q, False))
 
 
 @implements(la.solve_continuous_lyapunov)
-def solve_continuous_lyapunov(a: Any, q: Any) -> Array:
+def solve_continuous_lyapunov(a: ArrayLike, q: ArrayLike) -> Array:
     return solve_sylvester(a, np.transpose(a), _one_square(q))
 
 
 @implements(la.solve_discrete_lyapunov)
-def solve_discrete_lyapunov(a: Any, q: Any, method: str | None = None) -> Array:
+def solve_discrete_lyapunov(a: ArrayLike, q: ArrayLike, method: str | None = None) -> Array:
     if method not in (None, "direct", "bilinear"):
         raise ValueError(f"Unknown solver {method}")
     a, q = _one_square(a), _one_square(q)
@@ -361,7 +374,7 @@ def solve_discrete_lyapunov(a: Any, q: Any, method: str | None = None) -> Array:
     return matrix_equations.discrete_lyapunov(a, q)
 
 
-def _riccati(a: Any, b: Any, q: Any, r: Any, discrete: bool) -> Array:
+def _riccati(a: ArrayLike, b: ArrayLike, q: ArrayLike, r: ArrayLike, discrete: bool) -> Array:
     matrices = [_one_matrix(np.atleast_2d(np.asarray(m, np.float64))) for m in (a, b, q, r)]
     return matrix_equations.riccati(*matrices, discrete=discrete)
 
@@ -373,8 +386,8 @@ implements(la.solve_continuous_are)(lambda a, b, q, r: _riccati(a, b, q, r, Fals
 @implements(la.solve_banded)
 def solve_banded(
     l_and_u: Any,
-    ab: Any,
-    b: Any,
+    ab: ArrayLike,
+    b: ArrayLike,
     overwrite_ab: bool = False,
     overwrite_b: bool = False,
     check_finite: bool = True,
@@ -389,50 +402,7 @@ def solve_banded(
     return x[:, 0] if b.ndim == 1 else x
 
 
-@implements(la.block_diag)
-def block_diag(*arrs: Any) -> Array:
-    blocks = [np.atleast_2d(a) for a in arrs or ([],)]
-    stack = np.broadcast_shapes(*[block.shape[:-2] for block in blocks])
-    rows, columns = [sum([block.shape[axis] for block in blocks]) for axis in (-2, -1)]
-    result = np.zeros((*stack, rows, columns), np.result_type(*[block.dtype for block in blocks]))
-    top = left = 0
-    for block in blocks:
-        height, width = block.shape[-2:]
-        result[..., top : top + height, left : left + width] = block
-        top, left = top + height, left + width
-    return result
-
-
-def _vector(x: Any) -> Array:
-    x = np.asarray(x)
-    if x.ndim != 1 or len(x) == 0:
-        raise Refusal(
-            "withgrad builds a matrix from one vector `c` that is not empty", "write a loop"
-        )
-    return x
-
-
-@implements(la.toeplitz)
-def toeplitz(c: Any, r: Any = None) -> Array:
-    column, row = _vector(c), _vector(c if r is None else r)
-    entries = np.concatenate([row[:0:-1], column])
-    return entries[np.arange(len(column))[:, None] - np.arange(len(row)) + (len(row) - 1)]
-
-
 @implements(la.solve_toeplitz)
-def solve_toeplitz(c_or_cr: Any, b: Any, check_finite: bool = True) -> Array:
+def solve_toeplitz(c_or_cr: Any, b: ArrayLike, check_finite: bool = True) -> Array:
     matrix = toeplitz(*c_or_cr) if isinstance(c_or_cr, tuple) else toeplitz(c_or_cr)
     return solve(np.asarray(matrix, np.float64), b, check_finite=check_finite)
-
-
-@implements(la.hankel)
-def hankel(c: Any, r: Any = None) -> Array:
-    column = _vector(c)
-    row = np.zeros_like(column) if r is None else _vector(r)
-    return np.concatenate([column, row[1:]])[np.arange(len(column))[:, None] + np.arange(len(row))]
-
-
-@implements(la.circulant)
-def circulant(c: Any) -> Array:
-    column = _vector(c)
-    return column[np.arange(len(column))[:, None] - np.arange(len(column))]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from withgrad.errors import Refusal
 from withgrad.library.basics import as_indices, asarray, is_single
@@ -44,7 +45,9 @@ def _search(table: Array, values: Array, side: Any) -> Array:
 
 @implements(np.searchsorted)
 @method("searchsorted")
-def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Array:
+def searchsorted(
+    a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike | None = None
+) -> Array:
     a = asarray(a)
     if a.ndim != 1 or side not in ("left", "right"):
         raise ValueError("searchsorted needs a 1-D array, and side 'left' or 'right'")
@@ -52,7 +55,7 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Arra
 
 
 @implements(np.digitize)
-def digitize(x: Any, bins: Any, right: bool = False) -> Array:
+def digitize(x: ArrayLike, bins: Any, right: bool = False) -> Array:
     bins, side = asarray(bins), "left" if right else "right"
     if np.any(bins != bins):
         raise Refusal("withgrad's digitize takes no NaN in `bins`")
@@ -65,7 +68,12 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Array:
 
 @implements(np.interp)
 def interp(
-    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
+    x: ArrayLike,
+    xp: ArrayLike,
+    fp: ArrayLike,
+    left: ArrayLike | None = None,
+    right: ArrayLike | None = None,
+    period: float | None = None,
 ) -> Array:
     x, xp, fp = asarray(x, float), asarray(xp, float), asarray(fp, float)
     if xp.ndim != 1 or xp.shape != fp.shape or len(xp) == 0:
@@ -98,7 +106,7 @@ def interp(
 
 
 @implements(np.bincount)
-def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Array:
+def bincount(x: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0) -> Array:
     x = as_indices(x)
     if x.dtype.kind == "f":
         raise TypeError("bincount needs integers")
@@ -135,7 +143,11 @@ def _bin_edges(a: Array, bins: Any, limits: Any) -> Array:
 
 @implements(np.histogram)
 def histogram(
-    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+    a: ArrayLike,
+    bins: Any = 10,
+    range: Any = None,
+    density: bool | None = None,
+    weights: ArrayLike | None = None,
 ) -> tuple[Array, Array]:
     if weights is not None and np.shape(weights) != np.shape(a):
         raise ValueError("weights should have the same shape as a.")
@@ -153,7 +165,10 @@ def histogram(
 
 @implements(np.unique)
 def unique(
-    ar: Any, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False
+    ar: ArrayLike,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
 ) -> Any:
     flat = np.ravel(ar)
     order = np.argsort(flat, stable=True)
@@ -174,7 +189,7 @@ def unique(
 
 @implements(np.isin)
 def isin(
-    element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False
+    element: ArrayLike, test_elements: ArrayLike, assume_unique: bool = False, invert: bool = False
 ) -> Array:
     element, table = asarray(element), np.sort(test_elements, None)
     found = searchsorted(table, element, "right") > searchsorted(table, element, "left")
@@ -182,17 +197,17 @@ def isin(
 
 
 @implements(np.union1d)
-def union1d(ar1: Any, ar2: Any) -> Array:
+def union1d(ar1: ArrayLike, ar2: ArrayLike) -> Array:
     return unique(np.append(ar1, ar2))
 
 
 @implements(np.intersect1d)
-def intersect1d(ar1: Any, ar2: Any) -> Array:
+def intersect1d(ar1: ArrayLike, ar2: ArrayLike) -> Array:
     values = unique(ar1)
     return asarray(values[isin(values, ar2)], np.result_type(values, asarray(ar2)))
 
 
 @implements(np.setdiff1d)
-def setdiff1d(ar1: Any, ar2: Any) -> Array:
+def setdiff1d(ar1: ArrayLike, ar2: ArrayLike) -> Array:
     values = unique(ar1)
     return values[isin(values, ar2, invert=True)]

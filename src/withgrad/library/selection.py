@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from withgrad.errors import Refusal
 from withgrad.library.basics import (
+    Axes,
     along,
     as_axis,
     as_indices,
@@ -23,12 +24,12 @@ from withgrad.library.basics import (
     with_axis,
 )
 from withgrad.ops import core, elementwise
-from withgrad.ops.core import Array
+from withgrad.ops.core import Array, Shape
 from withgrad.ops.registry import array_property, implements, method
 
 
 @implements(np.where)
-def where(condition: Any, x: Any = None, y: Any = None) -> Any:
+def where(condition: ArrayLike, x: ArrayLike | None = None, y: ArrayLike | None = None) -> Any:
     if x is None and y is None:
         return nonzero(condition)
     if x is None or y is None:
@@ -48,7 +49,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
 
 
 @implements(np.piecewise)
-def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Array:
+def piecewise(x: ArrayLike, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Array:
     x = asarray(x)
     several = isinstance(condlist, list | tuple) and np.ndim(condlist[0]) == x.ndim
     several = several or np.ndim(condlist) > x.ndim
@@ -69,7 +70,7 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Ar
 
 @implements(np.choose)
 @method("choose")
-def choose(a: Any, choices: Any) -> Array:
+def choose(a: ArrayLike, choices: Any) -> Array:
     a = asarray(a)
     if np.any((a < 0) | (a >= len(choices))):
         raise ValueError("invalid entry in choice array")
@@ -81,7 +82,7 @@ def choose(a: Any, choices: Any) -> Array:
 
 
 @implements(np.flatnonzero)
-def flatnonzero(a: Any) -> Array:
+def flatnonzero(a: ArrayLike) -> Array:
     flat = np.ravel(a)
     return core.arange(len(flat))[flat != 0]
 
@@ -101,7 +102,7 @@ def _coordinates(flat: Array, shape: Any) -> tuple[Array, ...]:
 
 @implements(np.nonzero)
 @method("nonzero")
-def nonzero(a: Any) -> tuple[Array, ...]:
+def nonzero(a: ArrayLike) -> tuple[Array, ...]:
     a = asarray(a)
     if a.ndim == 0:
         raise ValueError("Calling nonzero on 0d arrays is not allowed")
@@ -109,14 +110,14 @@ def nonzero(a: Any) -> tuple[Array, ...]:
 
 
 @implements(np.argwhere)
-def argwhere(a: Any) -> Array:
+def argwhere(a: ArrayLike) -> Array:
     if np.ndim(a) == 0:
         return np.zeros((len(flatnonzero(a)), 0), np.intp)
     return np.stack(nonzero(a), 1)
 
 
 @implements(np.unravel_index)
-def unravel_index(indices: Any, shape: Any) -> tuple[Array, ...]:
+def unravel_index(indices: ArrayLike, shape: Shape | int) -> tuple[Array, ...]:
     indices, shape = _integers(indices), as_shape(shape)
     if np.any((indices < 0) | (indices >= size_of(shape))):
         raise ValueError(f"an index is out of bounds for array with size {size_of(shape)}")
@@ -124,7 +125,7 @@ def unravel_index(indices: Any, shape: Any) -> tuple[Array, ...]:
 
 
 @implements(np.ravel_multi_index)
-def ravel_multi_index(multi_index: Any, dims: Any) -> Array:
+def ravel_multi_index(multi_index: Any, dims: Shape | int) -> Array:
     if len(multi_index) != len(as_shape(dims)):
         raise ValueError("multi_index must have one entry for each dimension")
     flat = 0
@@ -139,7 +140,7 @@ def ravel_multi_index(multi_index: Any, dims: Any) -> Array:
 # Reading
 
 
-def _positions(indices: Any, length: Any, mode: str) -> Array:
+def _positions(indices: ArrayLike, length: int, mode: str) -> Array:
     indices = _integers(indices)  # booleans are the positions 0 and 1, not a mask
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError("mode must be one of 'clip', 'raise', or 'wrap'")
@@ -150,7 +151,13 @@ def _positions(indices: Any, length: Any, mode: str) -> Array:
 
 @implements(np.take)
 @method("take")
-def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Array:
+def take(
+    a: ArrayLike,
+    indices: ArrayLike,
+    axis: Axes = None,
+    out: Array | None = None,
+    mode: str = "raise",
+) -> Array:
     a, axis = with_axis(a, axis)
     positions = _positions(indices, a.shape[axis], mode)
     taken = a[at(axis, positions)]
@@ -166,25 +173,25 @@ def _along_axis_index(a: Array, indices: Array, axis: int) -> tuple[Array, ...]:
 
 
 @implements(np.take_along_axis)
-def take_along_axis(arr: Array, indices: Array, axis: Any = -1) -> Array:
+def take_along_axis(arr: Array, indices: Array, axis: Axes = -1) -> Array:
     arr, axis = with_axis(arr, axis)
     return arr[_along_axis_index(arr, indices, axis)]
 
 
 @implements(np.compress)
-def compress(condition: Any, a: Any, axis: Any = None) -> Array:
+def compress(condition: ArrayLike, a: ArrayLike, axis: Axes = None) -> Array:
     if np.ndim(condition) != 1:
         raise ValueError("condition must be a 1-d array")
     return take(a, flatnonzero(condition), axis)
 
 
 @method("compress")
-def compress_method(a: Array, condition: Any, axis: Any = None) -> Array:
+def compress_method(a: Array, condition: ArrayLike, axis: Axes = None) -> Array:
     return compress(condition, a, axis)
 
 
 @implements(np.extract)
-def extract(condition: Any, arr: Any) -> Array:
+def extract(condition: ArrayLike, arr: ArrayLike) -> Array:
     return take(arr, flatnonzero(condition))
 
 
@@ -199,7 +206,7 @@ def fill(a: Array, value: Any) -> None:
 
 
 @implements(np.copyto)
-def copyto(dst: Array, src: Any, *, where: ArrayLike = True) -> None:
+def copyto(dst: Array, src: ArrayLike, *, where: ArrayLike = True) -> None:
     src = asarray(src, np.result_type(src, dst) if core.is_scalar(src) else None)
     while src.ndim > dst.ndim:
         src = np.squeeze(src, 0)
@@ -207,7 +214,7 @@ def copyto(dst: Array, src: Any, *, where: ArrayLike = True) -> None:
 
 
 @implements(np.put_along_axis)
-def put_along_axis(arr: Array, indices: Array, values: Any, axis: int) -> None:
+def put_along_axis(arr: Array, indices: Array, values: ArrayLike, axis: int) -> None:
     if axis is None:
         raise Refusal("withgrad's put_along_axis needs an `axis`", "use np.put")
     arr[_along_axis_index(arr, indices, as_axis(axis, arr.ndim))] = values
@@ -228,7 +235,7 @@ class Flat:
     def __getitem__(self, index: Any) -> Array:
         return core.cast(core.ravel(self.base)[index], dtype=self.base.dtype)
 
-    def __setitem__(self, index: Any, values: Any) -> None:
+    def __setitem__(self, index: Any, values: ArrayLike) -> None:
         put(self.base, core.arange(self.base.size)[index], values)
 
 
@@ -238,7 +245,7 @@ def flat(a: Array) -> Flat:
 
 
 @implements(np.put)
-def put(a: Array, ind: Any, v: Any, mode: str = "raise") -> None:
+def put(a: Array, ind: ArrayLike, v: ArrayLike, mode: str = "raise") -> None:
     positions = np.ravel(_positions(ind, a.size, mode))
     if a.size == 0 and len(positions) > 0:
         raise IndexError("cannot replace elements of an empty array")
@@ -253,7 +260,7 @@ def put_method(a: Array, indices: ArrayLike, values: ArrayLike, mode: str = "rai
 
 
 @implements(np.place)
-def place(arr: Array, mask: Any, vals: Any) -> None:
+def place(arr: Array, mask: ArrayLike, vals: ArrayLike) -> None:
     positions = flatnonzero(np.reshape(mask, arr.shape))
     if np.size(vals) == 0 and len(positions) > 0:
         raise ValueError("Cannot insert from an empty array!")
@@ -261,14 +268,14 @@ def place(arr: Array, mask: Any, vals: Any) -> None:
 
 
 @implements(np.putmask)
-def putmask(a: Array, mask: Any, values: Any) -> None:
+def putmask(a: Array, mask: ArrayLike, values: ArrayLike) -> None:
     mask = np.reshape(mask, a.shape)
     if np.size(values) > 0:
         a[...] = where(mask, np.resize(values, a.shape), a)
 
 
 @implements(np.fill_diagonal)
-def fill_diagonal(a: Array, val: Any) -> None:
+def fill_diagonal(a: Array, val: ArrayLike) -> None:
     index = np.diag_indices(min(a.shape)) if a.ndim == 2 else np.diag_indices_from(a)
     if np.size(val) > 0:
         a[index] = val if core.is_scalar(val) else np.resize(val, len(index[0]))
@@ -286,7 +293,7 @@ def _own_dtype(first: Array) -> np.dtype[Any]:
 
 
 @implements(np.apply_along_axis)
-def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Array:
+def apply_along_axis(func1d: Any, axis: int, arr: ArrayLike, *args: Any, **kwargs: Any) -> Array:
     arr = asarray(arr)
     axis = as_axis(axis, arr.ndim)
     moved = np.moveaxis(arr, axis, -1)

@@ -20,7 +20,12 @@ _PAD_MODES: Any = {"fill": "constant", "wrap": "wrap", "symm": "symmetric"}
 
 
 def _correlate(
-    a: Any, weights: Any, mode: str, leans: int = 0, boundary: str = "fill", fillvalue: Any = 0
+    a: ArrayLike,
+    weights: ArrayLike,
+    mode: str,
+    leans: int = 0,
+    boundary: str = "fill",
+    fillvalue: ArrayLike = 0,
 ) -> Array:
     """In mode "same", an even window reaches further back, unless it `leans` forward by 1."""
     a, weights = asarray(a), asarray(weights)
@@ -78,19 +83,27 @@ def fftconvolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full") -> Array:
 
 @implements(signal.correlate2d)
 def correlate2d(
-    in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0
+    in1: ArrayLike,
+    in2: ArrayLike,
+    mode: str = "full",
+    boundary: str = "fill",
+    fillvalue: ArrayLike = 0,
 ) -> Array:
     return _correlate(_plane(in1), in2, mode, 1, boundary, fillvalue)
 
 
 @implements(signal.convolve2d)
 def convolve2d(
-    in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0
+    in1: ArrayLike,
+    in2: ArrayLike,
+    mode: str = "full",
+    boundary: str = "fill",
+    fillvalue: ArrayLike = 0,
 ) -> Array:
     return _correlate(_plane(in1), np.flip(in2), mode, 0, boundary, fillvalue)
 
 
-def _plane(a: Any) -> Array:
+def _plane(a: ArrayLike) -> Array:
     if np.ndim(a) != 2:
         raise ValueError("the inputs must both be 2-D arrays")
     return a
@@ -99,7 +112,9 @@ def _plane(a: Any) -> Array:
 # Recursive filters, along the first axis
 
 
-def _feedback_vjp(needed: Any, g: Array, y: Array, a: Array, x: Array) -> tuple[Any, Array]:
+def _feedback_vjp(
+    needed: tuple[bool, ...], g: Array, y: Array, a: Array, x: Array
+) -> tuple[Any, Array]:
     to_x = _feedback(a, g[::-1])[::-1]
     if not needed[0]:
         return None, to_x
@@ -129,7 +144,9 @@ def _add_convolution(totals: Array, coefficients: Array, x: Array) -> None:
 
 
 @implements(signal.lfilter)
-def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
+def lfilter(
+    b: ArrayLike, a: ArrayLike, x: ArrayLike, axis: int = -1, zi: ArrayLike | None = None
+) -> Any:
     b, a, x = np.atleast_1d(b), np.atleast_1d(a), np.moveaxis(asarray(x), axis, 0)
     if b.ndim != 1 or a.ndim != 1 or len(a) == 0 or len(b) == 0:
         raise ValueError("a filter's coefficients must be 1-D, and not empty")
@@ -158,7 +175,9 @@ def _from_rest(b: Array, a: Array, x: Array) -> Array:
 
 
 @implements(signal.filtfilt)
-def filtfilt(b: Any, a: Any, x: Any, axis: int = -1, *, padlen: Any = None) -> Array:
+def filtfilt(
+    b: ArrayLike, a: ArrayLike, x: ArrayLike, axis: int = -1, *, padlen: int | None = None
+) -> Array:
     b, a, x = np.atleast_1d(b), np.atleast_1d(a), np.moveaxis(asarray(x), axis, 0)
     edge = 3 * max(len(a), len(b)) if padlen is None else padlen
     if edge < 0:
@@ -171,7 +190,7 @@ def filtfilt(b: Any, a: Any, x: Any, axis: int = -1, *, padlen: Any = None) -> A
 
 
 @implements(signal.sosfilt)
-def sosfilt(sos: Any, x: Any, axis: int = -1) -> Array:
+def sosfilt(sos: ArrayLike, x: ArrayLike, axis: int = -1) -> Array:
     sos = np.atleast_2d(sos)
     if sos.ndim != 2 or sos.shape[1] != 6 or np.any(sos[:, 3] != 1):
         raise ValueError("sos must have shape (n_sections, 6), with ones in sos[:, 3]")
@@ -182,7 +201,7 @@ def sosfilt(sos: Any, x: Any, axis: int = -1) -> Array:
 
 
 @implements(signal.detrend)
-def detrend(data: Any, axis: int = -1, type: str = "linear") -> Array:
+def detrend(data: ArrayLike, axis: int = -1, type: str = "linear") -> Array:
     if type not in ("linear", "l", "constant", "c"):
         raise ValueError("Trend type must be 'linear' or 'constant'.")
     rows = np.moveaxis(as_floats(data), axis, -1)

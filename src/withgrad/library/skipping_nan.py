@@ -65,7 +65,9 @@ def nancumprod(a: Any, axis: Any = None, dtype: Any = None) -> Array:
 
 
 @implements(np.nanmean)
-def nanmean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+def nanmean(
+    a: ArrayLike, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+) -> Array:
     a = asarray(a)
     return mean(a, axis, dtype, keepdims=keepdims, where=_present(a))
 
@@ -103,26 +105,26 @@ def _extreme_number(a: Any, axis: Any, keepdims: bool, largest: bool) -> Array:
 
 
 @implements(np.nanmax)
-def nanmax(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
+def nanmax(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
     return _extreme_number(a, axis, keepdims, True)
 
 
 @implements(np.nanmin)
-def nanmin(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
+def nanmin(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
     return _extreme_number(a, axis, keepdims, False)
 
 
-def _first_extreme_number(a: Any, axis: Any, keepdims: bool, largest: bool) -> Array:
+def _first_extreme_number(a: ArrayLike, axis: Axes, keepdims: bool, largest: bool) -> Array:
     if any_(all_(np.isnan(asarray(a)), axis)):
         raise ValueError("All-NaN slice encountered")
     return first_extreme(_without_nan(a, -np.inf if largest else np.inf), axis, keepdims, largest)
 
 
 @implements(np.nanargmax)
-def nanargmax(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
+def nanargmax(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
     return _first_extreme_number(a, axis, keepdims, True)
 
 
 @implements(np.nanargmin)
-def nanargmin(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
+def nanargmin(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
     return _first_extreme_number(a, axis, keepdims, False)

@@ -79,7 +79,9 @@ def _check_kind(kind: str | None, stable: bool | None) -> None:
 
 @implements(np.argsort)
 @method("argsort")
-def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
+def argsort(
+    a: ArrayLike, axis: Axes = -1, kind: str | None = None, *, stable: bool | None = None
+) -> Array:
     a, axis = with_axis(a, axis)
     _check_kind(kind, stable)
     if stable or kind in ("stable", "mergesort"):
@@ -88,14 +90,18 @@ def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> 
 
 
 @implements(np.sort)
-def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
+def sort(
+    a: ArrayLike, axis: Axes = -1, kind: str | None = None, *, stable: bool | None = None
+) -> Array:
     _check_kind(kind, stable)
     a, axis = with_axis(a, axis if axis is None else as_axis(axis, np.ndim(a)))
     return np.take_along_axis(a, argsort(a, axis, "stable"), axis)
 
 
 @method("sort")
-def sort_in_place(a: Array, axis: int = -1, kind: Any = None, *, stable: Any = None) -> None:
+def sort_in_place(
+    a: Array, axis: int = -1, kind: str | None = None, *, stable: bool | None = None
+) -> None:
     a[...] = sort(a, as_axis(axis, a.ndim), kind, stable=stable)
 
 
@@ -112,13 +118,13 @@ def lexsort(keys: Any) -> Array:
 
 @implements(np.argpartition)
 @method("argpartition")
-def argpartition(a: Any, kth: Any, axis: Any = -1) -> Array:
+def argpartition(a: ArrayLike, kth: int, axis: Axes = -1) -> Array:
     a, axis = with_axis(a, axis)
     return _partition_order(a, asarray(kth), axis=axis)
 
 
 @implements(np.partition)
-def partition(a: Any, kth: Any, axis: Any = -1) -> Array:
+def partition(a: ArrayLike, kth: int, axis: Axes = -1) -> Array:
     a, axis = with_axis(a, axis if axis is None else as_axis(axis, np.ndim(a)))
     # NumPy's argpartition may arrange the values otherwise, so they are matched by rank.
     values = _partition_values(a, asarray(kth), axis=axis)
@@ -127,7 +133,7 @@ def partition(a: Any, kth: Any, axis: Any = -1) -> Array:
 
 
 @method("partition")
-def partition_in_place(a: Array, kth: Any, axis: int = -1) -> None:
+def partition_in_place(a: Array, kth: int, axis: int = -1) -> None:
     a[...] = partition(a, kth, as_axis(axis, a.ndim))
 
 
@@ -154,7 +160,7 @@ class _SortedRows:
         return np.where(self.undefined, np.nan, values) if values.dtype.kind == "f" else values
 
 
-def _median(a: Any, axis: Any, keepdims: bool, skip_nan: bool) -> Array:
+def _median(a: ArrayLike, axis: Axes, keepdims: bool, skip_nan: bool) -> Array:
     a = as_floats(a)
     axes = as_axes(axis, a.ndim)
     data = _SortedRows(a, axes, skip_nan)
@@ -163,12 +169,12 @@ def _median(a: Any, axis: Any, keepdims: bool, skip_nan: bool) -> Array:
 
 
 @implements(np.median)
-def median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
+def median(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
     return _median(a, axis, keepdims, False)
 
 
 @implements(np.nanmedian)
-def nanmedian(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
+def nanmedian(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
     return _median(a, axis, keepdims, True)
 
 

@@ -6,10 +6,11 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special as sp
 
 from withgrad.errors import Refusal
-from withgrad.library.basics import as_axes, as_inexact, as_operand, is_single, reduced_axes
+from withgrad.library.basics import Axes, as_axes, as_inexact, as_operand, is_single, reduced_axes
 from withgrad.library.special_ufuncs import hurwitz_zeta
 from withgrad.ops import core
 from withgrad.ops.core import Array
@@ -28,7 +29,11 @@ def _finite(x: Array) -> Array:
 
 @implements(sp.logsumexp)
 def logsumexp(
-    a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
+    a: ArrayLike,
+    axis: Axes = None,
+    b: ArrayLike | None = None,
+    keepdims: bool = False,
+    return_sign: bool = False,
 ) -> Any:
     a = np.atleast_1d(as_inexact(a))
     if b is not None:
@@ -46,7 +51,7 @@ def logsumexp(
 
 
 @implements(sp.softmax)
-def softmax(x: Any, axis: Any = None) -> Array:
+def softmax(x: ArrayLike, axis: Axes = None) -> Array:
     x = as_inexact(x)
     axes = reduced_axes(axis, x.ndim)
     terms = np.exp(x - _peak(x, axes))
@@ -54,7 +59,7 @@ def softmax(x: Any, axis: Any = None) -> Array:
 
 
 @implements(sp.log_softmax)
-def log_softmax(x: Any, axis: Any = None) -> Array:
+def log_softmax(x: ArrayLike, axis: Axes = None) -> Array:
     x = as_inexact(x)
     axes = reduced_axes(axis, x.ndim)
     shifted = x - _finite(_peak(x, axes))
@@ -62,26 +67,26 @@ def log_softmax(x: Any, axis: Any = None) -> Array:
 
 
 @implements(sp.softplus)
-def softplus(x: Any) -> Array:
+def softplus(x: ArrayLike) -> Array:
     return np.logaddexp(0, as_operand(x))
 
 
 @implements(sp.zeta)
-def zeta(x: Any, q: Any = None) -> Array:
+def zeta(x: ArrayLike, q: ArrayLike | None = None) -> Array:
     if q is None and np.any(np.asarray(x) < 1):
         raise Refusal("withgrad's zeta needs `x` to be at least 1")
     return hurwitz_zeta(x, 1 if q is None else q)
 
 
 @implements(sp.polygamma)
-def polygamma(n: Any, x: Any) -> Array:
+def polygamma(n: ArrayLike, x: ArrayLike) -> Array:
     n = np.asarray(n)
     higher = (-1.0) ** (n + 1) * sp.gamma(n + 1.0) * hurwitz_zeta(n + 1, x)
     return where(n == 0, sp.psi(x), higher)
 
 
 @implements(sp.multigammaln)
-def multigammaln(a: Any, d: Any) -> Array:
+def multigammaln(a: ArrayLike, d: int) -> Array:
     a = as_inexact(a)
     if not is_single(d) or d != int(d):
         raise ValueError("d should be a positive integer (dimension)")
@@ -120,6 +125,6 @@ def comb(N: Any, k: Any, *, exact: bool = False, repetition: bool = False) -> Ar
 
 
 @implements(sp.perm)
-def perm(N: Any, k: Any) -> Array:
+def perm(N: ArrayLike, k: ArrayLike) -> Array:
     n, k = np.asarray(N), np.asarray(k)
     return where((k <= n) & (n >= 0) & (k >= 0), sp.poch(n - k + 1, k), 0.0)

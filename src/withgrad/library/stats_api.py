@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import stats
 from scipy.stats._distn_infrastructure import rv_continuous_frozen, rv_discrete_frozen
 
@@ -39,7 +40,7 @@ def _parameters(name: str, args: tuple[Array, ...], keywords: dict[str, Array]) 
     return given
 
 
-def _doubles(x: Any) -> Array:
+def _doubles(x: ArrayLike) -> Array:
     return np.asarray(x, np.float64)
 
 
@@ -82,10 +83,10 @@ class Distribution:
         """Zero, in the shape of a location that is a number."""
         return where(self.loc == self.loc, 0.0, np.nan)
 
-    def _standard(self, x: Any) -> Array:
+    def _standard(self, x: ArrayLike) -> Array:
         return (_doubles(x) - self.loc) / self.scale
 
-    def _log_density(self, x: Any) -> Array:
+    def _log_density(self, x: ArrayLike) -> Array:
         z, family = self._standard(x), self.family
         if self.low is None:
             return family.log_density(z, *self.shapes) - np.log(self.scale)
@@ -98,23 +99,23 @@ class Distribution:
         value = family.log_density(where(outside, np.nan, z), *self.shapes)
         return where(outside, -np.inf, value if family.discrete else value - np.log(self.scale))
 
-    def logpdf(self, x: Any) -> Array:
+    def logpdf(self, x: ArrayLike) -> Array:
         if self.family.discrete:
             raise AttributeError(f"{self.name} is discrete: use pmf or logpmf")
         return self._log_density(x)
 
-    def logpmf(self, k: Any) -> Array:
+    def logpmf(self, k: int) -> Array:
         if not self.family.discrete:
             raise AttributeError(f"{self.name} is continuous: use pdf or logpdf")
         return self._log_density(k)
 
-    def pdf(self, x: Any) -> Array:
+    def pdf(self, x: ArrayLike) -> Array:
         return np.exp(self.logpdf(x))
 
-    def pmf(self, k: Any) -> Array:
+    def pmf(self, k: int) -> Array:
         return np.exp(self.logpmf(k))
 
-    def _tail(self, formula: Any, x: Any, at_low: float, at_high: float) -> Array:
+    def _tail(self, formula: Any, x: ArrayLike, at_low: float, at_high: float) -> Array:
         z = self._standard(x)
         if self.low is None:
             return formula(z, *self.shapes)
@@ -123,22 +124,24 @@ class Distribution:
         inside = where(below | above, np.nan, np.floor(z) if self.family.discrete else z)
         return where(below, at_low, where(above, at_high, formula(inside, *self.shapes)))
 
-    def _log_tail(self, formula: Any, tail: Any, x: Any, at_low: float, at_high: float) -> Array:
+    def _log_tail(
+        self, formula: Any, tail: Any, x: ArrayLike, at_low: float, at_high: float
+    ) -> Array:
         return self._tail(formula or (lambda *given: np.log(tail(*given))), x, at_low, at_high)
 
-    def cdf(self, x: Any) -> Array:
+    def cdf(self, x: ArrayLike) -> Array:
         return self._tail(self._formula("cdf"), x, 0.0, 1.0)
 
-    def sf(self, x: Any) -> Array:
+    def sf(self, x: ArrayLike) -> Array:
         return self._tail(self._formula("sf"), x, 1.0, 0.0)
 
-    def logcdf(self, x: Any) -> Array:
+    def logcdf(self, x: ArrayLike) -> Array:
         return self._log_tail(self.family.logcdf, self._formula("cdf"), x, -np.inf, 0.0)
 
-    def logsf(self, x: Any) -> Array:
+    def logsf(self, x: ArrayLike) -> Array:
         return self._log_tail(self.family.logsf, self._formula("sf"), x, 0.0, -np.inf)
 
-    def _quantile(self, side: str, q: Any) -> Array:
+    def _quantile(self, side: str, q: ArrayLike) -> Array:
         q = _doubles(q)
         if self.family.discrete:
             return _discrete_quantile(q, *self.shapes, name=self.name, side=side) + self.loc
@@ -147,10 +150,10 @@ class Distribution:
         z = where(q == (1 if side == "ppf" else 0), np.inf if self.high is None else self.high, z)
         return self.loc + self.scale * z
 
-    def ppf(self, q: Any) -> Array:
+    def ppf(self, q: ArrayLike) -> Array:
         return self._quantile("ppf", q)
 
-    def isf(self, q: Any) -> Array:
+    def isf(self, q: ArrayLike) -> Array:
         return self._quantile("isf", q)
 
     def interval(self, confidence: Any) -> tuple[Array, Array]:

@@ -63,7 +63,7 @@ def call_ufunc(
     return into(target, elementwise.where(where, result, False if target is None else target))
 
 
-def _in_own_dtype(ufunc: np.ufunc, array: Any) -> Array:
+def _in_own_dtype(ufunc: np.ufunc, array: ArrayLike) -> Array:
     """The array in the dtype that repeated use of the ufunc works in."""
     array = asarray(array)
     return asarray(array, ufunc.resolve_dtypes((array.dtype, array.dtype, None))[2])
@@ -105,7 +105,9 @@ def reduce(
 
 
 @method("accumulate", np.ufunc)
-def accumulate(ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any = None) -> Array:
+def accumulate(
+    ufunc: np.ufunc, array: ArrayLike, axis: int = 0, dtype: DTypeLike | None = None
+) -> Array:
     (axis,) = as_axes(axis, np.ndim(array))
     if ufunc in _SCANS:
         return _SCANS[ufunc](array, axis, dtype)
@@ -114,7 +116,7 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any = None) ->
 
 
 @method("reduceat", np.ufunc)
-def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0) -> Array:
+def reduceat(ufunc: np.ufunc, array: ArrayLike, indices: ArrayLike, axis: int = 0) -> Array:
     array, starts = asarray(array), asarray(indices)
     if starts.ndim != 1 or len(starts) == 0 or starts.dtype.kind not in "iu":
         raise Refusal("withgrad's reduceat takes a vector of one or more integers as `indices`")
@@ -128,7 +130,7 @@ def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0) -> Array:
 
 
 @method("outer", np.ufunc)
-def outer(ufunc: np.ufunc, A: Any, B: Any) -> Array:
+def outer(ufunc: np.ufunc, A: ArrayLike, B: ArrayLike) -> Array:
     A, B = asarray(A), asarray(B)
     return ufunc(A[(...,) + (None,) * B.ndim], B)
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from withgrad.errors import Refusal
 from withgrad.library.basics import (
+    Axes,
     as_axes,
     as_axis,
     as_shape,
@@ -23,7 +25,7 @@ from withgrad.ops.registry import array_property, implements, method
 
 
 @implements(np.reshape)
-def reshape(a: Any, shape: Any, order: str = "C") -> Array:
+def reshape(a: ArrayLike, shape: Shape | int, order: str = "C") -> Array:
     if is_fortran(order):
         return core.reshape(asarray(a).T, shape=as_shape(shape)[::-1]).T
     return core.reshape(asarray(a), shape=as_shape(shape))
@@ -36,7 +38,7 @@ def reshape_method(a: Array, *shape: Any, order: str = "C") -> Array:
 
 @implements(np.ravel)
 @method("ravel")
-def ravel(a: Any, order: str = "C") -> Array:
+def ravel(a: ArrayLike, order: str = "C") -> Array:
     return core.ravel(asarray(a).T if is_fortran(order) else asarray(a))
 
 
@@ -51,7 +53,7 @@ def view(a: Array) -> Array:
 
 
 @implements(np.transpose)
-def transpose(a: Any, axes: Any = None) -> Array:
+def transpose(a: ArrayLike, axes: Any = None) -> Array:
     a = asarray(a)
     if axes is None:
         return reverse_axes(a)
@@ -72,7 +74,7 @@ def reverse_axes(a: Array) -> Array:
 
 @implements(np.swapaxes)
 @method("swapaxes")
-def swapaxes(a: Any, axis1: int, axis2: int) -> Array:
+def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Array:
     a = asarray(a)
     i, j = as_axis(axis1, a.ndim), as_axis(axis2, a.ndim)
     return core.transpose(a, axes=tuple([{i: j, j: i}.get(k, k) for k in range(a.ndim)]))
@@ -80,12 +82,12 @@ def swapaxes(a: Any, axis1: int, axis2: int) -> Array:
 
 @implements(np.matrix_transpose)
 @array_property("mT")
-def matrix_transpose(x: Any) -> Array:
+def matrix_transpose(x: ArrayLike) -> Array:
     return swapaxes(x, -1, -2)
 
 
 @implements(np.moveaxis)
-def moveaxis(a: Any, source: Any, destination: Any) -> Array:
+def moveaxis(a: ArrayLike, source: Any, destination: Any) -> Array:
     a = asarray(a)
     source, destination = as_axes(source, a.ndim), as_axes(destination, a.ndim)
     if len(source) != len(destination):
@@ -104,7 +106,7 @@ def rollaxis(a: Array, axis: int, start: int = 0) -> Array:
 
 @implements(np.squeeze)
 @method("squeeze")
-def squeeze(a: Any, axis: Any = None) -> Array:
+def squeeze(a: ArrayLike, axis: Axes = None) -> Array:
     a = asarray(a)
     if axis is None:
         axis = tuple([k for k, n in enumerate(a.shape) if core.fixed(n) == 1])
@@ -150,24 +152,24 @@ def atleast_3d(*arys: Any) -> Any:
 
 
 @implements(np.flip)
-def flip(m: Any, axis: Any = None) -> Array:
+def flip(m: ArrayLike, axis: Axes = None) -> Array:
     m = asarray(m)
     axes = as_axes(axis, m.ndim)
     return m[tuple([slice(None, None, -1 if k in axes else 1) for k in range(m.ndim)])]
 
 
 @implements(np.flipud)
-def flipud(m: Any) -> Array:
+def flipud(m: ArrayLike) -> Array:
     return flip(m, 0)
 
 
 @implements(np.fliplr)
-def fliplr(m: Any) -> Array:
+def fliplr(m: ArrayLike) -> Array:
     return flip(m, 1)
 
 
 @implements(np.rot90)
-def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Array:
+def rot90(m: ArrayLike, k: int = 1, axes: Any = (0, 1)) -> Array:
     m, turns = asarray(m), core.fixed(k) % 4
     i, j = as_axes(axes, m.ndim)
     flipped = flip(m, [(), j, (i, j), i][turns])
@@ -178,7 +180,7 @@ def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Array:
 
 
 @implements(np.broadcast_to)
-def broadcast_to(array: Any, shape: Any) -> Array:
+def broadcast_to(array: ArrayLike, shape: Shape | int) -> Array:
     return core.broadcast(asarray(array), shape=as_shape(shape))
 
 
@@ -214,7 +216,7 @@ def broadcast_arrays(*args: Any) -> tuple[Array, ...]:
 
 
 @implements(np.lib.stride_tricks.sliding_window_view)
-def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Array:
+def sliding_window_view(x: ArrayLike, window_shape: Shape | int, axis: Axes = None) -> Array:
     x, widths = asarray(x), as_shape(window_shape)
     axes = tuple([as_axis(k, x.ndim) for k in (range(x.ndim) if axis is None else as_shape(axis))])
     if len(axes) != len(widths):
@@ -247,26 +249,26 @@ def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array
 
 
 @implements(np.split)
-def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+def split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     if is_single(indices_or_sections) and np.shape(ary)[axis] % indices_or_sections != 0:
         raise ValueError("array split does not result in an equal division")
     return array_split(ary, indices_or_sections, axis)
 
 
 @implements(np.hsplit)
-def hsplit(ary: Any, indices_or_sections: Any) -> list[Array]:
+def hsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Array]:
     return split(ary, indices_or_sections, 1 if np.ndim(ary) > 1 else 0)
 
 
 @implements(np.vsplit)
-def vsplit(ary: Any, indices_or_sections: Any) -> list[Array]:
+def vsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Array]:
     if np.ndim(ary) < 2:
         raise ValueError("vsplit only works on arrays of 2 or more dimensions")
     return split(ary, indices_or_sections, 0)
 
 
 @implements(np.dsplit)
-def dsplit(ary: Any, indices_or_sections: Any) -> list[Array]:
+def dsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Array]:
     if np.ndim(ary) < 3:
         raise ValueError("dsplit only works on arrays of 3 or more dimensions")
     return split(ary, indices_or_sections, 2)

@@ -53,7 +53,13 @@ def factors_of(a: Array) -> tuple[Array, ...]:
 
 
 def _solve_vjp(
-    needed: Any, g: Array, x: Array, a: Array, b: Array, *factors: Array, transposed: bool
+    needed: tuple[bool, ...],
+    g: Array,
+    x: Array,
+    a: Array,
+    b: Array,
+    *factors: Array,
+    transposed: bool,
 ) -> tuple[Array, ...]:
     to_b = _solve(a, g, *factors, transposed=not transposed)
     to_a = None
@@ -93,7 +99,14 @@ def inverse(a: Array) -> Array:
 
 
 def _triangular_vjp(
-    needed: Any, g: Array, x: Array, a: Array, b: Array, lower: bool, transposed: bool, unit: bool
+    needed: tuple[bool, ...],
+    g: Array,
+    x: Array,
+    a: Array,
+    b: Array,
+    lower: bool,
+    transposed: bool,
+    unit: bool,
 ) -> tuple[Array, Array]:
     to_b = _solve_triangular(a, g, lower=lower, transposed=not transposed, unit=unit)
     if not needed[0]:
@@ -139,7 +152,9 @@ def _spread(x: Array) -> Array:
     return x[..., None, None] if x.ndim else x
 
 
-def _slogdet_vjp(needed: Any, g: Any, ans: Any, a: Array, *factors: Array) -> tuple[Array, ...]:
+def _slogdet_vjp(
+    needed: tuple[bool, ...], g: Any, ans: Any, a: Array, *factors: Array
+) -> tuple[Array, ...]:
     singular, identity = _spread(ans[0] == 0), identity_like(a)
     slope = _solve(where(singular, identity, a), identity, *factors, transposed=True)
     return (chain(_spread(g[1]), where(singular, np.nan, slope)), *[None for _ in factors])
@@ -156,7 +171,9 @@ def slogdet(a: Array, *factors: Array) -> Any:
         return matrix_loops.slogdet(a, *factors) if factors else tuple(np.linalg.slogdet(a))
 
 
-def _det_vjp(needed: Any, g: Array, ans: Array, a: Array, *factors: Array) -> tuple[Array, ...]:
+def _det_vjp(
+    needed: tuple[bool, ...], g: Array, ans: Array, a: Array, *factors: Array
+) -> tuple[Array, ...]:
     return (chain(_spread(g), _cofactors(a)), *[None for _ in factors])
 
 
@@ -183,7 +200,7 @@ def _oriented_svd(a: Array) -> tuple[Array, Array, Array]:
     return u, s, vh
 
 
-def _cofactors_vjp(needed: Any, g: Array, ans: Array, a: Array) -> tuple[Array]:
+def _cofactors_vjp(needed: tuple[bool, ...], g: Array, ans: Array, a: Array) -> tuple[Array]:
     return (_cofactor_slope(a, g),)
 
 
@@ -206,7 +223,7 @@ _cofactors = Primitive(_cofactor_matrix, _cofactors_vjp, kernel=_cofactor_matrix
 
 
 def _cofactor_slope_vjp(
-    needed: Any, g: Array, ans: Array, a: Array, h: Array
+    needed: tuple[bool, ...], g: Array, ans: Array, a: Array, h: Array
 ) -> tuple[Array, Array]:
     to_a = None
     if needed[0]:
@@ -230,7 +247,7 @@ def _cofactor_slope(a: Array, h: Array) -> Array:
 # Cholesky
 
 
-def _cholesky_vjp(needed: Any, g: Array, factor: Array, a: Array) -> tuple[Array]:
+def _cholesky_vjp(needed: tuple[bool, ...], g: Array, factor: Array, a: Array) -> tuple[Array]:
     return (_cholesky_pullback(factor, g),)
 
 
@@ -253,7 +270,7 @@ def between_inverses(factor: Array, symmetric: Array, transposed: bool = False) 
 
 
 def _pullback_vjp(
-    needed: Any, h: Array, ans: Array, factor: Array, g: Array
+    needed: tuple[bool, ...], h: Array, ans: Array, factor: Array, g: Array
 ) -> tuple[Array, Array]:
     h = mirror(h)
     middle = halve_diagonal(between_inverses(factor, h))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.linalg import LinAlgError
+from numpy.typing import ArrayLike
 
 from withgrad.errors import Refusal
 from withgrad.ops import core, elementwise
@@ -22,7 +23,7 @@ def is_small(a: Array) -> bool:
     return a.ndim == 2 and core.known(a.shape[-1]) and a.shape[-1] <= 16
 
 
-def as_matrices(a: Any) -> Array:
+def as_matrices(a: ArrayLike) -> Array:
     """A floating-point matrix, or a stack of them."""
     a = np.asarray(a)
     if a.ndim < 2:
@@ -32,7 +33,7 @@ def as_matrices(a: Any) -> Array:
     return as_floats(a)
 
 
-def as_floats(a: Any) -> Array:
+def as_floats(a: ArrayLike) -> Array:
     a = np.asarray(a)
     if a.dtype.kind in "iub":
         return a.astype(np.float64)
@@ -41,7 +42,7 @@ def as_floats(a: Any) -> Array:
     return a
 
 
-def as_square(a: Any) -> Array:
+def as_square(a: ArrayLike) -> Array:
     a = as_matrices(a)
     if a.shape[-1] != a.shape[-2]:
         raise LinAlgError("Last 2 dimensions of the array must be square")
@@ -70,7 +71,7 @@ def diagonal(a: Array) -> Array:
     return core.diagonal(a, offset=0)
 
 
-def on_diagonal(n: Any) -> Array:
+def on_diagonal(n: int) -> Array:
     return np.eye(n, dtype=bool)
 
 

@@ -37,7 +37,7 @@ def _real(result: Array, what: str) -> Array:
     return result
 
 
-def _expm_vjp(needed: Any, g: Array, ans: Array, a: Array) -> tuple[Array]:
+def _expm_vjp(needed: tuple[bool, ...], g: Array, ans: Array, a: Array) -> tuple[Array]:
     return _pulled_back(expm, g, a)
 
 
@@ -46,7 +46,7 @@ def expm(a: Array) -> Array:
     return la.expm(a)
 
 
-def _logm_vjp(needed: Any, g: Array, ans: Array, a: Array) -> tuple[Array]:
+def _logm_vjp(needed: tuple[bool, ...], g: Array, ans: Array, a: Array) -> tuple[Array]:
     return _pulled_back(logm, g, a)
 
 
@@ -55,7 +55,7 @@ def logm(a: Array) -> Array:
     return _real(la.logm(a), "logarithm").astype(np.float64, copy=False)
 
 
-def _sqrtm_vjp(needed: Any, g: Array, root: Array, a: Array) -> tuple[Array]:
+def _sqrtm_vjp(needed: tuple[bool, ...], g: Array, root: Array, a: Array) -> tuple[Array]:
     return (sylvester(root.T, root.T, g),)
 
 
@@ -65,7 +65,7 @@ def sqrtm(a: Array) -> Array:
 
 
 def _sylvester_vjp(
-    needed: Any, g: Array, x: Array, a: Array, b: Array, q: Array
+    needed: tuple[bool, ...], g: Array, x: Array, a: Array, b: Array, q: Array
 ) -> tuple[Array, ...]:
     to_q = sylvester(a.T, b.T, g)
     return -times(to_q, x.T), -times(x.T, to_q), to_q
@@ -78,7 +78,7 @@ def sylvester(a: Array, b: Array, q: Array) -> Array:
 
 
 def _discrete_lyapunov_vjp(
-    needed: Any, g: Array, x: Array, a: Array, q: Array
+    needed: tuple[bool, ...], g: Array, x: Array, a: Array, q: Array
 ) -> tuple[Array, Array]:
     to_q = discrete_lyapunov(a.T, g)
     return times(to_q, a, x.T) + times(to_q.T, a, x), to_q
@@ -91,7 +91,14 @@ def discrete_lyapunov(a: Array, q: Array) -> Array:
 
 
 def _riccati_vjp(
-    needed: Any, g: Array, x: Array, a: Array, b: Array, q: Array, r: Array, discrete: bool
+    needed: tuple[bool, ...],
+    g: Array,
+    x: Array,
+    a: Array,
+    b: Array,
+    q: Array,
+    r: Array,
+    discrete: bool,
 ) -> tuple[Array, ...]:
     """The gain is optimal, so `x` moves as the cost of the closed loop with that gain held."""
     g = 0.5 * (g + g.T)
@@ -118,7 +125,7 @@ def _unpermuted(x: Array, pivots: Array) -> Array:
     return result
 
 
-def _lu_vjp(needed: Any, g: Any, ans: Any, a: Array) -> tuple[Array]:
+def _lu_vjp(needed: tuple[bool, ...], g: Any, ans: Any, a: Array) -> tuple[Array]:
     lu, pivots = ans
     lower = np.tril(lu, -1) + np.eye(len(lu), dtype=lu.dtype)
     middle = np.tril(times(lower.T, np.tril(g[0], -1)), -1) + np.triu(
@@ -146,7 +153,7 @@ def lu_solve(lu: Array, pivots: Array, b: Array, transposed: bool) -> Array:
 
 
 def _banded_vjp(
-    needed: Any,
+    needed: tuple[bool, ...],
     g: Array,
     x: Array,
     bands: Array,

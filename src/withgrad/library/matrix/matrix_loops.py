@@ -15,7 +15,7 @@ from withgrad.ops import core
 from withgrad.ops.core import Array
 
 
-def _swap_rows(x: Array, i: Any, j: Any) -> None:
+def _swap_rows(x: Array, i: int, j: Any) -> None:
     held = x[i].copy()
     x[i] = x[j]
     x[j] = held

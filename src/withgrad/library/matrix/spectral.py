@@ -34,7 +34,9 @@ _REPEATED = (
 )
 
 
-def _refuse_ties(needed: Any, uses: Array, ans: Array, values: Array, tied: Array) -> Any:
+def _refuse_ties(
+    needed: tuple[bool, ...], uses: Array, ans: Array, values: Array, tied: Array
+) -> Any:
     if np.all(uses != 0) and np.any(tied):
         raise Refusal(*_REPEATED)
     return None, None
@@ -47,7 +49,9 @@ def _two_tallies(values: Array, tied: Array) -> Array:
 _tallies = Primitive(_two_tallies, _refuse_ties, kernel=_two_tallies)
 
 
-def _refuse_if_tied(needed: Any, g: Array, ans: Array, x: Array, tied: Array) -> tuple[Array, None]:
+def _refuse_if_tied(
+    needed: tuple[bool, ...], g: Array, ans: Array, x: Array, tied: Array
+) -> tuple[Array, None]:
     if np.any(tied):
         raise Refusal(*_REPEATED)
     return g, None
@@ -59,7 +63,9 @@ def _untied(x: Array, tied: Array) -> Array:
     return x.copy()
 
 
-def _count(needed: Any, g: Array, ans: Array, x: Array, tally: Array, tied: Array) -> Any:
+def _count(
+    needed: tuple[bool, ...], g: Array, ans: Array, x: Array, tally: Array, tied: Array
+) -> Any:
     return _untied(g, tied), np.ones(tally.shape), None
 
 
@@ -111,7 +117,9 @@ def _values_and_vectors(a: Array, **options: Any) -> tuple[Array, Array]:
     return np.empty(a.shape[:-1], a.dtype), like(a)
 
 
-def _eigh_vjp(needed: Any, g: Any, ans: Any, a: Array, lower: bool, driver: str) -> tuple[Array]:
+def _eigh_vjp(
+    needed: tuple[bool, ...], g: Any, ans: Any, a: Array, lower: bool, driver: str
+) -> tuple[Array]:
     values, vectors = ans[0], _unless_tied(_tied(ans[0]), *ans)
     middle = _with_diagonal(_over_gaps(times(flip(vectors), g[1]), values), g[0])
     whole = times(vectors, middle, flip(vectors))
@@ -136,7 +144,7 @@ def eigh(a: Array, lower: bool, driver: str, wanted: Any = None) -> tuple[Array,
     return _guarded(tied, values, vectors)
 
 
-def _eig_vjp(needed: Any, g: Any, ans: Any, a: Array) -> tuple[Array]:
+def _eig_vjp(needed: tuple[bool, ...], g: Any, ans: Any, a: Array) -> tuple[Array]:
     values, vectors = ans[0], _unless_tied(_tied(ans[0]), *ans)
     across = g[1] - vectors * np.sum(vectors * g[1], axis=-2, keepdims=True)  # lengths stay 1
     middle = _with_diagonal(_over_gaps(times(flip(vectors), across), values), g[0])
@@ -159,7 +167,7 @@ def eig(a: Array) -> tuple[Array, ...]:
     return _guarded(_tied(values), values, vectors)
 
 
-def _without_complement(basis: Array, g: Array, k: Any) -> Array:
+def _without_complement(basis: Array, g: Array, k: int) -> Array:
     """The cotangent of the first `k` orthonormal columns, which the others must turn to follow."""
     spare, to_spare = basis[..., k:], g[..., k:]
     turning = where(on_diagonal(spare.shape[-1]), 0.0, flip(spare) @ to_spare)
@@ -177,7 +185,7 @@ def _tied_singular(a: Array, s: Array) -> Array:
     return _tied(s) | ((s == 0) & (a.shape[-2] != a.shape[-1]))
 
 
-def _svd_vjp(needed: Any, g: Any, ans: Any, a: Array, full: bool) -> tuple[Array]:
+def _svd_vjp(needed: tuple[bool, ...], g: Any, ans: Any, a: Array, full: bool) -> tuple[Array]:
     s, to_u, to_v = ans[1], g[0], flip(g[2])
     u, v = [_unless_tied(_tied_singular(a, s), s, x) for x in (ans[0], flip(ans[2]))]
     k = s.shape[-1]
@@ -214,7 +222,7 @@ def svd(a: Array, full: bool) -> tuple[Array, Array, Array]:
     return u, s, vh
 
 
-def _qr_vjp(needed: Any, g: Any, ans: Any, a: Array, full: bool) -> tuple[Array]:
+def _qr_vjp(needed: tuple[bool, ...], g: Any, ans: Any, a: Array, full: bool) -> tuple[Array]:
     k = min(a.shape[-2:])
     q, r, to_r = ans[0][..., :k], ans[1][..., :k, :k], np.triu(g[1][..., :k, :])
     to_q = _without_complement(ans[0], g[0], k) if full else g[0]
@@ -236,7 +244,7 @@ def qr(a: Array, full: bool) -> tuple[Array, ...]:
 
 
 def _constant_rank_vjp(
-    needed: Any, g: Array, p: Array, a: Array, value: Array
+    needed: tuple[bool, ...], g: Array, p: Array, a: Array, value: Array
 ) -> tuple[Array, None]:
     tall = times(flip(g), p, flip(p))
     wide = times(flip(p), p, flip(g))
