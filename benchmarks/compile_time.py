@@ -57,6 +57,12 @@ def terms(size):
     return function(["total = 0.0", *lines, "return total"]), RNG.uniform(size=10)
 
 
+def checked(size):
+    """Python's own floats and ints, whose divisions and indices each need a check."""
+    lines = steps(size // 4, ["a = a * 0.5 + x[int(abs(a) * {k}) % 10] / (1.0 + float(a) ** 2)"])
+    return function(["a = 0.1", *lines, "return a"]), RNG.uniform(size=10)
+
+
 def tiny_arrays(size):
     return chain(steps(size // 2), RNG.uniform(size=3))
 
@@ -103,6 +109,11 @@ def dictionary(size):
     return function(["return sum(np.sum(np.tanh(w) ** 2) for w in x.values())"]), x
 
 
+def tiny_dictionary(size):
+    x = {f"w{k}": RNG.normal(size=3) for k in range(size // 4)}
+    return function(["return sum(np.sum(np.sin(w) * w) for w in x.values())"]), x
+
+
 def ragged_dictionary(size):
     x = {f"w{k}": RNG.normal(size=(2 + k % 7, 5 + k % 11)) for k in range(size // 4)}
     lines = ["total = 0.0", "for k in x:", "    total += np.sum(x[k] ** 2)", "return total"]
@@ -135,7 +146,15 @@ SHAPES = {
     for shape in (
         *(scalars, arithmetic, equations, terms, tiny_arrays, small_arrays, large_arrays),
         *(reductions, branches, in_a_recurrence, in_a_row_loop, calls),
-        *(dictionary, ragged_dictionary, layers, layers_in_a_row_loop, descent),
+        *(
+            dictionary,
+            tiny_dictionary,
+            checked,
+            ragged_dictionary,
+            layers,
+            layers_in_a_row_loop,
+            descent,
+        ),
     )
 }
 
