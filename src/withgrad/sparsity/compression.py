@@ -15,7 +15,7 @@ from withgrad.passes.derive.compressed import COLOURS_AT_ONCE, Call
 from withgrad.sparsity.colouring import Colouring, colour_hessian, colour_jacobian, rows_of
 from withgrad.sparsity.patterns import pattern_of
 
-Key = list[tuple[tuple[int, ...], bytes]]
+Key = list[object]
 
 
 class Moves(NamedTuple):
@@ -92,8 +92,10 @@ class JacobianCompression:
     def _work(self, call: Call) -> Work:
         return cast(Work, call.results[self])
 
-    def recall(self, call: Call, is_known: np.ndarray, *data: np.ndarray | float) -> None:
-        key, plan = [(x.shape, x.tobytes()) for x in map(np.asarray, data)], self.plan
+    def recall(
+        self, code: object, call: Call, is_known: np.ndarray, *data: np.ndarray | float
+    ) -> None:
+        key, plan = [code, *[(x.shape, x.tobytes()) for x in map(np.asarray, data)]], self.plan
         is_known[...] = plan is not None and plan.key == key
         if plan is not None and is_known:
             self._start(call, plan)

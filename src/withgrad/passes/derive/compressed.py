@@ -6,6 +6,7 @@ changed. The columns come from another, with one tangent for each colour.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
@@ -43,8 +44,10 @@ class Call(Protocol):
 class Compression(Protocol):
     """What compiled code calls back, in this order. Each method fills its first arrays."""
 
-    def recall(self, call: Call, is_known: np.ndarray, *data: np.ndarray | float) -> None:
-        """Whether the pattern is known, given everything that decides it."""
+    def recall(
+        self, code: object, call: Call, is_known: np.ndarray, *data: np.ndarray | float
+    ) -> None:
+        """Whether the pattern is known, given what decides it: the code, and its data."""
 
     def learn(self, call: Call, graph: np.ndarray, roots: np.ndarray, columns: int) -> None:
         """Takes the graph that `dependencies` describes, and each output's vertex."""
@@ -138,7 +141,8 @@ def _find_pattern(
     inner = set(walk(code))
     used = [x for node in walk(code) for x in node.args if type(x) is Node and x not in inner]
     is_known = b.alloc((), Storage(BOOL8))
-    call_back(b, site.recall, 1, is_known, columns, *request.output.args, *dict.fromkeys(used))
+    recall = functools.partial(site.recall, object())  # a request's copies may differ in constants
+    call_back(b, recall, 1, is_known, columns, *request.output.args, *dict.fromkeys(used))
     with b.when(b.apply("invert", b.load(is_known))):
         b.scopes[-1].block += code
         call_back(b, site.learn, 0, found.graph, roots, columns)
