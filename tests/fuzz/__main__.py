@@ -4,6 +4,7 @@ Each fault is printed, shrunk, as an entry to add to tests/fuzz/regressions.toml
 """
 
 import argparse
+import itertools
 import os
 import sys
 import tempfile
@@ -43,8 +44,12 @@ def main():
     parser.add_argument("--start", type=int, default=0, help="the number of the first")
     parser.add_argument("--jobs", type=int, default=1, help="processes to run them in")
     parser.add_argument("--shrink", type=int, default=5, help="faults of each kind to shrink")
+    parser.add_argument("--special", action="store_true", help="skip those at ordinary points")
     options = parser.parse_args()
-    numbers, verdicts = iter(range(options.start, options.start + options.programs)), {}
+    candidates = itertools.count(options.start)
+    if options.special:
+        candidates = (number for number in candidates if program_from(number).case.special)
+    numbers, verdicts = iter(list(itertools.islice(candidates, options.programs))), {}
     with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(options.jobs) as pool:
         # BLAS threads that spin between calls would slow the other jobs.
         os.environ.update(WITHGRAD_CACHE_DIR=cache, OPENBLAS_NUM_THREADS="1")

@@ -18,6 +18,24 @@ REALS = ("x", "y", "A", "w", "s")
 PARAMETERS = (*REALS, "z", "idx", "q", "cn", "cm")
 RNG = np.random.default_rng()  # the programs' `rng`, which is reset before each run
 _file_numbers = itertools.count()
+# At special points, these stand in a program for smooth functions that meet no tie.
+SPECIAL_PATHS = {
+    "np.tanh(": "stable_tanh(",
+    "np.arctan(": "one_less_sinc(",
+    "> 0.137": "> 0.0",
+    "np.sqrt(1.0 + ": "cosh_of_root(",
+}
+SPECIAL_HELPERS = """
+def stable_tanh(x):
+    e = np.exp(-2 * np.abs(x))
+    return np.sign(x) * (1 - e) / (1 + e)
+
+def one_less_sinc(x):
+    return np.where(x == 0, 0.0, 1 - np.sin(x) / (x + (x == 0)))[()]
+
+def cosh_of_root(x):
+    return np.cosh(np.sin(np.sqrt(x)))
+"""
 
 
 class RoundingOtherwise:
@@ -45,9 +63,14 @@ class Case(NamedTuple):
     lanes: int = 4  # the vector width to schedule for, whatever this processor has
     threads: bool = False  # share even small loops between threads
     checkpoints: bool = False  # checkpoint even short recurrences
+    special: bool = False  # the reals are exactly 0, 1 or equal to one another
 
     def function(self, noise=0):
         name, text = f"<fuzz {next(_file_numbers)}>", self.source
+        if self.special:
+            for smooth, tied in SPECIAL_PATHS.items():
+                text = text.replace(smooth, tied)
+            text += SPECIAL_HELPERS
         linecache.cache[name] = (len(text), None, text.splitlines(True), name)
         numpy = RoundingOtherwise(noise) if noise else np
         namespace = {"np": numpy, "wg": wg, "rng": RNG, "__name__": "fuzzed"}
@@ -57,11 +80,15 @@ class Case(NamedTuple):
     def arguments(self, call, noise=0):
         """Fresh arguments for a call. A `noise` above zero moves each real by a few roundings."""
         (n, m), rng = self.shapes[call], np.random.default_rng([self.data, call])
-        reals = [rng.normal(size=shape) for shape in (n, n, (n, m), m, ())]
+        reals = [np.array(rng.normal(size=shape)) for shape in (n, n, (n, m), m, ())]
         z = (rng.normal(size=n) * 40).astype(np.float32)
         z = z if self.dtype == "float32" else z.astype(np.int64).astype(self.dtype)
         rest = [z, rng.integers(-n, max(n, 1), n), int(rng.integers(7))]
         rest += [rng.uniform(0.5, 1.5, n), rng.uniform(0.5, 1.5, m)]
+        for array in reals if self.special else ():
+            choices = np.array([0.0, 0.0, 1.0, float(reals[4])])
+            picks = rng.choice(choices, array.shape if rng.random() < 0.6 else ())
+            array[...] = np.where(rng.random(array.shape) < rng.choice([0.5, 1, 1]), picks, array)
         for array in reals[:4]:
             if self.nonfinite and array.size and rng.random() < 0.5:
                 array.flat[rng.integers(array.size)] = rng.choice([np.inf, -np.inf, np.nan])

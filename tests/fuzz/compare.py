@@ -58,7 +58,12 @@ def attempt(function, arguments):
 
 
 def direction(reals):
-    return tuple([np.cos(3.0 * real) + 0.5 for real in reals])
+    return tuple([np.cos(3.0 * real + _positions(real) + k) + 0.5 for k, real in enumerate(reals)])
+
+
+def _positions(real):
+    """They keep equal values from moving together."""
+    return np.arange(np.size(real)).reshape(np.shape(real))[()]
 
 
 def transformed(f, case):
@@ -124,6 +129,8 @@ class Comparison:
         self.function, self.chosen = transformed(self.plain, case)
         self.compiled = wg.jit(self.function)
         self.tolerance = 1e-4 if case.dtype == "float32" and "z" in case.source[40:] else 1e-9
+        if case.special:  # a limit is less exact than a formula
+            self.tolerance = max(self.tolerance, 1e-5)
 
     def run(self, call):
         case = self.case
@@ -194,6 +201,8 @@ class Comparison:
                 enough = min(gap, _size(a) or gap) / 100
                 if len(other) != len(wanted) or _gap(a, other[position]) >= enough:
                     raise Stop("unusable", "rounding decides its result")
+            if self.case.special and who == "compiled" and not self.is_smooth(call):
+                raise Stop("unusable", "the modes differ at a kink")
             wrong = np.flatnonzero(~np.isclose(a, b, 1e-9, 1e-12, equal_nan=True))[:4]
             detail = f"at {wrong}: {b.flat[wrong]}, expected {a.flat[wrong]}"
             raise Stop(f"{who} number", f"call {call}, leaf {position} {detail}")
@@ -206,6 +215,36 @@ class Comparison:
         outcome = attempt(function, self.case.arguments(call, noise))
         assert outcome.error is None or isinstance(outcome.error, PROGRAM_ERRORS), outcome.error
         return outcome
+
+    def is_smooth(self, call):
+        """Whether plain Python's values fit one polynomial, of the mode's order, all round."""
+        order, rng = 2 if self.case.mode == "hvp" else 1, np.random.default_rng(0)
+
+        def height(way, step):
+            arguments = self.case.arguments(call)
+            for k, part in zip(self.chosen, way):
+                arguments[k] += step * part
+            result, error, *_ = attempt(self.plain, arguments)
+            return np.nan if error else float(result)
+
+        def terms(way, step):
+            """The first two Taylor coefficients, from one side."""
+            steps = np.arange(5)
+            heights = np.array([height(way, k * step) for k in steps])
+            fit = np.linalg.solve(np.vander(steps, increasing=True), heights - heights[0])
+            return fit[1 : order + 1] / step ** steps[1 : order + 1]
+
+        start, step = self.case.arguments(call), 1e-6 if order == 1 else 1e-4
+        for _ in range(4):
+            u, v = ([rng.normal(size=np.shape(start[k]))[()] for k in self.chosen] for _ in "uv")
+            ways = u, v, [a + b for a, b in zip(u, v)], [a - b for a, b in zip(u, v)]
+            ahead, behind = (np.array([terms(w, h) for w in ways]) for h in (step, -step))
+            # Slopes add, and curvatures keep the parallelogram law.
+            laws = [[1, 1, -1, 0] @ ahead[:, 0], [2, 2, -1, -1] @ ahead[:, -1] * (order - 1)]
+            misses = np.abs([*(ahead - behind).ravel(), *laws])
+            if not misses.max() <= 2e-4 * (1 + np.abs(ahead).max()):
+                return False
+        return True
 
     def check_slope(self, eager, call):
         """Compares with central differences, which count only where two step sizes agree."""
@@ -234,6 +273,8 @@ class Comparison:
                 return
         if abs(estimates[0] - estimates[1]) <= 1e-5 * (1 + abs(estimates[0])):
             if not abs(estimates[0] - slope) <= 1e-3 * (1 + abs(estimates[0])):
+                if self.case.special and not self.is_smooth(call):
+                    return
                 # Differences step right over a term such as sin(1e20 * x), whose slope is noise.
                 for noise in range(1, 6):
                     other = slope_in(self.disturbed(self.function, call, noise).result)

@@ -204,4 +204,6 @@ def program_from(seed):
         threads=rng.random() < 0.15,
         checkpoints=rng.random() < 0.25,
     )
+    if mode not in ("value", "descent") and not settings.nonfinite and rng.random() < 0.4:
+        settings = settings._replace(special=True)
     return Program(body, starts, tuple(results), settings)

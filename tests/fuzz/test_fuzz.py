@@ -8,6 +8,7 @@ from tests.fuzz.compare import judge
 from tests.fuzz.programs import program_from
 from tests.fuzz.runner import Child, shrink
 from withgrad.ir.nodes import walk
+from withgrad.ops import limits
 from withgrad.passes import pipeline
 
 PROGRAMS = 100
@@ -41,6 +42,17 @@ def test_a_miscompilation_is_found_and_shrunk(sine_miscompiled):
 def test_a_derivative_wrong_in_both_modes_is_found():
     source = HEADER + "return x @ wg.value_of(x)\n"
     assert judge(Case(source, "grad")).kind == "eager derivative"
+
+
+@pytest.mark.parametrize(
+    ("result", "verdict"),
+    [("np.tanh(s - START)", "eager derivative"), ("max(s - START, 0)", "agreed")],
+)
+def test_the_judge_tells_a_smooth_tie_from_a_kink(result, verdict, monkeypatch):
+    monkeypatch.setattr(limits, "true_slopes", lambda probe, centre, *rest: centre.slopes)
+    case = Case("", "grad", special=True)
+    source = HEADER + f"return {result.replace('START', repr(case.arguments(0)[4]))}\n"
+    assert judge(case._replace(source=source)).kind == verdict
 
 
 def test_a_dead_child_is_a_verdict_and_is_replaced():

@@ -68,9 +68,9 @@ def logistic_loss(w):
     return -np.sum(np.log(np.where(LABELS, sigmoid(X @ w), sigmoid(-X @ w))))
 
 
-def newton(a):
+def newton(a, tolerance=1e-12):
     x = 1.0
-    while abs(x * x - a) > 1e-12:
+    while abs(x * x - a) > tolerance:
         x = (x + a / x) / 2
     return x
 
@@ -90,6 +90,18 @@ def secant(a):
     while abs(x**3 - a) > 1e-11:
         x, previous = x - (x**3 - a) * (x - previous) / (x**3 - previous**3), x
     return x
+
+
+def growth(r):
+    try:
+        return math.expm1(r) / r
+    except ZeroDivisionError:
+        return 1.0
+
+
+def between_whole_numbers(x):
+    low, high = math.floor(x), math.ceil(x)
+    return 2.0 * low if low == high else 2 * (low * (high - x) + high * (x - low))
 
 
 def median_of_three(x):
@@ -144,6 +156,14 @@ SMOOTH = {
     "newton nearly at its answer": (newton, 1.0 + 1e-14, 0.5, None),
     "newton converged": (newton, 4.0, 0.25, -1 / 32),
     "fixed point at its answer": (fixed_point, 1.5, 0.2, None),
+    "loose newton at its answer": (lambda a: newton(a, 1e-4), 1.0, 0.5, None),
+    "small rate": (lambda r: 1.0 if -1e-9 < r < 1e-9 else math.expm1(r) / r, 0.0, 0.5, None),
+    "caught division": (growth, 0.0, 0.5, 1 / 3),
+    "replaced nan": (lambda x: np.nan_to_num(np.expm1(x) / x, nan=1.0), np.float64(0), 0.5, None),
+    "between whole numbers": (between_whole_numbers, 1.0, 2.0, None),
+    "skipped zeros": (lambda w: sum(v * 2 for v in w if v != 0) + 0.0, ZEROS, ZEROS + 2, None),
+    "far from zero": (lambda x: sigmoid(x - 2e6), 2e6, 0.25, None),
+    "long decay": (lambda r: -math.expm1(-r * 3650) / r if r else 3650.0, 0.0, -6661250, None),
     "secant at its answer": (secant, 1.0, 1 / 3, None),
 }
 
@@ -221,4 +241,43 @@ def golden_section(a):
     return low
 
 
-SEARCHES = [bisection, loose_bisection, bisections, golden_section]
+def signed_bisection(a):
+    low, high = 0.0, 4.0
+    while high - low > 1e-3:
+        middle = (low + high) / 2
+        if np.sign(middle**3 - a) == np.sign(low**3 - a):
+            low = middle
+        else:
+            high = middle
+    return low
+
+
+def lucky_bisection(a):
+    low, high = 0.0, 4.0
+    for _ in range(50):
+        middle = (low + high) / 2
+        miss = middle * middle - 2 * a
+        if miss == 0:
+            break
+        low, high = (middle, high) if miss < 0 else (low, middle)
+    return middle
+
+
+def recursive_bisection(a, low=0.0, high=4.0):
+    middle = (low + high) / 2
+    if high - low < 1e-9:
+        return middle
+    if middle**3 < a:
+        return recursive_bisection(a, middle, high)
+    return recursive_bisection(a, low, middle)
+
+
+SEARCHES = [
+    signed_bisection,
+    lucky_bisection,
+    recursive_bisection,
+    bisection,
+    loose_bisection,
+    bisections,
+    golden_section,
+]

@@ -125,6 +125,18 @@ def test_ties_that_survive_a_nudge_are_not_looked_into(mode, monkeypatch):
     wg.check_gradient(harmless, p)
 
 
+def test_a_simulation_is_not_taken_for_a_search(monkeypatch):
+    def walk(p, noise):
+        x = np.zeros(noise.shape[1])
+        for row in noise:
+            x += row < p / (1 + 0.1 * x)
+        return p * x.mean()
+
+    monkeypatch.setattr(limits, "_Point", None)
+    noise = np.random.default_rng(0).random((10, 5000))
+    assert np.isclose(wg.jit(wg.grad(walk))(0.5, noise), walk(0.5, noise) / 0.5)
+
+
 def test_a_harmless_tie_does_not_hide_a_later_one_on_its_line():
     slope = wg.jit(wg.grad(lambda w, x: sigmoid(w * x)))
     assert slope(1.0, 0.0) == 0 and np.isclose(slope(0.0, 2.0), 0.5)

@@ -26,11 +26,12 @@ from withgrad.errors import Refusal
 from withgrad.foreign import is_labelled, require_plain_operands
 from withgrad.ops import core
 from withgrad.ops.complex.pairs import is_complex
-from withgrad.ops.elementwise import Elementwise
+from withgrad.ops.elementwise import BY_FUNCTION, Elementwise
 from withgrad.ops.primitive import Primitive
 
 COMMON_OPERANDS = NUMBERS | {Tracked, TrackedArray, np.ndarray}
 _WITH_A_VECTOR = {(1, 1), (1, 2), (2, 1)}
+_EQUAL = BY_FUNCTION[np.equal]
 _DOUBLE = np.dtype(np.float64)
 
 
@@ -62,7 +63,11 @@ def apply_elementwise(op: Elementwise, function: Any, operands: tuple[Any, ...])
             value = plain(source)
         sources.append(source)
         values.append(value)
-    value = function(*values)
+    try:
+        value = function(*values)
+    except ZeroDivisionError:  # a tie, if it is caught
+        ties.notice(_EQUAL, (sources[-1], 0.0), (values[-1], 0.0), None)
+        raise
     if watch := watcher.get():
         watch(op.name, operands, value)
     kind = type(value)

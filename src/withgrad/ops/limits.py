@@ -19,7 +19,7 @@ from withgrad.ops.core import Array
 from withgrad.ops.ties import Kind, Site
 
 # A step is 2 ** -rung times the size of each input.
-_FIRST_RUNG, _QUICK_RUNG = 4, 13
+_FIRST_RUNG, _QUICK_RUNG = 4, 11
 _WEIGHTS = np.array([-1.0, 14.0, -56.0, 64.0]) / 21  # a cubic through four rungs, at 0
 _SETTLED, _USABLE = 1e-8, 1e-4  # relative errors
 _DIRECTIONS = 4
@@ -28,6 +28,11 @@ SOLVERS = (
     "use scipy.optimize.brentq for a root or scipy.optimize.minimize_scalar for a minimum, or give "
     "the search its derivative with wg.custom_gradient"
 )
+
+
+def fuel(work: float) -> float:
+    """The iterations that a nudged run may take: outside its domain, a solver may never stop."""
+    return 20 * work + 20_000
 
 
 class Nudge(NamedTuple):
@@ -93,13 +98,13 @@ class _Point:
     def __init__(self, probe: Probe, centre: Reading, sites: list[Site], exact: bool) -> None:
         self.probe, self.centre, self.sites = probe, centre, sites
         self.rounding = float(np.finfo(np.float64 if exact else np.float32).eps)
-        self.last_rung = 28 if exact else 17
+        self.fine_rung, self.last_rung = (28, 44) if exact else (17, 19)
         self.path = np.where(np.isfinite(centre.slopes), centre.slopes, 0.0)
 
     def is_staircase(self) -> bool:
         """Whether differences of values contradict the derivative, alike at three scales."""
         excesses = []
-        for rung in range(_FIRST_RUNG, 16, 2):
+        for rung in range(2, 16, 2):
             step = 2.0**-rung
             up, down = (self.probe(Nudge(h, is_nested=False)) for h in (step, -step))
             if up is None or down is None:
@@ -183,22 +188,27 @@ class _Line:
         return self.at(1, rung).slopes, self.at(-1, rung).slopes
 
     def confirms_path(self) -> bool:
-        up, down = self.both(_QUICK_RUNG)
-        path = self.point.centre.slopes
-        allowed = self.point.tolerance(1e-7) * abs(up) + 1e-4 * abs(up - down)
-        return bool((abs((up + down) / 2 - path) <= allowed).all())
+        """At one step that leaves any tolerance, and at one too short to pass anything by."""
+        point, allowed = self.point, None
+        for rung in _QUICK_RUNG, point.fine_rung:
+            up, down = self.both(rung)
+            if allowed is None:
+                allowed = point.tolerance(5e-7) * abs(up) + 1e-4 * abs(up - down)
+            if not (abs((up + down) / 2 - point.centre.slopes) <= allowed).all():
+                return False
+        return True
 
     def has_kink(self) -> bool:
         """Whether the two sides differ by an amount that does not shrink with the step."""
-        last = self.point.last_rung
-        (up, down), (wide_up, wide_down) = self.both(last), self.both(last - 4)
+        fine = self.point.fine_rung
+        (up, down), (wide_up, wide_down) = self.both(fine), self.both(fine - 4)
         jump = up - down
         is_steady = abs(jump - (wide_up - wide_down)) < 0.01 * abs(jump)
         return bool((is_steady & (abs(jump) > self.point.tolerance(1e-6) * abs(up))).any())
 
     def sides(self) -> list[int]:
         """The sides in the domain. One will do, unless it could be just one side of a kink."""
-        rungs = (_QUICK_RUNG, self.point.last_rung - 4)
+        rungs = (_QUICK_RUNG, self.point.fine_rung - 4)
         inside = [s for s in (1, -1) if any(np.isfinite(self.at(s, k).values).all() for k in rungs)]
         free = [site for site in self.point.sites if site not in (self.held or ())]
         has_root = any(site.kind is Kind.ROOT for site in free)

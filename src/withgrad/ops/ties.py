@@ -6,6 +6,7 @@ The formulas here run on NumPy's values and on the compiler's alike.
 from __future__ import annotations
 
 import enum
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from withgrad.errors import Location
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import graft, where
 
-LARGEST_TOLERANCE = 2e-5  # a bound this small is taken to mean "equal, up to rounding"
+LARGEST_TOLERANCE = 1e-4  # a bound this small is taken to mean "equal, up to rounding"
 TWIN_STEP = 2.0**-8  # how far inputs move to see whether a tie moves with them
 
 
@@ -54,10 +55,13 @@ class Tie(NamedTuple):
 
 ORDERINGS = frozenset({"less", "less_equal", "greater", "greater_equal"})
 EXTREMES = {"maximum": np.greater, "fmax": np.greater, "minimum": np.less, "fmin": np.less}
+SIGN_TESTS = ORDERINGS | {"sign", "signbit"}
 POWERS = frozenset({"power", "float_power"})
 TIES = {
     **dict.fromkeys([*ORDERINGS, "equal", "not_equal"], Tie(Kind.COMPARISON)),
     **dict.fromkeys(["sign", "signbit", "heaviside", "logical_not"], Tie(Kind.COMPARISON, 0.0)),
+    # These two have tests of their own: for a whole number, where it meets `floor`, and for 0 / 0.
+    **dict.fromkeys(["ceil", "isnan"], Tie(Kind.COMPARISON, 0.0)),
     **dict.fromkeys(EXTREMES, Tie(Kind.KINK)),
     **dict.fromkeys(["absolute", "fabs", "copysign"], Tie(Kind.KINK, 0.0)),
     **dict.fromkeys(["sqrt", "cbrt", "hypot", *POWERS], Tie(Kind.ROOT, 0.0)),
@@ -75,11 +79,26 @@ def gap(name: str, first_moves: bool, *operands: Array) -> tuple[Array, Array]:
     left, right = TIES[name].sides(*operands)
     if name in ORDERINGS:
         return abs(left - right), reach(right if first_moves else left)
+    if name == "ceil":
+        return np.ceil(left) - left, 0.0
+    if name == "isnan":
+        return where(left != left, 0.0, 1.0), 0.0
     if name == "hypot":
         return abs(left) + abs(operands[1]), 0.0
     if name in POWERS:
         return where(operands[1] == np.floor(operands[1]), 1.0, abs(left)), 0.0
     return abs(left - right), 0.0
+
+
+def is_exactly_tied(value: Array, bound: Array) -> Array:
+    """For a value that may be passing by. Only a size is tied all through a tolerance."""
+    return (value == bound) | (value == where(abs(bound) <= LARGEST_TOLERANCE, 0.0, bound))
+
+
+def gives_a_size(name: str, operands: Sequence[object]) -> bool:
+    """Whether an operation's result is never negative."""
+    is_product = name in ("multiply", "matmul", "gemm") and operands[0] is operands[1]
+    return is_product or name in ("absolute", "fabs", "square", "sqrt", "hypot", *POWERS)
 
 
 def is_tied(distance: Array, allowed: Array) -> Array:
@@ -94,8 +113,8 @@ def has_moved(twin_distance: Array, allowed: Array) -> Array:
 
 
 def is_by_a_hair(difference: Array, twin_difference: Array) -> Array:
-    """Whether moving the inputs turns a comparison round, with much to spare."""
-    return (difference * twin_difference < 0.0) & (abs(twin_difference) > 2.0 * abs(difference))
+    """Whether moving the inputs a few times as far would turn a comparison round."""
+    return difference * (difference + 4.0 * (twin_difference - difference)) < 0.0
 
 
 def offset(x: Array, position: Array, direction: Array) -> Array:

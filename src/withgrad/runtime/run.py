@@ -16,6 +16,8 @@ States = list[tuple[np.random.Generator, Any]]
 class Run:
     """One call's link to the interpreter."""
 
+    delivered: list[np.ndarray]  # by a probe beside a tie
+
     def __init__(self, program: Program, objects: Any = (), generators: Any = ()) -> None:
         self.program, self.objects = program, objects
         self.generators = {_address(generator): generator for generator in generators}

@@ -9,7 +9,7 @@ import numpy as np
 
 from withgrad.backends.cpu.program import Program
 from withgrad.ir.nodes import Block
-from withgrad.ops.limits import Nudge, Reading, Suspects, flat, true_slopes, unflat
+from withgrad.ops.limits import Nudge, Reading, Suspects, flat, fuel, true_slopes, unflat
 from withgrad.passes.ties.probes import Probe
 from withgrad.runtime.run import Run
 
@@ -24,19 +24,27 @@ class Resolver:
     def __call__(self, run: Run, *given: Number) -> None:
         probe = self.probe
         split = len(probe.tables)
-        tables, counts, rest = given[:split], np.reshape(given[split], (2, -1)), given[split + 1 :]
+        tables, counts, rest = given[:split], np.ravel(given[split]), given[split + 1 :]
         outputs, captured = rest[: len(probe.outputs)], rest[len(probe.outputs) :]
         arguments = [part for value in captured for part in (*np.shape(value), value)]
-        suspects = Suspects(*([probe.sites[k] for k in np.flatnonzero(row)] for row in counts))
+        ties, searches = (
+            [probe.sites[k] for k in np.flatnonzero(row > 0)] for row in counts[:-1].reshape(2, -1)
+        )
+        suspects = Suspects(ties, searches or probe.searches)  # a tie may have cut one short
+        if probe.compression is not None:
+            tables = (*probe.compression.gathered(run),)
         centre = Reading(flat(outputs), flat(tables))
         with run.generators_kept():
             slopes = true_slopes(
-                lambda nudge: self.read(run, arguments, nudge), centre, suspects, probe.is_exact
+                lambda nudge: self.read(run, arguments, nudge, fuel(counts[-1])),
+                centre,
+                suspects,
+                probe.is_exact,
             )
         for table, part in zip(tables, unflat(slopes, tables)):
             table[...] = part  # type: ignore[index]
 
-    def read(self, run: Run, arguments: list[Number], nudge: Nudge) -> Reading | None:
+    def read(self, run: Run, arguments: list[Number], nudge: Nudge, most: float) -> Reading | None:
         probe, can_hold = self.probe, bool(nudge.held)
         if can_hold not in self.programs:
             self.programs[can_hold] = self.build(probe.program(can_hold, _deliver))
@@ -46,15 +54,16 @@ class Resolver:
         held = np.array([site in nudge.held for site in probe.sites], float)
         sizes = nudge.size, nudge.inner_size, float(nudge.direction)
         try:
-            rehearsal.program.entry(rehearsal, *arguments, *sizes, held)
+            rehearsal.program.entry(rehearsal, *arguments, *sizes, most, held)
         except Exception:  # the function's own, outside its domain
             return None
-        found, split = list(rehearsal.results.values()), len(probe.tables)
+        found, split = rehearsal.delivered, len(probe.tables)
         tables, outputs = found[:split], found[split : split + len(probe.outputs)]
+        if probe.compression is not None:
+            return Reading(flat(outputs), flat(probe.compression.gathered(rehearsal)))
         slopes, change = flat(tables), flat(found[split + len(outputs) :])
-        rise = slopes.reshape(-1, len(change)) @ change if probe.is_dense else None
-        return Reading(flat(outputs), slopes, rise)
+        return Reading(flat(outputs), slopes, slopes.reshape(-1, len(change)) @ change)
 
 
 def _deliver(run: Run, *found: Number) -> None:
-    run.results = {str(k): np.array(value) for k, value in enumerate(found)}
+    run.delivered = [np.array(value) for value in found]

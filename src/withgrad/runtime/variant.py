@@ -80,6 +80,7 @@ class Variant:
 
     def watch_for_ties(self, program: Block) -> None:
         self.unwatched = notice_ties(program)
+        self.can_tie = self.unwatched is not None
 
     def build(self, guarded: bool) -> None:
         machine = target.host()

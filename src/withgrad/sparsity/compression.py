@@ -87,7 +87,7 @@ class JacobianCompression:
         return Plan(key, pattern, colour_jacobian(pattern))
 
     def _start(self, call: Call, plan: Plan) -> None:
-        call.results[self] = Work(plan, np.empty(plan.pattern.nnz, self.dtype), [])
+        call.results[self] = Work(plan, np.zeros(plan.pattern.nnz, self.dtype), [])
 
     def _work(self, call: Call) -> Work:
         return cast(Work, call.results[self])
@@ -125,6 +125,10 @@ class JacobianCompression:
         work = self._work(call)
         work.plan.sweeps[sweep].make(table, work.data)
         work.long_rows.append(table.reshape(COLOURS_AT_ONCE, -1)[:, work.plan.long_rows])
+
+    def gathered(self, call: Call) -> list[np.ndarray]:
+        work = self._work(call)
+        return [work.data, *work.long_rows]
 
     def take_rows(self, call: Call, colour: int, row: np.ndarray) -> None:
         work = self._work(call)

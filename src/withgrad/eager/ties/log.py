@@ -20,19 +20,21 @@ from withgrad.ops import ties
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import BY_NAME, Elementwise
 from withgrad.ops.limits import Nudge
-from withgrad.ops.ties import ORDERINGS, POWERS, TIES, Kind, Site
+from withgrad.ops.ties import POWERS, SIGN_TESTS, TIES, Kind, Site
 
 WATCHED = frozenset(BY_NAME[name] for name in TIES)
 _NEAR = 2 * ties.LARGEST_TOLERANCE
-# A search is closing in once its gap has three times running been far below its recent ones.
-_FORGETTING, _FAR_BELOW, _STREAK = 0.9, 0.01, 3
+# A search is closing in once its gap has about three times running been far below its recent ones.
+_FORGETTING, _FAR_BELOW, _STREAK = 0.9, 0.03, 3
 # withgrad's own comparisons keep derivatives right, except those that it makes for the user.
 _FOR_THE_USER = tuple(
     PACKAGE_FOLDER + part.replace("/", os.sep)
     for part in "eager/ ops/ runtime/ derivatives.py library/ufuncs.py library/series.py".split()
 )
 _SWEEPS = tuple(PACKAGE_FOLDER + f"eager{os.sep}{name}.py" for name in ("backward", "tangents"))
-_PREDICATES = frozenset("isclose allclose array_equal array_equiv any_ all_ count_nonzero".split())
+_PREDICATES = frozenset(
+    "isclose allclose array_equal array_equiv ceil nan_to_num any_ all_ count_nonzero".split()
+)
 
 
 class Decision(NamedTuple):
@@ -56,11 +58,21 @@ class Log:
     def __init__(self) -> None:
         self.ties: list[Decision] = []
         self.closing: list[Decision] = []
-        self.gaps: dict[tuple[str, int], tuple[float, int]] = {}  # by line: recent size, streak
+        self.gaps: dict[tuple[int, int], tuple[float, float]] = {}  # by place: recent size, streak
         self.inherited: list[Site] = []  # where a derivative inside it was corrected
         self.is_second_order = False  # it has followed another derivative being taken
         self.results: list[Array] = []  # the leaves of its function's result
         self.again: Callable[[], tuple[object, object]] | None = None  # runs that function
+
+    def is_closing_in(self, frame: FrameType, gap: float) -> bool:
+        if not 0 < gap < np.inf:
+            return False
+        place = id(frame.f_code), frame.f_lasti
+        recent, streak = self.gaps.get(place, (0.0, 0.0))
+        is_small = gap < _FAR_BELOW * recent
+        streak = min(streak + 1, _STREAK) if is_small else max(streak - 0.5, 0)
+        self.gaps[place] = max(gap, _FORGETTING * recent), streak
+        return is_small and streak >= _STREAK
 
     @property
     def has_news(self) -> bool:
@@ -93,13 +105,16 @@ def notice(op: Elementwise, sources: Sequence[Array], values: Sequence[Array], a
     name = op.name
     if name in POWERS and type(values[1]) is int:
         return
+    if name in ("equal", "not_equal") and sources[0] is sources[1]:
+        name, sources, values = "isnan", sources[:1], values[:1]
     tie = TIES[name]
+    is_near: Array
     left, right = tie.sides(*values)
-    if name in ORDERINGS:
+    if name in SIGN_TESTS:
         least, most = _gaps(left, right)
         is_near = least <= _NEAR
     else:
-        is_near = left == right
+        is_near = ties.gap(name, True, left)[0] == 0 if name in ("ceil", "isnan") else left == right
         if not (is_near := is_near.any() if type(is_near) is np.ndarray else is_near):
             return
     frame, is_users, in_derivative = _caller()
@@ -116,23 +131,13 @@ def notice(op: Elementwise, sources: Sequence[Array], values: Sequence[Array], a
         decision = Decision(name, sources, _site(name, frame), result, is_users)
         with np.errstate(all="ignore"):
             is_near = np.any(ties.is_tied(*decision.gap(values)))
-    rehearsal = rehearsing.get()
-    if rehearsal is not None:
-        rehearsal.ties += bool(is_near)
-        return
-    for level in nodes[0].levels | nodes[-1].levels:
-        if not level.open:
-            continue
-        log = log_of(level)
-        if is_near:
-            log.ties.append(decision)  # type: ignore[arg-type]
-        if name in ORDERINGS and 0 < most < np.inf and not watcher.get():  # it finds jumps
-            line = frame.f_code.co_filename, frame.f_lineno
-            recent, streak = log.gaps.get(line, (0.0, 0))
-            streak = streak + 1 if most < _FAR_BELOW * recent else 0
-            log.gaps[line] = max(most, _FORGETTING * recent), streak
-            if streak >= _STREAK:
-                log.closing.append(Decision(name, sources, _site(name, frame), None, True))
+    rehearsal, levels = rehearsing.get(), nodes[0].levels | nodes[-1].levels
+    for log in [rehearsal.log] if rehearsal else [log_of(x) for x in levels if x.open]:
+        if decision and is_near:
+            log.ties.append(decision)
+        # A watcher of operations looks for jumps by bisection, and accounts for them itself.
+        if name in SIGN_TESTS and log.is_closing_in(frame, most) and not watcher.get():
+            log.closing.append(Decision(name, sources, _site(name, frame), None, True))
 
 
 def _gaps(left: Array, right: Array) -> tuple[float, float]:
@@ -147,13 +152,20 @@ def _gaps(left: Array, right: Array) -> tuple[float, float]:
 Visit = tuple[Site, int]  # a site, and how often it has been reached
 
 
+class OutOfFuel(BaseException):
+    """Ends a nudged run that seems endless, whatever it catches."""
+
+
 class Rehearsal:
     """One more run of a function, at nudged inputs. One with no nudge fills in `tied`."""
 
-    def __init__(self, nudge: Nudge, tied: dict[Visit, tuple[Array, list[Array]]]) -> None:
-        self.nudge, self.tied = nudge, tied
+    def __init__(
+        self, nudge: Nudge, tied: dict[Visit, tuple[Array, list[Array]]], fuel: float = 0
+    ) -> None:
+        self.nudge, self.tied, self.fuel = nudge, tied, fuel
         self.visits = Counter[Site]()
-        self.ties = self.position = self.blocks = 0
+        self.log = Log()
+        self.position = self.blocks = 0
         self.changes: list[Array] = []  # of the outermost block's inputs
 
     def nudged(self, leaves: list[Array]) -> list[Array]:
@@ -190,6 +202,9 @@ class Rehearsal:
 
     def held(self, op: Elementwise, operands: tuple[Array, ...]) -> tuple[Array, ...]:
         """The operands, put back on the tie wherever the nudge is to leave it alone."""
+        self.fuel -= 1
+        if self.fuel < 0:
+            raise OutOfFuel
         if self.nudge.size and not self.nudge.held:
             return operands
         frame, _, in_derivative = _caller()

@@ -15,8 +15,8 @@ import numpy as np
 from withgrad.eager import blocks
 from withgrad.eager.backward import ancestors
 from withgrad.eager.calls import call
-from withgrad.eager.graph import Level, observers, watcher
-from withgrad.eager.ties.log import Decision, Log, Rehearsal, Visit, log_of, rehearsing
+from withgrad.eager.graph import Level, clock, observers, watcher
+from withgrad.eager.ties.log import Decision, Log, OutOfFuel, Rehearsal, Visit, log_of, rehearsing
 from withgrad.eager.ties.snapshot import Snapshot, Unrepeatable, silence
 from withgrad.eager.ties.twins import Twins, doubtful
 from withgrad.eager.tracked import Tracked, lift, promoted
@@ -114,11 +114,12 @@ class _Tie:
     ) -> None:
         self.sweep, self.outputs, self.logs, self.centre = sweep, outputs, logs, at
         self.levels = levels
+        self.fuel = limits.fuel(next(clock) - min(level.serial for level in levels))
         self.ties = [decision for log in logs for decision in log.ties]
         self.closing = [decision for log in logs for decision in log.closing]
         self.has_graph = not any(level.push for level in self.levels)
         self.tied: dict[Visit, tuple[Array, list[Array]]] = {}
-        self.ties_met = 0
+        self.nearby = Log()  # of the latest run
         self.inherited = [site for log in logs for site in log.inherited]
         self.sites: list[Site] = []
 
@@ -134,10 +135,11 @@ class _Tie:
         if not (self.sites or searches or (self.ties and not self.has_graph)):
             return self.centre.slopes
         if self.prepare_to_repeat():
-            if not (self.sites or searches):  # a tangent misses what moves as x * x does
+            if not searches:
                 self.read(Nudge(TWIN_STEP))
-                if self.ties_met >= len(self.ties):
-                    return self.centre.slopes
+                if not self.sites and len(self.nearby.ties) >= len(self.ties):
+                    return self.centre.slopes  # tangents alone miss what moves as x * x does
+                searches = [d.site for d in self.nearby.closing]  # a tie may have cut one short
             if not self.has_graph:
                 self.sites = list(dict.fromkeys([*self.sites, *[d.site for d in self.ties]]))
             if self.is_repeatable():
@@ -202,18 +204,21 @@ class _Tie:
         try:
             with silence(), probing():
                 return contextvars.copy_context().run(self.rehearse, nudge)
+        except OutOfFuel:
+            self.fuel = max(self.fuel / 2, limits.fuel(0) / 16)  # more such runs will follow
+            return None
         except Exception:  # the function's own, outside its domain
             return None
         finally:
             self.snapshot.restore()
 
     def rehearse(self, nudge: Nudge) -> Reading | None:
-        rehearsal = Rehearsal(nudge, self.tied)
+        rehearsal = Rehearsal(nudge, self.tied, self.fuel)
         rehearsing.set(rehearsal), watcher.set(None), observers.set(())
         promoted.set(promoted.get() and dict(promoted.get() or {}))
         result, inputs = self.again()
         result, inputs = leaves(result), _as_inputs(inputs)
-        self.ties_met, outputs = rehearsal.ties, [result[place] for place in self.places]
+        self.nearby, outputs = rehearsal.log, [result[place] for place in self.places]
         values = _numbers(outputs)
         if values.shape != self.centre.values.shape:
             return None

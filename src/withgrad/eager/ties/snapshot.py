@@ -182,6 +182,8 @@ class Snapshot:
     def visit_class(self, cls: type) -> None:
         if not _is_users_class(cls):
             return self.require_harmless(cls.__module__)
+        if types.MethodDescriptorType in map(type, vars(cls).values()):  # it is written in C
+            raise Unrepeatable
         own = {name: value for name, value in vars(cls).items() if not name.startswith("_abc")}
         own = {k: v for k, v in own.items() if callable(v) or not k.startswith("__")}
         self.undo_by(_restore_class, cls, own)

@@ -29,18 +29,25 @@ class Twins:
     def __init__(self, decisions: Sequence[Decision], levels: frozenset[Level], side: int) -> None:
         self.size, self.steps = side * ties.TWIN_STEP, Rehearsal(Nudge(0.0), {})
         self.changes: dict[Node, dict[int, Array]] = {}
+        self.values: dict[Node, Array] = {}  # kept whole, since a change cannot undo a NaN
+        self.sizes: set[Node] = set()  # the values that cannot just be passing through zero
         ends = [x for d in decisions for x in d.sources if type(x) is Node]
         for level in [level for level in levels if level.push]:  # it has tangents, and no graph
             for node in ends:
                 tangents = node.carried(level)
                 if type(tangents) is dict and tangents:
                     self.changes[node] = {0: self.size * plain_value(tangents[0])}
+            self.sizes.update(ends)
             return
         for node in sorted(ancestors(ends, levels), key=operator.attrgetter("serial")):
             given = [self.changes.get(x, {}) if type(x) is Node else {} for x in node.operands]
             if node.op is INPUT and node.detail in levels:
                 self.changes[node] = {0: self.noise(node.value)}
             elif any(given):
+                moving = [x for x, change in zip(node.operands, given) if change]
+                name = getattr(node.op, "name", "")
+                if ties.gives_a_size(name, node.operands) or self.sizes.issuperset(moving):
+                    self.sizes.add(node)
                 is_memory = type(node.op) is str  # linear, so changes pass as tangents do
                 self.changes[node] = pushed(node, given, False) if is_memory else self.moved(node)
 
@@ -51,6 +58,8 @@ class Twins:
 
     def of(self, source: Node | Array) -> Array:
         change = self.changes.get(source) if type(source) is Node else None
+        if change and source in self.values:
+            return self.values[source]
         return source.value + change[0] if change else plain(source)
 
     def all_of(self, decision: Decision) -> list[Array]:
@@ -75,26 +84,43 @@ class Twins:
         if type(value) is tuple:
             return {0: tuple(map(_change, value, node.value))}
         change = _change(value, node.value)
+        if np.isnan(change).any():
+            self.values[node] = value
         return {0: change} if (change.any() if change.ndim else change) else {}
 
-    def undone(self, decision: Decision) -> tuple[Array, Array]:
-        """Where a decision was tied and is no longer, and how far from the tie it is now."""
+    def undone(self, decision: Decision) -> Array:
+        """Where a decision was tied and is no longer."""
         distance, allowed = decision.gap(decision.values)
         moved = decision.gap(self.all_of(decision))[0]
-        return ties.is_tied(distance, allowed) & ties.has_moved(moved, allowed), moved
+        is_tied, side = ties.is_tied(distance, allowed), type(decision.sources[0]) is not Node
+        if decision.name in ties.ORDERINGS and decision.sources[side] not in self.sizes:
+            is_tied = ties.is_exactly_tied(decision.values[side], decision.values[not side])
+        return is_tied & ties.has_moved(moved, allowed)
+
+    def travel(self, decision: Decision) -> Array:
+        """How far the two sides of a decision have moved apart."""
+        sides = ties.TIES[decision.name].sides
+        (x, y), (twin_x, twin_y) = sides(*decision.values), sides(*self.all_of(decision))
+        return np.nan_to_num(abs((twin_x - x) - (twin_y - y)))
 
     def undoes(self, decision: Decision) -> bool:
         moves = any(self.changes.get(x) for x in decision.sources if type(x) is Node)
-        return moves and bool(np.any(self.undone(decision)[0]))
+        return moves and bool(np.any(self.undone(decision)))
 
     def searches(self, closing: Sequence[Decision]) -> list[Site]:
         """The sites at which the nudge turns many a close comparison round."""
         flips, totals = Counter[Site](), Counter(decision.site for decision in closing)
+        outcomes: dict[Site, set[bool]] = defaultdict(set)  # a mere decay has only one
         for decision in closing:
-            (x, y), change = decision.values, np.subtract(*self.all_of(decision))
+            sides = ties.TIES[decision.name].sides
+            (x, y), change = sides(*decision.values), np.subtract(*sides(*self.all_of(decision)))
+            outcomes[decision.site].update(np.unique(np.greater(x, y)).tolist())
             is_real = abs(change) > _ROUNDING * abs(np.add(x, y))
-            flips[decision.site] += np.any(ties.is_by_a_hair(np.subtract(x, y), change) & is_real)
-        return [s for s in flips if flips[s] >= max(_LEAST_FLIPS, _SHARE_OF_FLIPS * totals[s])]
+            flips[decision.site] += bool(
+                np.any(ties.is_by_a_hair(np.subtract(x, y), change) & is_real)
+            )
+        enough = {site: max(_LEAST_FLIPS, _SHARE_OF_FLIPS * totals[site]) for site in totals}
+        return [site for site in totals if flips[site] >= enough[site] and len(outcomes[site]) > 1]
 
 
 def _change(new: Array, old: Array) -> Array:
@@ -108,16 +134,16 @@ def doubtful(
 ) -> Site | None:
     """A tie at which the path's derivative may be neither the true one nor a kink's convention.
 
-    Ties that end up equally far apart are ties of one quantity. The path is a fair side of a kink
+    Ties that travel equally far are ties of one quantity. The path is a fair side of a kink
     if all its comparisons of that quantity still hold on one side, and it has no other kink in it.
     """
     roles: dict[float, dict[str, set[Site]]] = defaultdict(lambda: defaultdict(set))
     for decision in live:
-        name, site, (is_live, distance) = decision.name, decision.site, up.undone(decision)
+        name, site, is_live = decision.name, decision.site, up.undone(decision)
         found = {"extreme" if name in ties.EXTREMES else "corner": is_live}
         if site.kind is Kind.COMPARISON:
             found = {"sign": is_live}
-            if name != "sign":
+            if name not in ("sign", "ceil"):
                 outcomes = (decision.values, up.all_of(decision), down.all_of(decision))
                 here, above, below = (BY_NAME[name].function(*values) for values in outcomes)
                 found = {"up": is_live & (above != here), "down": is_live & (below != here)}
@@ -126,7 +152,7 @@ def doubtful(
         elif not decision.is_users and site.kind is Kind.KINK:
             continue
         for role, mask in found.items():
-            for key in np.broadcast_to(distance, np.shape(mask))[mask].tolist():
+            for key in np.broadcast_to(up.travel(decision), np.shape(mask))[mask].tolist():
                 roles[key][role].add(site)
     for found in roles.values():
         compares = found.keys() & {"up", "down", "sign"}

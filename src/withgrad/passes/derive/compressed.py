@@ -65,6 +65,9 @@ class Compression(Protocol):
     def take_columns(self, call: Call, sweep: int, table: np.ndarray) -> None:
         """The table has a row for each colour of the sweep."""
 
+    def gathered(self, call: Call) -> list[np.ndarray]:
+        """What the columns have given so far, to be corrected in place at a tie."""
+
     def take_rows(self, call: Call, colour: int, row: np.ndarray) -> None: ...
 
     def finish(self, call: Call, ticket: np.ndarray) -> None: ...

@@ -27,7 +27,7 @@ from withgrad.ir.nodes import (
     walk,
 )
 from withgrad.ops import ties
-from withgrad.passes.derive.forward import Columns
+from withgrad.passes.derive.compressed import Compressed
 from withgrad.passes.simplify.dead_code import remove_dead_code
 from withgrad.passes.ties.sites import Region, mark_made_by, marks_of, outputs_of
 from withgrad.passes.ties.twins import Edits, Mover, Twins, copy_of, fitted, new_like, regrown
@@ -41,15 +41,24 @@ def _only_shows(node: Node) -> bool:
     return node.op == "call" and not node.attr.outputs and node.attr.name != "raise"
 
 
+def endless_loops(block: Block) -> list[Node]:
+    return [node for node in walk(block) if node.op == "loop" and not node.args]
+
+
+def _tables_of(request: Node) -> tuple[Node, ...]:
+    return () if request.op == "pattern" else written_by(request)
+
+
 class Probe:
     """Its program takes the `captured` values, each buffer after its extents, then a nudge."""
 
     def __init__(self, region: Region, edits: Edits) -> None:
         self.sites = list(region.numbers)
+        self.searches = [site for node, site in region.sites.items() if node in region.searches]
         request = region.request
-        self.tables, self.outputs = written_by(request), outputs_of(request)
-        self.is_reverse = request.op == "backward"
-        self.is_dense = self.is_reverse or Columns.of(request).colours is None
+        self.tables, self.outputs = _tables_of(request), outputs_of(request)
+        # A sparse derivative's numbers are kept by its compression, and not in tables.
+        self.compression = Compressed.of(request).compression if request.op == "pattern" else None
         self.is_exact = all(
             (mark.attr.dtype if mark.type is BUFFER else mark.type) == FLOAT64
             for mark in marks_of(request)
@@ -108,7 +117,12 @@ class Probe:
         # The tables come twice, since they are read as well as written.
         operands = (*self.tables, counts, *self.outputs, *captured, *self.tables)
         count = len(operands) - len(self.tables)
-        action = Callback(lambda run, *xs: resolve(run, *xs[:count]), len(self.tables), True, "tie")
+        action = Callback(
+            lambda run, *xs: resolve(run, *xs[:count]),
+            len(self.tables),
+            not self.compression,
+            "tie",
+        )
         b.emit("call", operands, attr=action)
 
     def program(self, can_hold: bool, deliver: Callable[..., None]) -> Block:
@@ -133,15 +147,18 @@ class Probe:
             contents = array(tuple(shape), value.attr.dtype)
             contents = copy_of(b, contents) if value in written else contents
             copies[value] = regrown(b, value, contents)
-        size, inner_size, direction = (parameter(FLOAT) for _ in range(3))
+        size, inner_size, direction, fuel = (parameter(FLOAT) for _ in range(4))
         held = array((len(self.sites),), FLOAT64)
         program = b.scopes[0].block + clone(self.body, copies)
         request, edits = program[-1], Edits()
         region = Region(request, program)
+        for loop in endless_loops(program):
+            b = edits.builder(loop.body[0])
+            b.check(b.apply("less", b.convert(loop, FLOAT), fuel), TimeoutError)
         if can_hold:
             self._hold(region, edits, held)
         changes = _nudge(region, edits, Mover(size, direction), Mover(inner_size, direction))
-        results = (*written_by(request), *outputs_of(request), *changes)
+        results = (*_tables_of(request), *outputs_of(request), *changes)
         ending = Callback(deliver, 0, False, "derivatives")
         edits.builder(request, after=True).emit("call", results, attr=ending)
         return remove_dead_code(edits.applied(program))
@@ -153,7 +170,7 @@ class Probe:
                 b = edits.builder(node)
                 centre = twins.all_of(b, node.args)
                 is_held = Term(b, b.load(held, (self.sites.index(site),))) > 0.0  # type: ignore[operator]
-                is_tied = (ties.is_tied(*region.gap(b, node, centre)) & is_held).value
+                is_tied = (region.is_tied(b, node, centre) & is_held).value
                 hold = ties.TIES[node.op].held
                 node.args = tuple(
                     evaluate(b, hold, is_tied, x, twin) if region.moves(x) else x

@@ -9,15 +9,17 @@ from withgrad.ir.builder import Builder
 from withgrad.ir.effects import Summary, read_by, written_by
 from withgrad.ir.formulas import Term
 from withgrad.ir.nodes import BUFFER, Block, Node, Value, element_type, is_float, walk
-from withgrad.ir.operations import OPERATIONS
+from withgrad.ir.operations import OPERATIONS, is_pure
 from withgrad.ops import ties
 from withgrad.ops.ties import ORDERINGS, POWERS, TIES, Kind, Site
 from withgrad.passes.derive.activity import derivative_flow, reachable
+from withgrad.passes.derive.compressed import Compressed
 from withgrad.passes.derive.forward import Columns
 
 Path = list[tuple[Block, Node]]  # each enclosing block, with its statement that holds the node
 Edges = dict[Node, list[Node]]
-REQUESTS = ("backward", "forward")
+REQUESTS = ("backward", "forward", "pattern")
+_QUOTIENTS = ("divide", "reciprocal")
 
 
 def requests_in(block: Block) -> list[Node]:
@@ -29,6 +31,8 @@ def marks_of(request: Node) -> tuple[Node, ...]:
 
 
 def outputs_of(request: Node) -> tuple[Value, ...]:
+    if request.op == "pattern":
+        return (Compressed.of(request).output,)
     return request.args[:1] if request.op == "backward" else Columns.of(request).outputs
 
 
@@ -69,6 +73,18 @@ class Region:
             self.marks |= more
         forward, backward = _flows(self.statements)
         self.varied = reachable(self.marks, forward)
+        sizes = {
+            n for n in walk(self.statements) if ties.gives_a_size(n.op, n.args[n.op == "gemm" :])
+        }
+        sizes |= {n.args[0] for n in sizes if n.op == "gemm"}
+        self.signed = reachable(
+            self.marks, {x: [y for y in ys if y not in sizes] for x, ys in forward.items()}
+        )
+        quotients = [n for n in self.varied if n.op in _QUOTIENTS and self.moves(n.args[-1])]
+        self.quotients, self.deciding = (
+            reachable(quotients, forward),
+            _deciding([*self.statements, request]),
+        )
         self.useful = reachable(filter(is_real, outputs_of(request)), backward)
         self.sites = {node: site for node in walk(self.statements) if (site := self._site(node))}
         self.searches = set(self._searches()) if self.sites else set()
@@ -97,8 +113,14 @@ class Region:
         return type(value) is Node and value in self.varied
 
     def gap(self, b: Builder, node: Node, operands: tuple[Value, ...]) -> tuple[Term, Term]:
-        terms = [Term(b, x if type(x) is not Node else b.apply("stop", x)) for x in operands]
-        return ties.gap(node.op, self.moves(node.args[0]), *terms)
+        return ties.gap(_name(node), self.moves(node.args[0]), *_constants(b, operands))
+
+    def is_tied(self, b: Builder, node: Node, operands: tuple[Value, ...]) -> Term:
+        side = 0 if self.moves(node.args[0]) else 1
+        if node.op in ORDERINGS and node.args[side] in self.signed:
+            terms = _constants(b, operands)
+            return ties.is_exactly_tied(terms[side], terms[1 - side])  # type: ignore[no-any-return]
+        return ties.is_tied(*self.gap(b, node, operands))  # type: ignore[no-any-return]
 
     def _site(self, node: Node) -> Site | None:
         tie = TIES.get(node.op)
@@ -107,8 +129,11 @@ class Region:
         operands = node.args if tie.edge is None or node.op == "hypot" else node.args[:1]
         if not any(map(self.moves, operands)):
             return None
-        if tie.edge is None and (node.args[0] is node.args[1] or any(map(_is_endless, node.args))):
+        if node not in self.deciding or (tie.edge is None and any(map(_is_endless, node.args))):
             return None
+        if tie.edge is None and node.args[0] is node.args[1]:
+            if _name(node) != "isnan" or node.args[0] not in self.quotients:
+                return None
         if node.op in POWERS and _is_whole(node.args[1]):
             return None
         if tie.kind is not Kind.COMPARISON and node not in self.useful:
@@ -135,6 +160,30 @@ class Region:
                     yield node
 
 
+def _name(node: Node) -> str:
+    return (
+        "isnan" if node.op in ("equal", "not_equal") and node.args[0] is node.args[1] else node.op
+    )
+
+
+def _only_raises(node: Node) -> bool:
+    if node.op == "if":
+        return all(is_pure(x) or _only_raises(x) for x in (*node.body, *node.orelse))
+    return node.op == "check"
+
+
+def _deciding(block: Block) -> set[Node]:
+    """The values that do more than to make the program raise."""
+    nodes = list(walk(block))
+    operands = {x: [a for a in x.args if type(a) is Node] for x in nodes}
+    raising = {x for x in nodes if _only_raises(x)}
+    return reachable([x for x in nodes if x not in raising and not is_pure(x)], operands)
+
+
+def _constants(b: Builder, values: tuple[Value, ...]) -> list[Term]:
+    return [Term(b, b.apply("stop", x) if type(x) is Node else x) for x in values]
+
+
 def _is_whole(value: Value) -> bool:
     return value.op == "convert" if type(value) is Node else float(value).is_integer()
 
@@ -159,7 +208,7 @@ def _flows(block: Block) -> tuple[Edges, Edges]:
 
 def _influence(loop: Node) -> Edges:
     """What each value in a loop has any effect on, by choosing a path too."""
-    edges = defaultdict(list)
+    edges: Edges = defaultdict(list)
     for node in walk([loop]):
         targets = written_by(node) or (node,)
         for source in node.args:

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from withgrad.ir.builder import Builder, Index
 from withgrad.ir.effects import written_by
-from withgrad.ir.formulas import Term, evaluate
+from withgrad.ir.formulas import evaluate
 from withgrad.ir.nodes import BUFFER, FLOAT, INT, Block, Node, Storage, Value, walk
 from withgrad.ir.operations import is_pure
 from withgrad.ops import ties
+from withgrad.ops.core import Array
 from withgrad.ops.elementwise import BY_NAME, stop, where
 from withgrad.passes.derive.tape import flat_index
 from withgrad.passes.ties.sites import Region, mark_made_by
@@ -50,8 +51,8 @@ class Mover:
         if position is None:
             position, self.position = self.position, self.position + 1
 
-        def moved(x: Term, position: Term, size: Term, direction: Term) -> Term:
-            return x + size * ties.offset(stop(x), position, direction)  # type: ignore[no-any-return,operator]
+        def moved(x: Array, position: Array, size: Array, direction: Array) -> Array:
+            return x + size * ties.offset(stop(x), position, direction)
 
         wide = b.convert(x, FLOAT)
         return evaluate(b, moved, wide, b.convert(position, FLOAT), self.size, self.direction)
@@ -135,9 +136,9 @@ class Twins:
         elif node.op in ties.EXTREMES:
             wins = ties.EXTREMES[node.op]
 
-            def same_choice(x: Term, y: Term, twin_x: Term, twin_y: Term) -> Term:
+            def same_choice(x: Array, y: Array, twin_x: Array, twin_y: Array) -> Array:
                 either = BY_NAME[node.op](twin_x, twin_y)
-                return where(wins(x, y), twin_x, where(wins(y, x), twin_y, either))  # type: ignore[no-any-return]
+                return where(wins(x, y), twin_x, where(wins(y, x), twin_y, either))
 
             self.twins[node] = evaluate(b, same_choice, *node.args, *self.all_of(b, node.args))
         elif node.op == "track":

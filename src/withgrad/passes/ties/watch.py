@@ -6,12 +6,14 @@ from collections.abc import Callable
 
 from withgrad.ir.builder import Builder
 from withgrad.ir.formulas import Term
-from withgrad.ir.nodes import FLOAT, FLOAT64, Block, Node, Storage, clone
+from withgrad.ir.nodes import FLOAT, FLOAT64, Block, Node, Storage, clone, walk
 from withgrad.ops import ties
 from withgrad.ops.elementwise import where
-from withgrad.passes.ties.probes import Probe
+from withgrad.passes.ties.probes import Probe, endless_loops
 from withgrad.passes.ties.sites import Region, requests_in
 from withgrad.passes.ties.twins import Edits, Mover, Twins
+
+_BY_CHANCE = 0.08  # close decisions to each clear one: a simulation has fewer, and a search more
 
 
 class NeedsProbes(Exception):
@@ -19,6 +21,8 @@ class NeedsProbes(Exception):
 
 
 def _regions(program: Block) -> list[Region]:
+    if not any(node.op in ties.TIES for node in walk(program)):
+        return []
     regions = [Region(request, program) for request in requests_in(program)]
     return [region for region in regions if region.sites]
 
@@ -34,7 +38,7 @@ def notice_ties(program: Block) -> Block | None:
         count = edits.builder(region.statements[0]).alloc((), Storage(FLOAT64, zeroed=True))
         for node in region.sites:
             b = edits.builder(node)
-            is_tied = ties.is_tied(*region.gap(b, node, node.args))
+            is_tied = region.is_tied(b, node, node.args)
             _count(b, count, (), Term(b, True) if node in region.searches else is_tied)
         b = edits.builder(region.request, after=True)
         b.check(b.apply("equal", b.load(count), 0.0), NeedsProbes)
@@ -49,23 +53,32 @@ def resolve_ties(program: Block, resolver: Callable[[Probe], Callable[..., None]
     """The program, calling back to correct a derivative wherever a tie moves with the inputs."""
     edits = Edits()
     for region in _regions(program):
+        # For each site its moving ties, then its close decisions; last, a count of iterations.
         storage, total = Storage(FLOAT64, zeroed=True), len(region.numbers)
-        counts = edits.builder(region.statements[0]).alloc((2 * total,), storage)
+        counts = edits.builder(region.statements[0]).alloc((2 * total + 1,), storage)
+        for loop in endless_loops(region.statements):
+            edits.builder(loop.body[0]).accumulate(counts, (2 * total,), 1.0)
         twins = Twins(region, edits, Mover(ties.TWIN_STEP))
         for node, site in region.sites.items():
             b = edits.builder(node)
             moved = twins.all_of(b, node.args)
-            distance, allowed = region.gap(b, node, node.args)
-            has_moved = ties.has_moved(region.gap(b, node, moved)[0], allowed)
-            _count(b, counts, (region.numbers[site],), ties.is_tied(distance, allowed) & has_moved)
+            has_moved = ties.has_moved(
+                region.gap(b, node, moved)[0], region.gap(b, node, node.args)[1]
+            )
+            _count(
+                b, counts, (region.numbers[site],), region.is_tied(b, node, node.args) & has_moved
+            )
             if node in region.searches:
                 here, there = (Term(b, b.subtract(*pair)) for pair in (node.args, moved))
-                _count(b, counts, (total + region.numbers[site],), ties.is_by_a_hair(here, there))
+                excess = where(ties.is_by_a_hair(here, there), 1.0, (here != there) * -_BY_CHANCE)
+                b.accumulate(
+                    counts, (total + region.numbers[site],), b.convert(excess.value, FLOAT)
+                )
         probe = Probe(region, edits)
         b = edits.builder(region.request, after=True)
         found = b.load(counts, (0,))
         for number in range(1, 2 * total):
-            found = b.add(found, b.load(counts, (number,)))
+            found = b.apply("maximum", found, b.load(counts, (number,)))
         is_needed = b.apply("greater", found, 0.0)
         if region.request.op == "forward":
             is_needed = b.apply("bitwise_and", is_needed, region.request)
