@@ -21,7 +21,9 @@ PROPERTIES: dict[str, Callable[..., Any]] = {}
 _unloaded = {
     "numpy": "withgrad.library.numpy_api",
     "statistics": "withgrad.library.statistics_api",
+    "numpy.fft": "withgrad.library.complex.fft",
     "numpy.random": "withgrad.library.random_api",
+    "scipy.fft": "withgrad.library.complex.scipy_fft",
     "scipy.special": "withgrad.library.special_api",
     "scipy.linalg": "withgrad.library.scipy_linalg_api",
     "scipy.stats": "withgrad.library.stats_api",

@@ -45,6 +45,7 @@ from withgrad.staging.interpreter.objects import call, special_method, to_array
 from withgrad.staging.numeric import (
     arrays,
     complex_values,
+    fourier,
     gradients,
     indexing,
     primitives,
@@ -404,6 +405,6 @@ INTRINSICS |= {
     eager.lift_all: lambda tree: tree,
 }
 INTRINSICS |= gradients.INTRINSICS
-INTRINSICS |= complex_values.INTRINSICS
+INTRINSICS |= complex_values.INTRINSICS | fourier.INTRINSICS
 for _rearranging in (trees.flatten, trees.unflatten, trees.leaves_like, trees.leaf_names):
     INTRINSICS[_rearranging] = _structural(_rearranging)

@@ -166,6 +166,12 @@ def _on_objects(name: str, operands: tuple[Staged, ...]) -> Any:
     if any(type(v) in (Scalar, Array, Complex) for v in operands) and not all(
         n or issubclass(kind, accepted) for n, kind in zip(numeric, kinds)
     ):
+        for kind, is_numeric in zip(kinds, numeric):
+            if not is_numeric and kind.__module__ != "builtins" and hasattr(kind, f"__r{name}__"):
+                raise CompileError(
+                    f"compiled code cannot do arithmetic with a {kind.__name__}",
+                    "convert it to a float first",
+                )
         raise Raised(
             TypeError(
                 f"unsupported operand type(s): {' and '.join(repr(k.__name__) for k in kinds)}"
