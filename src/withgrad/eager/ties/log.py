@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import functools
+import operator
 import os
 import sys
 from collections import Counter
@@ -13,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from withgrad.eager.graph import Level, Node, plain, watcher
+from withgrad.eager.graph import NO_LEVELS, Level, Node, plain, watcher
 from withgrad.eager.tracked import Tracked, operand_of
 from withgrad.errors import PACKAGE_FOLDER, Location
 from withgrad.ops import ties
@@ -32,6 +34,7 @@ _FOR_THE_USER = tuple(
     for part in "eager/ ops/ runtime/ derivatives.py library/ufuncs.py library/series.py".split()
 )
 _SWEEPS = tuple(PACKAGE_FOLDER + f"eager{os.sep}{name}.py" for name in ("backward", "tangents"))
+_USERS, _ENGINE, _SWEEP, _LIBRARY = "user's", "engine", "sweep", "library"
 _PREDICATES = frozenset(
     "isclose allclose array_equal array_equiv ceil nan_to_num any_ all_ count_nonzero".split()
 )
@@ -85,13 +88,22 @@ def log_of(level: Level) -> Log:
     return level.ties
 
 
+@functools.cache
+def _code_in(file: str) -> str:
+    if not file.startswith(PACKAGE_FOLDER):
+        return _USERS
+    if file in _SWEEPS:
+        return _SWEEP
+    return _ENGINE if file.startswith(_FOR_THE_USER) else _LIBRARY
+
+
 def _caller() -> tuple[FrameType, bool, bool]:
     """The user's frame, whether the operation is their own, and whether it is in a derivative."""
     frame, is_users = sys._getframe(3), True
-    while (file := frame.f_code.co_filename).startswith(PACKAGE_FOLDER) and frame.f_back:
-        if file in _SWEEPS:
+    while (code := _code_in(frame.f_code.co_filename)) is not _USERS and frame.f_back:
+        if code is _SWEEP:
             return frame, False, True
-        if not file.startswith(_FOR_THE_USER):
+        if code is not _ENGINE:
             is_users = frame.f_code.co_name.lstrip("_") in _PREDICATES
         frame = frame.f_back
     return frame, is_users, False
@@ -102,46 +114,57 @@ def _site(name: str, frame: FrameType) -> Site:
 
 
 def notice(op: Elementwise, sources: Sequence[Array], values: Sequence[Array], ans: Array) -> None:
-    name = op.name
-    if name in POWERS and type(values[1]) is int:
-        return
-    if name in ("equal", "not_equal") and sources[0] is sources[1]:
-        name, sources, values = "isnan", sources[:1], values[:1]
-    tie = TIES[name]
-    is_near: Array
-    left, right = tie.sides(*values)
+    name, most = op.name, 0.0
     if name in SIGN_TESTS:
-        least, most = _gaps(left, right)
+        least, most = _gaps(values[0], values[1] if len(values) == 2 else 0.0)
         is_near = least <= _NEAR
     else:
-        is_near = ties.gap(name, True, left)[0] == 0 if name in ("ceil", "isnan") else left == right
-        if not (is_near := is_near.any() if type(is_near) is np.ndarray else is_near):
+        if name in ("equal", "not_equal") and sources[0] is sources[1]:
+            name, sources, values = "isnan", sources[:1], values[:1]
+        if not (is_near := _is_on_edge(name, values)):
             return
     frame, is_users, in_derivative = _caller()
-    if in_derivative or (tie.kind is Kind.COMPARISON and not is_users):
+    tie = TIES[name]
+    if not is_users and (in_derivative or tie.kind is Kind.COMPARISON):
         return
-    nodes = [
-        x for x in sources[: 2 if tie.edge is None or name == "hypot" else 1] if type(x) is Node
-    ]
-    if not nodes or (len(nodes) == 2 and tie.edge is None and nodes[0] is nodes[1]):
-        return
+    first, second = sources[0], sources[-1] if tie.edge is None or name == "hypot" else None
+    levels = first.levels if type(first) is Node else NO_LEVELS
+    if type(second) is Node and second.levels is not levels:
+        levels = levels | second.levels
     decision = None
-    if is_near:
+    if is_near and not (first is second and tie.edge is None and len(sources) == 2):
         result = ans.node if isinstance(ans, Tracked) else None
         decision = Decision(name, sources, _site(name, frame), result, is_users)
-        with np.errstate(all="ignore"):
-            is_near = np.any(ties.is_tied(*decision.gap(values)))
-    rehearsal, levels = rehearsing.get(), nodes[0].levels | nodes[-1].levels
-    for log in [rehearsal.log] if rehearsal else [log_of(x) for x in levels if x.open]:
-        if decision and is_near:
-            log.ties.append(decision)
-        # A watcher of operations looks for jumps by bisection, and accounts for them itself.
-        if name in SIGN_TESTS and log.is_closing_in(frame, most) and not watcher.get():
-            log.closing.append(Decision(name, sources, _site(name, frame), None, True))
+        if name in SIGN_TESTS and least:
+            with np.errstate(all="ignore"):
+                decision = decision if np.any(ties.is_tied(*decision.gap(values))) else None
+    rehearsal = rehearsing.get()
+    for level in levels:
+        if level.open:
+            log = rehearsal.log if rehearsal else level.ties or log_of(level)
+            if decision:
+                log.ties.append(decision)
+            # A watcher of operations looks for jumps by bisection, and accounts for them itself.
+            if most and log.is_closing_in(frame, most) and not watcher.get():
+                log.closing.append(Decision(name, sources, _site(name, frame), None, True))
+            if rehearsal:
+                return
+
+
+def _is_on_edge(name: str, values: Sequence[Array]) -> bool:
+    if name in POWERS and type(values[1]) is int:
+        return False
+    if name not in ("ceil", "isnan"):
+        is_equal = operator.eq(*TIES[name].sides(*values))
+        if not (is_equal.any() if type(is_equal) is np.ndarray else is_equal):
+            return False
+        if name not in POWERS and name != "hypot":
+            return True
+    return bool(np.any(ties.is_tied(*ties.gap(name, True, *values))))
 
 
 def _gaps(left: Array, right: Array) -> tuple[float, float]:
-    if isinstance(left, float) and isinstance(right, float | int):
+    if isinstance(left, float) and isinstance(right, (float, int)):
         gap = abs(float(left) - float(right))
         return gap, gap
     with np.errstate(all="ignore"):

@@ -18,6 +18,7 @@ from withgrad.ops.core import Array
 from withgrad.ops.elementwise import BY_NAME, Elementwise, graft, where
 from withgrad.ops.limits import Nudge
 from withgrad.ops.ties import Kind, Site
+from withgrad.trees import leaves
 
 _ROUNDING = 1e-9  # of the values compared; a smaller difference may be noise
 _LEAST_FLIPS, _SHARE_OF_FLIPS = 2, 0.15
@@ -73,8 +74,8 @@ class Twins:
             value = op.function(*operands)
             if wins := ties.EXTREMES.get(op.name):
                 x, y = map(plain, node.operands)
-                value = where(wins(x, y), operands[0], where(wins(y, x), operands[1], value))
-        elif op.is_custom:  # it is not run again, so anything in its result may have moved
+                value = where(x == y, value, where(wins(x, y), *operands))
+        elif op.is_custom or _calls_back(node):  # it is not run again, so anything may have moved
             return {0: self.noise(node.value)}
         else:
             try:
@@ -83,10 +84,11 @@ class Twins:
                 return {0: self.noise(node.value)}
         if type(value) is tuple:
             return {0: tuple(map(_change, value, node.value))}
-        change = _change(value, node.value)
-        if np.isnan(change).any():
-            self.values[node] = value
-        return {0: change} if (change.any() if change.ndim else change) else {}
+        change = value - node.value
+        size = abs(change).max(initial=0) if type(change) is np.ndarray else change
+        if size != size:
+            change, self.values[node] = _change(value, node.value), value
+        return {0: change} if size else {}
 
     def undone(self, decision: Decision) -> Array:
         """Where a decision was tied and is no longer."""
@@ -114,13 +116,19 @@ class Twins:
         for decision in closing:
             sides = ties.TIES[decision.name].sides
             (x, y), change = sides(*decision.values), np.subtract(*sides(*self.all_of(decision)))
-            outcomes[decision.site].update(np.unique(np.greater(x, y)).tolist())
+            outcomes[decision.site].update((bool(np.any(x > y)), bool(np.all(x > y))))
             is_real = abs(change) > _ROUNDING * abs(np.add(x, y))
             flips[decision.site] += bool(
                 np.any(ties.is_by_a_hair(np.subtract(x, y), change) & is_real)
             )
         enough = {site: max(_LEAST_FLIPS, _SHARE_OF_FLIPS * totals[site]) for site in totals}
         return [site for site in totals if flips[site] >= enough[site] and len(outcomes[site]) > 1]
+
+
+def _calls_back(node: Node) -> bool:
+    """Whether a primitive may run code of the user's, as a solver does."""
+    options = [x for x in leaves(node.detail) if not isinstance(x, type | np.ufunc)]
+    return bool(getattr(node.op.forward, "__closure__", None)) or any(map(callable, options))
 
 
 def _change(new: Array, old: Array) -> Array:
