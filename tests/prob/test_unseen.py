@@ -26,6 +26,12 @@ def test_a_narrow_spike_on_a_background(spike, area):
     assert slope == pytest.approx(area, rel=1e-6)
 
 
+def test_a_comb_of_spikes():
+    centres = np.linspace(-2, 2, 90)
+    found = Normal(0, 1).expect(lambda x: 1 + np.sum(np.exp(-0.5 * ((x - centres) / 1e-5) ** 2)))
+    assert found - 1 == pytest.approx(1e-5 * np.sum(np.exp(-0.5 * centres**2)), rel=1e-5)
+
+
 def test_a_narrow_ridge_in_two_dimensions():
     pairs = Normal(0, 1) @ Normal(0, 1)
     found = pairs.expect(lambda t: 1 + np.exp(-0.5 * ((t[0] - t[1]) / 0.002) ** 2))

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import copy
 import numbers
-from collections.abc import Callable
 from decimal import Decimal
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from withgrad import value_of
 from withgrad.extend import (
+    Array,
     Binding,
     Refusal,
     Tracked,
@@ -26,25 +26,29 @@ from withgrad.extend import (
     real,
     stop,
 )
+from withgrad.prob.types import Function, Numbers, Outcome
+
+if TYPE_CHECKING:
+    from withgrad.prob.measure import Measure
 
 _SUM_TOLERANCE = 1e-6  # float32 probabilities must pass
 
 
-def require(condition: Any, message: str) -> None:
+def require(condition: Array, message: str) -> None:
     """Raises `ValueError` unless a truth value, or every one in an array, is true."""
     if not (condition if is_scalar(condition) else np.all(condition)):
         raise ValueError(message)
 
 
 @continuous
-def finite(x: Any, name: str) -> Any:
+def finite(x: Numbers, name: str) -> Array:
     x = real(x)
     require(abs(x) < np.inf, f"{name} must be finite")
     return x
 
 
 @continuous
-def positive(x: Any, name: str) -> Any:
+def positive(x: Numbers, name: str) -> Array:
     x = real(x)
     value = stop(x)  # a check is no branch, so the engine need not watch it for ties
     require((value > 0) & (value < np.inf), f"{name} must be positive and finite")
@@ -52,7 +56,7 @@ def positive(x: Any, name: str) -> Any:
 
 
 @continuous
-def probability(p: Any, name: str) -> Any:
+def probability(p: Numbers, name: str) -> Array:
     p = real(p)
     value = stop(p)
     require((value >= 0) & (value <= 1), f"{name} must be a probability between 0 and 1")
@@ -60,7 +64,7 @@ def probability(p: Any, name: str) -> Any:
 
 
 @continuous
-def normalised(probabilities: Any) -> Any:
+def normalised(probabilities: Numbers) -> Array:
     """Checked probabilities along the last axis, with rounding in their sum taken out."""
     p = real(probabilities)
     if p.ndim == 0 or p.shape[-1] == 0:
@@ -71,13 +75,13 @@ def normalised(probabilities: Any) -> Any:
     return p / total
 
 
-def positive_count(count: Any, name: str) -> int:
+def positive_count(count: Array, name: str) -> int:
     if not is_scalar(count) or count < 1 or count != int(count):
         raise ValueError(f"{name} must be a positive whole number")
     return int(count)
 
 
-def require_function(function: Any, method: str) -> None:
+def require_function(function: object, method: str) -> None:
     if not callable(function):
         raise TypeError(f"{method} takes a function of one outcome")
 
@@ -92,7 +96,7 @@ def require_current(bindings: tuple[Binding, ...]) -> None:
         )
 
 
-def _unshared(x: Any) -> Any:
+def _unshared(x: Outcome) -> Outcome:
     if is_scalar(x):
         return x
     if isinstance(x, np.ndarray):
@@ -106,7 +110,7 @@ def _unshared(x: Any) -> Any:
     return x if type(x).__hash__ is not None else copy.deepcopy(x)
 
 
-def on_outcome(function: Callable[[Any], Any], x: Any) -> Any:
+def on_outcome(function: Function, x: Outcome) -> Outcome:
     """The user's function of an outcome. It gets a copy, since other paths may hold the same."""
     own = _unshared(x)
     if is_scalar(x) or own is not x:
@@ -121,14 +125,14 @@ def on_outcome(function: Callable[[Any], Any], x: Any) -> Any:
     return result
 
 
-def as_measure(result: Any) -> Any:
+def as_measure(result: Outcome) -> Measure:
     if not hasattr(result, "_draw"):
         raise TypeError("a kernel must return a measure; for a plain value use map, or Dirac")
     return result
 
 
 @continuous
-def as_likelihood(result: Any) -> Any:
+def as_likelihood(result: Outcome) -> Array:
     value = real(result)
     require(
         (stop(value) >= 0) & (stop(value) < np.inf), "a likelihood must be finite and not negative"
@@ -136,7 +140,7 @@ def as_likelihood(result: Any) -> Any:
     return value
 
 
-def as_real(result: Any) -> Any:
+def as_real(result: Outcome) -> Array:
     """NumPy alone would make NaN of None, read numbers from text and drop imaginary parts."""
     if not compiling() and not isinstance(result, Tracked):
         plain = np.asarray(result if is_numeric(result) else value_of(result))

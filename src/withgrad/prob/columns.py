@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from withgrad import value_of
-from withgrad.extend import Tracked, as_user, is_numeric, is_scalar, probing
+from withgrad.extend import Array, Tracked, as_user, is_numeric, is_scalar, probing
 from withgrad.prob.checks import as_real, on_outcome
+from withgrad.prob.types import Function, Outcome
 from withgrad.trees import flatten
 
 Column = Any
@@ -26,19 +27,19 @@ def length(column: Column) -> int:
     return length(column[0]) if type(column) is tuple else len(column)
 
 
-def rows(column: Column) -> list[Any]:
+def rows(column: Column) -> list[Outcome]:
     if type(column) is tuple:
         return list(zip(*[rows(part) for part in column]))
     return column.tolist() if _is_discrete(column) else list(column)
 
 
-def take(column: Column, positions: Any) -> Column:
+def take(column: Column, positions: Array) -> Column:
     if type(column) is tuple:
         return tuple([take(part, positions) for part in column])
     return [column[k] for k in positions] if type(column) is list else column[positions]
 
 
-def stack(outcomes: list[Any]) -> Column:
+def stack(outcomes: list[Outcome]) -> Column:
     first = outcomes[0]
     if type(first) is tuple and first:
         if all([type(x) is tuple and len(x) == len(first) for x in outcomes]):
@@ -54,7 +55,7 @@ def stack(outcomes: list[Any]) -> Column:
     return outcomes
 
 
-def _is_like(x: Any, array: Any) -> bool:
+def _is_like(x: Outcome, array: Outcome) -> bool:
     return is_numeric(x) and is_numeric(array) and x.shape == array.shape
 
 
@@ -64,7 +65,7 @@ def joined(columns: list[Column]) -> Column:
     return stack([outcome for column in columns for outcome in rows(column)])
 
 
-def as_numbers(column: Column) -> Any:
+def as_numbers(column: Column) -> Array:
     """An array with the rows first."""
     if type(column) is tuple:
         return np.stack([as_numbers(part) for part in column], axis=1)
@@ -83,7 +84,7 @@ def _parts(column: Column) -> list[Column]:
     return [leaf for part in column for leaf in _parts(part)] if type(column) is tuple else [column]
 
 
-def distinct(column: Column) -> tuple[Any, Any]:
+def distinct(column: Column) -> tuple[np.ndarray, np.ndarray]:
     """A row for each different outcome, and which of those each row equals."""
     count = length(column)
     first = which = np.zeros(count, np.int64)
@@ -98,7 +99,7 @@ def distinct(column: Column) -> tuple[Any, Any]:
     return first, which
 
 
-def _agree(together: list[Any], alone: list[Any]) -> bool:
+def _agree(together: list[Outcome], alone: list[Outcome]) -> bool:
     (first, structure), (second, other) = flatten(together), flatten(value_of(alone))
     if structure != other or list(map(np.shape, first)) != list(map(np.shape, second)):
         return False
@@ -106,14 +107,14 @@ def _agree(together: list[Any], alone: list[Any]) -> bool:
     return b.dtype.kind in "fiub" and np.allclose(a, b, 1e-11, 0.0, equal_nan=True)
 
 
-def rows_last(column: Column) -> Any:
+def rows_last(column: Column) -> Array:
     """A copy in which `x[0]` and `A @ x` mean for all outcomes what they mean for one."""
     if type(column) is tuple:
         return tuple([rows_last(part) for part in column])
     return (column if column.ndim == 1 else np.moveaxis(column, 0, -1)).copy()
 
 
-def _rows_first(result: Any, count: int) -> Column:
+def _rows_first(result: Array, count: int) -> Column:
     if type(result) is tuple and not all(map(is_scalar, result)):
         spread = [np.broadcast_to(x, (count,)) if is_scalar(x) else x for x in result]
         return tuple([_rows_first(part, count) for part in spread])
@@ -123,7 +124,7 @@ def _rows_first(result: Any, count: int) -> Column:
 
 
 def all_at_once(
-    together: Callable[[Any], Any], alone: Callable[[Any, int], Any], column: Column
+    together: Function, alone: Callable[[Outcome, int], Outcome], column: Column
 ) -> Column | None:
     """`together` of all rows, unless it fails or, on trial rows, differs from `alone(row, k)`."""
     count, parts = length(column), _parts(column)
@@ -143,7 +144,7 @@ def all_at_once(
     return result if _agree(rows(take(value_of(result), trials)), singly) else None
 
 
-def apply(function: Callable[[Any], Any], column: Column) -> Column:
+def apply(function: Function, column: Column) -> Column:
     def at_once(given: Column) -> Column | None:
         return all_at_once(
             lambda x: as_user(function, x), lambda x, k: on_outcome(function, x), given
@@ -158,6 +159,6 @@ def apply(function: Callable[[Any], Any], column: Column) -> Column:
     return take(_row_by_row(function, take(column, first)), which)
 
 
-def _row_by_row(function: Callable[[Any], Any], copy: Column) -> Column:
+def _row_by_row(function: Function, copy: Column) -> Column:
     run = as_user if all(map(is_numeric, _parts(copy))) else on_outcome
     return stack([run(function, row) for row in rows(copy)])

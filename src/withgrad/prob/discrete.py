@@ -3,27 +3,27 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 from scipy import special
 
 from withgrad import value_of
-from withgrad.extend import Distribution, continuous, followed, real, stop, where
+from withgrad.extend import Array, Distribution, continuous, followed, real, stop, where
 from withgrad.prob.checks import normalised, probability, require
-from withgrad.prob.exact import Atoms, Inexact, Integral, Rest, require_few
+from withgrad.prob.exact import Atoms, Continuation, Inexact, Integral, require_few
 from withgrad.prob.family import Family
 from withgrad.prob.measure import Measure, draw_index, probability_at
 from withgrad.prob.paths import Path
+from withgrad.prob.types import Numbers, Outcome, Seed
 
 
 class Counts(Family):
     name: str
 
-    def _law(self) -> Distribution:
+    def _distribution(self) -> Distribution:
         return Distribution(self.name, self.parameters, {})
 
-    def _quantile(self, share: Any) -> Any:
+    def _quantile(self, share: Array) -> Array:
         """Starts from the normal approximation, which is rarely more than a step or two away."""
         law = Distribution(self.name, tuple([stop(p) for p in self.parameters]), {})
         k = np.maximum(np.rint(law.mean() + law.std() * special.ndtri(share)), 0.0)
@@ -33,18 +33,18 @@ class Counts(Family):
             k, settled = k + move, bool(np.all(move == 0))
         return k
 
-    def _draw(self, path: Path) -> Any:
+    def _draw(self, path: Path) -> Outcome:
         k = self._quantile(path.uniform(self.shape))
         path.chose(k, self.log_density(k))
-        for rate in self._rates():
+        for rate in self._vanishing_factors():
             path.cannot_reach(rate)
         return path.count(k)
 
-    def _rates(self) -> tuple[Any, ...]:
+    def _vanishing_factors(self) -> tuple[Array, ...]:
         """Numbers whose being zero makes some count impossible."""
         raise NotImplementedError
 
-    def _masses(self) -> Any:
+    def _masses(self) -> Array:
         """The probabilities of 0, 1, 2, ..., for parameters that are single numbers."""
         raise NotImplementedError
 
@@ -55,9 +55,9 @@ class Counts(Family):
         return list(enumerate(self._masses()))
 
     @followed
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: Numbers) -> Array:
         with np.errstate(divide="ignore"):
-            return self._law().logpmf(x)
+            return self._distribution().logpmf(x)
 
 
 class Bernoulli(Counts):
@@ -65,16 +65,16 @@ class Bernoulli(Counts):
 
     name = "bernoulli"
 
-    def __init__(self, p: Any) -> None:
+    def __init__(self, p: Numbers) -> None:
         super().__init__(probability(p, "a Bernoulli's p"))
 
-    def _quantile(self, share: Any) -> Any:
+    def _quantile(self, share: Array) -> Array:
         return where(share < stop(self.parameters[0]), 1.0, 0.0)
 
-    def _rates(self) -> tuple[Any, ...]:
+    def _vanishing_factors(self) -> tuple[Array, ...]:
         return tuple(self._masses())
 
-    def _masses(self) -> Any:
+    def _masses(self) -> Array:
         return [1.0 - self.parameters[0], self.parameters[0]]
 
 
@@ -83,7 +83,7 @@ class Binomial(Counts):
 
     name = "binom"
 
-    def __init__(self, n: Any, p: Any) -> None:
+    def __init__(self, n: Numbers, p: Numbers) -> None:
         n = real(n)
         require(
             (n >= 0) & (n < np.inf) & (n == np.floor(n)),
@@ -91,11 +91,11 @@ class Binomial(Counts):
         )
         super().__init__(n, probability(p, "a Binomial's p"))
 
-    def _rates(self) -> tuple[Any, ...]:
+    def _vanishing_factors(self) -> tuple[Array, ...]:
         n, p = self.parameters
         return n * p, n * (1.0 - p)
 
-    def _masses(self) -> Any:
+    def _masses(self) -> Array:
         n, p = self.parameters
         require_few(int(n))
         k = np.arange(int(n) + 1.0)
@@ -110,25 +110,25 @@ class Poisson(Counts):
     name = "poisson"
 
     @continuous
-    def __init__(self, rate: Any) -> None:
+    def __init__(self, rate: Numbers) -> None:
         rate = real(rate)
         value = stop(rate)
         require((value >= 0) & (value < np.inf), "a Poisson's rate must be finite and not negative")
         super().__init__(rate)
 
-    def _rates(self) -> tuple[Any, ...]:
+    def _vanishing_factors(self) -> tuple[Array, ...]:
         return self.parameters
 
     def _atoms(self) -> None:
         return None
 
-    def _mass(self, k: Any) -> Any:
+    def _mass(self, k: Array) -> Array:
         rate = self.parameters[0]
         if rate > 0:
             return np.exp(self.log_density(k))
         return rate**k * special.rgamma(k + 1.0) * np.exp(-rate)  # which has a slope at zero
 
-    def _integral(self, rest: Rest) -> Integral:
+    def _integral(self, rest: Continuation) -> Integral:
         if self.shape:
             return rest.over(self._entry_by_entry())
         rest, centre = rest.inside_integral(), float(value_of(self.parameters[0]))
@@ -155,10 +155,10 @@ class Categorical(Measure):
     """0, 1, 2, ... with the given probabilities. Leading axes give an array of outcomes."""
 
     @followed
-    def __init__(self, probabilities: Any) -> None:
+    def __init__(self, probabilities: Numbers) -> None:
         self.probabilities = normalised(probabilities)
 
-    def _draw(self, path: Path) -> Any:
+    def _draw(self, path: Path) -> Outcome:
         return path.count(draw_index(path, self.probabilities))
 
     def _atoms(self) -> Atoms:
@@ -171,12 +171,12 @@ class Categorical(Measure):
         return [(x, np.prod(probability_at(p, x))) for x in outcomes]
 
     @followed
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: Numbers) -> Array:
         with np.errstate(divide="ignore"):
             return np.log(probability_at(self.probabilities, real(x)))
 
     @followed
-    def mean(self, samples: int | None = None, rng: Any = None) -> Any:
+    def mean(self, samples: int | None = None, rng: Seed = None) -> Array:
         if samples is not None:
             return super().mean(samples, rng)
         return self.probabilities @ np.arange(1.0 * self.probabilities.shape[-1])

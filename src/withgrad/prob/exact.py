@@ -7,23 +7,27 @@ step has infinitely many outcomes, the rest of the chain becomes the function to
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from withgrad import CompileError, value_of
-from withgrad.extend import Step, Tracked, compiling, known, probing, real, steepness
+from withgrad.extend import Array, Step, Tracked, compiling, known, probing, real, steepness
 from withgrad.prob import columns
 from withgrad.prob.checks import as_likelihood, as_measure, as_real, on_outcome
 from withgrad.prob.refusals import first_order_only
+from withgrad.prob.types import Function, Outcome
+
+if TYPE_CHECKING:
+    from withgrad.prob.measure import Measure
 
 MAP, BIND, WEIGH = "map", "bind", "weigh"
 IMPOSSIBLE = "cannot condition on an impossible event: the likelihood is zero at every outcome"
 _MOST_ATOMS = 250_000
 _MOST_DIMENSIONS = 2
 
-Atoms = list[tuple[Any, Any]]  # outcomes with their probabilities
+Atoms = list[tuple[Outcome, Array]]  # outcomes with their probabilities
 
 
 class Inexact(ValueError):
@@ -31,7 +35,7 @@ class Inexact(ValueError):
         super().__init__(f"withgrad: {reason}. Pass samples= and rng= for a Monte Carlo estimate")
 
 
-def key_of(outcome: Any) -> Hashable:
+def key_of(outcome: Outcome) -> Hashable:
     """Equal for equal outcomes. Tracked ones may differ in their derivatives, so never are."""
     if isinstance(outcome, Tracked):
         return id, id(outcome)
@@ -57,7 +61,7 @@ def key_of(outcome: Any) -> Hashable:
 def merged(atoms: Atoms) -> Atoms:
     if not known([atom[0] for atom in atoms]):
         return atoms
-    found: dict[Hashable, tuple[Any, Any]] = {}
+    found: dict[Hashable, tuple[Outcome, Array]] = {}
     for outcome, weight in atoms:
         if compiling():
             key = outcome
@@ -74,7 +78,7 @@ def require_few(count: int) -> None:
         raise Inexact("there are too many different outcomes to add up")
 
 
-def few_atoms(measure: Any) -> Atoms | None:
+def few_atoms(measure: Measure) -> Atoms | None:
     """The outcomes with their probabilities, unless there are too many to list."""
     try:
         return measure._atoms()  # type: ignore[no-any-return]
@@ -107,23 +111,25 @@ def advance(atoms: Atoms, step: Step) -> tuple[Atoms, Atoms]:
 class Integral(NamedTuple):
     """`size` is the integral of the absolute value: what errors are small compared with."""
 
-    value: Any
-    size: Any
+    value: Array
+    size: Array
 
 
-class Findings:
+class Diagnostics:
     """What the integrals in one expectation have met so far."""
 
     def __init__(self, fits_derivatives: bool) -> None:
         self.fits_derivatives = fits_derivatives
         self.dimensions = 0
-        self.scouting = False  # an outer integral seeks landmarks, so one outcome will do inside
-        self.scouts_inside = True  # whether the inner of two integrals seeks landmarks
+        self.seeking_landmarks = (
+            False  # an outer integral seeks landmarks, so one outcome will do inside
+        )
+        self.seeks_inner_landmarks = True  # whether the inner of two integrals seeks landmarks
         self.was_hidden = False  # a landmark has shown something that the nodes did not
-        self.rough = False  # a derivative has passed a kink or a jump
+        self.is_first_order_only = False  # a derivative has passed a kink or a jump
         # Sums over all panels, with mixed signs, of the polynomials' misfits and their integrals.
-        self.misfit: Any = 0.0
-        self.scale: Any = 0.0
+        self.misfit: Array = 0.0
+        self.scale: Array = 0.0
         self.size = 0.0
 
     def has_resolved_derivatives(self) -> bool:
@@ -132,35 +138,35 @@ class Findings:
         return all([misfits[x] <= 1e-7 * scales[x] + 1e-13 * self.size for x in misfits])
 
 
-class Rest:
+class Continuation:
     """The steps that are still to come, the last of which gives numbers."""
 
-    def __init__(self, steps: list[Step], findings: Findings, dimensions: int = 0) -> None:
-        self.steps, self.findings, self.dimensions = steps, findings, dimensions
+    def __init__(self, steps: list[Step], diagnostics: Diagnostics, dimensions: int = 0) -> None:
+        self.steps, self.diagnostics, self.dimensions = steps, diagnostics, dimensions
 
-    def after(self, steps: list[Step]) -> Rest:
-        return Rest(steps + self.steps, self.findings, self.dimensions)
+    def after(self, steps: list[Step]) -> Continuation:
+        return Continuation(steps + self.steps, self.diagnostics, self.dimensions)
 
-    def inside_integral(self) -> Rest:
+    def inside_integral(self) -> Continuation:
         if self.dimensions == _MOST_DIMENSIONS:
             raise Inexact(f"quadrature covers at most {_MOST_DIMENSIONS} dimensions")
-        self.findings.dimensions = max(self.findings.dimensions, self.dimensions + 1)
-        return Rest(self.steps, self.findings, self.dimensions + 1)
+        self.diagnostics.dimensions = max(self.diagnostics.dimensions, self.dimensions + 1)
+        return Continuation(self.steps, self.diagnostics, self.dimensions + 1)
 
-    def over(self, measure: Any) -> Integral:
+    def over(self, measure: Measure) -> Integral:
         root, steps = measure._unrolled()
         return root._integral(self.after(steps))  # type: ignore[no-any-return]
 
     def over_atoms(self, atoms: Atoms) -> Integral:
-        value: Any = 0.0
-        size: Any = 0.0
+        value: Array = 0.0
+        size: Array = 0.0
         for position, step in enumerate(self.steps[:-1]):
             for done in range(1, step.times + 1):
                 atoms, spread = advance(atoms, step)
                 for measure, weight in spread:
                     left = [step._replace(times=step.times - done)] * (done < step.times)
                     steps = left + self.steps[position + 1 :]
-                    part = Rest(steps, self.findings, self.dimensions).over(measure)
+                    part = Continuation(steps, self.diagnostics, self.dimensions).over(measure)
                     value, size = value + weight * part.value, size + value_of(weight) * part.size
         if atoms:
             f = self.steps[-1].function
@@ -172,12 +178,12 @@ class Rest:
             size = size + np.tensordot(value_of(weights), np.abs(value_of(values)), 1)
         return Integral(value, size)
 
-    def at_each(self, outcomes: Any) -> Integral:
+    def at_each(self, outcomes: Outcome) -> Integral:
         """The rest of the expectation from each of a column of outcomes, rows first."""
-        factor: Any = np.ones(len(outcomes))
+        factor: Array = np.ones(len(outcomes))
         for position, step in enumerate(self.steps):
             if step.kind == BIND:
-                rest = Rest(self.steps[position:], self.findings, self.dimensions)
+                rest = Continuation(self.steps[position:], self.diagnostics, self.dimensions)
                 parts = [rest.over_atoms([(x, 1.0)]) for x in columns.rows(outcomes)]
                 values = np.stack(np.broadcast_arrays(*[part.value for part in parts]))
                 sizes = np.stack(np.broadcast_arrays(*[part.size for part in parts]))
@@ -197,21 +203,21 @@ class Rest:
         return Integral((values * factor).T, (sizes * value_of(factor)).T)
 
 
-def expectation(measure: Any, f: Callable[[Any], Any]) -> Any:
+def expectation(measure: Measure, f: Function) -> Array:
     if compiling():
         atoms = measure._atoms()
         if atoms is None:
             raise CompileError("quadrature cannot be compiled", "pass samples= and rng=")
         return sum([weight * as_real(on_outcome(f, x)) for x, weight in atoms])
     for fits_derivatives in (False, True):  # the second way is slower, and seldom needed
-        findings = Findings(fits_derivatives)
+        diagnostics = Diagnostics(fits_derivatives)
         try:
-            value, size = Rest([Step(MAP, f)], findings).over(measure)
+            value, size = Continuation([Step(MAP, f)], diagnostics).over(measure)
         except RecursionError:
             raise Inexact("the process calls itself too deeply to add up its outcomes") from None
-        if fits_derivatives or findings.has_resolved_derivatives():
+        if fits_derivatives or diagnostics.has_resolved_derivatives():
             break
     # The nodes are far apart in two dimensions, so finding nothing at all needs a second opinion.
-    if findings.dimensions > 1 and not np.any(size) and measure.map(f)._is_ever_nonzero():
+    if diagnostics.dimensions > 1 and not np.any(size) and measure.map(f)._is_ever_nonzero():
         raise Inexact("the event is too narrow for quadrature in two dimensions")
-    return first_order_only(value) if findings.rough else value
+    return first_order_only(value) if diagnostics.is_first_order_only else value

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
 from withgrad.extend import bindings_of, followed
 from withgrad.prob.checks import as_measure, require_current
 from withgrad.prob.exact import BIND
 from withgrad.prob.measure import Dirac, Measure
+from withgrad.prob.types import KernelFunction, Outcome
 
 
 class Kernel:
@@ -20,28 +18,28 @@ class Kernel:
     2.0 10.0
     """
 
-    def __init__(self, function: Callable[[Any], Measure]) -> None:
+    def __init__(self, function: KernelFunction) -> None:
         if not callable(function):
             raise TypeError("a kernel is a function from an outcome to a measure")
         self._function, self._bindings = function, bindings_of(function, "kernel")
 
-    def _kernel_function(self) -> Callable[[Any], Measure]:
+    def _kernel_function(self) -> KernelFunction:
         require_current(self._bindings)
         return self._function
 
     @followed
-    def __call__(self, x: Any) -> Measure:
+    def __call__(self, x: Outcome) -> Measure:
         return as_measure(self._kernel_function()(x))  # type: ignore[no-any-return]
 
-    def __rshift__(self, other: Callable[[Any], Measure]) -> Kernel:
+    def __rshift__(self, other: KernelFunction) -> Kernel:
         """This kernel, then `other`."""
         return Kernel(_Sequence(self, other if isinstance(other, Kernel) else Kernel(other)))
 
-    def __matmul__(self, other: Callable[[Any], Measure]) -> Kernel:
+    def __matmul__(self, other: KernelFunction) -> Kernel:
         """Both kernels, independently, from a pair to a measure of pairs."""
         second = Kernel(other)
 
-        def side_by_side(pair: Any) -> Measure:
+        def side_by_side(pair: Outcome) -> Measure:
             a, b = pair
             return self(a) @ second(b)
 
@@ -60,7 +58,7 @@ class _Sequence:
     def __init__(self, first: Kernel, second: Kernel) -> None:
         self.first, self.second = first, second
 
-    def __call__(self, x: Any) -> Measure:
+    def __call__(self, x: Outcome) -> Measure:
         measure: Measure = Dirac(x)
         pending = [self.second, self.first]
         while pending:

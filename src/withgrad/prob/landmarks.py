@@ -9,22 +9,22 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections import deque
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 from scipy import optimize
 
-from withgrad.extend import Intermediates, intermediates, probing
+from withgrad.extend import Array, Intermediates, intermediates, probing
+from withgrad.prob.types import Function
 
 _BESIDE = 1e-9  # how far to each side of a change of sign the function is looked at
-_MOST_INTERVALS = 64
+_BATCH = 64  # intervals
 
 
 class _Signs:
     """The intermediate results of a function of a number, at each point that has been tried."""
 
-    def __init__(self, function: Callable[[Any], Any]) -> None:
+    def __init__(self, function: Function) -> None:
         self.function = function
         self.seen: dict[float, Intermediates] = {}
 
@@ -48,19 +48,20 @@ class _Signs:
         return near < np.inf and near < 0.01 * self.at(z + 1000 * _BESIDE).least_divisor
 
     def _root(self, k: int, entry: int, low: float, high: float) -> float:
-        def result(z: float) -> Any:
+        def result(z: float) -> Array:
             return self.at(z).results[k][entry]
 
         return float(optimize.brentq(result, low, high, xtol=0.1 * _BESIDE, disp=False))
 
 
-def landmarks(function: Callable[[Any], Any], grid: Any) -> np.ndarray:
-    """Points just beside each change of sign, in any step of `function`, between grid points."""
+def landmarks(function: Function, grid: list[float]) -> Iterator[np.ndarray]:
+    """Points just beside each change of sign, in any step of `function`, between grid points.
+
+    There may be thousands, so they come in batches.
+    """
     signs = _Signs(function)
     pending, found = deque(itertools.pairwise(grid)), list[float]()
-    for _ in range(_MOST_INTERVALS):
-        if not pending:
-            break
+    for done in itertools.count(1):
         low, high = pending.popleft()
         # Code that cannot be followed gives no hints, and a real error comes back at the nodes.
         with contextlib.suppress(Exception), np.errstate(all="ignore"), probing():
@@ -70,4 +71,8 @@ def landmarks(function: Callable[[Any], Any], grid: Any) -> np.ndarray:
                 if not signs.divides_by_zero(root):
                     found += [root - _BESIDE, root + _BESIDE]
                 pending += [(low, root - _BESIDE), (root + _BESIDE, high)]
-    return np.array(found)
+        if not pending or done % _BATCH == 0:
+            yield np.array(found)
+            found = []
+        if not pending:
+            return

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
+from withgrad.extend import Array
 from withgrad.learn import Head, HeadLearner, Optimizer, Para
 from withgrad.prob.measure import Measure
 from withgrad.prob.paths import Path, starting_states
 from withgrad.prob.refusals import zero_if_fixed
+from withgrad.prob.types import Outcome, Seed
 
 
-def _require_measure(result: Any) -> None:
+def _require_measure(result: Array) -> None:
     if not isinstance(result, Measure):
         raise TypeError("the last part of the Para must return a measure")
 
 
-def _outcome(measure: Measure, rng: Any) -> Any:
+def _outcome(measure: Measure, rng: Seed) -> Outcome:
     _require_measure(measure)
     if rng is None:
         return measure.mean()
@@ -27,7 +27,7 @@ def _outcome(measure: Measure, rng: Any) -> Any:
     return x + zero_if_fixed(path.log_weight)
 
 
-def _surprise(measure: Measure, target: Any) -> Any:
+def _surprise(measure: Measure, target: Array) -> Array:
     _require_measure(measure)
     return -np.sum(measure.log_density(target))
 
@@ -37,6 +37,6 @@ def sampled(para: Para) -> Para:
     return Head(para).then(_outcome)
 
 
-def by_likelihood(para: Para, step: Any, optimizer: Optimizer | None = None) -> HeadLearner:
+def by_likelihood(para: Para, step: Array, optimizer: Optimizer | None = None) -> HeadLearner:
     """Trains a Para whose last part returns a measure, to make the targets likely under it."""
     return Head(para).learner(_surprise, step, optimizer)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from withgrad import CompileError, value_of
 from withgrad.extend import (
+    Array,
     Binding,
     Step,
     bindings_of,
@@ -35,32 +36,34 @@ from withgrad.prob.checks import (
     require_current,
     require_function,
 )
-from withgrad.prob.exact import BIND, MAP, WEIGH, Atoms, Integral, Rest
+from withgrad.prob.exact import BIND, MAP, WEIGH, Atoms, Continuation, Integral
 from withgrad.prob.monte_carlo import Estimate
 from withgrad.prob.paths import Path
+from withgrad.prob.types import Estimator, Function, KernelFunction, Numbers, Outcome, Seed
 
-Function = Callable[[Any], Any]
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
-def _itself(x: Any) -> Any:
+def _itself(x: Outcome) -> Outcome:
     return x
 
 
-def _is_true(x: Any) -> Any:
+def _is_true(x: Outcome) -> Array:
     return np.not_equal(as_real(x), 0)
 
 
 class Measure:
     """A probability measure. Building one computes nothing; asking for an expectation does."""
 
-    def _draw(self, path: Path) -> Any:
+    def _draw(self, path: Path) -> Outcome:
         raise NotImplementedError
 
     def _atoms(self) -> Atoms | None:
         """The outcomes with their probabilities, if they are finitely many."""
         return None
 
-    def _integral(self, rest: Rest) -> Integral:
+    def _integral(self, rest: Continuation) -> Integral:
         """A sum over `_atoms`. A measure that has none must do its own."""
         return rest.over_atoms(exact.merged(self._atoms() or []))
 
@@ -86,7 +89,7 @@ class Measure:
         """The measure of `f(x)`."""
         return self._then(MAP, f)
 
-    def bind(self, kernel: Function) -> Measure:
+    def bind(self, kernel: KernelFunction) -> Measure:
         """The measure of an outcome of `kernel(x)`."""
         is_kernel = hasattr(kernel, "_kernel_function")
         return self._then(BIND, kernel._kernel_function() if is_kernel else kernel)  # type: ignore[attr-defined]
@@ -95,7 +98,7 @@ class Measure:
         """For a measure whose outcomes are measures, the mixture of those."""
         return self._then(BIND, _itself)
 
-    def __rshift__(self, kernel: Function) -> Measure:
+    def __rshift__(self, kernel: KernelFunction) -> Measure:
         return self.bind(kernel)
 
     def __matmul__(self, other: Measure) -> Measure:
@@ -129,8 +132,12 @@ class Measure:
     @followed
     @continuous
     def expect(
-        self, f: Function, samples: int | None = None, rng: Any = None, gradient: str = "auto"
-    ) -> Any:
+        self,
+        f: Function,
+        samples: int | None = None,
+        rng: Seed = None,
+        gradient: Estimator = "auto",
+    ) -> Array:
         """The mean of `f(x)`: a sum or quadrature, or with `samples` a Monte Carlo estimate.
 
         `gradient="pathwise"` or `"score"` chooses the Monte Carlo gradient by hand.
@@ -143,23 +150,23 @@ class Measure:
     @followed
     @continuous
     def estimate(
-        self, f: Function, samples: int, rng: Any = None, gradient: str = "auto"
+        self, f: Function, samples: int, rng: Seed = None, gradient: Estimator = "auto"
     ) -> Estimate:
         """The Monte Carlo mean of `f(x)`, with its standard error."""
         require_function(f, "estimate")
         return monte_carlo.estimate(self, f, samples, rng, gradient)
 
-    def probability(self, event: Function, samples: int | None = None, rng: Any = None) -> Any:
+    def probability(self, event: Function, samples: int | None = None, rng: Seed = None) -> Array:
         """The probability that `event(x)` is true."""
         if samples is None:  # apart, the event alone has to run outcome by outcome
             return self.map(event).expect(_is_true)
         return self.expect(lambda x: _is_true(event(x)), samples, rng)
 
-    def mean(self, samples: int | None = None, rng: Any = None) -> Any:
+    def mean(self, samples: int | None = None, rng: Seed = None) -> Array:
         return self.expect(_itself, samples, rng)
 
     @followed
-    def variance(self, samples: int | None = None, rng: Any = None) -> Any:
+    def variance(self, samples: int | None = None, rng: Seed = None) -> Array:
         """Entry by entry, for outcomes that are arrays or tuples."""
         if samples is None:
             centre = self.mean()
@@ -169,17 +176,17 @@ class Measure:
 
     @followed
     @continuous
-    def sample(self, rng: Any, size: int | tuple[int, ...] | None = None) -> Any:
+    def sample(self, rng: Seed, size: int | tuple[int, ...] | None = None) -> Outcome:
         """One outcome, or an array of `size` of them. Pairs come as a pair of arrays."""
         return monte_carlo.sample(self, rng, size)
 
     @followed
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: Outcome) -> Array:
         """The logarithm of the density at `x`, or of the probability if outcomes are discrete."""
         atoms = self._atoms()
         if atoms is None:
             raise TypeError("a measure made by map, bind or join has no known density")
-        mass: Any = 0.0
+        mass: Array = 0.0
         for outcome, p in atoms:
             numeric = is_scalar(outcome) and (is_numeric(x) or _are_numbers(x))
             same = real(x) == outcome if numeric else np.array_equal(outcome, x)
@@ -187,17 +194,19 @@ class Measure:
         with np.errstate(divide="ignore"):
             return np.log(mass)
 
-    def plot(self, ax: Any = None, samples: int = 20_000, rng: Any = 0, **style: Any) -> Any:
+    def plot(
+        self, ax: Axes | None = None, samples: int = 20_000, rng: Seed = 0, **style: object
+    ) -> Axes:
         """Draws the probabilities, the density or a histogram with Matplotlib; gives the axes."""
         return plotting.plot(self, ax, samples, rng, style)
 
 
-def _are_numbers(x: Any) -> bool:
+def _are_numbers(x: Outcome) -> bool:
     """Whether this is a list or a pandas column of numbers. A tuple is one outcome."""
     return isinstance(x, list) or (hasattr(x, "iloc") and np.asarray(x).dtype.kind in "fiub")
 
 
-def _possible(evidence: Any) -> Any:
+def _possible(evidence: Array) -> Array:
     if not evidence > 0:
         raise ValueError(
             exact.IMPOSSIBLE + ". If it only underflows, pass its logarithm and log=True"
@@ -205,7 +214,7 @@ def _possible(evidence: Any) -> Any:
     return evidence
 
 
-def draw_index(path: Path, p: Any) -> Any:
+def draw_index(path: Path, p: Array) -> Array:
     """A position along the last axis of `p`, with those probabilities."""
     cumulative, share = np.cumsum(stop(p), axis=-1), path.uniform(p.shape[:-1])
     path.cannot_reach(p)
@@ -218,17 +227,17 @@ def draw_index(path: Path, p: Any) -> Any:
     return index
 
 
-def probability_at(p: Any, index: Any) -> Any:
+def probability_at(p: Array, index: Array) -> Array:
     return np.sum(np.where(np.arange(p.shape[-1]) == np.expand_dims(index, -1), p, 0.0), axis=-1)
 
 
 class Dirac(Measure):
     """The certain outcome `x`: the monad's unit."""
 
-    def __init__(self, x: Any) -> None:
+    def __init__(self, x: Outcome) -> None:
         self.parameters = (x,)
 
-    def _draw(self, path: Path) -> Any:
+    def _draw(self, path: Path) -> Outcome:
         return path.repeat(self.parameters[0])
 
     def _atoms(self) -> Atoms:
@@ -242,16 +251,16 @@ class Finite(Measure):
     """From `{outcome: probability}`, or from such pairs if outcomes are arrays or tracked."""
 
     @followed
-    def __init__(self, table: Mapping[Any, Any] | Iterable[tuple[Any, Any]]) -> None:
+    def __init__(self, table: Mapping[Outcome, Array] | Iterable[tuple[Outcome, Array]]) -> None:
         pairs = list(table.items() if hasattr(table, "items") else table)
         if any([is_scalar(pair) for pair in pairs]):
             raise TypeError("Finite takes {outcome: probability}; for a list, use Categorical")
-        self.outcomes: Any = [pair[0] for pair in pairs]
+        self.outcomes: Outcome = [pair[0] for pair in pairs]
         self.probabilities = normalised([pair[1] for pair in pairs])
         if self.probabilities.ndim != 1:
             raise ValueError("each probability must be a single number")
 
-    def _draw(self, path: Path) -> Any:
+    def _draw(self, path: Path) -> Outcome:
         return path.select(self.outcomes, draw_index(path, self.probabilities))
 
     def _atoms(self) -> Atoms:
@@ -266,7 +275,7 @@ class Empirical(Finite):
 
     @followed
     @continuous
-    def __init__(self, data: Any, weights: Any = None) -> None:
+    def __init__(self, data: Numbers, weights: Numbers | None = None) -> None:
         self.outcomes = np.asarray(data)
         if self.outcomes.ndim == 0 or len(self.outcomes) == 0:
             raise ValueError("an empirical measure needs at least one row of data")
@@ -277,7 +286,7 @@ class Empirical(Finite):
             raise ValueError("weights must be finite, not negative, and not all zero")
         self.probabilities = shares / np.sum(shares)
 
-    def _integral(self, rest: Rest) -> Integral:
+    def _integral(self, rest: Continuation) -> Integral:
         if any([step.kind == BIND for step in rest.steps]) or not np.all(self.probabilities > 0):
             return super()._integral(rest)
         values, sizes = rest.at_each(self.outcomes)
@@ -310,7 +319,7 @@ class Chain(Measure):
     def _is_weighted(self) -> bool:
         return self._unrolled()[0]._is_weighted()
 
-    def _draw(self, path: Path) -> Any:
+    def _draw(self, path: Path) -> Outcome:
         root, steps = self._unrolled()
         x = root._draw(path)
         for kind, function, times, _ in in_runs(steps):
@@ -347,19 +356,19 @@ class Product(Measure):
     def _is_weighted(self) -> bool:
         return self.first._is_weighted() or self.second._is_weighted()
 
-    def _draw(self, path: Path) -> Any:
+    def _draw(self, path: Path) -> Outcome:
         return self.first._draw(path), self.second._draw(path)
 
-    def _paired_with(self, a: Any) -> Measure:
+    def _paired_with(self, a: Outcome) -> Measure:
         return self.second.map(lambda b: (a, b))
 
     def _atoms(self) -> Atoms | None:
         return self.first.bind(self._paired_with)._atoms()
 
-    def _integral(self, rest: Rest) -> Integral:
+    def _integral(self, rest: Continuation) -> Integral:
         return rest.over(self.first.bind(self._paired_with))
 
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: Outcome) -> Array:
         a, b = x
         return self.first.log_density(a) + self.second.log_density(b)
 
@@ -376,26 +385,26 @@ class Posterior(Measure):
             with contextlib.suppress(exact.Inexact):
                 self._evidence()  # cheap here, so an impossible event is reported at once
 
-    def _evidence(self) -> Any:
+    def _evidence(self) -> Array:
         require_current(self.bindings)
         return _possible(self.prior.expect(lambda x: as_likelihood(self.likelihood(x))))
 
     def _is_weighted(self) -> bool:
         return True
 
-    def _draw(self, path: Path) -> Any:
+    def _draw(self, path: Path) -> Outcome:
         require_current(self.bindings)
         x = self.prior._draw(path)
         path.weigh(self.likelihood, x)
         return x
 
-    def _integral(self, rest: Rest) -> Integral:
+    def _integral(self, rest: Continuation) -> Integral:
         evidence = self._evidence()
         value, size = rest.after([Step(WEIGH, self.likelihood)]).over(self.prior)
         return Integral(value / evidence, size / value_of(evidence))
 
     @followed
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: Outcome) -> Array:
         with np.errstate(divide="ignore"):
             weight = np.log(as_likelihood(self.likelihood(x)) / self._evidence())
         return self.prior.log_density(x) + weight

@@ -10,7 +10,7 @@ the pathwise estimate still serves if a search along the paths finds none.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -36,13 +36,17 @@ from withgrad.prob.paths import NOT_PINNED, Path, starting_states
 from withgrad.prob.refusals import first_order_only
 from withgrad.prob.runs import Runs, per_row, run_paths, terms_of
 from withgrad.prob.searching import finds_a_jump
+from withgrad.prob.types import Estimator, Function, Outcome, Seed
 from withgrad.trees import leaves, tree_map
+
+if TYPE_CHECKING:
+    from withgrad.prob.measure import Measure
 
 _TRIAL_PATHS = 64
 _FEWEST_EFFECTIVE = 10
 _LARGEST_POOL = 2**22
 _NEGLIGIBLE_SLOPE = 1e-12  # a saturated sigmoid rounds to 1, and keeps a slope below this
-UNSEEN_OUTCOME = (
+IMPOSSIBLE_OUTCOME = (
     "an outcome has probability exactly 0, which moves with a tracked parameter. It is never "
     "sampled, so no Monte Carlo gradient is unbiased",
     "keep the probability strictly between 0 and 1",
@@ -59,11 +63,11 @@ MOVING_JUMP = (
 class Estimate(NamedTuple):
     """A Monte Carlo mean, and the standard error of that mean."""
 
-    value: Any
-    std_error: Any
+    value: Array
+    std_error: Array
 
 
-def _try_out(measure: Any, states: Any, by_score: bool, tag: Any) -> Any:
+def _trial_run(measure: Measure, states: np.ndarray, by_score: bool, tag: Array) -> Array:
     """Compiled code shows all of its branches with one path; uncompiled, it takes many."""
     if compiling():
         path = Path(states[0], by_score, NOT_PINNED, tag)
@@ -71,7 +75,7 @@ def _try_out(measure: Any, states: Any, by_score: bool, tag: Any) -> Any:
     return run_paths(measure, states[:_TRIAL_PATHS], by_score, NOT_PINNED, tag)
 
 
-def _mean(values: Any, log_weight: Any) -> Any:
+def _mean(values: Array, log_weight: Array) -> Array:
     count = len(values)
     excess = per_row(np.expm1(log_weight), values)  # zero, with the derivatives of the density
     others = (np.sum(stop(values), axis=0) - stop(values)) / max(count - 1, 1)
@@ -79,13 +83,15 @@ def _mean(values: Any, log_weight: Any) -> Any:
     return np.mean(values, axis=0) + np.mean(excess * finite_part, axis=0)
 
 
-def _with_boundaries(measure: Any, states: Any, runs: Runs, means: list[Any]) -> list[Any]:
+def _with_boundaries(
+    measure: Measure, states: np.ndarray, runs: Runs, means: list[Array]
+) -> list[Array]:
     """Runs each path again, with one of its uniform draws held at one end."""
     ends = 2 * runs.uniforms
     pinned = np.where(ends > 0, states % np.maximum(ends, 1), NOT_PINNED)
     again = run_paths(measure, states, True, pinned)
     return [
-        mean + np.mean(per_row(ends * again.edge, inside) * stop(at_end - inside), axis=0)
+        mean + np.mean(per_row(ends * again.boundary_mass, inside) * stop(at_end - inside), axis=0)
         for mean, inside, at_end in zip(means, terms_of(runs), terms_of(again))
     ]
 
@@ -104,21 +110,21 @@ def _give_up(obstacle: tuple[str, str]) -> NoReturn:
     raise _Biased(*obstacle)
 
 
-def _estimate(measure: Any, states: Any, by_score: bool) -> Estimate:
+def _estimate(measure: Measure, states: np.ndarray, by_score: bool) -> Estimate:
     runs = run_paths(measure, states, by_score, NOT_PINNED)
     terms = terms_of(runs)
     means = [_mean(term, runs.log_weight) for term in terms]
     if by_score and np.any(runs.uniforms > 0):
         means = [first_order_only(m) for m in _with_boundaries(measure, states, runs, means)]
-    if has_derivative(runs.unseen) and np.sum(stop(runs.unseen)) > 0:
+    if has_derivative(runs.impossible_mass) and np.sum(stop(runs.impossible_mass)) > 0:
         # Compiled, one more backward pass over the first run would slow down every call.
         again = run_paths(measure, states, by_score, NOT_PINNED) if compiling() else runs
-        if steepest(np.mean(again.unseen)) > _NEGLIGIBLE_SLOPE:
-            _give_up(UNSEEN_OUTCOME)
+        if steepest(np.mean(again.impossible_mass)) > _NEGLIGIBLE_SLOPE:
+            _give_up(IMPOSSIBLE_OUTCOME)
     return _summarised(terms, means)
 
 
-def _summarised(terms: list[Any], means: list[Any]) -> Estimate:
+def _summarised(terms: list[Array], means: list[Array]) -> Estimate:
     if len(terms) == 1:
         value, deviations = means[0], stop(terms[0]) - stop(means[0])
     else:
@@ -130,7 +136,7 @@ def _summarised(terms: list[Any], means: list[Any]) -> Estimate:
     return Estimate(value, np.sqrt(variance) + (0.0 if count > 1 else np.inf))
 
 
-def _require_enough(likelihood: Any) -> None:
+def _require_enough(likelihood: Array) -> None:
     largest = np.max(likelihood)
     if largest == 0:
         raise ValueError(exact.IMPOSSIBLE + ", or too rare for this many samples")
@@ -139,18 +145,18 @@ def _require_enough(likelihood: Any) -> None:
         raise ValueError("fewer than ten samples carry the conditioned measure; pass more samples")
 
 
-def _require_continuous(measure: Any, states: Any) -> None:
+def _require_continuous(measure: Measure, states: np.ndarray) -> None:
     if finds_a_jump(measure, states):
         _give_up(MOVING_JUMP)
 
 
 def _unless_worse(
-    allowed: Continuity, measure: Any, states: Any, by_score: bool
+    allowed: Continuity, measure: Measure, states: np.ndarray, by_score: bool
 ) -> tuple[Estimate | None, Continuity]:
     """The estimate, unless a derivative would pass something worse; and the worst that it would."""
     found, worst = run_if_continuous(
         lambda: _estimate(measure, states, by_score),
-        lambda tag: _try_out(measure, states, by_score, tag),
+        lambda tag: _trial_run(measure, states, by_score, tag),
         allowed,
     )
     if found is None or worst is Continuity.SMOOTH:
@@ -161,39 +167,39 @@ def _unless_worse(
 
 
 @continuous
-def _numbers_of(outcome: Any) -> Array:
+def _numbers_of(outcome: Outcome) -> Array:
     """Its real numbers and their squares, in which a jump of its mean or its spread would show."""
     parts = [np.ravel(x) for x in leaves(outcome) if _is_real(x)]
     flat = np.concatenate([np.zeros(1), *parts])
     return np.concatenate([flat, flat * flat])
 
 
-def _is_real(x: Any) -> bool:
+def _is_real(x: Outcome) -> bool:
     return isinstance(x, float) or (is_numeric(x) and x.dtype.kind == "f")
 
 
-def _only_its_function_jumps(measure: Any, f: Callable[[Any], Any], states: Any) -> bool:
+def _only_its_function_jumps(measure: Measure, f: Function, states: np.ndarray) -> bool:
     """Whether the process has no certain jump, and `f` no possible one that moves."""
     numbers = measure.map(_numbers_of)
 
-    def trial(tag: Array) -> Any:
+    def trial(tag: Array) -> Array:
         tagged = measure.map(lambda x: tree_map(lambda y: y + tag if _is_real(y) else y, x))
-        return _try_out(_results(tagged, f), states, True, None)
+        return _trial_run(_results(tagged, f), states, True, None)
 
     return _worst(trial) <= Continuity.UNLIKELY_JUMP and (
-        _worst(lambda tag: _try_out(numbers, states, False, tag)) <= Continuity.POSSIBLE_JUMP
+        _worst(lambda tag: _trial_run(numbers, states, False, tag)) <= Continuity.POSSIBLE_JUMP
     )
 
 
-def _worst(trial: Callable[[Array], Any]) -> Continuity:
+def _worst(trial: Callable[[Array], object]) -> Continuity:
     return run_if_continuous(lambda: trial(0.0), trial, Continuity.JUMP)[1]
 
 
-def _results(measure: Any, f: Callable[[Any], Any]) -> Any:
+def _results(measure: Measure, f: Function) -> Array:
     return measure.map(f).map(real) if compiling() else measure.map(f)
 
 
-def _unbiased(measure: Any, f: Callable[[Any], Any], states: Any, how: str) -> Estimate:
+def _unbiased(measure: Measure, f: Function, states: np.ndarray, how: Estimator) -> Estimate:
     results = _results(measure, f)
     if how == "pathwise":
         return _estimate(results, states, False)
@@ -213,7 +219,7 @@ def _unbiased(measure: Any, f: Callable[[Any], Any], states: Any, how: str) -> E
     return found
 
 
-def estimate(measure: Any, f: Callable[[Any], Any], samples: Any, rng: Any, how: str) -> Estimate:
+def estimate(measure: Measure, f: Function, samples: int, rng: Seed, how: Estimator) -> Estimate:
     if how not in ("auto", "pathwise", "score"):
         raise ValueError('gradient must be "auto", "pathwise" or "score"')
     states = starting_states(np.random.default_rng(rng), positive_count(samples, "samples"))
@@ -232,7 +238,7 @@ def estimate(measure: Any, f: Callable[[Any], Any], samples: Any, rng: Any, how:
     return Estimate(graft(value, integral), std_error)
 
 
-def _survivors(measure: Any, rng: Any, count: int) -> Any:
+def _by_rejection(measure: Measure, rng: np.random.Generator, count: int) -> Array:
     """Draws from a conditioned measure, by rejection against the largest likelihood in a pool."""
     pool = max(4 * count, 1024)
     while pool <= max(_LARGEST_POOL, 64 * count):
@@ -245,7 +251,7 @@ def _survivors(measure: Any, rng: Any, count: int) -> Any:
     raise ValueError(exact.IMPOSSIBLE + ", or too rare to sample")
 
 
-def _as_arrays(column: Any) -> Any:
+def _as_arrays(column: Array) -> Array:
     if type(column) is tuple:
         return tuple([_as_arrays(part) for part in column])
     if type(column) is not list:
@@ -255,7 +261,7 @@ def _as_arrays(column: Any) -> Any:
     return np.fromiter(column, object, len(column))
 
 
-def sample(measure: Any, rng: Any, size: Any) -> Any:
+def sample(measure: Measure, rng: Seed, size: int | tuple[int, ...] | None) -> Outcome:
     rng = np.random.default_rng(rng)
     if size is None and not measure._is_weighted():
         path = Path(starting_states(rng, 1)[0])
@@ -269,7 +275,7 @@ def sample(measure: Any, rng: Any, size: Any) -> Any:
     if measure._is_weighted():
         if compiling():
             raise CompileError("a conditioned measure cannot be sampled in compiled code")
-        column = _survivors(measure, rng, count)
+        column = _by_rejection(measure, rng, count)
     else:
         runs = run_paths(measure, starting_states(rng, count), False, NOT_PINNED)
         untracked(runs.log_weight)
@@ -279,7 +285,7 @@ def sample(measure: Any, rng: Any, size: Any) -> Any:
     return tree_map(lambda x: np.reshape(x, shape + x.shape[1:]), _as_arrays(column))
 
 
-def trial_outcomes(measure: Any, count: int) -> Any:
+def trial_outcomes(measure: Measure, count: int) -> Array:
     """Some numbers that the measure may give, the same on every call."""
     states = starting_states(np.random.default_rng(0), count)
     return stop(

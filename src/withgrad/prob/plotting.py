@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,9 +10,15 @@ from withgrad import value_of
 from withgrad.extend import is_scalar
 from withgrad.extras import import_extra
 from withgrad.prob import columns, exact
+from withgrad.prob.types import Outcome, Seed
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from withgrad.prob.measure import Measure
 
 
-def plot(measure: Any, ax: Any, samples: int, rng: Any, style: dict[str, Any]) -> Any:
+def plot(measure: Measure, ax: Axes | None, samples: int, rng: Seed, style: dict[str, Any]) -> Axes:
     if ax is None:
         ax = import_extra("matplotlib.pyplot", "plot").gca()
     atoms = exact.few_atoms(measure)
@@ -34,14 +40,14 @@ def plot(measure: Any, ax: Any, samples: int, rng: Any, style: dict[str, Any]) -
     return ax
 
 
-def _density(measure: Any, points: Any) -> Any:
+def _density(measure: Measure, points: np.ndarray) -> Any:
     try:
         return np.exp(columns.apply(measure.log_density, points))
     except (TypeError, exact.Inexact):
         return None
 
 
-def _bars(ax: Any, outcomes: Any, masses: Any, style: dict[str, Any]) -> None:
+def _bars(ax: Axes, outcomes: Outcome, masses: Any, style: dict[str, Any]) -> None:
     if all(map(is_scalar, outcomes)):
         places = np.array(outcomes, np.float64)
         gap = np.min(np.diff(np.sort(places))) if len(places) > 1 else 1.0
@@ -52,7 +58,7 @@ def _bars(ax: Any, outcomes: Any, masses: Any, style: dict[str, Any]) -> None:
     ax.set_ylabel("probability")
 
 
-def _curve(ax: Any, measure: Any, draws: Any, style: dict[str, Any]) -> None:
+def _curve(ax: Axes, measure: Measure, draws: np.ndarray, style: dict[str, Any]) -> None:
     low, first, third, high = np.quantile(draws, [0.001, 0.25, 0.75, 0.999])
     reach = 10 * (third - first) or np.inf  # heavy tails would squeeze the rest into a line
     points = np.linspace(max(low, first - reach), min(high, third + reach), 401)

@@ -7,8 +7,8 @@ derivative, plus each jump's height times the rate at which its place moves.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -25,7 +25,7 @@ from withgrad.extend import (
     watching,
 )
 from withgrad.prob.boundaries import Integrand, boundary_term, bracket_jumps
-from withgrad.prob.exact import Inexact, Integral, Rest
+from withgrad.prob.exact import Continuation, Inexact, Integral
 from withgrad.prob.landmarks import landmarks
 
 # Clenshaw and Curtis's rule. It includes both ends of a panel, so no jump can hide between two.
@@ -40,21 +40,22 @@ _NARROWEST = 4e-11
 _START = (-7.71, 7.73)  # lopsided, so that no node is exactly the median
 _FURTHEST = 37.0  # the normal density underflows soon after
 _MOST_PANELS = 4096
+_MOST_LANDMARKS = 2048
 _MOST_PROBES = 192
 _ANY_OUTCOME = 0.37
 
 
-def _density(z: Any) -> Any:
+def _density(z: np.ndarray | float) -> Array:
     return np.exp(-0.5 * z * z) / np.sqrt(2 * np.pi)
 
 
-def _by_panel(values: Any, z: Any) -> Any:
+def _by_panel(values: Array, z: np.ndarray) -> Array:
     """Times the normal density, with the panel and the node in it as the last two axes."""
     moved = values if values.ndim == 1 else np.moveaxis(values, 0, -1)
     return moved.reshape(values.shape[1:] + z.shape) * _density(z)
 
 
-def _weighted_values(integrand: Integrand, z: Any) -> Any:
+def _weighted_values(integrand: Integrand, z: np.ndarray) -> Array:
     return _by_panel(integrand(z).value, z) if len(z) else z
 
 
@@ -77,16 +78,16 @@ class _Panels(NamedTuple):
 
 
 class _Quadrature:
-    def __init__(self, integrand: Integrand, rest: Rest, marks: Any) -> None:
-        self.integrand, self.findings, self.marks = integrand, rest.findings, marks
+    def __init__(self, integrand: Integrand, rest: Continuation, marks: np.ndarray) -> None:
+        self.integrand, self.diagnostics, self.marks = integrand, rest.diagnostics, marks
         self.at_marks = _weighted_values(integrand, marks)
-        self.is_innermost = rest.dimensions == rest.findings.dimensions
-        self.most_panels = _MOST_PANELS if rest.findings.dimensions == 1 else _MOST_PANELS // 16
-        self.slope_size: Any = 0.0
-        self.value: Any = 0.0
-        self.size: Any = 0.0
-        self.cornered: set[tuple[float, float]] = set()
-        self.ends: list[Any] = []  # the weighted size of the integrand at the last range's ends
+        self.is_innermost = rest.dimensions == rest.diagnostics.dimensions
+        self.most_panels = _MOST_PANELS if rest.diagnostics.dimensions == 1 else _MOST_PANELS // 16
+        self.slope_size: Array = 0.0
+        self.value: Array = 0.0
+        self.size: Array = 0.0
+        self.bracketed: set[tuple[float, float]] = set()
+        self.ends: list[Array] = []  # the weighted size of the integrand at the last range's ends
         self.is_constant = True
         self.narrowest = np.inf
 
@@ -106,9 +107,9 @@ class _Quadrature:
             scale = self.size + np.sum(panels.integrals(heights), axis=-1)
             done = fitting = self._settled(value_of(weighted), heights, scale, panels)
             hiding = self._hides_something(weighted, scale, panels, done)
-            self.findings.was_hidden |= bool(np.any(hiding))
+            self.diagnostics.was_hidden |= bool(np.any(hiding))
             done = done & ~hiding
-            if self.findings.fits_derivatives:
+            if self.diagnostics.fits_derivatives:
                 slope = _by_panel(along_some_direction(values), z)
                 sizes = panels.integrals(np.abs(slope))
                 steep = self.slope_size + np.sum(sizes, axis=-1) + 1e-4 * scale
@@ -145,7 +146,7 @@ class _Quadrature:
         parts, size = panels.integrals(weighted), np.sum(panels.integrals(heights), axis=-1)
         self.value, self.size = self.value + np.sum(parts, axis=-1), self.size + size
         if isinstance(parts, Tracked):
-            signs, found = np.cos(np.arange(parts.size) ** 2).reshape(parts.shape), self.findings
+            signs, found = np.cos(np.arange(parts.size) ** 2).reshape(parts.shape), self.diagnostics
             misfits = weighted @ (_TO_COEFFICIENTS[-1] + _TO_COEFFICIENTS[-2]) * panels.widths
             found.misfit = found.misfit + np.vdot(misfits, signs)
             found.scale = found.scale + np.vdot(parts, signs)
@@ -157,18 +158,18 @@ class _Quadrature:
         scale = np.expand_dims(scale, -1) + 1e-290
         misfit = np.max(np.abs(weighted @ _TO_COEFFICIENTS[-3:].T), axis=-1)
         fits = misfit <= _FIT * np.maximum(scale, np.max(heights, axis=-1))
-        if self.findings.dimensions > 1 and not differentiating():
-            # A value needs no jump cornered, so a narrow panel's error may count by its width.
+        if self.diagnostics.dimensions > 1 and not differentiating():
+            # A value needs no jump bracketed, so a narrow panel's error may count by its width.
             fits |= (widths < 1e-3) & (misfit * widths <= 0.1 * _FIT * scale)
         rough = ~np.all(fits.reshape(-1, len(starts)), axis=0)
-        cornered = rough & (widths <= _NARROWEST)
+        bracketed = rough & (widths <= _NARROWEST)
         # Many rough panels are rounding noise, if together they are too small to matter.
-        left_rough = rough if 4 * np.sum(rough) > self.most_panels else cornered
+        left_rough = rough if 4 * np.sum(rough) > self.most_panels else bracketed
         if np.any((misfit * widths) @ left_rough > _PROMISE * scale[..., 0]):
             raise Inexact("the function is too rough or too steep for quadrature")
-        if np.any(left_rough & ~cornered & (widths < 1e-4)):
+        if np.any(left_rough & ~bracketed & (widths < 1e-4)):
             raise Inexact("the function has too many jumps for quadrature")
-        self.cornered |= set(zip(starts[cornered], (starts + widths)[cornered]))
+        self.bracketed |= set(zip(starts[bracketed], (starts + widths)[bracketed]))
         return ~rough | left_rough
 
     def _hides_something(
@@ -203,58 +204,86 @@ class _Quadrature:
                 heights[k] = self.ends[k]
 
 
-def _panels(integrand: Integrand, rest: Rest) -> int:
+def _panels(integrand: Integrand, rest: Continuation) -> int:
     """How many to start with. Two dimensions multiply the cost, so each gets fewer."""
     if rest.dimensions > 1:
         return 16
     integrand(np.array([-1.3, 0.1, 1.2]))
-    return 8 if rest.findings.dimensions > 1 else 128
+    return 8 if rest.diagnostics.dimensions > 1 else 128
 
 
-def _landmarks(integrand: Integrand, rest: Rest) -> Any:
-    if rest.dimensions > 1 and not rest.findings.scouts_inside:
-        return np.zeros(0)
-    grid = np.linspace(*_START, 2 if rest.dimensions > 1 else 8).tolist()
-    rest.findings.scouting = True
-    try:
-        return landmarks(integrand, grid)
-    finally:
-        rest.findings.scouting = False
+def _landmarks(integrand: Integrand, rest: Continuation) -> Iterator[np.ndarray]:
+    diagnostics = rest.diagnostics
+    if rest.dimensions > 1 and not diagnostics.seeks_inner_landmarks:
+        return
+    batches = landmarks(integrand, np.linspace(*_START, 2 if rest.dimensions > 1 else 8).tolist())
+    while True:
+        diagnostics.seeking_landmarks = True
+        try:
+            batch = next(batches, None)
+        finally:
+            diagnostics.seeking_landmarks = False
+        if batch is None:
+            return
+        yield batch
 
 
-def over_normal(at_each: Callable[[Any, Rest], Integral], outer: Rest) -> Integral:
+def _integrated(
+    integrand: Integrand, rest: Continuation, marks: np.ndarray, panels: int
+) -> _Quadrature:
+    alone, found = rest.diagnostics.dimensions == 1, _Quadrature(integrand, rest, marks)
+    if rest.dimensions == 1:
+        # Hundreds of inner integrals follow. They seek landmarks only if that has paid so far.
+        rest.diagnostics.seeks_inner_landmarks = rest.diagnostics.was_hidden
+    found.add(*_START, panels)
+    if alone and found.is_constant:  # an event may be too narrow for those nodes
+        found = _Quadrature(integrand, rest, marks)
+        found.add(*_START, 16 * panels + 1)
+    found.add_tails(max(panels // 16, 1), alone)
+    return found
+
+
+def _with_landmarks(integrand: Integrand, rest: Continuation) -> _Quadrature:
+    """In one dimension, takes more landmarks for as long as they bring something to light."""
+    rest.diagnostics.seeks_inner_landmarks |= rest.dimensions == 1
+    panels, batches = _panels(integrand, rest), _landmarks(integrand, rest)
+    marks = next(batches, np.zeros(0))
+    found = _integrated(integrand, rest, marks, panels)
+    if rest.diagnostics.dimensions == 1 and rest.diagnostics.was_hidden:
+        for batch in batches:
+            before, marks = value_of(found.value), np.append(marks, batch)
+            if len(marks) > _MOST_LANDMARKS:
+                raise Inexact("the function has too many narrow features for quadrature")
+            found = _integrated(integrand, rest, marks, panels)
+            if len(batch) and np.all(np.abs(value_of(found.value) - before) <= _FIT * found.size):
+                break
+    return found
+
+
+def over_normal(
+    at_each: Callable[[Array, Continuation], Integral], outer: Continuation
+) -> Integral:
     """The mean of `at_each(z, rest)`, which takes an array of z, for a standard normal z."""
-    rest, stepped, kinked = outer.inside_integral(), False, False
-    if rest.findings.scouting:
+    rest, may_jump, kinked = outer.inside_integral(), False, False
+    if rest.diagnostics.seeking_landmarks:
         values, sizes = at_each(np.array([_ANY_OUTCOME]), rest)
         return Integral(values[0], sizes[0])
 
-    def integrand(z: Any) -> Integral:
+    def integrand(z: np.ndarray) -> Integral:
         return at_each(z, rest)
 
     def notice(event: Break) -> None:
-        nonlocal stepped, kinked
-        stepped = stepped or event.continuity > Continuity.KINK
+        nonlocal may_jump, kinked
+        may_jump = may_jump or event.continuity > Continuity.KINK
         kinked = kinked or (event.continuity is not Continuity.POSSIBLE_JUMP and may_break(event))
 
     with watching(notice):
-        rest.findings.scouts_inside |= rest.dimensions == 1
-        panels = _panels(integrand, rest)
-        alone, marks = rest.findings.dimensions == 1, _landmarks(integrand, rest)
-        found = _Quadrature(integrand, rest, marks)
-        if rest.dimensions == 1:
-            # Hundreds of inner integrals follow. They scout only if it has paid in those so far.
-            rest.findings.scouts_inside = rest.findings.was_hidden
-        found.add(*_START, panels)
-        if alone and found.is_constant:  # an event may be too narrow for those nodes
-            found = _Quadrature(integrand, rest, marks)
-            found.add(*_START, 16 * panels + 1)
-        found.add_tails(max(panels // 16, 1), alone)
+        found = _with_landmarks(integrand, rest)
     value = found.value
     # An operation that can break a derivative has done so only if the panels closed in on it.
-    rest.findings.rough |= kinked and found.narrowest < 1e-3
-    if stepped or isinstance(value, Tracked):
-        for low, high in sorted(found.cornered):
-            value = value + boundary_term(integrand, low, high, _density(low), found.size, stepped)
-            rest.findings.rough = True
+    rest.diagnostics.is_first_order_only |= kinked and found.narrowest < 1e-3
+    if may_jump or isinstance(value, Tracked):
+        for low, high in sorted(found.bracketed):
+            value = value + boundary_term(integrand, low, high, _density(low), found.size, may_jump)
+            rest.diagnostics.is_first_order_only = True
     return Integral(value, found.size)

@@ -21,8 +21,8 @@ class Runs(NamedTuple):
 
     values: columns.Column
     log_weight: Array
-    edge: Array
-    unseen: Array
+    boundary_mass: Array
+    impossible_mass: Array
     choices: Array
     uniforms: Array
     likelihood: Array | None
@@ -33,8 +33,8 @@ def _drawn(measure: Measure, path: Path) -> Runs:
     return Runs(
         values,
         path.log_weight,
-        path.edge,
-        path.unseen,
+        path.boundary_mass,
+        path.impossible_mass,
         path.choices,
         path.uniforms,
         path.likelihood,
