@@ -32,6 +32,8 @@ _BAD_INDEX = "only integers, slices, ellipsis, None and integer or boolean array
 
 def checked_position(i: Value, extent: Value, message: str) -> Value:
     """An index that may count from the end, as one that is known to be in range."""
+    if now.plan.trusts_indices:
+        return i
     b = now.builder
     position = b.apply("where", b.apply("less", i, 0), b.add(i, extent), i)
     inside = b.apply(
