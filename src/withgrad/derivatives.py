@@ -290,8 +290,11 @@ def hessian(f: Function, argnums: Argnums = 0) -> Function:
 
 
 def _hvp(f: Function, /, x: Tree, v: Tree, *args: Any, **kwargs: Any) -> Tree:
-    _, pull = vjp(lambda point: _grad(f, 0, False, point, *args, **kwargs), x)
-    return pull(v)[0]
+    def slope(point: Tree) -> Tree:
+        return _grad(f, 0, False, point, *args, **kwargs)
+
+    found = forward.if_quicker(lambda: _jvp(slope, (x,), (v,)))
+    return vjp(slope, x)[1](v)[0] if found is None else found[1]
 
 
 def hvp(f: Function) -> Function:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from withgrad.ops import core
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import Elementwise, undefined
 
+T = TypeVar("T")
 _COLUMNS_AT_ONCE = 32
 _ZERO: Tangents = {}
 # While a level's tangent is being computed, only older levels follow the arithmetic.
@@ -149,6 +150,11 @@ def columns(
     except TypeError:
         return False, new_tables()
     return True, tables
+
+
+def if_quicker(over_reverse: Callable[[], T]) -> T | None:
+    """Runs forward mode over a gradient if that beats reverse mode. Uncompiled, it does not."""
+    return None
 
 
 def _needs_compiling() -> NoReturn:

@@ -75,6 +75,8 @@ class Tactic(enum.Enum):
     EXACT_FLAVOURS = "a Python number and a NumPy one that meet each stay what they are"
     READ_IN_TURN = "`pairwise` and `cycle` read each item once, since the sequence changes"
     COPY_RESHAPED = "reshaping an array whose layout in NumPy is unknown gives a copy"
+    REVERSE_TWICE = "`hvp` reverses a gradient, where a rule would make forward mode the slower"
+    REFUSE_VIEWS = "a call that is made while compiling may not keep a view of its argument"
 
 
 class Plan:

@@ -13,7 +13,7 @@ from withgrad.eager.ties import resolve
 from withgrad.errors import CompileError
 from withgrad.foreign import require_plain_input
 from withgrad.ir.builder import Index, is_tiny
-from withgrad.ir.nodes import BOOL, FLOAT64, INT64, Node, Value, element_type, scalar_type
+from withgrad.ir.nodes import BOOL, FLOAT64, INT64, Node, Value, element_type, scalar_type, walk
 from withgrad.ops.elementwise import weigh
 from withgrad.passes.derive.compressed import Compressed, call_back
 from withgrad.passes.derive.dependencies import VERTEX
@@ -25,6 +25,7 @@ from withgrad.staging.interpreter.objects import call, to_array
 from withgrad.staging.interpreter.operators import truth
 from withgrad.staging.numeric import arithmetic, arrays
 from withgrad.staging.numeric.primitives import copied, without_derivative
+from withgrad.staging.retries import Tactic
 from withgrad.staging.values import (
     NUMPY,
     Array,
@@ -188,7 +189,9 @@ def open_forward_block(leaves: list[Any], tangents: list[Any]) -> tuple[Scalar, 
 
         if isinstance(x, Scalar):
             return Scalar(element(()), dtype, x.flavour)
-        return generate(x.read().extents, dtype, element)
+        result = generate(x.read().extents, dtype, element)
+        result.permuted = x.permuted
+        return result
 
     return Scalar(time, FLOAT64, NUMPY), now.heap.born(list(map(moved, leaves, tangents)))
 
@@ -206,6 +209,16 @@ def tangents_of(outputs: list[Any], level: Scalar) -> list[Any]:
     return now.heap.born(
         [t if type(x) is Array else item_or_array(t) for t, x in zip(found, outputs)]
     )
+
+
+def if_quicker(over_reverse: Callable[[], object]) -> object:
+    if now.plan.uses(Tactic.REVERSE_TWICE):
+        return None
+    block = now.builder.scopes[-1].block
+    start, result = len(block), call(over_reverse)
+    if any(node.op == "rule" for node in walk(block[start:])):
+        now.plan.require(Tactic.REVERSE_TWICE)
+    return result
 
 
 # Sparse derivatives
@@ -247,6 +260,7 @@ INTRINSICS: dict[Callable[..., object], Callable[..., object]] = {
     forward.tangents_of: tangents_of,
     forward.catch_up: lambda output: None,
     forward.columns: columns,
+    forward.if_quicker: if_quicker,
     forward.compressed_columns: compressed_columns,
     forward.add_compressed_row: add_compressed_row,
     forward.decompressed: decompressed,
