@@ -54,9 +54,8 @@ class Term(NamedTuple):
         return Term(self.real, now.builder.apply("negative", self.imag))
 
 
-# Each takes a position along the transformed axis, and one among the axes after it.
+# It takes a position along the transformed axis, and one among the axes after it.
 Source = Callable[[Value, Value], Term]
-Target = Callable[[Value, Value, Term], None]
 
 
 def _butterfly(x: list[Term]) -> list[Term]:
@@ -148,29 +147,31 @@ def _at(*terms: Value) -> Value:
     return total
 
 
-def _passes(get: Source, put: Target, n: int, width: Value, dtype: DType) -> None:
+def _passes(get: Source, n: int, width: Value, dtype: DType) -> Source:
     # The largest radix comes last, so that every pass before it has whole vectors in a row.
-    radices, done = (transforms.radices_of(n) or (1,))[::-1], 1
-    for radix in radices:
-        rest = n // (done * radix)
-        following = Lines.new(n, width, dtype) if rest > 1 else None
-        _pass(get, following.put if following else put, (done, rest, width), radix, dtype)
-        get, done = following.get if following else get, done * radix
+    done = 1
+    for radix in (transforms.radices_of(n) or ())[::-1]:
+        get = _pass(get, radix, done, n // (done * radix), width, dtype)
+        done *= radix
+    return get
 
 
-def _pass(get: Source, put: Target, extents: Index, radix: int, dtype: DType) -> None:
+def _pass(get: Source, radix: int, done: int, rest: int, width: Value, dtype: DType) -> Source:
     """Joins transforms of length `done`, `radix` at a time."""
-    done, rest, _ = extents
     root = _roots_of_unity(done * radix, radix - 1, done, dtype) if done > 1 else None
+    # With an axis for each loop, the iterations are seen to be independent.
+    parts = [allocate((radix, done, rest, width), dtype) for _ in (0, 1)]
 
     def visit(p: Value, r: Value, q: Value) -> None:
         x = [get(_at(p, radix * rest, j, rest, r, 1), q) for j in range(radix)]
         if root:
             x[1:] = [x[j].times(root(j, p)) for j in range(1, radix)]
         for k, term in enumerate(_butterfly(x)):
-            put(_at(k, done * rest, p, rest, r, 1), q, term)
+            for part, value in zip(parts, term):
+                now.builder.store(part.buffer, (k, p, r, q), value)
 
-    _nest(extents, visit)
+    _nest((done, rest, width), visit)
+    return Lines(parts, radix * done * rest, width).get
 
 
 def _each_block(
@@ -196,7 +197,8 @@ def complex_passes(real: Array, imag: Array, axis: int) -> tuple[Array, ...]:
     n = real.extents[axis]
 
     def fill(source: Lines, target: Lines, width: Value) -> None:
-        _passes(source.get, target.put, n, width, real.dtype)
+        get = _passes(source.get, n, width, real.dtype)
+        _nest((n, width), lambda i, q: target.put(i, q, get(i, q)))
 
     return tuple(_each_block([real, imag], 2, n, axis, fill))
 
@@ -206,22 +208,22 @@ def real_passes(x: Array, axis: int) -> tuple[Array, ...]:
     b, half = now.builder, x.extents[axis] // 2
 
     def fill(source: Lines, target: Lines, width: Value) -> None:
-        packed, root = Lines.new(half, width, x.dtype), _roots_of_unity(2 * half, 1, half, x.dtype)
+        root = _roots_of_unity(2 * half, 1, half, x.dtype)
 
         def neighbours(i: Value, q: Value) -> Term:
             return Term(*[source.values(_at(i, 2, k, 1), q)[0] for k in (0, 1)])
 
         def ends(q: Value) -> None:
-            even, odd = packed.get(0, q)
+            even, odd = get(0, q)
             target.put(0, q, (b.add(even, odd), 0.0))
             target.put(half, q, (b.subtract(even, odd), 0.0))
 
         def between(i: Value, q: Value) -> None:
             k = b.add(i, 1)
-            z, mirror = packed.get(k, q), packed.get(b.subtract(half, k), q).conjugate()
+            z, mirror = get(k, q), get(b.subtract(half, k), q).conjugate()
             target.put(k, q, z.plus(mirror).minus_i(z.minus(mirror).times(root(1, k))).scaled(0.5))
 
-        _passes(neighbours, packed.put, half, width, x.dtype)
+        get = _passes(neighbours, half, width, x.dtype)
         _nest((width,), ends)
         _nest((half - 1, width), between)
 
@@ -245,13 +247,14 @@ def hermitian_passes(real: Array, imag: Array, n: int, axis: int) -> Array:
             odd = z.minus(mirror).times(root(1, k).conjugate())
             packed.put(k, q, z.plus(mirror).plus_i(odd).swapped())
 
-        def neighbours(i: Value, q: Value, term: Term) -> None:
-            for k, value in enumerate(term.swapped()):
+        def neighbours(i: Value, q: Value) -> None:
+            for k, value in enumerate(get(i, q).swapped()):
                 target.put(_at(i, 2, k, 1), q, (value,))
 
         _nest((width,), ends)
         _nest((half - 1, width), between)
-        _passes(packed.get, neighbours, half, width, dtype)
+        get = _passes(packed.get, half, width, dtype)
+        _nest((half, width), neighbours)
 
     return _each_block([real, imag], 1, n, axis, fill)[0]
 
