@@ -67,8 +67,23 @@ def counted_in_a_list(x):
     return len(items)
 
 
-@pytest.mark.parametrize("f", [counted_in_a_matrix, counted_in_a_list])
-def test_a_constant_is_not_changed_once_for_a_whole_loop(f):
+def written_under_a_view(x):
+    z = np.zeros(2)
+    view = np.ma.array(z)
+    z[1] = x
+    return view.sum()
+
+
+def written_through_a_view(x):
+    z = np.zeros(2)
+    np.require(z, float)[1] = x
+    return z.sum()
+
+
+@pytest.mark.parametrize(
+    "f", [counted_in_a_matrix, counted_in_a_list, written_under_a_view, written_through_a_view]
+)
+def test_a_change_to_a_constant_is_not_lost(f):
     gives(lambda: wg.jit(f)(60.0), 60)
 
 
@@ -81,6 +96,7 @@ def test_pure_functions_work_on_constants():
             stats.linregress([1, 2], [1, 3]).slope + spatial.KDTree([[0.0], [2.0]]).query([0.5])[0]
         )
         of_python = statistics.NormalDist().inv_cdf(0.9) + len("a b".split()) + (2.5).is_integer()
+        of_numpy += np.ma.array(np.ones(2)).sum()
         return x * (of_numpy + of_scipy + of_python)
 
     same(f, 1.5)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from withgrad.eager.leaks import arrays_in_reach
 from withgrad.errors import CompileError
 from withgrad.foreign import computes_itself, module_of, name_of, package_of
 from withgrad.staging.context import now
@@ -19,6 +20,8 @@ from withgrad.staging.interpreter.known import (
     with_known_arrays,
 )
 from withgrad.staging.interpreter.purity import impure_among, is_pure
+from withgrad.staging.retries import Tactic
+from withgrad.staging.values import Array
 
 _FOR_EFFECTS = "if it is called only for its effects, wrap it in wg.uncompiled"
 
@@ -67,6 +70,25 @@ def call_while_compiling(function: Any, args: Any, kwargs: dict[str, Any]) -> An
             f"`{name_of(function)}` is called for its effects, which cannot be compiled",
             "use its result, and not an argument that it writes to",
         )
+    staged = _as_staged(result)
+    kept = arrays_in_reach([result]) if copies else ()
+    if any(np.may_share_memory(view, copy) for view in kept for copy, _ in copies):
+        _require_no_writes(function, (args, kwargs, staged))
+    return staged
+
+
+def _as_staged(result: object) -> Any:
     if computes_itself(type(result)):  # as with the caller's own, nothing may change it
         return now.inputs.load(result, now.inputs.step("{}", now.inputs.constant(result)))
     return iteration.items_of(result) if isinstance(result, Iterator) else adopt(result)
+
+
+def _require_no_writes(function: object, values: tuple[object, ...]) -> None:
+    """The result is a view of an argument, but was made from a copy, so no write would show."""
+    for x in leaves_of(values):
+        if type(x) is Array and not now.heap.assume_unchanged(x.buffer, Tactic.REFUSE_VIEWS):
+            raise CompileError(
+                f"the result of `{name_of(function)}` shares memory with an argument, "
+                "and one of them is written to",
+                "give that call a .copy()",
+            )
