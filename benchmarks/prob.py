@@ -16,7 +16,7 @@ from benchmarks.timing import (
     table,
     timed,
 )
-from withgrad.prob import Dirac, Normal
+from withgrad.prob import Dirac, MultivariateNormal, Normal
 
 PATHS, STEPS, STRIKE = 100_000, 50, 100.0
 DT = 1.0 / STEPS
@@ -69,6 +69,12 @@ def jax_gradients():
     }
 
 
+def orthant():
+    """Two-dimensional quadrature across two jumps. The answer is 1/3."""
+    pair = MultivariateNormal([0, 0], [[1, 0.5], [0.5, 1]])
+    return pair.probability(lambda x: x[0] > 0 and x[1] > 0)
+
+
 def main():
     jax = fair_jax()
     compiled, rng = wg.jit(wg.value_and_grad(price)), np.random.default_rng(0)
@@ -86,6 +92,8 @@ def main():
     print(f"{PATHS:,} local-volatility paths of {STEPS} steps on {hardware()}\n")
     print(table(["", "first call", "gradient", "time", "price", "delta", "vega"], rows))
     print(f"\nwithgrad is {min(times[1:]) / times[0]:.1f}x as fast as the fastest JAX.")
+    time, chance = timed(orthant)
+    print(f"An orthant by quadrature takes {duration(time)}, and is off by {chance - 1 / 3:.0e}.")
 
 
 if __name__ == "__main__":

@@ -105,7 +105,7 @@ def test_an_event_after_a_division_that_moves(compile):
     [
         lambda x: 1 / (1 + np.exp(-x)) + x / (OFFSET + x * x) + (2 + np.sin(x)) ** -0.5,
         lambda x: np.exp(x) / np.sum(np.exp(x * GRID)) + special.logsumexp(x * GRID),
-        lambda x: np.interp(x, GRID, GRID**2) + sorted([x, 0.5, -x])[0] + np.sinc(x),
+        lambda x: np.interp(x, GRID, GRID**2) + np.max(x * GRID) + np.sinc(x),
         lambda x: stats.gamma.logpdf(np.exp(x), 2.0) + math.log(1 + math.exp(x)),
     ],
 )

@@ -57,7 +57,7 @@ class Counts(Family):
     @followed
     def log_density(self, x: Numbers) -> Array:
         with np.errstate(divide="ignore"):
-            return self._distribution().logpmf(x)
+            return self._distribution().logpmf(real(x))
 
 
 class Bernoulli(Counts):

@@ -9,7 +9,7 @@ from withgrad.learn import Head, HeadLearner, Optimizer, Para
 from withgrad.prob.measure import Measure
 from withgrad.prob.paths import Path, starting_states
 from withgrad.prob.refusals import zero_if_fixed
-from withgrad.prob.types import Outcome, Seed
+from withgrad.prob.types import Outcome
 
 
 def _require_measure(result: Array) -> None:
@@ -17,7 +17,7 @@ def _require_measure(result: Array) -> None:
         raise TypeError("the last part of the Para must return a measure")
 
 
-def _outcome(measure: Measure, rng: Seed) -> Outcome:
+def _outcome(measure: Measure, rng: np.random.Generator | None) -> Outcome:
     _require_measure(measure)
     if rng is None:
         return measure.mean()

@@ -279,11 +279,13 @@ def over_normal(
 
     with watching(notice):
         found = _with_landmarks(integrand, rest)
-    value = found.value
-    # An operation that can break a derivative has done so only if the panels closed in on it.
-    rest.diagnostics.is_first_order_only |= kinked and found.narrowest < 1e-3
-    if may_jump or isinstance(value, Tracked):
-        for low, high in sorted(found.bracketed):
-            value = value + boundary_term(integrand, low, high, _density(low), found.size, may_jump)
-            rest.diagnostics.is_first_order_only = True
+        value = found.value
+        # An operation that can break a derivative has done so only if panels closed in on it.
+        rest.diagnostics.is_first_order_only |= kinked and found.narrowest < 1e-3
+        if may_jump or isinstance(value, Tracked):
+            for low, high in sorted(found.bracketed):
+                value = value + boundary_term(
+                    integrand, low, high, _density(low), found.size, may_jump
+                )
+                rest.diagnostics.is_first_order_only = True
     return Integral(value, found.size)
