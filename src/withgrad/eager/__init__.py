@@ -1,5 +1,5 @@
 """Uncompiled differentiation: tracked values record a graph, and a backward pass sweeps it."""
 
-from withgrad.eager import hooks, protocols
+from withgrad.eager import hooks, probes, protocols
 
-__all__ = ["hooks", "protocols"]  # importing them completes tracked values and rewritten code
+__all__ = ["hooks", "probes", "protocols"]  # they complete tracked values and rewritten code

@@ -23,6 +23,7 @@ from withgrad.eager.promotion import deepcopy, with_promotion, write
 from withgrad.eager.recording import COMMON_OPERANDS
 from withgrad.eager.refusals import no_derivative, public_name, tracked_argument
 from withgrad.eager.rewrite import rewrite
+from withgrad.eager.solvers import really_unless_tracked
 from withgrad.eager.tracked import (
     Tracked,
     from_sequence,
@@ -91,6 +92,9 @@ def _replaced(function: Any) -> Any:
     stand_in = registry.substitute(function)
     if type(function) is np.vectorize:  # the function inside may hold tracked values unseen
         return functools.partial(call_stand_in, function, stand_in)
+    if type(function) is FunctionType and function in registry.SOLVERS:
+        ours = functools.partial(call_stand_in, function, stand_in)
+        return replace(function, really_unless_tracked(function, ours, call))
     dispatch = if_tracked(function, stand_in)
     is_bound = MethodType in (type(function), type(stand_in))  # made anew at each use
     return dispatch if is_bound else replace(function, dispatch)

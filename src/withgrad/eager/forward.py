@@ -30,7 +30,7 @@ _horizon: ContextVar[float] = ContextVar("horizon", default=np.inf)
 
 
 @contextmanager
-def _apart(horizon: float) -> Iterator[None]:
+def apart(horizon: float) -> Iterator[None]:
     """For making nodes that are no part of the user's function, whose refusals may not matter."""
     tokens = _horizon.set(horizon), watcher.set(None)
     try:
@@ -74,7 +74,7 @@ def _push(level: Level, node: Node) -> None:
         is_plain = not recording and (is_simple or type(node.op) is str)
         is_plain = is_plain and not any(isinstance(x.get(0), Tracked) for x in given)
         try:
-            with np.errstate(all="ignore"), nullcontext() if is_plain else _apart(level.serial):
+            with np.errstate(all="ignore"), nullcontext() if is_plain else apart(level.serial):
                 found = pushed(node, given, recording)
         except TypeError as error:
             found = error
@@ -113,7 +113,11 @@ def _tangent_of(output: Array, level: Level) -> Array:
 
 def open_tangents(x: Array) -> dict[Level, Array]:
     """The plain tangents that a value carries for the blocks that are open."""
-    carried = getattr(x.read(), "tangents", {}) if isinstance(x, Tracked) else {}
+    return carried_by(x.read()) if isinstance(x, Tracked) else {}
+
+
+def carried_by(node: Node) -> dict[Level, Array]:
+    carried = getattr(node, "tangents", {})
     return {
         level: blocks.plain_value(found[0])
         for level, found in carried.items()
@@ -141,7 +145,7 @@ def columns(
     ends = [x.read() if isinstance(x, Tracked) else None for x in map(lift, outputs)]
     sweep = _Sweep([end for end in ends if end], origins)
     try:
-        with np.errstate(all="ignore"), _apart(_horizon.get()):
+        with np.errstate(all="ignore"), apart(_horizon.get()):
             for first in range(0, total, _COLUMNS_AT_ONCE):
                 found = sweep.run(range(first, first + _COLUMNS_AT_ONCE))
                 for table, end in zip(tables, ends):

@@ -26,12 +26,13 @@ class Level:
 
     __slots__ = (
         *("answered", "escaped", "open", "push", "refusals", "serial", "superseded", "swept"),
-        "ties",
+        *("outer", "ties"),
     )
 
     def __init__(self, push: Callable[[Level, Node], None] | None = None) -> None:
         self.open = True
         self.push = push
+        self.outer = _innermost_open()
         self.serial = next(clock)
         self.refusals = RefusalLog.opened()
         self.ties: Any = None  # a `ties.log.Log`, once there is something to note
@@ -47,6 +48,20 @@ class Level:
 
 forward_levels: list[Level] = []  # those that are open, in any thread, oldest first
 newest_level: ContextVar[Level | None] = ContextVar("newest_level", default=None)
+
+
+def _innermost_open() -> Level | None:
+    level = newest_level.get()
+    while level is not None and not level.open:
+        level = level.outer
+    return level
+
+
+def open_levels() -> int:
+    level, count = _innermost_open(), 0
+    while level is not None:
+        level, count = level.outer, count + level.open
+    return count
 
 
 class Event(NamedTuple):

@@ -193,6 +193,9 @@ _RECORDS = (
     _scalar("assume", Cost.FREE, _takes(INT), passes=False),
     # x, y; the sum, difference or product that has to stay within 64 bits
     _scalar("fits", Cost.CHEAP, _takes(INT, INT), passes=False),
+    # x; what `ops.probes` says of it, which is known once the derivative around it is taken
+    _scalar("rate", Cost.CHEAP, _keeps_type, passes=False),
+    _scalar("varies", Cost.CHEAP, lambda n: n.type is BOOL, passes=False),
     # ; its position among the entry's arguments
     Operation("parameter", Cost.FREE, _takes(), Derivative.NONE),
     # *shape; `Storage`. The node is the buffer.

@@ -11,6 +11,7 @@ from scipy import integrate
 from withgrad.errors import Refusal
 from withgrad.library import scans
 from withgrad.library.basics import as_floats, asarray, is_single
+from withgrad.library.solvers import ode_api  # noqa: F401
 from withgrad.ops import core
 from withgrad.ops.core import Array
 from withgrad.ops.registry import implements

@@ -16,6 +16,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 METHODS: dict[tuple[type, str], Callable[..., Any]] = {}
 PROPERTIES: dict[str, Callable[..., Any]] = {}
+SOLVERS: set[Callable[..., Any]] = set()
 
 # Each part of the library is imported once the user has imported what it stands in for.
 _unloaded = {
@@ -48,6 +49,12 @@ def _entering(table: dict[Any, Any], keys: tuple[Any, ...]) -> Callable[[F], F]:
 def implements(*originals: Any) -> Callable[[F], F]:
     """Makes the decorated function stand in for the originals, with the same signature."""
     return _entering(FUNCTIONS, originals)
+
+
+def implements_with_callback(*originals: Any) -> Callable[[F], F]:
+    """The same for solvers, to which a tracked value may come from a function that they call."""
+    SOLVERS.update(originals)
+    return implements(*originals)
 
 
 def method(name: str, owner: type = np.ndarray) -> Callable[[F], F]:

@@ -10,6 +10,7 @@ from withgrad.passes.derive.activity import find_active, find_single_writes
 from withgrad.passes.derive.checkpoints import add_checkpoints
 from withgrad.passes.derive.compressed import expand_compressed
 from withgrad.passes.derive.forward import expand_forward
+from withgrad.passes.derive.probes import PROBES, answer_probes
 from withgrad.passes.derive.sweep import Sweep, hoist_allocations
 
 Path = list[tuple[Block, Node]]  # each enclosing block, with its statement that holds the node
@@ -56,6 +57,11 @@ def expand_innermost(program: Block) -> bool:
         for request in requests
         if not any(n.op in _EXPANSIONS for n in walk(_statements(*_region(request, program))))
     ]
+    regions = [_statements(*_region(request, program)) for request in ready]
+    probes = [node for region in regions for node in walk(region) if node.op in PROBES]
+    if probes:  # what they decide may fold away before the derivative is taken
+        answer_probes(program, list(dict.fromkeys(probes)))
+        return True
     for request in ready:
         _EXPANSIONS[request.op](request, program)
     return bool(requests)

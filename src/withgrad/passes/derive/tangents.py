@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import NamedTuple
 
 from withgrad.ir.builder import Builder, Index
@@ -36,9 +36,15 @@ class Tangents:
     """Makes new blocks, and leaves the old ones alone until `commit`."""
 
     def __init__(
-        self, active: set[Node], marks: Iterable[Node], seed: Seed, layout: Layout
+        self,
+        active: set[Node],
+        marks: Iterable[Node],
+        seed: Seed,
+        layout: Layout,
+        rates: Container[Node] = (),
     ) -> None:
         self.builder = Builder(hoists=False)
+        self.rates = rates  # nodes that become the tangent of their operand
         self.active, self.marks, self.seed, self.layout = active, set(marks), seed, layout
         self.buffers: dict[Node, list[Node]] = {}
         self.stacked: set[Node] = set()  # buffers whose unrolled tangents are the rows of one table
@@ -75,8 +81,12 @@ class Tangents:
         for node in block:
             b.location, operation = node.location, OPERATIONS[node.op]
             is_touched = (node in self.active and node.type is not BUFFER) or any(
-                n is self.ending or not self.active.isdisjoint(written_by(n)) for n in walk([node])
+                n is self.ending or n in self.rates or not self.active.isdisjoint(written_by(n))
+                for n in walk([node])
             )
+            if node in self.rates:  # only with one direction
+                node.op, node.args = "stop", (self.of(node.args[0], 0),)
+                is_touched = False
             if node is self.ending or node.op == "leave":
                 self.flush()
             if node is self.ending:

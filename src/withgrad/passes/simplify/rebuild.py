@@ -8,6 +8,7 @@ from withgrad.ir.effects import loop_writes, written_by
 from withgrad.ir.nodes import (
     FLOAT32,
     INT64,
+    ZEROS,
     Block,
     Node,
     Value,
@@ -96,6 +97,14 @@ class Simplifier:
 
     def on_fits(self, node: Node, x: Value, y: Value) -> Value:
         return self.builder.fits(node.attr, x, y)
+
+    def on_rate(self, node: Node, x: Value) -> Value:
+        """With no derivative left to take, nothing varies."""
+        if type(x) is Node and self.tracked:
+            return self.builder.pure(node.op, (x,), node.type)
+        return ZEROS[node.type]
+
+    on_varies = on_rate
 
     def on_track(self, node: Node, x: Value) -> Value:
         return self.builder.emit("track", (x,), node.type) if node in self.tracked else x

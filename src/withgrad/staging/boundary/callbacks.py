@@ -26,6 +26,7 @@ from withgrad.staging.heap import state_of
 from withgrad.staging.values import (
     UINT64,
     Array,
+    Complex,
     Deferred,
     Rng,
     allocate,
@@ -62,6 +63,8 @@ class _Arguments(Speller):
             return False
         if initial is not None or isinstance(value, tuple):
             return all(map(self.is_current, state_of(value).values()))
+        if type(value) is Complex:
+            return all(map(self.is_current, value.parts))
         if type(value) is Array:  # native code works in the caller's memory, unless it is strided
             return any(a.buffer is value.buffer and a.passed == a.path for a in now.inputs.arrays)
         return type(value) is not Rng

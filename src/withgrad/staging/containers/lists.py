@@ -175,6 +175,11 @@ def _in_buffers(items: list[Staged], *new: Staged) -> Stored:
     return _move(items, lambda: _into_buffers(items, layout))
 
 
+def in_buffers(items: list[Any]) -> list[Any]:
+    _in_buffers(items)
+    return items
+
+
 def store_numbers(items: list[Staged]) -> None:
     """Moves a list into buffers if it holds numbers and nothing else."""
     if items and all(map(is_number, items)):

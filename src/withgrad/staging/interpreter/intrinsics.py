@@ -49,6 +49,7 @@ from withgrad.staging.numeric import (
     gradients,
     indexing,
     primitives,
+    probes,
     products,
 )
 from withgrad.staging.numeric.flavours import needs_exact_flavour
@@ -405,6 +406,7 @@ INTRINSICS |= {
     eager.lift_all: lambda tree: tree,
 }
 INTRINSICS |= gradients.INTRINSICS
+INTRINSICS |= probes.INTRINSICS
 INTRINSICS |= complex_values.INTRINSICS | fourier.INTRINSICS
 for _rearranging in (trees.flatten, trees.unflatten, trees.leaves_like, trees.leaf_names):
     INTRINSICS[_rearranging] = _structural(_rearranging)

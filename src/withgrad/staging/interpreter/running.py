@@ -9,6 +9,7 @@ from typing import Any
 
 from withgrad.errors import CompileError
 from withgrad.ir.nodes import Value
+from withgrad.staging.context import now
 from withgrad.staging.control.branches import branch
 from withgrad.staging.control.recursion import Recursions
 from withgrad.staging.heap import Variable
@@ -61,9 +62,13 @@ class Running(Expressions):
         return self.recursions.call(closure, arguments, self.inline)
 
     def inline(self, closure: Closure, arguments: list[Any]) -> Any:
-        frame = Frame(closure, arguments)
+        frame, caller = Frame(closure, arguments), now.builder.location
         with self.inside(frame):
             self.block(frame.outline.body)
+        if (
+            len(self.frames) > 1 and self.frame.internal
+        ):  # a solver goes on at the user's call of it
+            now.builder.location = caller or now.builder.location
         return frame.result.value
 
     def run_generator(self, generator: Generator, visit: Callable[[Any], Value]) -> None:

@@ -54,7 +54,7 @@ def key_of(op: Primitive, part: str) -> Hashable:
     return now.builder.location, op.name, part
 
 
-def _orders_left() -> int:
+def orders_left() -> int:
     """How many more times the code being staged is expected to be differentiated."""
     return now.heap.open_blocks + now.plan.extra_orders - now.heap.open_rules
 
@@ -81,9 +81,9 @@ class RuleSite:
         b, location, inputs = now.builder, now.builder.location, self.inputs
         function: Function | CompileError | None = None
         captured: list[Node] = []
-        if _orders_left() > 0:
+        if orders_left() > 0:
             # What an opaque function leaves for its rule, only the interpreter can see.
-            sees_changes = is_opaque and not now.plan.may_call_again and _orders_left() == 1
+            sees_changes = is_opaque and not now.plan.may_call_again and orders_left() == 1
             calls_back = self.op.is_custom and (sees_changes or self.key in now.plan.opaque)
             vjp = (
                 functools.partial(_through_interpreter, self.op)

@@ -1,0 +1,99 @@
+"""A solver's questions about tracked values: see `ops.probes`."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from withgrad.eager import forward
+from withgrad.eager.calls import call, replace
+from withgrad.eager.graph import INPUT, Level, Node, open_levels, watcher
+from withgrad.eager.tangents import Tangents, pushed
+from withgrad.eager.tracked import Tracked, lift, private_copy
+from withgrad.ops import probes
+from withgrad.ops.core import Array
+from withgrad.ops.elementwise import stop
+
+T = TypeVar("T")
+_DRIFTING: Level = object.__new__(Level)  # under which nodes remember their rates
+_DRIFTING.open = False
+_FEWEST_ORDERS = 2  # since one block can give a derivative of its own gradient
+
+
+def varies(x: Array) -> bool:
+    return isinstance(lift(x), Tracked)
+
+
+def rate(x: Array) -> Array:
+    x = lift(x)
+    if not isinstance(x, Tracked):
+        return probes.rate(x)
+    end = x.read()
+    found, pending = {end}, [end]
+    while pending:
+        for operand in pending.pop().operands:
+            if type(operand) is Node and operand not in found and not _is_known(operand):
+                found.add(operand)
+                pending.append(operand)
+    with np.errstate(all="ignore"), forward.apart(-np.inf):
+        for node in sorted(found, key=operator.attrgetter("serial")):
+            if not _is_known(node):
+                node.carry(_DRIFTING, _rate_of(node))
+    return np.array(end.carried(_DRIFTING).get(0, np.zeros_like(end.value)))[()]
+
+
+def _is_known(node: Node) -> bool:
+    return node.carried(_DRIFTING) is not None
+
+
+def _rate_of(node: Node) -> Tangents:
+    given = [x.carried(_DRIFTING) if type(x) is Node else {} for x in node.operands]
+    if any(given):
+        try:
+            return pushed(node, given, False)
+        except TypeError:  # it has no derivative, which the real sweep will report
+            return {}
+    if node.op is INPUT and node.detail.push is None:
+        numbers = node.serial - node.detail.serial + np.arange(np.size(node.value))
+        return {0: probes.drift(node.value, numbers.reshape(np.shape(node.value)))}
+    # Forward mode keeps no record, but it has a direction of its own.
+    tangents = forward.carried_by(node).values() if not node.operands else ()
+    return {0: sum(tangents)} if tangents else {}
+
+
+def switched(function: Callable[[Array], T], x: Array) -> tuple[T, Array, Array]:
+    events: list[tuple[str, tuple[Array, ...]]] = []
+    outer = watcher.get()
+
+    def watch(operation: str, operands: tuple[Array, ...], result: Array) -> None:
+        if operation == "cast" and result.dtype.kind != "f":
+            events.append(("trunc", operands))
+        elif operation in probes.SWITCHES:
+            events.append((operation, tuple(map(private_copy, operands))))
+        if outer is not None:
+            outer(operation, operands, result)
+
+    token = watcher.set(watch)
+    try:
+        result = call(function, x)
+    finally:
+        watcher.reset(token)
+    sides = nearness = 0.0
+    for number, (operation, operands) in enumerate(events):
+        with np.errstate(all="ignore"):
+            side, gap = probes.margin(operation, *operands)
+            sides += math.sqrt(number + 2) * np.sum(np.where(np.isfinite(side), side, 0.0))
+            nearness = np.fmax.reduce(np.ravel(np.abs(rate(gap) / stop(gap))), initial=nearness)
+    return result, sides, nearness
+
+
+def orders() -> int:
+    return max(open_levels(), _FEWEST_ORDERS)
+
+
+for _function in (varies, rate, switched, orders):
+    replace(getattr(probes, _function.__name__), _function)

@@ -1,0 +1,47 @@
+"""Brent's method for a root in a bracket."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+
+def brent(
+    f: Callable[[float], float],
+    ends: tuple[float, float],
+    values: tuple[float, float],
+    xtol: float,
+    rtol: float,
+    most_steps: int,
+) -> tuple[float, int, bool]:
+    """The root between ends whose `values` differ in sign, the steps taken, and if it was found."""
+    (last, best), (f_last, f_best) = ends, values
+    if f_last == 0:
+        return last, 0, True
+    other, f_other = last, f_last  # the root lies between `best` and `other`
+    step = step_before = best - last
+    for count in range(1, most_steps + 1):
+        if (f_last < 0) != (f_best < 0):
+            other, f_other = last, f_last
+            step = step_before = best - last
+        if abs(f_other) < abs(f_best):
+            last, best, other = best, other, best
+            f_last, f_best, f_other = f_best, f_other, f_best
+        least, half = (xtol + rtol * abs(best)) / 2, (other - best) / 2
+        if f_best == 0 or abs(half) < least:
+            return best, count, True
+        guess = half
+        is_promising = abs(step_before) > least and abs(f_best) < abs(f_last)
+        if is_promising:
+            chord = (f_last - f_best) / (last - best)
+            guess = -f_best / chord
+            if last != other:  # through all three points, with x as a parabola in f
+                far = (f_other - f_best) / (other - best)
+                guess = (
+                    -f_best * (f_other * far - f_last * chord) / (far * chord * (f_other - f_last))
+                )
+            is_promising = 2 * abs(guess) < min(abs(step_before), 3 * abs(half) - least)
+        step_before, step = (step, guess) if is_promising else (half, half)
+        last, f_last = best, f_best
+        best = best + (step if abs(step) > least else least if half > 0 else -least)
+        f_best = f(best)
+    return best, most_steps, False

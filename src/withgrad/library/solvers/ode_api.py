@@ -1,0 +1,245 @@
+"""Stand-ins for `solve_ivp` and `odeint`.
+
+The steps are chosen first, as constants. If anything is tracked they are then taken again, in a
+plain loop with no rejections, and that is all that the derivative sees.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import integrate
+
+from withgrad.errors import Refusal
+from withgrad.library.solvers.implicit import implicit_number
+from withgrad.library.solvers.jumps import refuse_moving_jump
+from withgrad.library.solvers.paths import EPS, Event, Field, Log, Path, Pieces, Problem, at
+from withgrad.library.solvers.radau import Radau
+from withgrad.library.solvers.results import Result
+from withgrad.library.solvers.runge_kutta import TABLEAUS, Explicit
+from withgrad.ops import probes
+from withgrad.ops.core import Array
+from withgrad.ops.elementwise import graft, stop
+from withgrad.ops.registry import implements_with_callback
+
+_STIFF = ("Radau", "BDF", "LSODA")
+_NAMES = {getattr(integrate, name): name for name in (*TABLEAUS, *_STIFF)}
+_REACHED = "The solver successfully reached the end of the integration interval."
+_STOPPED = "A termination event occurred."
+_FAILED = integrate.OdeSolver.TOO_SMALL_STEP
+_EXCESS_WORK = "Excess work done on this call (perhaps wrong Dfun type)."
+_SHORTEST_SPAN = 1e-9  # stands in for none at all, so that a derivative in time has a step
+_STEPS_FOR_ONE_OF_ODEINT = 20  # whose methods are of higher order
+Method = Explicit | Radau
+
+
+def _solve(problem: Problem, name: str) -> tuple[Method, Log, Path]:
+    method: Method = Radau(problem) if name in _STIFF else Explicit(problem, TABLEAUS[name])
+    start, end = np.float64(stop(problem.start)), np.float64(stop(problem.end))
+    if end == start:
+        end = start + _SHORTEST_SPAN * max(abs(start), 1.0)
+    log = Log(problem, end, method.degree)
+    is_tracked = (
+        probes.aside(lambda: method.choose_steps(log))
+        | probes.varies(problem.start)
+        | probes.varies(problem.end)
+    )
+    carrier = Pieces(start, problem.state, method.degree, problem.sign)
+    if is_tracked:
+        t, y = problem.start, problem.state
+        memory, sides = method.first_memory(t), probes.switched(lambda t: problem.field(t, y), t)[1]
+        for k in range(1, len(log.mesh)):
+            later = problem.end if log.mesh[k] == stop(problem.end) else log.mesh[k]
+            y, memory, piece = method.repeat(k, t, later - t, y, memory)
+            if log.is_kept[k]:
+                carrier.add(t, later, piece)
+            if sides is not None:
+                sides = _past_switches(problem, t, later, piece, sides)
+            t = later
+    # No derivative of a solution that failed is to be believed.
+    return method, log, Path(log.pieces, carrier, is_tracked, 1.0 if log.is_complete else np.nan)
+
+
+def _past_switches(problem: Problem, t: Array, later: Array, piece: Array, sides: Array) -> Array:
+    def slope(x: float) -> Array:
+        return problem.field(t + x * (later - t), at(piece, x))
+
+    way_out = "solve up to the jump and start again from there; an event can find it"
+    return probes.aside(lambda: refuse_moving_jump(slope, sides, "the right-hand side", way_out))
+
+
+def _initial_state(y0: Any) -> Array:
+    state = np.asarray(y0)
+    if state.ndim != 1:
+        raise ValueError("`y0` must be 1-dimensional.")
+    if not np.all(np.isfinite(stop(state))):
+        raise ValueError("All components of the initial state `y0` must be finite.")
+    return state.astype(float)
+
+
+def _field(function: Field, is_vectorized: bool = False) -> Field:
+    def field(t: Array, y: Array) -> Array:
+        slope = np.empty(len(y))
+        slope[:] = np.ravel(function(t, y[:, None].copy() if is_vectorized else y.copy()))
+        return slope
+
+    return field
+
+
+def _tolerances(rtol: Any, atol: Any, count: int) -> tuple[Array, Array]:
+    rtol, atol = stop(np.asarray(rtol, float)), stop(np.asarray(atol, float))
+    if atol.ndim > 0 and atol.shape != (count,):
+        raise ValueError("`atol` has wrong shape.")
+    if np.any(atol < 0):
+        raise ValueError("`atol` must be positive.")
+    return np.maximum(rtol, 100 * EPS), atol
+
+
+def _event(function: Callable[..., Any], args: Sequence[Any]) -> Event:
+    most = getattr(function, "terminal", None) or np.inf
+    if most != np.inf and (int(most) != most or most < 0):
+        raise ValueError(
+            "The `terminal` attribute of each event must be a boolean or positive integer."
+        )
+    direction = getattr(function, "direction", 0)
+    return Event(lambda t, y: np.ravel(function(t, y, *args))[0], direction, most)
+
+
+def _times_of(event: Event, hits: list[float], path: Path, sign: float, last: float) -> Array:
+    count = len(hits) - (len(hits) > 0 and sign * hits[-1] > sign * last)  # another came first
+    times = np.empty(count)
+    for k in range(count):
+        times[k] = implicit_number(lambda t: event.function(t, path(t)), hits[k])
+    return times
+
+
+@implements_with_callback(integrate.solve_ivp)
+def solve_ivp(
+    fun: Callable[..., Any],
+    t_span: Any,
+    y0: Any,
+    method: Any = "RK45",
+    t_eval: Any = None,
+    dense_output: bool = False,
+    events: Any = None,
+    vectorized: bool = False,
+    args: Any = None,
+    *,
+    rtol: Any = 1e-3,
+    atol: Any = 1e-6,
+    first_step: Any = None,
+    max_step: Any = np.inf,
+    jac: Any = None,
+    jac_sparsity: Any = None,
+    lband: Any = None,
+    uband: Any = None,
+) -> Result:
+    """What is given about the Jacobian could only save time, and goes unused."""
+    name = method if isinstance(method, str) else _NAMES.get(method)
+    if name is None:
+        raise Refusal("solve_ivp's `method` is a class of your own", "name one of SciPy's")
+    if name not in TABLEAUS and name not in _STIFF:
+        raise ValueError(f"`method` must be one of {[*TABLEAUS, *_STIFF]} or OdeSolver class.")
+    extra, state = () if args is None else tuple(args), _initial_state(y0)
+    start, end = [np.float64(t) for t in t_span]
+    sign = 1.0 if stop(end) >= stop(start) else -1.0
+    times = np.empty(0) if t_eval is None else np.asarray(t_eval, float)
+    _check_times(stop(times), stop(start), stop(end), sign)
+    if first_step is not None and not 0 < stop(first_step) <= abs(stop(end) - stop(start)):
+        raise ValueError("`first_step` must be positive, and within the bounds.")
+    if stop(max_step) <= 0:
+        raise ValueError("`max_step` must be positive.")
+    watched = () if events is None else (events,) if callable(events) else tuple(events)
+    problem = Problem(
+        _field(lambda t, y: fun(t, y, *extra), vectorized),
+        *(start, end, state, sign, stop(times)),
+        t_eval is None or dense_output or events is not None,
+        tuple([_event(function, extra) for function in watched]),
+        *_tolerances(rtol, atol, len(state)),
+        *(0.0 if first_step is None else stop(first_step), stop(max_step), np.empty(0), np.inf),
+    )
+    solver, log, path = _solve(problem, name)
+    has_failed = not (log.is_complete or log.is_repeat)
+    last = log.mesh[-1] if has_failed else log.end
+    t_events = [_times_of(*pair, path, sign, last) for pair in zip(problem.events, log.hits)]
+    if t_eval is None:
+        times = path.ts
+        if not has_failed:
+            times[-1] = end
+        times[0] = start
+        for event, hits in zip(problem.events, t_events):
+            if len(hits) >= event.most:
+                times[-1] = hits[-1]
+    else:
+        times = times[: np.count_nonzero(sign * stop(times) <= sign * last)].copy()
+    return Result(
+        t=times,
+        y=path.rows(times).T,
+        sol=path if dense_output else None,
+        t_events=None if events is None else t_events,
+        y_events=None if events is None else [path.rows(hits) for hits in t_events],
+        nfev=int(solver.work[0]),
+        njev=int(solver.work[1]),
+        nlu=int(solver.work[2]),
+        status=-1 if has_failed else int(log.is_stopped),
+        message=_FAILED if has_failed else _STOPPED if log.is_stopped else _REACHED,
+        success=not has_failed,
+    )
+
+
+def _check_times(times: Array, start: float, end: float, sign: float) -> None:
+    if times.ndim != 1:
+        raise ValueError("`t_eval` must be 1-dimensional.")
+    if np.any(sign * times < sign * start) or np.any(sign * times > sign * end):
+        raise ValueError("Values in `t_eval` are not within `t_span`.")
+    if np.any(sign * np.diff(times) <= 0):
+        raise ValueError("Values in `t_eval` are not properly sorted.")
+
+
+@implements_with_callback(integrate.odeint)
+def odeint(
+    func: Callable[..., Any],
+    y0: Any,
+    t: Any,
+    args: Any = (),
+    Dfun: Any = None,
+    col_deriv: Any = 0,
+    *,
+    ml: Any = None,
+    mu: Any = None,
+    rtol: Any = None,
+    atol: Any = None,
+    tcrit: Any = None,
+    h0: Any = 0.0,
+    hmax: Any = 0.0,
+    mxstep: int = 0,
+    tfirst: bool = False,
+) -> Array:
+    """After a failure, the rows that were not reached hold NaN."""
+    if not isinstance(args, tuple):
+        raise TypeError("Extra arguments must be in a tuple.")
+    state, times = _initial_state(np.atleast_1d(y0)), np.atleast_1d(np.asarray(t, float))
+    sign = 1.0 if stop(times[-1]) >= stop(times[0]) else -1.0
+    if np.any(sign * np.diff(stop(times)) < 0):
+        raise ValueError(
+            "The values in t must be monotonically increasing or monotonically decreasing; "
+            "repeated values are allowed."
+        )
+    tolerances = [np.sqrt(EPS) if x is None else x for x in (rtol, atol)]
+    problem = Problem(
+        _field(lambda t, y: func(t, y, *args) if tfirst else func(y, t, *args)),
+        *(times[0], times[-1], state, sign, stop(times), False, ()),
+        *_tolerances(*tolerances, len(state)),
+        *(abs(stop(h0)), stop(hmax) if stop(hmax) > 0 else np.inf),
+        np.empty(0) if tcrit is None else stop(np.atleast_1d(np.asarray(tcrit, float))),
+        _STEPS_FOR_ONE_OF_ODEINT * (mxstep or 500),
+    )
+    _, log, path = _solve(problem, "LSODA")
+    if not log.is_complete:
+        warnings.warn(_EXCESS_WORK, integrate.ODEintWarning, stacklevel=2)
+    rows = path.rows(times)
+    is_reached = sign * stop(times) <= sign * log.mesh[-1]
+    return graft(np.where(is_reached[:, None], stop(rows), np.nan), rows)

@@ -1,0 +1,145 @@
+"""The explicit methods, with SciPy's coefficients and its choice of steps."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial import Polynomial
+from scipy import integrate
+
+from withgrad.library.solvers.paths import Log, Problem
+from withgrad.ops import probes
+from withgrad.ops.core import Array
+from withgrad.ops.elementwise import stop
+
+_SAFETY, _MOST_SHRINKING, _MOST_GROWTH = 0.9, 0.2, 10.0
+# In units of the tolerance. Past the first, in the mean, the derivative gets steps of its own.
+_TOLERATED_RATE_ERROR, _RATE_ERROR_SOUGHT = 20.0, 4.0
+
+
+class Tableau(NamedTuple):
+    """Stage `last` is the slope at the new state. Any after it serve only the polynomial."""
+
+    nodes: Array
+    weights: Array
+    last: int
+    errors: tuple[Array, ...]  # weights of the estimate, and of a rougher one that damps it
+    error_order: int
+    powers: Array  # weights of the polynomial's coefficients
+
+
+def _tableau(method: type, powers: Array, *errors: Array) -> Tableau:
+    count, last = powers.shape[1], method.n_stages
+    weights = np.zeros((count, count))
+    weights[:last, : method.A.shape[1]], weights[last, :last] = method.A, method.B
+    weights[last + 1 :] = getattr(method, "A_EXTRA", 0)
+    nodes = np.concatenate([method.C, [1.0], getattr(method, "C_EXTRA", [])])
+    errors = tuple([np.pad(weights, (0, count - len(weights))) for weights in errors])
+    return Tableau(nodes, weights, last, errors, method.error_estimator_order, powers.copy())
+
+
+def _powers_of_dop853() -> Array:
+    """Its interpolant is given in the basis x, x(1 - x), x²(1 - x), x²(1 - x)², ..."""
+    method = integrate.DOP853
+    first, last = np.eye(method.D.shape[1])[[0, method.n_stages]]
+    change = np.pad(method.B, (0, len(first) - len(method.B)))
+    terms = np.vstack([change, first - change, 2 * change - first - last, method.D])
+    x, count = Polynomial([0, 1]), len(terms)
+    basis = [(x ** (k // 2 + 1) * (1 - x) ** ((k + 1) // 2)).coef[1:] for k in range(count)]
+    return np.array([np.pad(row, (0, count - len(row))) for row in basis]).T @ terms
+
+
+TABLEAUS = {
+    "RK23": _tableau(integrate.RK23, integrate.RK23.P.T, integrate.RK23.E),
+    "RK45": _tableau(integrate.RK45, integrate.RK45.P.T, integrate.RK45.E),
+    "DOP853": _tableau(
+        integrate.DOP853, _powers_of_dop853(), integrate.DOP853.E5, integrate.DOP853.E3
+    ),
+}
+
+
+class Explicit:
+    """What a step remembers of the one before is the slope at its start."""
+
+    def __init__(self, problem: Problem, tableau: Tableau) -> None:
+        nodes, weights, last, errors, order, powers = tableau
+        errors = tuple([np.array(row) for row in errors])
+        self.tableau = Tableau(nodes, weights, last, errors, order, powers)
+        self.problem, self.degree = problem, len(powers)
+        self.work = np.array([1 + (problem.first_step == 0), 0, 0])  # calls, as SciPy counts them
+
+    def _stages(self, t: Array, h: Array, y: Array, slope: Array) -> Array:
+        nodes, weights = self.tableau.nodes, self.tableau.weights
+        slopes = np.zeros((len(nodes), len(y)))
+        slopes[0] = slope
+        for k in range(1, len(nodes)):
+            slopes[k] = self.problem.field(t + nodes[k] * h, y + h * (weights[k] @ slopes))
+        return slopes
+
+    def _piece(self, h: Array, y: Array, slopes: Array) -> Array:
+        return np.concatenate([y[None], h * (self.tableau.powers @ slopes)])
+
+    def _after(self, h: Array, y: Array, slopes: Array) -> Array:
+        return y + h * (self.tableau.weights[self.tableau.last] @ slopes)
+
+    def _errors(self, h: float, y: Array, after: Array, slopes: Array) -> tuple[float, float]:
+        """The sizes of a step's errors in the state and in its derivative."""
+        sizes = [
+            self.problem.sizes_of(h * (weights @ slopes), y, after)
+            for weights in self.tableau.errors
+        ]
+        if len(sizes) == 1:
+            return sizes[0]
+        state, rate = [x * x / np.hypot(x, 0.1 * y) if x != 0 else x for x, y in zip(*sizes)]
+        return state, rate
+
+    def _attempt(self, log: Log) -> tuple[bool, float]:
+        """Whether the solution is tracked, and the steps' mean error in its rate."""
+        problem, tableau = self.problem, self.tableau
+        t, y = log.mesh[0], problem.state
+        slope = problem.field(t, y)
+        step = problem.opening_step(slope, log.end, tableau.error_order)
+        total, growth = 0.0, _MOST_GROWTH
+        while True:
+            if growth == _MOST_GROWTH:  # this is a step's first try
+                step = max(min(step, problem.max_step), problem.shortest_step(t))
+            if not step >= problem.shortest_step(t):
+                break
+            later = log.next_time(t, step)
+            h = later - t
+            self.work[0] += 0 if log.is_repeat else tableau.last
+            slopes = self._stages(t, h, y, slope)
+            after = self._after(h, y, slopes)
+            error, in_rate = self._errors(h, y, after, slopes)
+            error = max(error, in_rate / _RATE_ERROR_SOUGHT) if log.is_repeat else error
+            factor = _SAFETY * error ** (-1 / (tableau.error_order + 1)) if error != 0 else growth
+            if error < 1:
+                step, growth, total = abs(h) * min(growth, factor), _MOST_GROWTH, total + in_rate
+                goes_on = log.add(t, later, self._piece(h, stop(y), stop(slopes)))
+                t, y, slope = later, after, slopes[tableau.last].copy()
+                if not goes_on:
+                    break
+            else:
+                step, growth = abs(h) * max(_MOST_SHRINKING, factor), 1.0
+        return probes.varies(y), total / len(log.mesh)
+
+    def choose_steps(self, log: Log) -> bool:
+        """Whether the solution is tracked. If so, the mesh is left as its derivative needs it."""
+        while True:  # a loop, so that it is compiled once
+            is_tracked, in_rate = self._attempt(log)
+            if log.is_repeat or in_rate <= _TOLERATED_RATE_ERROR or not log.is_complete:
+                return is_tracked
+            log.start_again()
+
+    def first_memory(self, t: Array) -> Array:
+        return self.problem.field(t, self.problem.state)
+
+    def repeat(self, k: int, t: Array, h: Array, y: Array, slope: Array) -> tuple[Array, ...]:
+        """Step `k` again: the new state, what the next step remembers, and the polynomial."""
+        slopes = self._stages(t, h, y, slope)
+        return (
+            self._after(h, y, slopes),
+            slopes[self.tableau.last].copy(),
+            self._piece(h, y, slopes),
+        )

@@ -1,0 +1,17 @@
+"""What library code can tell the compiler to spare it work. Nothing's meaning depends on it."""
+
+from __future__ import annotations
+
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def rolled(count: int) -> range:
+    """`range(count)`, for a short loop whose body is worth compiling only once."""
+    return range(count)
+
+
+def growing(first: T) -> list[T]:
+    """`[first]`, for a list that a loop will add to, which otherwise is staged to find that out."""
+    return [first]

@@ -1,0 +1,68 @@
+"""What a solver may ask about the derivatives being taken of its values.
+
+A solver's choices, such as its steps, carry no derivative, but they have to suit the derivative as
+well as the value. These are the answers for plain values; each mode has its own for tracked ones.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from withgrad.ops.core import Array
+from withgrad.ops.elementwise import stop
+
+T = TypeVar("T")
+_COMPARISONS = ("less", "less_equal", "greater", "greater_equal")
+_SIGNS, _QUOTIENTS = ("sign", "signbit", "heaviside"), ("floor_divide", "remainder", "fmod")
+SWITCHES = frozenset([*_COMPARISONS, *_SIGNS, *_QUOTIENTS, "floor", "ceil", "trunc", "rint"])
+_GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+def varies(x: Array) -> bool:
+    """Whether a derivative may pass through `x`."""
+    return False
+
+
+def rate(x: Array) -> Array:
+    """The derivative of `x` as all tracked inputs move by their `drift`. It is itself constant."""
+    return np.zeros_like(x)[()]
+
+
+def orders() -> int:
+    """How many derivatives, one of another, to be ready for."""
+    return 0
+
+
+def aside(search: Callable[[], T]) -> T:
+    """`search()`, of which only constants are kept. So no tie that it meets needs a second look."""
+    return search()
+
+
+def switched(function: Callable[[Array], T], x: Array) -> tuple[T, Array | None, Array]:
+    """`function(x)`, with news of the comparisons and roundings of tracked values that it made.
+
+    The first is a number that changes when any of their outcomes does, or None if there can be
+    none. The second is one over how far the inputs would have to drift to change one.
+    """
+    return function(x), None, 0.0
+
+
+def margin(operation: str, *operands: Array) -> tuple[Array, Array]:
+    """For an operation that jumps: which of its pieces it is on, and the way to the next."""
+    x = operands[0]
+    if operation in _COMPARISONS:
+        x = x - operands[1]
+    if operation in _COMPARISONS or operation in _SIGNS:
+        return np.sign(stop(x)), x
+    x = x / operands[1] if operation in _QUOTIENTS else x + 0.5 if operation == "rint" else x
+    return np.floor(stop(x)), x - np.rint(stop(x))
+
+
+def drift(value: Array, number: Array) -> Array:
+    """How fast the input element with some number moves: at its own scale, and unlike the rest."""
+    turn = (number + 1) * _GOLDEN
+    return np.maximum(np.abs(value), 1.0) * (0.5 + turn - np.floor(turn))

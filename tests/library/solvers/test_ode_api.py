@@ -1,0 +1,163 @@
+"""`solve_ivp` and `odeint`, against SciPy's values and against derivatives known otherwise."""
+
+import numpy as np
+import pytest
+from scipy.integrate import ODEintWarning, odeint, solve_ivp
+
+import withgrad as wg
+from tests.judge import slope
+
+MODES = pytest.mark.parametrize("mode", [lambda f: f, wg.jit], ids=["eager", "compiled"])
+TIMES = np.array([0.0, 0.7, 1.5, 3.0])
+P = np.array([0.9, 0.4, 1.2, 0.1, 3.0])
+
+
+def pendulum(t, y, damping):
+    return [y[1], -np.sin(y[0]) - damping * y[1] + 0.1 * np.cos(t)]
+
+
+def swing(p, method, rtol):
+    """Tracked in its state, its arguments, what it closes over, and all its times."""
+    run = solve_ivp(
+        lambda t, y, c: p[2] * np.array(pendulum(t, y, c)),
+        (p[3], p[4]),
+        [p[0], 0.0],
+        method,
+        p[3] + np.array([0.0, 0.3, 0.8]) * (p[4] - p[3]),
+        args=(p[1],),
+        rtol=rtol,
+        atol=rtol * 1e-3,
+    )
+    return np.sum(run.y**2) + run.t[1]
+
+
+@MODES
+@pytest.mark.parametrize("method", ["RK45", "RK23", "DOP853", "BDF"])
+def test_value_and_gradient(mode, method):
+    value, gradient = mode(wg.value_and_grad(swing))(P, method, 1e-6)
+    assert value == pytest.approx(swing(P, method, 1e-6), 1e-5 if method == "BDF" else 1e-12)
+    np.testing.assert_allclose(gradient, slope(lambda p: swing(p, "DOP853", 1e-13), P), 1e-4)
+
+
+def test_the_steps_are_scipys():
+    def run(damping):
+        found = solve_ivp(pendulum, (20, 0), [1.0, 0.0], args=(damping,), max_step=1.1)
+        return found.t, found["y"], found.nfev, found.status, int(found.success)
+
+    for found, expected in zip(wg.jit(run)(-0.3), run(-0.3)):
+        assert found == pytest.approx(expected, 1e-9)
+
+
+@MODES
+def test_second_derivatives(mode):
+    def decay(p):
+        return odeint(lambda y, t: -p[0] * y**2, p[1], [0.0, 1.0, 1.0, p[2]], rtol=1e-7)[-1, 0]
+
+    x = np.array([0.5, 2.0, 1.5])
+    exact = wg.hessian(lambda p: p[1] / (1 + p[0] * p[1] * p[2]))(x)
+    np.testing.assert_allclose(mode(wg.hessian(decay))(x), exact, 1e-4, 1e-6)
+
+
+@MODES
+@pytest.mark.parametrize("method", ["RK45", "LSODA"])
+def test_the_derivative_has_its_own_error_control(mode, method):
+    """At zero amplitude nothing happens, and any step suits the state."""
+
+    def forced(amplitude):
+        run = solve_ivp(
+            lambda t, y: amplitude * np.sin(3 * t) - y, (0, 8), [0.0], method, rtol=1e-5
+        )
+        return run.y[0, -1]
+
+    exact = (np.sin(24) - 3 * np.cos(24) + 3 * np.exp(-8)) / 10
+    assert mode(wg.grad(forced))(0.0) == pytest.approx(exact, 1e-3)
+    assert mode(lambda a: wg.jvp(forced, (a,), (1.0,))[1])(0.0) == pytest.approx(exact, 1e-3)
+
+
+@MODES
+def test_events_and_dense_output(mode):
+    def throw(p):
+        def lands(t, y):
+            return y[0] - p[2]
+
+        lands.terminal, lands.direction = True, -1
+        run = solve_ivp(
+            lambda t, y: [y[1], -p[1]],
+            (0, 99),
+            [0.0, p[0]],
+            events=[lands, lambda t, y: y[1]],
+            dense_output=True,
+        )
+        assert run.status == 1
+        return (
+            run.t[-1] + run.y[1, -1] + run.t_events[1][0] + run.y_events[1][0, 0] + run.sol(p[2])[0]
+        )
+
+    x = np.array([9.0, 9.8, 0.5])
+    value, gradient = mode(wg.value_and_grad(throw))(x)
+    assert value == pytest.approx(throw(x), 1e-12)
+    np.testing.assert_allclose(gradient, slope(throw, x), 1e-6)
+
+
+def robertson(k, rtol=1e-8):
+    def rates(y, t):
+        slow, medium, fast = k[0] * y[0], k[1] * y[1] * y[2], k[2] * y[1] ** 2
+        return [medium - slow, slow - medium - fast, fast]
+
+    y = odeint(rates, [1.0, 0.0, 0.0], [0, 0.4, 40, 4e5], rtol=rtol, atol=1e-6 * rtol, mxstep=9999)
+    return np.sum(np.log(y[1:]))
+
+
+def van_der_pol(p, rtol=1e-8):
+    def rates(t, y):
+        return [y[1], p[0] * (1 - y[0] ** 2) * y[1] - y[0]]
+
+    return solve_ivp(rates, (0, 2000), [p[1], 0], "LSODA", rtol=rtol, atol=1e-3 * rtol).y[0, -1]
+
+
+@pytest.mark.parametrize("f, x", [(robertson, [0.04, 1e4, 3e7]), (van_der_pol, [1000.0, 2.0])])
+def test_stiff_problems(f, x):
+    def in_logs(z, rtol):
+        return f(np.exp(z), rtol)
+
+    value, gradient = wg.jit(wg.value_and_grad(in_logs))(np.log(x), 1e-8)
+    assert value == pytest.approx(f(x, 1e-12), 1e-7)
+    np.testing.assert_allclose(gradient, slope(lambda z: in_logs(z, 1e-12), np.log(x), 2e-5), 1e-5)
+
+
+@MODES
+def test_a_jump_may_not_move(mode):
+    def dosed(p, moves):
+        def rates(t, y):
+            level = y[0] if y[0] > 0.5 else 0.25 + y[0] / 2
+            return [(p[0] if t < (p[1] if moves else 1.0) else 0.0) - level]
+
+        return solve_ivp(rates, (0, 2), [0.0], rtol=1e-7, atol=1e-9).y[0, -1]
+
+    x, gradient = np.array([2.0, 1.0]), mode(wg.grad(dosed))
+    np.testing.assert_allclose(gradient(x, False), slope(lambda p: dosed(p, False), x, 1e-2), 1e-3)
+    with pytest.raises(TypeError, match="right-hand side jumps"):
+        gradient(x, True)
+
+
+@MODES
+def test_failure_is_reported_and_has_no_gradient(mode):
+    def explodes(start, heeds):
+        run = solve_ivp(lambda t, y: y * y, (0, 2), [start])
+        return start if heeds and not run.success else run.y[0, 1]
+
+    assert mode(wg.grad(explodes))(1.0, True) == 1.0
+    assert np.isnan(mode(wg.grad(explodes))(1.0, False))
+
+
+def test_odeint_warns_of_failure():
+    with pytest.warns(ODEintWarning):
+        rows = wg.jit(lambda y0: odeint(lambda y, t: y * y, y0, TIMES))(1.0)
+    np.testing.assert_allclose(rows[:, 0], [1, 1 / 0.3, np.nan, np.nan], 1e-6)
+
+
+def test_with_nothing_tracked_scipy_itself_solves():
+    def scaled(a):
+        return a * odeint(lambda y, t: -y, 1.0, TIMES, full_output=True)[1]["nst"][-1]
+
+    assert wg.grad(scaled)(1.0) == scaled(1.0)
