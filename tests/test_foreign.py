@@ -98,6 +98,16 @@ def test_a_series_is_not_taken_for_an_array_where_that_would_show():
         assert slope == pytest.approx(series.std())
 
 
+def test_the_tangent_of_a_series():
+    series = pd.Series([1.0, 2.0, 4.0])
+
+    def tangent(a):
+        return wg.jvp(lambda b: (b * b * series).cumsum(), (a,), (1.0,))[1]
+
+    for f in tangent, wg.jit(tangent):
+        gives(lambda f=f: f(1.5), [3, 9, 21], required=True)
+
+
 def test_pandas_accessors():
     data = pd.DataFrame(
         {"g": pd.Categorical(list("abab")), "day": pd.date_range("2020", periods=4)}

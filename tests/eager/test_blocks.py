@@ -119,7 +119,7 @@ def add_in_place(P):
         lambda P: np.array([P[0], P[1]]),
         lambda P: np.asarray(P),
         lambda P: np.add.at(np.zeros(3), [0, 0, 1], P),
-        lambda P: np.fft.fft(P),
+        lambda P: np.unique_values(P),
         lambda P: P.tobytes(),
         lambda P: P.astype(object),
         lambda P: hash(P[0]),

@@ -66,6 +66,23 @@ def test_a_refusal_is_clear_and_cannot_be_caught(f, words, mode):
         assert "wg.grad" not in way_out and "value_of" not in way_out
 
 
+def set_as_an_item(frame, a):
+    frame["x"] = a
+
+
+def set_as_an_attribute(frame, a):
+    frame.x = a
+
+
+@pytest.mark.parametrize("put", [set_as_an_item, set_as_an_attribute])
+def test_a_tracked_value_is_not_stored_in_pandas_data(put):
+    frame = FRAME.copy()
+    wg.grad(lambda a: put(frame, 2.0) or a)(1.5)
+    assert frame.x.tolist() == [2, 2, 2, 2]
+    with pytest.raises(Refusal, match="NumPy arrays"):
+        wg.grad(lambda a: put(frame, a) or a)(1.5)
+
+
 def suppressed(a):
     with contextlib.suppress(TypeError):
         return special.pro_cv(0, 1, a)

@@ -21,7 +21,7 @@ from withgrad.eager.promotion import current_items, unpackable, write
 from withgrad.eager.recording import COMMON_OPERANDS
 from withgrad.eager.rewrite import HOOK_TABLE
 from withgrad.eager.tracked import Tracked, TrackedArray, holds_tracked, lift
-from withgrad.foreign import has_own_rules, require_followed
+from withgrad.foreign import has_own_rules, is_labelled, require_followed
 from withgrad.ops import core, registry
 from withgrad.ops.dispatch import is_followed
 
@@ -69,6 +69,22 @@ class _Subscripts:
 
     def __delitem__(self, index: Any) -> None:
         del self.owner[index]
+
+
+class _Columns:
+    """Stands in for pandas data in one `x.name = value`."""
+
+    owner: Any
+
+    def __init__(self, owner: Any) -> None:
+        vars(self)["owner"] = owner
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        callee(type(self.owner).__setattr__)(self.owner, name, value)
+
+
+def _settable(x: Any) -> Any:
+    return _Columns(x) if is_labelled(type(x)) else x
 
 
 _COMMON_CONTAINERS = frozenset([np.ndarray, TrackedArray, dict, list, tuple])
@@ -127,6 +143,7 @@ vars(HOOK_TABLE).update(
     indexable=_indexable,
     iterable=current_items,
     target=_target,
+    settable=_settable,
     update=_update,
     index=np.s_,
     mapping=mapping_of,

@@ -70,11 +70,14 @@ class _Rewriter(ast.NodeTransformer):
         self.generic_visit(node)
         if isinstance(node.ctx, ast.Load):
             return _hook("attribute", node.value, ast.Constant(node.attr))
+        if self.is_users and isinstance(node.ctx, ast.Store):
+            node.value = _hook("settable", node.value)
         return node
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
         self.generic_visit(node)
-        if not (isinstance(node.slice, ast.Constant) and isinstance(node.slice.value, str)):
+        is_named = isinstance(node.slice, ast.Constant) and isinstance(node.slice.value, str)
+        if not is_named or (self.is_users and isinstance(node.ctx, ast.Store)):
             hook = "indexable" if isinstance(node.ctx, ast.Load) else "target"
             node.value = _hook(hook, node.value)
         return _hook("lift", node) if isinstance(node.ctx, ast.Load) else node

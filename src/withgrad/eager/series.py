@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from withgrad.eager.calls import call, replace
+from withgrad.eager.graph import Node
 from withgrad.eager.tracked import Tracked, TrackedArray, lift
 from withgrad.library import pandas_api, series
 from withgrad.ops.overloaded import BINARY_OPERATORS
@@ -22,13 +23,17 @@ class TrackedSeries(series.Series, TrackedArray):  # type: ignore[misc]
 
     @property
     def data(self) -> TrackedArray:
-        return TrackedArray(None, self.root, self.geometry)
+        return self._data
 
     @data.setter
     def data(self, values: TrackedArray) -> None:
         if not isinstance(values, TrackedArray):
             series.refuse("an update in place leaves a Series with no derivative")
         TrackedArray.__init__(self, None, values.located()[0], values.geometry)
+        self._data = values
+
+    def read(self) -> Node:
+        return self._data.read()
 
     def presented(self, values: np.ndarray) -> pd.Series:
         return pd.Series(values, self.labels, name=self.name)
