@@ -10,6 +10,7 @@ import functools
 import warnings
 
 import numpy as np
+from numpy.linalg import LinAlgError
 
 import withgrad as wg
 from tests.judge import is_refusal
@@ -150,27 +151,39 @@ def _precision(program, expected):
     return max([np.finfo(float).eps] + [np.finfo(d).eps for d in dtypes if d.kind == "f"])
 
 
+def _nearby(program, read, eps, seed):
+    """The real outcome once the data have moved by a few roundings. The first seeds keep ties."""
+
+    def nudged(x):
+        if not (isinstance(x, Laid) and x.value.dtype.kind == "f"):
+            return x
+        key = np.frexp(np.nan_to_num(x.value.astype(float)))[0]
+        if x.value.ndim > 1 and seed > 2:  # only breaking its ties shows a singular matrix
+            key = key + np.arange(key.size).reshape(key.shape)
+        factor = 1 + 8 * eps * np.sin(1e4 * seed * key)
+        return dataclasses.replace(x, value=np.array(x.value * factor, x.value.dtype))
+
+    near = Program(program.call.mapped(nudged))
+    return _outcome(lambda: near.function(read)(near.inputs))
+
+
 def _noise(program, read, expected, eps):
-    """How far the real result moves when the data move by a few roundings, ties kept."""
+    """How far rounding alone moves the real result."""
     noise = [np.zeros(part.shape) for part in expected]
-    for seed in range(1, 5):
-
-        def nudged(x, seed=seed):
-            if not (isinstance(x, Laid) and x.value.dtype.kind == "f"):
-                return x
-            key = np.frexp(np.nan_to_num(x.value.astype(float)))[0]
-            if x.value.ndim > 1 and seed > 2:  # only breaking its ties shows a singular matrix
-                key = key + np.arange(key.size).reshape(key.shape)
-            factor = 1 + 8 * eps * np.sin(1e4 * seed * key)
-            return dataclasses.replace(x, value=np.array(x.value * factor, x.value.dtype))
-
-        near = Program(program.call.mapped(nudged))
-        moved = _outcome(lambda near=near: near.function(read)(near.inputs))
+    for moved in [_nearby(program, read, eps, seed) for seed in range(1, 5)]:
         if isinstance(moved, list) and [x.shape for x in moved] == [x.shape for x in expected]:
             for total, new, old in zip(noise, moved, expected):
                 if old.dtype.kind == "f":
                     np.fmax(total, np.nan_to_num(abs(new - old), posinf=0), out=total)
     return noise
+
+
+def _is_singular_by_rounding(program, read, expected, found):
+    """Whether one side found a matrix singular, and rounding alone changes the real verdict."""
+    if isinstance(expected, LinAlgError) == isinstance(found, LinAlgError):
+        return False
+    outcomes = (_nearby(program, read, _precision(program, []), seed) for seed in range(3, 60))
+    return any(isinstance(x, LinAlgError) != isinstance(expected, LinAlgError) for x in outcomes)
 
 
 def _close(found, expected, eps, noise=0.0):
@@ -180,6 +193,7 @@ def _close(found, expected, eps, noise=0.0):
     largest = np.max(abs(expected), where=np.isfinite(expected), initial=0)
     tolerance = eps**0.55 * abs(expected) + 200 * eps * largest + 30 * np.max(noise, initial=0)
     near = np.isfinite(expected) & (abs(found - expected) <= tolerance)
+    near |= np.isinf(expected) & (found * np.sign(expected) > 1e150)  # it squared on the way
     return near | (found == expected) | (np.isnan(found) & np.isnan(expected))
 
 
@@ -328,6 +342,8 @@ def difference(call, mode, rng):
             "compiled": lambda inputs: wg.jit(f)(inputs),
         }
         found = _outcome(lambda: modes[mode](program.inputs))
+        if _is_singular_by_rounding(program, read, expected, found):
+            return None
         if isinstance(found, Exception):
             if is_refusal(found) or isinstance(expected, Exception):
                 return None

@@ -82,7 +82,7 @@ UNDEFINED = [
     ),
     # Nothing at all is computed, and so the other arguments go unchecked.
     (
-        "logsumexp|eigh|eigvalsh|sosfilt|bincount|solve_sylvester|Generator.integers|bernoulli_gen.entropy",
+        "2d$|detrend|cumulative_trapezoid|compress|take|logsumexp|eigh|eigvalsh|sosfilt|bincount|solve_sylvester|Generator.integers|bernoulli_gen.entropy",
         _is_empty,
     ),
     # Repeated eigenvalues of a general matrix split in no particular order.
@@ -99,6 +99,10 @@ UNDEFINED = [
     # Zero times an overflow, or a division by a step of zero.
     ("logsumexp", lambda call: _any(lambda x: x > 700)(call) and "b" in call.keywords),
     ("gradient", _any(lambda x: x.ndim == 1 and np.any(np.diff(1.0 * x) == 0), _LATER)),
+    # A lower parameter that is a pole leaves only a limit, which depends on the approach.
+    (r"hyp\d", lambda call: any(np.any(getattr(x, "value", x) == 0) for x in call.leaves()[1:-1])),
+    # NumPy rejects an `out` that is not contiguous, and that is all one to ours.
+    (r"\.dot$", lambda call: "layout" in call.changes and len(call.arrays()) > 2),
     # The table must be sorted.
     (r"\.interp$", lambda call: _is_unsorted(_argument(call, 1, "xp"))),
     (
@@ -108,11 +112,15 @@ UNDEFINED = [
     # NumPy reads past the end of values that it should broadcast, and writes to read-only arrays.
     (r"[._]at$", lambda call: {"shape", "spelling", "layout", "dtype"} & set(call.changes)),
     # LAPACK may never return from an infinity, and how far a NaN spreads depends on its build.
-    ("linalg|polyfit|multivariate|correlated|wishart|(?i:normal)\\.", _any(np.isinf)),
+    (
+        "linalg|polyfit|multivariate|correlated|test_stats.evaluate|wishart|(?i:normal)\\.",
+        _any(np.isinf),
+    ),
     (
         r"(numpy|test_linalg)\.linalg\.(solve|lstsq|inv|det|slogdet|cond|pinv)|polyfit",
         _any(np.isnan),
     ),
+    ("linalg", lambda call: call.keywords.get("check_finite") is False and _any(np.isnan)(call)),
     # Whether infinities meet and cancel depends on the order of the operations.
     (
         r"filt|simpson|gradient|test_sampled|PPoly|Spline|Interpolator|iqr|val$|dirichlet|stats.var",
@@ -132,6 +140,10 @@ UNDEFINED = [
     (DISTRIBUTION, _any(_is_byte, _LATER)),
     (r"_gen\.(mean|var|std|entropy|median)|^scipy\.stats\.(?!.*mean$)", _any(_is_byte)),
     (r"(?<!\.t)(?<!norm)_gen\.|test_stats", _any(np.isinf, _LATER)),
+    (
+        r"^scipy\.stats\.(?!.*mean$)",
+        lambda call: _any(np.isinf)(call) and all(x.ndim == 0 for x in _data(call)),
+    ),
     (r"(?<!norm)_gen\.(mean|var|std|entropy|median)", _any(np.isinf)),
     # Above a discrete support, SciPy forgets that the parameters are invalid.
     (r"\.logcdf$", _has_invalid_parameters),

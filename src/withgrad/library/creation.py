@@ -163,7 +163,7 @@ def linspace(
         points = elementwise.where(counting == max(intervals, 1), stop, points)
     points = asarray(points, step.dtype)
     if dtype is not None:
-        points = asarray(points if np.dtype(dtype).kind == "f" else np.floor(points), dtype)
+        points = asarray(np.floor(points) if np.dtype(dtype).kind in "iu" else points, dtype)
     if axis != 0:
         points = np.moveaxis(points, 0, axis)
     return (points, elementwise.where(intervals > 0, step, np.nan)) if retstep else points

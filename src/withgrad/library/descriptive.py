@@ -18,7 +18,7 @@ from withgrad.ops.registry import implements
 
 def _sample(a: ArrayLike, axis: Axes) -> Array:
     a = as_floats(np.atleast_1d(a))
-    if a.size == 0 or axis == ():
+    if a.size == 0 or (isinstance(axis, tuple) and len(axis) == 0):
         raise Refusal("withgrad's scipy.stats takes no empty sample, and no empty `axis`")
     return a
 
@@ -104,7 +104,7 @@ def median_abs_deviation(x: ArrayLike, axis: Axes = 0, *, scale: ArrayLike = 1.0
 
 @implements(stats.zscore)
 def zscore(a: ArrayLike, axis: Axes = 0, ddof: int = 0) -> Array:
-    a = as_floats(a)
+    a = as_floats(a) if np.ndim(a) == 0 else _sample(a, axis)
     centre, spread = np.mean(a, axis, keepdims=True), np.std(a, axis, ddof=ddof, keepdims=True)
     is_constant = spread <= np.finfo(a.dtype).eps * abs(centre)
     return (a - centre) / where(is_constant | (spread == np.inf), np.nan, spread)

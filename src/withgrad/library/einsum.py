@@ -108,6 +108,8 @@ def _multiplied(a: Array, of_a: str, b: Array, of_b: str, needed: str) -> tuple[
 
 def _letters(sublist: Any) -> str:
     alphabet = string.ascii_uppercase + string.ascii_lowercase
+    if any([k is not Ellipsis and not 0 <= k < 52 for k in sublist]):
+        raise ValueError("subscript is not within the valid range [0, 52)")
     return "".join(["..." if k is Ellipsis else alphabet[k] for k in sublist])
 
 

@@ -122,6 +122,8 @@ def _end_condition(
     order, value = (2 if end == "natural" else 1, 0.0) if isinstance(end, str) else end
     if core.fixed(order) not in (1, 2):
         raise ValueError("The specified derivative order must be 1 or 2.")
+    if not isinstance(end, str) and np.shape(value) != chords.shape[1:]:
+        raise ValueError("a derivative in `bc_type` must have the shape of one value of `y`")
     if order == 1:
         return 1.0, 0.0, asarray(value) + 0.0 * chords[0]
     return 2.0, 1.0, 3.0 * chords[0] + 0.5 * side * steps[0] * asarray(value)

@@ -78,9 +78,8 @@ class MultivariateNormal(Incomplete):
             cov = mirror(self.cov)
             rank, log_det, zero = self._spectrum()
             weighted = spectral.pseudo_inverse(cov, _NEGLIGIBLE)[0] @ columns
-            off_support = (rank < n) & (
-                np.linalg.norm(columns - cov @ weighted, axis=0) >= 1e3 * zero
-            )
+            residual = np.linalg.norm(columns - cov @ weighted, axis=0)
+            off_support = (rank < n) & ~(residual < 1e3 * zero)
             distance = where(off_support, np.inf, np.sum(columns * weighted, axis=0))
         else:
             factor = linear_systems.cholesky(self.cov)

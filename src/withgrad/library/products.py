@@ -23,11 +23,14 @@ def matmul(a: ArrayLike, b: ArrayLike, out: Array | None = None) -> Array:
 @method("dot")
 def dot(a: ArrayLike, b: ArrayLike, out: Array | None = None) -> Array:
     a, b = asarray(a), asarray(b)
-    if out is not None and out.dtype != np.promote_types(a.dtype, b.dtype):
-        raise Refusal("withgrad's dot takes an `out` of the result's dtype", "convert the result")
+    if out is not None:
+        product = dot(a, b)
+        if out.dtype != product.dtype or out.ndim != product.ndim or out.shape != product.shape:
+            raise Refusal("withgrad's dot takes an `out` of the result's shape and dtype")
+        return into(out, product) if out.ndim else into(out, product)[()]
     if a.ndim == 0 or b.ndim == 0:
-        return into(out, a * b)
-    return into(out, core.matmul(a, b) if b.ndim <= 2 else tensordot(a, b, (-1, -2)))
+        return a * b
+    return core.matmul(a, b) if b.ndim <= 2 else tensordot(a, b, (-1, -2))
 
 
 @implements(np.vdot)

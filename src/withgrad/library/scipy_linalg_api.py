@@ -405,4 +405,6 @@ def solve_banded(
 @implements(la.solve_toeplitz)
 def solve_toeplitz(c_or_cr: Any, b: ArrayLike, check_finite: bool = True) -> Array:
     matrix = toeplitz(*c_or_cr) if isinstance(c_or_cr, tuple) else toeplitz(c_or_cr)
+    if matrix[0, 0] == 0:
+        raise la.LinAlgError("Singular principal minor")
     return solve(np.asarray(matrix, np.float64), b, check_finite=check_finite)

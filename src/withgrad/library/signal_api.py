@@ -42,7 +42,9 @@ def _correlate(
         if all([n >= width for n, width in zip(a.shape, weights.shape)]):
             return slide(a, weights)
         if any([n > width for n, width in zip(a.shape, weights.shape)]):
-            raise ValueError("for 'valid' mode, one input must be the larger in every dimension")
+            raise Refusal(
+                "withgrad's mode 'valid' needs `in1` or `in2` to be the larger on every axis"
+            )
         return np.flip(slide(weights, a)).copy()
     margins = [
         (n - 1, n - 1) if mode == "full" else ((n - leans) // 2, (n - 1 + leans) // 2)

@@ -111,6 +111,8 @@ def lexsort(keys: Any) -> Array:
         raise Refusal("withgrad's lexsort takes arrays as `keys`", "wrap a single key in a tuple")
     order = argsort(keys[0], stable=True)
     for key in keys[1:]:
+        if np.shape(key) != order.shape:
+            raise ValueError("all keys need to be the same shape")
         refinement = argsort(np.take_along_axis(asarray(key), order, -1), stable=True)
         order = np.take_along_axis(order, refinement, -1)
     return order

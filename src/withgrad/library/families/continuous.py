@@ -320,7 +320,9 @@ CONTINUOUS = {
         support=positive,
     ),
     "fisk": Family(
-        lambda z, c: np.log(c) + sp.xlogy(c - 1.0, z) - 2.0 * np.log1p(z**c),
+        lambda z, c: where(
+            z == np.inf, -np.inf, np.log(c) + sp.xlogy(c - 1.0, z) - 2.0 * np.log1p(z**c)
+        ),
         **_by_hazard(lambda z, c: np.log1p(z**c), lambda h, c: np.expm1(h) ** (1.0 / c)),
         shapes=("c",),
         support=positive,
