@@ -26,8 +26,11 @@ INTRODUCTION = """\
 # Supported functions
 
 Each of these works on tracked values and in compiled code, with derivatives of every order where it
-has them. An option that is not supported raises. `python -m docs.list_functions` writes this page
-from withgrad's own tables. See also [the language](language.md).
+has them. An argument that is not supported raises an error that names it. Each function is tested
+against the real one on generated arguments; `pytest tests --long SEED` tries many more. Results
+agree up to rounding, and booleans or bytes that NumPy or SciPy would take to `float16` or `float32`
+may give `float64`. `python -m docs.list_functions` writes this page from withgrad's own tables. See
+also [the language](language.md).
 """
 
 

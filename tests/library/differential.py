@@ -192,7 +192,7 @@ def _close(found, expected, eps, noise=0.0):
     found, expected = found.astype(float), expected.astype(float)
     largest = np.max(abs(expected), where=np.isfinite(expected), initial=0)
     tolerance = eps**0.55 * abs(expected) + 200 * eps * largest + 30 * np.max(noise, initial=0)
-    near = np.isfinite(expected) & (abs(found - expected) <= tolerance)
+    near = np.isfinite(expected) & (abs(found - expected) <= tolerance + np.finfo(float).tiny)
     near |= np.isinf(expected) & (found * np.sign(expected) > 1e150)  # it squared on the way
     return near | (found == expected) | (np.isnan(found) & np.isnan(expected))
 

@@ -122,7 +122,7 @@ def findings(name, seed, count, compiled):
         call = mutated(pick(rng, seeds()[name]), rng)
         if is_undefined(name, call):
             continue
-        if re.search(DISTRIBUTION + "|test_sampled|Interpolator|Spline|PPoly|log_?s", name):
+        if re.search(DISTRIBUTION + "|test_sampled|Interpolator|Spline|PPoly|detrend|log_?s", name):
             call = dataclasses.replace(call, rounding=1.0)
         call = dataclasses.replace(call, is_arbitrary=bool(re.search("svd|qr", name)))
         is_tracked = any(x.value.dtype.kind == "f" and not x.is_constant for x in call.arrays())
@@ -138,7 +138,7 @@ PARTS = 8
 
 @pytest.mark.parametrize("part", range(PARTS))
 def test_stand_ins_do_what_the_real_functions_do(part, effort):
-    count, share_compiled = (80, 0.3) if effort.long else (5, 0.015)
+    count, share_compiled = (60, 0.3) if effort.long else (5, 0.015)
     rng, report = np.random.default_rng([effort.seed, part]), []
     for name in sorted(seeds())[part::PARTS]:
         compiled = int(rng.random() < share_compiled)

@@ -54,7 +54,9 @@ def _may_overwrite(call):
 
 def _has_valid_pivots(call):
     lu, pivots = _data(call)[:2] if call.args else (np.ones(0), np.ones(1))
-    return pivots.shape * 2 == lu.shape and np.all((pivots >= 0) & (pivots < len(lu)))
+    return (
+        lu.ndim == 2 and pivots.shape * 2 == lu.shape and np.all((pivots >= 0) & (pivots < len(lu)))
+    )
 
 
 def _has_invalid_parameters(call):
@@ -78,7 +80,7 @@ UNDEFINED = [
     ("sosfilt", lambda call: any(x.layout not in ("C", "list", "tuple") for x in call.arrays())),
     (
         r"signal\.(convolve|correlate)$",
-        lambda call: _any(np.isinf)(call) and "dtype" in call.changes,
+        lambda call: _any(lambda x: ~np.isfinite(x))(call) and "dtype" in call.changes,
     ),
     # Nothing at all is computed, and so the other arguments go unchecked.
     (
@@ -113,7 +115,7 @@ UNDEFINED = [
     (r"[._]at$", lambda call: {"shape", "spelling", "layout", "dtype"} & set(call.changes)),
     # LAPACK may never return from an infinity, and how far a NaN spreads depends on its build.
     (
-        "linalg|polyfit|multivariate|correlated|test_stats.evaluate|wishart|(?i:normal)\\.",
+        "linalg|polyfit|multivariate|correlated|stats\\.(log)?pdf|test_stats.evaluate|wishart|(?i:normal)\\.",
         _any(np.isinf),
     ),
     (
@@ -131,9 +133,9 @@ UNDEFINED = [
     # These take as many steps as their argument is large, or keep no digits far from 1.
     (r"hyp\d|polygamma|inv$|stdtrit|_are$|test_linalg\.T$|" + DISTRIBUTION, _any(_is_far)),
     (r"hyp\d", _any(np.isinf)),
-    # A difference would step over many jumps.
+    # A difference would step over many jumps, or be lost in the rounding of a knot.
     (
-        r"floor|ceil|trunc$|rint|round|fix|mod|remainder|unwrap|spacing|test_sampled\.$",
+        r"floor|ceil|trunc$|rint|round|fix|mod|remainder|unwrap|spacing|(Poly|Spline|Interpolator).__call|test_sampled\.$",
         _any(_is_far),
     ),
     # SciPy computes in the parameters' own narrow type, and takes no limit at an infinite one.
@@ -149,6 +151,8 @@ UNDEFINED = [
     (r"\.logcdf$", _has_invalid_parameters),
     # SciPy's versions differ in how they continue this off the simplex.
     ("multinomial", _any(lambda x: x.dtype.kind == "f" and np.any(x % 1))),
+    # Arrays are not numbers, though some of one element pass for them.
+    ("statistics", _any(lambda x: x.ndim > 0)),
     # Whole numbers give an int or a float, depending on their values; ours is the equal float.
     ("statistics", lambda call: all(x.dtype.kind != "f" for x in _data(call))),
 ]

@@ -11,6 +11,7 @@ from scipy import stats
 
 from withgrad.errors import Refusal
 from withgrad.library.basics import Axes, as_axes, as_floats, merged_last, span, with_axis
+from withgrad.ops import core
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import graft, stop, where
 from withgrad.ops.registry import implements
@@ -36,6 +37,8 @@ def _along_one_axis(a: ArrayLike, axis: Axes) -> tuple[Array, int]:
 def entropy(pk: Any, qk: Any = None, base: Any = None, axis: Axes = 0) -> Array:
     if base is not None and base <= 0:
         raise ValueError("`base` must be a positive number or `None`.")
+    if qk is not None and core.is_scalar(qk):  # a Python number does not widen float32
+        qk = np.full_like(_sample(pk, axis), qk)
     if qk is None:
         terms = sp.entr(_normalised(_sample(pk, axis), axis))
     else:

@@ -291,7 +291,7 @@ def _margin(a: Array, axis: int, side: int, width: Any, mode: str, value: Any) -
         steps = along(core.arange(width), axis, a.ndim)
         slope = (1.0 * edge - value) / max(width, 1)
         ramp = (width - 1 - steps if side else steps) * slope + value
-        return asarray(ramp if a.dtype.kind == "f" else np.floor(ramp), a.dtype)
+        return asarray(np.floor(ramp) if a.dtype.kind in "iu" else ramp, a.dtype)
     positions = core.arange(width) + (length if side else -width)
     return a[at(axis, _source_positions(positions, length, mode))]
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from withgrad.errors import Refusal
 from withgrad.library import linalg
-from withgrad.library.basics import Axes, length_of
+from withgrad.library.basics import Axes, is_single, length_of
 from withgrad.library.matrix import linear_systems, matrix_equations, spectral
 from withgrad.library.matrix.matrices import as_floats, as_matrices, diagonal, flip, mirror
 from withgrad.library.special_matrices import toeplitz
@@ -288,6 +288,8 @@ def pinv(
     a = as_matrices(_finite(a, check_finite))
     relative = linalg.rank_tolerance(a) if rtol is None else rtol
     absolute = 0.0 if atol is None else atol
+    if not (is_single(relative) and is_single(absolute)):
+        raise Refusal("withgrad's pinv takes one number each as `atol` and `rtol`")
     if relative < 0 or absolute < 0:
         raise ValueError("atol and rtol values must be positive.")
     value, rank, _ = spectral.pseudo_inverse(a, relative, absolute)

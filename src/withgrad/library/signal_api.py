@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import signal
 
 from withgrad.errors import Refusal
-from withgrad.library.basics import as_floats, asarray
+from withgrad.library.basics import as_floats, asarray, is_single
 from withgrad.library.stencils import slide
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import chain, where
@@ -38,6 +38,8 @@ def _correlate(
             f"withgrad does not convolve with mode={mode!r} and boundary={boundary!r}",
             "use full, same or valid, and fill, wrap or symm",
         )
+    if not is_single(fillvalue):
+        raise Refusal("withgrad convolves with one number as `fillvalue`")
     if mode == "valid":
         if all([n >= width for n, width in zip(a.shape, weights.shape)]):
             return slide(a, weights)
