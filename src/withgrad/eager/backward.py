@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from types import EllipsisType
 
 import numpy as np
 
@@ -32,7 +32,11 @@ from withgrad.eager.tracked import (
     wrap,
 )
 from withgrad.ops import core, elementwise
+from withgrad.ops.core import Array
 from withgrad.ops.elementwise import Elementwise, minus_one, one, pull_back
+
+Part = int | slice | np.ndarray | EllipsisType | None
+Index = Part | tuple[Part, ...]
 
 
 def ancestors(outputs: Sequence[Node], levels: frozenset[Level]) -> set[Node]:
@@ -48,7 +52,7 @@ def ancestors(outputs: Sequence[Node], levels: frozenset[Level]) -> set[Node]:
     return found
 
 
-def handle(operand: Any) -> Any:
+def handle(operand: Node | Array) -> Array:
     """A recorded operand as a tracked value."""
     if type(operand) is not Node:
         return operand
@@ -59,19 +63,19 @@ def handle(operand: Any) -> Any:
     return wrap(operand)
 
 
-def _may_repeat(index: Any) -> bool:
+def _may_repeat(index: Index) -> bool:
     parts = index if type(index) is tuple else (index,)
     return any([type(part) is np.ndarray and part.dtype.kind != "b" for part in parts])
 
 
-def _in_dtype(x: Any, dtype: np.dtype[Any]) -> Any:
+def _in_dtype(x: Array, dtype: np.dtype[np.generic]) -> Array:
     """An operand as the ufunc saw it: a partial must not divide a Python zero, or log an int8."""
     if not hasattr(x, "dtype"):
         return np.bool_(x) if type(x) is bool else dtype.type(x)
     return x if x.dtype == dtype or x.dtype.kind == "b" else core.cast(x, dtype=dtype)
 
 
-def result_and_operands(node: Node, recording: bool) -> list[Any]:
+def result_and_operands(node: Node, recording: bool) -> list[Array]:
     """What the partial derivatives of an elementwise node are functions of."""
     dtype = node.value.dtype
     seen = [handle(node) if recording else node.value]
@@ -86,7 +90,7 @@ _PLAIN_FLOATS = (np.ndarray, np.float64)
 _chain = elementwise.chain.function
 
 
-def _matvec(matrix: np.ndarray, vector: np.ndarray) -> Any:
+def _matvec(matrix: np.ndarray, vector: np.ndarray) -> Array:
     """`core.chain_matmul`, with less overhead in the usual case."""
     product = matrix.dot(vector)
     probe = product.dot(product)
@@ -101,17 +105,17 @@ class Sweep:
         self.needed = ancestors([output], levels)
         self.recording = recording
         self.see = handle if recording else plain
-        self.cotangents: dict[Node, Any] = {}
+        self.cotangents: dict[Node, Array] = {}
         self.owned: set[Node] = set()
         self.observed = bool(observers.get())
         self.is_plain = not (recording or self.observed)
-        self.outer_products: defaultdict[Node, list[Any]] = defaultdict(list)
+        self.outer_products: defaultdict[Node, list[Array]] = defaultdict(list)
         self.writers: dict[tuple[int, ...], np.ndarray] = {}
 
-    def needs(self, operand: Any) -> bool:
+    def needs(self, operand: Node | Array) -> bool:
         return type(operand) is Node and operand in self.needed
 
-    def run(self, seed: Any, inputs: list[Node]) -> list[Any]:
+    def run(self, seed: Array, inputs: list[Node]) -> list[Array]:
         cotangents, outer_products, results = self.cotangents, self.outer_products, {}
         cotangents[self.output] = seed
         with np.errstate(all="ignore"):
@@ -136,7 +140,7 @@ class Sweep:
                 del cotangents[node]
         return [results.get(node) for node in inputs]
 
-    def apply_partials(self, node: Node, g: Any) -> None:
+    def apply_partials(self, node: Node, g: Array) -> None:
         seen = None
         for operand, partial in zip(node.operands, node.op.partials):
             if type(operand) is not Node or partial is None or operand not in self.needed:
@@ -151,7 +155,7 @@ class Sweep:
                 is_direct = type(slope) is type(g) and type(g) in _PLAIN_FLOATS
                 self.add(node, operand, _chain(g, slope) if is_direct else pull_back(g, slope))
 
-    def apply_rule(self, node: Node, g: Any) -> None:
+    def apply_rule(self, node: Node, g: Array) -> None:
         op = node.op
         needed = tuple([self.needs(operand) for operand in node.operands])
         values = (tuple(g) if type(g) is list else g, *map(self.see, (node, *node.operands)))
@@ -167,7 +171,7 @@ class Sweep:
                     result = custom_cotangent(result, operand.value.shape)
                 self.add(node, operand, result if core.is_numeric(result) else np.float64(result))
 
-    def apply_vector_rule(self, node: Node, g: Any) -> bool:
+    def apply_vector_rule(self, node: Node, g: Array) -> bool:
         """A shortcut for the products with a vector that fill per-example loops."""
         left, right = node.operands
         a = left.value if type(left) is Node else left
@@ -191,7 +195,7 @@ class Sweep:
         columns, rows = zip(*self.outer_products.pop(matrix))
         self.add(matrix, matrix, core.chain_matmul(np.array(columns).T, np.array(rows)))
 
-    def follow_memory(self, node: Node, g: Any) -> None:
+    def follow_memory(self, node: Node, g: Array) -> None:
         if node.op is VIEW:
             self.scatter(node, node.detail, ..., g)
         elif node.op is GATHER:
@@ -205,7 +209,7 @@ class Sweep:
         elif node.operands:
             self.undo_write(node)
 
-    def add(self, node: Node, operand: Node, g: Any) -> None:
+    def add(self, node: Node, operand: Node, g: Array) -> None:
         example = operand.value
         if not type(g) is type(example) is np.float64:
             if g.shape != example.shape:
@@ -225,21 +229,21 @@ class Sweep:
         if self.observed:
             self.report_if_nan(node, cotangents[operand])
 
-    def report_contribution(self, node: Node, g: Any) -> None:
+    def report_contribution(self, node: Node, g: Array) -> None:
         given = self.cotangents[node]
         inputs = [plain(operand_of(x)) for x in (given if type(given) is list else [given])]
         node.report("backward", plain(operand_of(g)), tuple(inputs))
 
-    def report_if_nan(self, node: Node, total: Any) -> None:
+    def report_if_nan(self, node: Node, total: Array) -> None:
         """Opposite infinities make a NaN when a node's contribution is added to the others."""
         value = plain(operand_of(total))
         if np.isnan(value).any():
             node.report("backward", value, ())
 
-    def writable(self, node: Node, window: Window) -> Any:
+    def writable(self, node: Node, window: Window) -> Array:
         """The part of a node's cotangent that a window shows, safe to change in place."""
         if node not in self.owned:
-            dense: Any = np.zeros_like(window.anchor)
+            dense: Array = np.zeros_like(window.anchor)
             if self.recording:
                 dense = TrackedArray(Node(STORE, dense, ()))
             elif self.observed:
@@ -255,7 +259,7 @@ class Sweep:
             return TrackedArray(None, whole, window.onto(whole.geometry))
         return window.onto(whole)
 
-    def scatter(self, node: Node, window: Window, index: Any, g: Any) -> None:
+    def scatter(self, node: Node, window: Window, index: Index, g: Array) -> None:
         (base,) = node.operands
         if base not in self.needed:
             return
@@ -291,7 +295,7 @@ class Sweep:
             self.cotangents[before] = self.cotangents[node]
             self.owned.add(before)
 
-    def last_writes(self, shape: tuple[int, ...], index: Any) -> Any:
+    def last_writes(self, shape: tuple[int, ...], index: Index) -> Array:
         """Which entries of an assignment through an index with repeats were not overwritten."""
         if shape not in self.writers:
             self.writers[shape] = np.empty(shape, np.intp)
@@ -302,7 +306,7 @@ class Sweep:
         return writer[index] == order
 
 
-def custom_cotangent(result: Any, shape: tuple[int, ...]) -> Any:
+def custom_cotangent(result: Array, shape: tuple[int, ...]) -> Array:
     """A copy of what a user's rule gave, in the argument's shape or one that was broadcast."""
     result = call(np.array, result)
     trailing = result.shape[result.ndim - len(shape) :]
@@ -311,7 +315,7 @@ def custom_cotangent(result: Any, shape: tuple[int, ...]) -> Any:
     return result[()]
 
 
-def backward(output: Tracked, seed: Any, inputs: list[Node]) -> list[Any]:
+def backward(output: Tracked, seed: Array, inputs: list[Node]) -> list[Array]:
     """The cotangent of each input, or None where the output does not depend on it."""
     node = output.read()
     levels = frozenset(leaf.detail for leaf in inputs)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from withgrad.eager.tracked import Tracked, lift, operand_of, wrap
 from withgrad.errors import Refusal
 from withgrad.foreign import require_plain_input
 from withgrad.ops import core
+from withgrad.ops.core import Array
 
 NOT_AN_INPUT = (
     "a derivative is taken with respect to the P of `with gradient(tree) as P`, "
@@ -29,8 +29,8 @@ _NUMPY = (np.ndarray, np.generic)
 
 
 def open_block(
-    leaves: list[Any], push: Callable[[Level, Node], None] | None = None
-) -> tuple[Level, list[Any]]:
+    leaves: list[Array], push: Callable[[Level, Node], None] | None = None
+) -> tuple[Level, list[Tracked]]:
     """A new level, and a tracked copy of each leaf."""
     if rehearsal := rehearsing.get():
         leaves = rehearsal.nudged(leaves)
@@ -48,7 +48,7 @@ def close_block(level: Level) -> None:
     level.refusals.close()
 
 
-def _track(leaf: Any, level: Level) -> Tracked:
+def _track(leaf: Array, level: Level) -> Tracked:
     require_plain_input(type(leaf))
     parents: tuple[Node, ...] = ()
     if isinstance(leaf, Tracked):
@@ -78,7 +78,7 @@ def _track(leaf: Any, level: Level) -> Tracked:
     return tracked
 
 
-def origins_for(outputs: list[Any], inputs: list[Any]) -> list[Node]:
+def origins_for(outputs: list[Array], inputs: list[Tracked]) -> list[Node]:
     """The inputs' nodes, for a sweep that is about to give the outputs' derivatives."""
     if not all(isinstance(leaf, Tracked) and hasattr(leaf, "origin") for leaf in inputs):
         raise TypeError(NOT_AN_INPUT)
@@ -92,10 +92,10 @@ def origins_for(outputs: list[Any], inputs: list[Any]) -> list[Node]:
     return origins
 
 
-def pullback(outputs: list[Any], cotangents: list[Any], inputs: list[Any]) -> list[Any]:
+def pullback(outputs: list[Array], cotangents: list[Array], inputs: list[Tracked]) -> list[Array]:
     """The gradient, for each input, of the outputs weighted by their cotangents."""
     origins = origins_for(outputs, inputs)
-    totals: list[Any] = [None] * len(inputs)
+    totals: list[Array] = [None] * len(inputs)
     for output, cotangent in zip(map(lift, outputs), cotangents):
         if isinstance(output, Tracked):
             seed = core.cast(lift(cotangent), dtype=output.dtype)
@@ -106,7 +106,7 @@ def pullback(outputs: list[Any], cotangents: list[Any], inputs: list[Any]) -> li
     return [fresh(total, origin.value) for total, origin in zip(totals, origins)]
 
 
-def _refuse_if_lost(output: Any, levels: set[Level]) -> None:
+def _refuse_if_lost(output: Array, levels: set[Level]) -> None:
     seen = output.read().levels if isinstance(output, Tracked) else frozenset()
     for level in levels:
         if level.superseded and len(seen) > 1:
@@ -138,7 +138,7 @@ def _takes_in(output: Node, since: int, suspects: tuple[type, ...]) -> bool:
     return False
 
 
-def fresh(gradient: Any, example: Any) -> Any:
+def fresh(gradient: Array, example: Array) -> Array:
     """A derivative in memory of its own, with the example's type. None is zero."""
     if gradient is None:
         gradient = np.zeros_like(example)
@@ -148,7 +148,7 @@ def fresh(gradient: Any, example: Any) -> Any:
     return gradient
 
 
-def plain_value(leaf: Any) -> Any:
+def plain_value(leaf: Array) -> Array:
     """The value of a leaf, out of the reach of every derivative."""
     leaf = lift(leaf)
     if not isinstance(leaf, Tracked):
@@ -157,7 +157,7 @@ def plain_value(leaf: Any) -> Any:
     return leaf.presented(value.copy() if isinstance(value, np.ndarray) else value)
 
 
-def settled(leaf: Any) -> Any:
+def settled(leaf: Array) -> Array:
     """The plain value of a leaf that no open block tracks; otherwise the leaf."""
     leaf = lift(leaf)
     if not isinstance(leaf, Tracked):
@@ -172,7 +172,7 @@ def settled(leaf: Any) -> Any:
     return leaf
 
 
-def mark_answered(inputs: list[Any]) -> None:
+def mark_answered(inputs: list[Tracked]) -> None:
     """Notes that plain gradients are abroad: differentiating one again must not give zero."""
     for leaf in inputs:
         level = leaf.origin.detail

@@ -12,9 +12,18 @@ import numpy as np
 
 from withgrad.eager import blocks
 from withgrad.eager.backward import ancestors
-from withgrad.eager.graph import STORE, Level, Node, forward_levels, observers, watcher
+from withgrad.eager.graph import (
+    STORE,
+    Carried,
+    Level,
+    Node,
+    Tangents,
+    forward_levels,
+    observers,
+    watcher,
+)
 from withgrad.eager.promotion import write
-from withgrad.eager.tangents import Tangents, pushed
+from withgrad.eager.tangents import pushed
 from withgrad.eager.ties.log import rehearsing
 from withgrad.eager.tracked import Tracked, lift
 from withgrad.errors import Refusal, probing
@@ -62,10 +71,11 @@ def _push(level: Level, node: Node) -> None:
     """Gives a new node its tangent. An error takes its place, and counts if it reaches a result."""
     if level.serial >= _horizon.get():
         return
-    given = [x.carried(level, _ZERO) if type(x) is Node else _ZERO for x in node.operands]
-    if not any(given):
+    carried = [x.carried(level, _ZERO) if type(x) is Node else _ZERO for x in node.operands]
+    if not any(carried):
         return
-    found = next((x for x in given if type(x) is not dict), None)
+    given = [x for x in carried if isinstance(x, dict)]
+    found: Carried | None = next((x for x in carried if isinstance(x, TypeError)), None)
     if found is None:
         recording = len(node.levels) > 1 and any(
             other.open and other.serial < level.serial for other in node.levels

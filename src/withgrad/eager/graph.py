@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from withgrad.errors import Location, RefusalLog, user_location
+from withgrad.ops.core import Array
 
 clock = itertools.count()
 
@@ -64,6 +65,10 @@ def open_levels() -> int:
     return count
 
 
+Tangents = dict[int, Array]  # by direction; one that is missing is zero
+Carried = Tangents | TypeError  # or why there are none
+
+
 class Event(NamedTuple):
     """One value made by the forward or the backward pass."""
 
@@ -84,7 +89,7 @@ class Node:
     """A value and how it was made. `operands` holds nodes and constants."""
 
     __slots__ = ("detail", "levels", "location", "op", "operands", "serial", "tangents", "value")
-    tangents: dict[Level, Any]  # set in forward mode only
+    tangents: dict[Level, Carried]  # set in forward mode only
 
     def __init__(self, op: Any, value: Any, operands: tuple[Any, ...], detail: Any = None) -> None:
         self.op = op
@@ -112,10 +117,10 @@ class Node:
         if all([level.push for level in self.levels]) and watcher.get() is None:
             self.operands = ()
 
-    def carry(self, level: Level, tangent: Any) -> None:
+    def carry(self, level: Level, tangent: Carried) -> None:
         self.tangents = {**getattr(self, "tangents", {}), level: tangent}
 
-    def carried(self, level: Level, default: Any = None) -> Any:
+    def carried(self, level: Level, default: Carried) -> Carried:
         return self.tangents.get(level, default) if hasattr(self, "tangents") else default
 
     def report(self, phase: str, result: Any, operands: tuple[Any, ...]) -> None:

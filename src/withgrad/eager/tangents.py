@@ -6,21 +6,19 @@ The arithmetic is plain, unless an enclosing block has to follow it.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from withgrad.eager import blocks
 from withgrad.eager.backward import custom_cotangent, handle, result_and_operands
 from withgrad.eager.calls import call
-from withgrad.eager.graph import GATHER, INPUT, PICK, STORE, VIEW, Node, Window, plain
+from withgrad.eager.graph import GATHER, INPUT, PICK, STORE, VIEW, Node, Tangents, Window, plain
 from withgrad.eager.tracked import Tracked, TrackedArray, _stack, private_copy
 from withgrad.errors import Refusal
 from withgrad.ops import core
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import Elementwise, one, pull_back
 
-Tangents = dict[int, Array]  # by direction; one that is missing is zero
 _LINEAR = (core.cast, core.broadcast, core.sum_over, _stack)
 _PRODUCTS = (core.matmul, core.chain_matmul)
 _DOUBLES = frozenset([np.float64])
@@ -144,12 +142,15 @@ def _written(node: Node, before: Array | None, source: Array | None) -> Array:
 
 
 def _by_rule(
-    node: Node, given: Sequence[Tangents], directions: list[int], see: Callable[[Any], Any]
+    node: Node,
+    given: Sequence[Tangents],
+    directions: list[int],
+    see: Callable[[Node | Array], Array],
 ) -> Tangents:
     is_tuple, needed = type(node.value) is tuple, tuple(map(bool, given))
     examples = node.value if is_tuple else (node.value,)
 
-    def rule(g: Sequence[Array], see: Callable[[Any], Any]) -> list[Array | None]:
+    def rule(g: Sequence[Array], see: Callable[[Node | Array], Array]) -> list[Array | None]:
         values = (tuple(g) if is_tuple else g[0], *map(see, (node, *node.operands)))
         if not node.op.is_custom:
             return list(call(node.op.vjp, needed, *values, **node.detail))

@@ -40,7 +40,17 @@ def with_a_list(rate, end):
     return np.sum(np.array(seen) ** 2)
 
 
-@pytest.mark.parametrize("f", [until_a_time, with_a_break, with_a_list])
+def in_stages(rate, end):
+    u, total = START.copy(), 0.0
+    for stage in range(5):
+        rates, t = rate * np.cos(u + stage), 0
+        while t < end:
+            u, t = step(u, rates), t + 1
+        total += u @ u
+    return total
+
+
+@pytest.mark.parametrize("f", [in_stages, until_a_time, with_a_break, with_a_list])
 def test_a_loop_that_decides_when_to_stop(f, monkeypatch, capsys):
     monkeypatch.setenv("WITHGRAD_TAPE_BYTES", "60000")
     compiled = wg.jit(wg.value_and_grad(f))

@@ -33,6 +33,7 @@ from withgrad.passes.derive.replay import is_only_seen
 
 _SMALLEST_FIELD = 128  # elements of state worth compiling a loop twice for, if its size is unknown
 _TAPED_START = 0.25  # of the budget, for a loop that may yet turn out to be long
+_FEW_RUNS = 64
 _LINEAR = ("add", "subtract", "negative")
 
 
@@ -57,23 +58,38 @@ def _taped_values(block: Block, active: set[Node]) -> float:
     return total
 
 
-def add_checkpoints(block: Block, statements: Block, active: set[Node]) -> bool:
-    """Rewrites the loops that may need it, among some statements of a block. True if any did."""
+def add_checkpoints(block: Block, statements: Block, active: set[Node], runs: int = 1) -> bool:
+    """Rewrites the loops that may need it, among some statements of a block. True if any did.
+
+    The block `runs` so many times, and each run gets its share of the budget.
+    """
     found = False
     for node in statements:
         if node.op == "if":
             for arm in node.body, node.orelse:
-                found |= add_checkpoints(arm, list(arm), active)
-        elif node.op == "loop" and (segments := _if_long(node, active)):
+                found |= add_checkpoints(arm, list(arm), active, runs)
+        elif node.op != "loop" or node.attr.reverse or node.attr.checkpointed:
+            continue
+        elif _is_short(node, runs) and add_checkpoints(
+            node.body, list(node.body), active, runs * node.args[0]
+        ):
+            found = True
+        elif runs > 1 and trips(node) <= _FEW_RUNS:
+            continue
+        elif segments := _if_long(node, active, _tape_budget() / runs):
             position = block.index(node)
             block[position : position + 1] = segments
             found = True
     return found
 
 
-def _if_long(loop: Node, active: set[Node]) -> Block | None:
-    if loop.attr.reverse or loop.attr.checkpointed:
-        return None
+def _is_short(loop: Node, runs: int) -> bool:
+    """Whether a loop has too few iterations to cut, so that a long one inside it should be."""
+    count = loop.args[0] if loop.args else None
+    return type(count) is int and 0 < count * runs <= _FEW_RUNS and bool(Footprint(loop).obstacle)
+
+
+def _if_long(loop: Node, active: set[Node], budget: float) -> Block | None:
     summary = Summary(loop)
     state = sorted(summary.reads & summary.writes, key=lambda buffer: buffer.serial)
     draws = any(is_ordered(node) and not is_only_seen(node) for node in walk(loop.body))
@@ -83,7 +99,7 @@ def _if_long(loop: Node, active: set[Node]) -> Block | None:
     per_step, extents = _taped_values(loop.body, active), [n for x in state for n in x.args]
     may_leave = loop.body[-1].op == "leave"
     is_known = bool(loop.args) and is_constant((*loop.args, *extents))
-    is_long = per_step * trips(loop) > _tape_budget() if is_known else size >= _SMALLEST_FIELD
+    is_long = per_step * trips(loop) > budget if is_known else size >= _SMALLEST_FIELD
     if may_leave:  # its count is only a limit
         is_long = is_long and size >= _SMALLEST_FIELD
     if not is_long or not 0 < size <= 16 * per_step or not Footprint(loop).obstacle:
@@ -94,7 +110,7 @@ def _if_long(loop: Node, active: set[Node]) -> Block | None:
     b.location = loop.location
     elements = functools.reduce(b.add, [b.product(buffer.args) for buffer in state])
     # How many steps fit the budget. It is decided at run time where lengths are open.
-    steps = b.apply("divide", _tape_budget() * size / per_step, b.convert(elements, FLOAT))
+    steps = b.apply("divide", budget * size / per_step, b.convert(elements, FLOAT))
     if may_leave:
         _in_growing_segments(b, loop, b.multiply(steps, _TAPED_START))
     else:

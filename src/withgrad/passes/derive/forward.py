@@ -45,7 +45,6 @@ class Columns(NamedTuple):
     total: Value  # columns
     marks: tuple[Node, ...]
     is_optional: bool  # reverse mode follows, for the case that this declines
-    colours = None  # type: ignore[misc]
 
     @classmethod
     def of(cls, node: Node) -> Columns:

@@ -225,9 +225,11 @@ class Sweep:
         independent, summary = Footprint(node).obstacle is None, Summary(node)
         state = summary.reads & summary.writes
         is_long = independent and not (type(node.args[0]) is int and node.args[0] <= _TAPED_COUNT)
-        replays = (node.attr.checkpointed or (is_long and not state)) and all(
-            self.tape.is_intact(buffer, node, frame) for buffer in summary.reads - state
-        )
+        lost = {x for x in summary.reads - state if not self.tape.is_intact(x, node, frame)}
+        if node.attr.checkpointed:  # what changes later is saved with each segment's state
+            state, replays = state | lost, not any(x.attr.growable for x in lost)
+        else:
+            replays = is_long and not state and not lost
         stand_ins = self._stand_ins(summary) if replays else {}
         count = self.tape.fetch(self.tape.trips_of(node, frame))
         reverse = not (independent or node.attr.reverse)

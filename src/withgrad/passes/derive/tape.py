@@ -10,7 +10,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import cast
+
+import numpy as np
 
 from withgrad.ir.algebra import Scope
 from withgrad.ir.builder import Builder, Index
@@ -180,7 +182,9 @@ class Tape:
         frame.root.last_writes[buffer] = math.inf
         return buffer
 
-    def _declare_rows(self, frame: Frame, rows: Rows, shape: Index, dtype: Any) -> Node:
+    def _declare_rows(
+        self, frame: Frame, rows: Rows, shape: Index, dtype: np.dtype[np.generic]
+    ) -> Node:
         storage = Storage(dtype, growable=bool(rows.reserve), role="tape")
         tape = self.declare(frame, (*rows.shape, *shape), storage)
         if rows.reserve:
@@ -194,7 +198,7 @@ class Tape:
             return None
         count, chosen = 1, None
         for outer in frame.outward():
-            loop: Any = outer.owner
+            loop = cast(Node, outer.owner)
             if loop.op != "loop" or not loop.args or self.homes.get(buffer) is outer:
                 break
             if any(buffer in written_by(node) for node in walk(loop.body)):
@@ -203,8 +207,7 @@ class Tape:
         if chosen is None or size is None or count <= size:
             return None
         if buffer not in chosen.copies:
-            around: Any = chosen.parent
-            first: Any = chosen.owner
+            around, first = cast(Frame, chosen.parent), cast(Node, chosen.owner)
             with self.builder.within(around.scope):
                 saved = self.snapshot(first, around, buffer, buffer.args, lambda _, index: index)
             chosen.copies[buffer] = saved
@@ -257,8 +260,7 @@ class Tape:
         return frame.rows
 
     def _lay_out(self, frame: Frame) -> Rows:
-        loop: Any = frame.owner
-        parent: Any = frame.parent
+        loop, parent = cast(Node, frame.owner), cast(Frame, frame.parent)
         outer = self.rows_of(parent.loop_frame)
         counted = bool(loop.args) and loop.body[-1].op != "leave"
         if counted and self.in_scope(loop.args[0]):
