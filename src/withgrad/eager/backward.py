@@ -272,7 +272,7 @@ class Sweep:
         if self.recording:
             target.write(ACCUMULATE, index, g)
         elif repeated or (type(index) is not int and _may_repeat(index)):
-            np.add.at(target, index, g)
+            np.add.at(target, index, g)  # type: ignore[arg-type]
         else:
             target[index] += g
         if self.observed:

@@ -71,7 +71,7 @@ def _push(level: Level, node: Node) -> None:
     """Gives a new node its tangent. An error takes its place, and counts if it reaches a result."""
     if level.serial >= _horizon.get():
         return
-    carried = [x.carried(level, _ZERO) if type(x) is Node else _ZERO for x in node.operands]
+    carried = [x.carried(level) if type(x) is Node else _ZERO for x in node.operands]
     if not any(carried):
         return
     given = [x for x in carried if isinstance(x, dict)]
@@ -110,7 +110,7 @@ def _tangent_of(output: Array, level: Level) -> Array:
     if not isinstance(output, Tracked):
         return np.zeros(np.shape(output))[() if core.is_scalar(output) else ...]
     node = output.read()
-    found = node.carried(level, _ZERO)
+    found = node.carried(level)
     if isinstance(found, Exception):
         raise found
     for other in node.levels:

@@ -61,7 +61,7 @@ def _innermost_open() -> Level | None:
 def open_levels() -> int:
     level, count = _innermost_open(), 0
     while level is not None:
-        level, count = level.outer, count + level.open
+        count, level = count + level.open, level.outer
     return count
 
 
@@ -120,8 +120,8 @@ class Node:
     def carry(self, level: Level, tangent: Carried) -> None:
         self.tangents = {**getattr(self, "tangents", {}), level: tangent}
 
-    def carried(self, level: Level, default: Carried) -> Carried:
-        return self.tangents.get(level, default) if hasattr(self, "tangents") else default
+    def carried(self, level: Level) -> Carried:
+        return self.tangents.get(level, {}) if hasattr(self, "tangents") else {}
 
     def report(self, phase: str, result: Any, operands: tuple[Any, ...]) -> None:
         name = getattr(self.op, "name", self.op)

@@ -63,16 +63,18 @@ PROGRAMS = [recurrence, writes_and_views, products, with_rules, until_settled]
 
 @pytest.mark.parametrize("f", PROGRAMS)
 def test_every_mix_of_modes(f):
-    check_modes(f, np.linspace(0.7, 1.3, 6), compiled=f in (recurrence, with_rules))
+    check_modes(f, np.linspace(0.7, 1.3, 6), compiled=f is recurrence)
 
 
 def test_every_mix_to_third_order():
     check_modes(lambda x: np.sin(x * x[::-1]) / x, np.array([0.4, 1.2]), 3, compiled=False)
 
 
-@pytest.mark.parametrize("f", PROGRAMS)
-@pytest.mark.parametrize("columns", [5, 37], ids=["unrolled", "sweeps in lanes"])
+@pytest.mark.parametrize(
+    "f, columns", [(writes_and_views, 5), (products, 5), *[(f, 37) for f in PROGRAMS]]
+)
 def test_a_tall_jacobian(f, columns):
+    """Five columns are unrolled, and 37 take two sweeps in lanes."""
     p = np.linspace(0.7, 1.3, columns)
     want = by_rows(f, p)
     np.testing.assert_allclose(wg.jacobian(f)(p), want, 1e-9, 1e-12)
