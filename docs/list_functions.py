@@ -13,11 +13,14 @@ from withgrad.ops.elementwise import BY_FUNCTION
 PAGE = Path(__file__).with_name("functions.md")
 MODULES = [
     "numpy",
+    "numpy.fft",
     "numpy.linalg",
     "numpy.lib.stride_tricks",
     "numpy.polynomial.polynomial",
     *[f"numpy.polynomial.{name}" for name in ("chebyshev", "hermite", "hermite_e", "legendre")],
     "math",
+    "cmath",
+    "scipy.fft",
     *[f"scipy.{name}" for name in ("special", "linalg", "integrate", "interpolate", "ndimage")],
     "scipy.signal",
     "scipy.spatial.distance",

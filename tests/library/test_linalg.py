@@ -222,8 +222,6 @@ def test_third_derivative_of_det():
 
 @MODES
 def test_what_has_no_real_derivative_is_refused(mode):
-    with pytest.raises(TypeError, match="complex"):
-        mode(wg.grad(lambda a: np.sum(linalg.eigvals(a))))(np.array([[0.0, 1.0], [-1.0, 0.0]]))
     with pytest.raises(TypeError, match="not unique"):
         mode(wg.grad(lambda a: np.sum(linalg.svd(a).U)))(TALL)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numpy.linalg._linalg import EighResult, EigResult, QRResult, SlogdetResult, SVDResult
+from numpy.linalg._linalg import EighResult, QRResult, SlogdetResult, SVDResult
 from numpy.typing import ArrayLike, DTypeLike
 
 from withgrad.errors import Refusal
@@ -57,16 +57,6 @@ def eigh(a: ArrayLike, UPLO: str = "L") -> Any:
 @implements(np.linalg.eigvalsh)
 def eigvalsh(a: ArrayLike, UPLO: str = "L") -> Array:
     return eigh(a, UPLO)[0]
-
-
-@implements(np.linalg.eig)
-def eig(a: ArrayLike) -> Any:
-    return EigResult(*spectral.eig(as_square(a)))
-
-
-@implements(np.linalg.eigvals)
-def eigvals(a: ArrayLike) -> Array:
-    return eig(a)[0]
 
 
 @implements(np.linalg.svd)

@@ -19,4 +19,4 @@ from withgrad.library import (  # noqa: F401
     ufuncs,
     views,
 )
-from withgrad.library.complex import arrays  # noqa: F401
+from withgrad.library.complex import arrays, spectra  # noqa: F401

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -410,3 +411,6 @@ def solve_toeplitz(c_or_cr: Any, b: ArrayLike, check_finite: bool = True) -> Arr
     if matrix[0, 0] == 0:
         raise la.LinAlgError("Singular principal minor")
     return solve(np.asarray(matrix, np.float64), b, check_finite=check_finite)
+
+
+importlib.import_module("withgrad.library.complex.scipy_linalg")  # it builds on these

@@ -10,6 +10,7 @@ from scipy import signal
 
 from withgrad.errors import Refusal
 from withgrad.library.basics import as_floats, asarray, is_single
+from withgrad.library.complex import signal as transforms  # noqa: F401
 from withgrad.library.stencils import slide
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import chain, where
@@ -78,11 +79,6 @@ def correlate(in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = 
 @implements(signal.convolve)
 def convolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "auto") -> Array:
     return _by_method(asarray(in1), np.flip(in2), mode, method)
-
-
-@implements(signal.fftconvolve, signal.oaconvolve)
-def fftconvolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full") -> Array:
-    return convolve(as_floats(in1), as_floats(in2), mode, "fft")
 
 
 @implements(signal.correlate2d)

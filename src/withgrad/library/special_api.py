@@ -11,6 +11,7 @@ from scipy import special as sp
 
 from withgrad.errors import Refusal
 from withgrad.library.basics import Axes, as_axes, as_inexact, as_operand, is_single, reduced_axes
+from withgrad.library.complex import special  # noqa: F401
 from withgrad.library.special_ufuncs import hurwitz_zeta
 from withgrad.ops import core
 from withgrad.ops.core import Array

@@ -23,11 +23,12 @@ from withgrad.eager.tracked import Tracked, lift, promoted
 from withgrad.errors import probing, user_location
 from withgrad.missing import tally
 from withgrad.ops import core, limits
+from withgrad.ops.complex.leaves import leaves
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import graft
 from withgrad.ops.limits import Nudge, Reading, Suspects, flat
 from withgrad.ops.ties import TWIN_STEP, Kind, Site
-from withgrad.trees import flatten, leaves, unflatten
+from withgrad.trees import flatten, unflatten
 
 T = TypeVar("T")
 Inputs = list[Array] | Level  # the leaves that a block tracks, or a block of forward mode

@@ -9,14 +9,13 @@ import numpy as np
 from withgrad.library import (
     conversions,
     joining,
-    pointwise,
     polynomials,
     products,
     reductions,
     scans,
     ufuncs,
 )
-from withgrad.library.basics import as_operand, asarray, into
+from withgrad.library.basics import as_operand, asarray, into, with_axis
 from withgrad.library.complex.forms import on_complex, takes_complex
 from withgrad.library.complex.numbers import complex_
 from withgrad.ops import core
@@ -37,7 +36,7 @@ _UNCHANGED = """
     swapaxes transpose unstack vsplit
     append block column_stack concatenate delete dstack hstack insert repeat resize roll stack tile
     vstack
-    cross dot einsum inner kron matmul matvec outer tensordot convolve
+    cross dot einsum inner kron matmul matvec outer tensordot
     all any average count_nonzero mean sum trace cumprod cumsum cumulative_prod cumulative_sum diff
     ediff1d gradient prod trapezoid
     allclose array_equal isclose
@@ -128,12 +127,12 @@ def result_type(*arrays_and_dtypes: Array) -> Array:
 
 @on_complex(np.round)
 def round_(a: Array, decimals: int = 0, out: Array = None) -> Array:
-    return into(out, rules.linear(pointwise.round_, asarray(a), decimals=decimals))
+    return into(out, rules.linear(np.round, asarray(a), decimals=decimals))
 
 
 @on_complex(np.nan_to_num)
 def nan_to_num(x: Array, *, nan: float = 0.0, posinf: Array = None, neginf: Array = None) -> Array:
-    return rules.linear(pointwise.nan_to_num, asarray(x), nan=nan, posinf=posinf, neginf=neginf)
+    return rules.linear(np.nan_to_num, asarray(x), nan=nan, posinf=posinf, neginf=neginf)
 
 
 @on_complex(np.pad)
@@ -168,6 +167,26 @@ def interp(
     return joined(*found)
 
 
+@on_complex(np.argsort)
+def argsort(a: Array, axis: int | None = -1, kind: str | None = None) -> Array:
+    """By real part, and then by imaginary part."""
+    a, axis = with_axis(a, axis)
+    return np.moveaxis(np.lexsort(parts(np.moveaxis(a, axis, -1))[::-1]), -1, axis)
+
+
+@on_complex(np.sort)
+def sort(a: Array, axis: int | None = -1, kind: str | None = None) -> Array:
+    return np.take_along_axis(asarray(a), argsort(a, axis), axis)
+
+
+@implements(np.sort_complex)
+def sort_complex(a: Array) -> Array:
+    return sort(a) if np.iscomplexobj(a) else asarray(np.sort(a), complex)
+
+
+takes_complex(sort_complex)
+
+
 # Products and moments, in which one side is conjugated
 
 
@@ -193,7 +212,12 @@ def vecmat(x1: Array, x2: Array) -> Array:
 
 @on_complex(np.correlate)
 def correlate(a: Array, v: Array, mode: str = "valid") -> Array:
-    return polynomials.correlate(a, np.conjugate(asarray(v)), mode)
+    return rules.bilinear(np.correlate, asarray(a), np.conjugate(asarray(v)), mode=mode)
+
+
+@on_complex(np.convolve)
+def convolve(a: Array, v: Array, mode: str = "full") -> Array:
+    return rules.bilinear(np.convolve, asarray(a), asarray(v), mode=mode)
 
 
 @on_complex(np.var)

@@ -13,8 +13,7 @@ from withgrad.library.complex import fft
 from withgrad.library.complex.fft import Ints, Norm, irfft, rfft
 from withgrad.library.complex.forms import takes_complex
 from withgrad.ops import core
-from withgrad.ops.complex import rules
-from withgrad.ops.complex.pairs import is_complex, joined
+from withgrad.ops.complex.pairs import is_complex, joined, parts
 from withgrad.ops.core import Array
 from withgrad.ops.registry import implements
 
@@ -154,7 +153,7 @@ def _implement_real(name: str, is_sine: bool, is_inverse: bool) -> None:
         (x, axis), kind = fft.with_axis(x, axis), core.fixed(type)
         if is_complex(x):
             options = {"n": n, "axis": axis, "norm": norm, "orthogonalize": orthogonalize}
-            return rules.linear(in_1d, x, type=kind, **options)
+            return joined(*[in_1d(part, kind, **options) for part in parts(x)])
         if kind not in (1, 2, 3, 4):
             raise ValueError("invalid type of transform")
         kind = 5 - kind if is_inverse and kind in (2, 3) else kind

@@ -12,7 +12,7 @@ import numpy as np
 
 from withgrad.errors import Refusal
 from withgrad.library.matrix import lapack
-from withgrad.library.matrix.linear_systems import solve, solve_triangular
+from withgrad.library.matrix.linear_systems import solve_triangular
 from withgrad.library.matrix.matrices import (
     flip,
     halve_diagonal,
@@ -142,29 +142,6 @@ def eigh(a: Array, lower: bool, driver: str, wanted: Any = None) -> tuple[Array,
     if wanted is not None:
         values, vectors, tied = values[..., wanted], vectors[..., wanted], tied[..., wanted]
     return _guarded(tied, values, vectors)
-
-
-def _eig_vjp(needed: tuple[bool, ...], g: Any, ans: Any, a: Array) -> tuple[Array]:
-    values, vectors = ans[0], _unless_tied(_tied(ans[0]), *ans)
-    across = g[1] - vectors * np.sum(vectors * g[1], axis=-2, keepdims=True)  # lengths stay 1
-    middle = _with_diagonal(_over_gaps(times(flip(vectors), across), values), g[0])
-    return (solve(flip(vectors), times(middle, flip(vectors))),)
-
-
-@primitive(vjp=_eig_vjp, result=_values_and_vectors)
-def _eig(a: Array) -> tuple[Array, Array]:
-    values, vectors = np.linalg.eig(a)
-    if values.imag.any():
-        raise Refusal(
-            "eig found complex eigenvalues, and withgrad works on real numbers",
-            "for a symmetric matrix, use eigh",
-        )
-    return values.real, vectors.real
-
-
-def eig(a: Array) -> tuple[Array, ...]:
-    values, vectors = _eig(a)
-    return _guarded(_tied(values), values, vectors)
 
 
 def _without_complement(basis: Array, g: Array, k: int) -> Array:

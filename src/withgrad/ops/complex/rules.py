@@ -55,7 +55,10 @@ def _power(base: Array, exponent: Array) -> tuple[Array, Array]:
 
 
 def linear(op: Function, *operands: Array, **options: object) -> Array:
-    """For a function that is linear over the reals in all of its operands together."""
+    """For a function that is linear over the reals in all of its operands together.
+
+    Uncompiled, `op` is called as it stands, so it must be an operation or one of NumPy's functions.
+    """
     pairs = as_pairs(operands)
     return joined(op(*[z[0] for z in pairs], **options), op(*[z[1] for z in pairs], **options))
 
