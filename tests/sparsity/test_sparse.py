@@ -37,8 +37,8 @@ def by_iteration(x):
     y = np.zeros(N)
     for i in range(N - 2):
         a, b, c = x[i], x[i + 1], x[i + 2]
-        while abs(a) < 3.3:
-            a, b, c = 2 * a + 0.01 * np.sin(b) + np.sign(a) + (a == 0), c, 1.0
+        while a < 3.3:
+            a, b, c = a * a + 1 + 0.01 * np.sin(b), c, 1.0
         y[i] = a
     return y
 
