@@ -74,7 +74,7 @@ UNDEFINED = [
     ("pad", lambda call: "empty" in (*call.args[2:3], call.keywords.get("mode"))),
     # SciPy rejects these types and layouts, or lets them wrap around, with no thought for the data.
     (
-        r"logm|_are$|\.T$|lyapunov|sylvester|vectorize|2d$|signal.correlate|spatial|factorial|iqr|softmax|eigh|special\.comb|\.perm$",
+        r"simpson|logm|_are$|\.T$|lyapunov|sylvester|vectorize|2d$|signal.correlate|spatial|factorial|iqr|softmax|eigh|special\.comb|\.perm$",
         _any(_is_byte),
     ),
     ("sosfilt", lambda call: any(x.layout not in ("C", "list", "tuple") for x in call.arrays())),
@@ -84,7 +84,7 @@ UNDEFINED = [
     ),
     # Nothing at all is computed, and so the other arguments go unchecked.
     (
-        "2d$|detrend|cumulative_trapezoid|compress|take|logsumexp|eigh|eigvalsh|sosfilt|bincount|solve_sylvester|Generator.integers|bernoulli_gen.entropy",
+        "correlated|multivariate_normal|2d$|detrend|cumulative_trapezoid|compress|take|logsumexp|eigh|eigvalsh|sosfilt|bincount|solve_sylvester|Generator.integers|bernoulli_gen.entropy",
         _is_empty,
     ),
     # Repeated eigenvalues of a general matrix split in no particular order.
@@ -105,6 +105,13 @@ UNDEFINED = [
     (r"hyp\d", lambda call: any(np.any(getattr(x, "value", x) == 0) for x in call.leaves()[1:-1])),
     # NumPy rejects an `out` that is not contiguous, and that is all one to ours.
     (r"\.dot$", lambda call: "layout" in call.changes and len(call.arrays()) > 2),
+    # A NaN has no integer, and SciPy multiplies a NaN coefficient by zeros that pad its state.
+    (r"int\d+$|bernoulli_gen.entropy", _any(lambda x: ~np.isfinite(x) | _is_far(x))),
+    ("lfilter", _any(np.isnan, slice(2))),
+    # The signature's default is not one that NumPy accepts.
+    (r"numpy\.array$", lambda call: "ndmax" in call.keywords),
+    # SciPy takes this upper tail from 1 - cdf, which keeps few digits.
+    (r"fisk_gen\.(log)?sf", _any(lambda x: x > 9)),
     # The table must be sorted.
     (r"\.interp$", lambda call: _is_unsorted(_argument(call, 1, "xp"))),
     (
@@ -129,9 +136,12 @@ UNDEFINED = [
         _any(np.isinf),
     ),
     # SciPy takes weights for symmetric unless they differ by more than the machine's precision.
-    (r"ndimage.*1d", _any(lambda x: np.isnan(x) | _is_far(x), _LATER)),
+    (r"ndimage.*1d", _any(lambda x: ~np.isfinite(x) | _is_far(x), _LATER)),
     # These take as many steps as their argument is large, or keep no digits far from 1.
-    (r"hyp\d|polygamma|inv$|stdtrit|_are$|test_linalg\.T$|" + DISTRIBUTION, _any(_is_far)),
+    (
+        r"hyp\d|CubicSpline|polygamma|inv$|stdtrit|_are$|test_linalg\.T$|" + DISTRIBUTION,
+        _any(_is_far),
+    ),
     (r"hyp\d", _any(np.isinf)),
     # A difference would step over many jumps, or be lost in the rounding of a knot.
     (

@@ -26,7 +26,7 @@ def asarray(a: Any, dtype: DTypeLike | None = None) -> Array:
 def as_initial(initial: ArrayLike, dtype: DTypeLike) -> Array:
     """The `initial` of a reduction, which NumPy converts as it does an item of an array."""
     if not is_single(initial):
-        raise ValueError("setting an array element with a sequence.")
+        raise Refusal("withgrad's reductions take one number as `initial`")
     return asarray(convertible(initial, dtype), dtype)
 
 

@@ -11,7 +11,7 @@ from scipy.spatial import distance
 from withgrad.errors import Refusal
 from withgrad.library.basics import as_floats, asarray, length_of
 from withgrad.ops.core import Array
-from withgrad.ops.elementwise import graft
+from withgrad.ops.elementwise import graft, stop, where
 from withgrad.ops.registry import implements
 
 
@@ -107,7 +107,11 @@ def minkowski(u: ArrayLike, v: ArrayLike, p: float = 2, w: ArrayLike | None = No
     offsets = np.asarray_chkfinite(as_floats(u - v))
     if w is not None:
         np.asarray_chkfinite(w)
-    return float(length_of(offsets)) if w is None and p == 2 else _minkowski(offsets, 0.0, p, w)
+    if w is None and p == 2:
+        return float(length_of(offsets))
+    scale = np.max(abs(stop(offsets)))  # so that no power overflows
+    scale = where(scale > 0, scale, 1.0)
+    return scale * _minkowski(offsets / scale, 0.0, p, w)
 
 
 @implements(distance.euclidean)

@@ -201,7 +201,7 @@ def extract(condition: ArrayLike, arr: ArrayLike) -> Array:
 @method("fill")
 def fill(a: Array, value: Any) -> None:
     if np.ndim(value) != 0:
-        raise ValueError("setting an array element with a sequence.")
+        raise Refusal("withgrad's fill takes one number as `value`", "assign to a[...]")
     a[...] = value
 
 
@@ -249,6 +249,8 @@ def put(a: Array, ind: ArrayLike, v: ArrayLike, mode: str = "raise") -> None:
     positions = np.ravel(_positions(ind, a.size, mode))
     if a.size == 0 and len(positions) > 0:
         raise IndexError("cannot replace elements of an empty array")
+    if not core.is_numeric(v) or core.is_scalar(v):
+        convertible(asarray(v), a.dtype)
     if np.size(v) > 0:
         target = a if a.ndim else a[None]
         target[_coordinates(positions, target.shape)] = np.resize(v, len(positions))
