@@ -1,11 +1,10 @@
 """What Jacobians, sparse Hessians and the gradient of a long `while` loop cost.
 
-python -m benchmarks.derivatives [jacobian] [sparse] [memory]
+python -m benchmarks.derivatives [memory] [jacobian] [sparse]
 """
 
 import math
 import resource
-import subprocess
 import sys
 import time
 
@@ -95,16 +94,13 @@ def front_by_while(rate, cells=20_000, end=10.0, dt=1e-3):
 
 
 def memory():
-    """10,000 steps over 20,000 cells, in a process of its own."""
-    subprocess.run([sys.executable, "-m", "benchmarks.derivatives", "_peak_memory"], check=True)
-
-
-def _peak_memory():
+    """10,000 steps over 20,000 cells. It runs first, since the peak is the whole process's."""
     cost = seconds(wg.jit(wg.grad(front_by_while)), 0.7, budget=0)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (sys.platform == "darwin" or 1024)
     print(f"{'Gradient of a while loop':<34}{1e3 * cost:9.2f} ms {peak / 1e6:7.0f} MB at the peak")
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("jacobian", "sparse", "memory"):
-        globals()[part]()
+    for part in memory, jacobian, sparse:
+        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            part()
