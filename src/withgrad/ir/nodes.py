@@ -106,7 +106,7 @@ class Loop:
 class Callback:
     """A call into the interpreter: `function(state, *arguments)` with buffers as arrays."""
 
-    function: Callable[..., Any]
+    function: Callable[..., Any] | int  # or its number among the program's `Callbacks`
     outputs: int
     pure: bool
     name: str

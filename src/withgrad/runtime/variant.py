@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import os
 import sys
@@ -19,6 +20,7 @@ from withgrad.backends.cpu.program import Program
 from withgrad.backends.cpu.scheduling.lowering import NeedsGuards
 from withgrad.backends.cpu.scheduling.pipeline import lower
 from withgrad.errors import CompileError, user_location
+from withgrad.ir.callbacks import Callbacks
 from withgrad.ir.effects import loop_writes, read_by, written_by
 from withgrad.ir.nodes import Block, clone, walk
 from withgrad.passes import pipeline
@@ -63,6 +65,7 @@ def _remembered(program: Block) -> set[int | None]:
 
 class Variant:
     def __init__(self, function: Any, staged: Block, inputs: Inputs, outputs: Outputs) -> None:
+        self.callbacks = Callbacks(staged)
         self.unwatched: Block | None = None  # kept until a tie first occurs
         self.differentiated = pipeline.differentiate(staged, self.watch_for_ties)
         positions = {buffer.attr.position for buffer in loop_writes(self.differentiated, {})}
@@ -86,7 +89,7 @@ class Variant:
         machine = target.host()
         self.guarded = guarded
         self.scheduled = lower(self.differentiated, guarded, machine.lanes)
-        self.program = Program(self.scheduled, machine, bool(self.written))
+        self.program = Program(self.scheduled, self.callbacks, machine, bool(self.written))
         self.namespace.update(program=self.program, quiet=Run(self.program))
 
     def wrapper_lines(self, inputs: Inputs, outputs: Outputs) -> Iterator[str]:
@@ -163,9 +166,8 @@ class Variant:
             if not self.guarded:
                 self.build(guarded=True)
         elif self.unwatched is not None:
-            program = resolve_ties(
-                clone(self.unwatched, {}), lambda probe: Resolver(probe, _build_probe)
-            )
+            build = functools.partial(_build_probe, self.callbacks)
+            program = resolve_ties(clone(self.unwatched, {}), lambda probe: Resolver(probe, build))
             self.differentiated = pipeline.differentiate(program)
             self.build(self.guarded)
             self.unwatched = None
@@ -181,10 +183,12 @@ class Variant:
         return result
 
 
-def _build_probe(program: Block) -> Program:
+def _build_probe(callbacks: Callbacks, program: Block) -> Program:
     with _compiler():
         machine = target.host()
-        return Program(lower(pipeline.differentiate(program), True, machine.lanes), machine, False)
+        return Program(
+            lower(pipeline.differentiate(program), True, machine.lanes), callbacks, machine, False
+        )
 
 
 @contextmanager

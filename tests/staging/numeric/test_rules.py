@@ -8,6 +8,8 @@ import pytest
 from scipy import linalg, optimize
 
 import withgrad as wg
+from withgrad.ir.nodes import clone, walk
+from withgrad.passes import pipeline
 
 SAVED = np.float64(0)
 X = np.array([0.3, 0.8, 1.4])
@@ -159,3 +161,18 @@ def test_an_uncompiled_function_may_change_what_it_is_given():
 
     halve(5.0, history)
     assert history == [2.5, 1.25, 0.625]
+
+
+def test_a_staged_program_is_plain_data(monkeypatch):
+    def loss(x):
+        print(x[int(x[0])])
+        return linalg.solve(np.diag(np.tile(x, 9)), np.ones(27)).sum()
+
+    def keep(name, program):
+        if name == "stage":
+            saved.append(pickle.dumps(clone(program, {})))
+
+    saved = []
+    monkeypatch.setattr(pipeline, "observers", [keep])
+    wg.jit(wg.grad(loss))(X)
+    assert {"rule", "call", "check"} <= {node.op for node in walk(pickle.loads(saved[0]))}
