@@ -64,9 +64,26 @@ def is_labelled(kind: type) -> bool:
 
 
 @_remembered
+def is_sparse_stand_in(kind: type) -> bool:
+    """Whether it stands in for a sparse matrix, or for the `np.matrix` that one's sums give."""
+    return kind.__module__.startswith("withgrad.sparse") and hasattr(kind, "__array__")
+
+
+@_remembered
+def is_sparse(kind: type) -> bool:
+    """Whether `sparse/rules.py` says how it computes."""
+    is_scipys = kind.__module__.startswith("scipy.sparse") and hasattr(kind, "tocsr")
+    return is_scipys or is_sparse_stand_in(kind)
+
+
+def takes_sparse(function: object) -> bool:
+    return module_of(function).startswith(("scipy.sparse", "scipy._lib._sparse"))
+
+
+@_remembered
 def has_own_rules(kind: type) -> bool:
     """Whether instances hold an array, but may compute differently from it."""
-    if is_labelled(kind):
+    if is_labelled(kind) or is_sparse_stand_in(kind):
         return True
     if kind in (np.ndarray, np.memmap) or issubclass(kind, (np.generic, Overloaded)):
         return False

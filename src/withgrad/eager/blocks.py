@@ -6,13 +6,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from withgrad.eager import matrices
 from withgrad.eager.backward import backward
 from withgrad.eager.constants import REAL_ONLY
 from withgrad.eager.graph import INPUT, Level, Node, clock, newest_level, plain
 from withgrad.eager.ties.log import rehearsing
-from withgrad.eager.tracked import Tracked, lift, operand_of, wrap
+from withgrad.eager.tracked import Tracked, holds_tracked, lift, operand_of, wrap
 from withgrad.errors import Refusal
-from withgrad.foreign import require_plain_input
+from withgrad.foreign import is_sparse, require_plain_input
 from withgrad.ops import core
 from withgrad.ops.core import Array
 
@@ -152,7 +153,8 @@ def plain_value(leaf: Array) -> Array:
     """The value of a leaf, out of the reach of every derivative."""
     leaf = lift(leaf)
     if not isinstance(leaf, Tracked):
-        return leaf
+        is_matrix = is_sparse(type(leaf)) and holds_tracked(leaf)
+        return matrices.run("without_derivative", leaf).real() if is_matrix else leaf
     value = leaf.example if leaf.weak else plain(operand_of(leaf))
     return leaf.presented(value.copy() if isinstance(value, np.ndarray) else value)
 

@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.eager import labels
+from withgrad.eager import labels, matrices
 from withgrad.eager.builtins import BUILTINS, dispatching_on_type
 from withgrad.eager.graph import ACCUMULATE
 from withgrad.eager.leaks import numerals, refuse_leaks
-from withgrad.eager.operators import OPERATORS, shown
+from withgrad.eager.operators import shown
 from withgrad.eager.promotion import deepcopy, with_promotion, write
 from withgrad.eager.recording import COMMON_OPERANDS
 from withgrad.eager.refusals import no_derivative, public_name, tracked_argument
@@ -34,7 +34,14 @@ from withgrad.eager.tracked import (
     twins,
 )
 from withgrad.errors import Refusal, is_internal
-from withgrad.foreign import has_own_rules, name_of, package_of, require_followed
+from withgrad.foreign import (
+    has_own_rules,
+    is_sparse_stand_in,
+    name_of,
+    package_of,
+    require_followed,
+    takes_sparse,
+)
 from withgrad.library import signatures
 from withgrad.ops import core, registry
 from withgrad.ops.complex import pairs, rules
@@ -133,8 +140,6 @@ def _foreign(function: Any) -> Any:
         return function
     if name in _THREADS or type(owner).__name__ in _THREADS:
         return functools.partial(_starting_thread, function)
-    if name == "dot" and hasattr(type(owner), "tocsr"):
-        return functools.partial(OPERATORS["matmul"], owner)
     return functools.partial(_call_foreign, function)
 
 
@@ -146,6 +151,8 @@ def _on_constants_only(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _call_foreign(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if instead := matrices.redirected(function, args, kwargs):
+        return instead()
     if twins or numerals:
         refuse_leaks(function, (*args, *kwargs.values()))
     if package_of(function) == "pandas":
@@ -209,7 +216,9 @@ def if_tracked(function: Any, stand_in: Any) -> Callable[..., Any]:
 def call_stand_in(function: Any, stand_in: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Does what `function` would, in rewritten code."""
     for x in (*args, *kwargs.values()) if kwargs else args:
-        if type(x) not in COMMON_OPERANDS and has_own_rules(type(x)):
+        if type(x) not in COMMON_OPERANDS and has_own_rules(type(x)) and not takes_sparse(function):
+            if is_sparse_stand_in(type(x)):
+                return matrices.run("call_function", function, *args, **kwargs)
             return _call_with_foreign_data(function, stand_in, args, kwargs)
     stand_in = _form_of(function, stand_in, args, kwargs)
     try:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.eager import labels
+from withgrad.eager import labels, matrices
 from withgrad.eager.builtins import class_in_pattern
 from withgrad.eager.calls import call, callee, if_tracked
 from withgrad.eager.graph import STORE
@@ -21,7 +21,7 @@ from withgrad.eager.promotion import current_items, unpackable, write
 from withgrad.eager.recording import COMMON_OPERANDS
 from withgrad.eager.rewrite import HOOK_TABLE
 from withgrad.eager.tracked import Tracked, TrackedArray, holds_tracked, lift
-from withgrad.foreign import has_own_rules, is_labelled, require_followed
+from withgrad.foreign import has_own_rules, is_labelled, is_sparse, require_followed
 from withgrad.ops import core, registry
 from withgrad.ops.dispatch import is_followed
 
@@ -121,6 +121,8 @@ def _update(name: str, before: Any, value: Any) -> Any:
     if own_method(before, name):
         return own_method(before, name)(before, value)
     if type(value) not in COMMON_OPERANDS or type(before) not in COMMON_OPERANDS:
+        if is_sparse(type(before)) or is_sparse(type(value)):
+            return matrices.update(name[1:], before, value)
         if has_own_rules(type(before)) or has_own_rules(type(value)):
             return _update_foreign(name, lift(before), value)
     if not hasattr(before, f"__{name}__"):

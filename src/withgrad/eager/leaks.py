@@ -17,7 +17,7 @@ import numpy as np
 from withgrad.eager.graph import Level, owner_of
 from withgrad.eager.tracked import Tracked, is_placeholder, lift, twins
 from withgrad.errors import Refusal, is_internal
-from withgrad.foreign import has_own_rules, name_of
+from withgrad.foreign import has_own_rules, is_sparse, name_of
 from withgrad.source import HOOKS, is_opaque
 from withgrad.trees import leaves
 
@@ -66,7 +66,11 @@ def current(x: object) -> object:
             return lift(x)
         if kind in _never_views:
             return x
-        if issubclass(kind, Tracked) or not (has_own_rules(kind) or kind in _VIEWS):
+        if (
+            issubclass(kind, Tracked)
+            or is_sparse(kind)
+            or not (has_own_rules(kind) or kind in _VIEWS)
+        ):
             _never_views.add(kind)
         elif _reaches_promoted([x]):
             raise would_read_promoted(f"a {kind.__name__}")

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from withgrad.eager import matrices
 from withgrad.eager.leaks import note_text
 from withgrad.eager.recording import apply_matmul
 from withgrad.eager.rewrite import rewrite
 from withgrad.eager.tracked import Tracked, TrackedArray, from_sequence, holds_tracked, lift
-from withgrad.foreign import is_labelled, is_refused, refusal
+from withgrad.foreign import is_labelled, is_refused, is_sparse, refusal
 from withgrad.ops.overloaded import BINARY_OPERATORS, UNARY_OPERATORS
-from withgrad.ops.primitive import Primitive
 from withgrad.source import is_opaque
 
 _NUMERIC = frozenset([Tracked, TrackedArray, np.ndarray, float, int, bool, np.float64, np.int64])
@@ -66,8 +66,10 @@ def _formatted(template: str, values: Any) -> str:
 def _on_objects(name: str, x: Any, y: Any) -> Any:
     if type(x) is str and name == "mod":
         return _formatted(x, y)
-    forward = own_method(x, name)
-    reflected = None if type(x) is type(y) else own_method(y, "r" + name)
+    forward = None if is_sparse(type(x)) else own_method(x, name)
+    reflected = None if type(x) is type(y) or is_sparse(type(y)) else own_method(y, "r" + name)
+    if forward is reflected is None and (is_sparse(type(x)) or is_sparse(type(y))):
+        return matrices.operate(name, x, y)
     for own, other in (x, y), (y, x):
         if isinstance(other, Tracked) and is_refused(type(own)) and forward is reflected is None:
             raise refusal(type(own), f"an operand of `{name}`")
@@ -110,23 +112,22 @@ def _binary(name: str) -> Callable[[Any, Any], Any]:
 
 def _unary(name: str) -> Callable[[Any], Any]:
     function = getattr(operator, name)
-    return lambda x: (own_method(x, name) or function)(x)
+
+    def operate(x: Any) -> Any:
+        if type(x) not in _NUMERIC and is_sparse(type(x)):
+            return matrices.operate(name, x)
+        return (own_method(x, name) or function)(x)
+
+    return operate
 
 
 _general_matmul = _binary("matmul")
-_sparse_product: Primitive = Primitive(
-    lambda x, matrix: matrix @ x,
-    vjp=lambda needed, g, ans, x, matrix: (_sparse_product(g, matrix=matrix.T),),
-)
 
 
 def _matmul(a: Any, b: Any) -> Any:
-    """`a @ b`. DataFrames and sparse matrices would convert `b` without asking it first."""
-    if type(a) not in _NUMERIC and isinstance(b, Tracked):
-        if hasattr(type(a), "tocsr"):
-            return _sparse_product(b, matrix=a.copy())
-        if is_labelled(type(a)):
-            return apply_matmul(a, b)
+    """`a @ b`. A DataFrame would convert `b` without asking it first."""
+    if type(a) not in _NUMERIC and isinstance(b, Tracked) and is_labelled(type(a)):
+        return apply_matmul(a, b)
     return _general_matmul(a, b)
 
 

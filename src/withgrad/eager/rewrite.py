@@ -155,6 +155,8 @@ class _Rewriter(ast.NodeTransformer):
             target.slice = once("_index", index)
         current = copy.deepcopy(target)
         current.ctx = ast.Load()
+        if isinstance(current, ast.Subscript):
+            current.value = _hook("indexable", current.value)
         operator = ast.Constant(in_place_name(node.op))
         updated = _hook("update", operator, current, self.visit(node.value))
         return [*steps, ast.Assign([self.visit(target)], updated)]

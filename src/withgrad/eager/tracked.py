@@ -18,7 +18,7 @@ from withgrad.eager.constants import frozen, frozen_index, snapshot
 from withgrad.eager.graph import GATHER, STORE, VIEW, Node, Window, owner_of, plain
 from withgrad.eager.refusals import would_drop
 from withgrad.errors import Refusal, refusal_log
-from withgrad.foreign import plain_array
+from withgrad.foreign import is_sparse, is_sparse_stand_in, plain_array
 from withgrad.ops import core
 from withgrad.ops.complex.pairs import is_complex, names_complex_dtype
 from withgrad.ops.overloaded import Overloaded
@@ -227,11 +227,16 @@ def lift(x: Any) -> Any:
     return x
 
 
+_PLAIN = frozenset([np.ndarray, Tracked, TrackedArray, float, int])
+
+
 def holds_tracked(x: Any) -> bool:
     if isinstance(x, (list, tuple)):
         return any(map(holds_tracked, x))
     if type(x) is slice:
         return holds_tracked((x.start, x.stop, x.step))
+    if type(x) not in _PLAIN and is_sparse(type(x)):
+        return is_sparse_stand_in(type(x)) or holds_tracked(vars(x).get("data"))
     return isinstance(lift(x), Tracked)
 
 

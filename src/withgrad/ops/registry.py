@@ -33,6 +33,9 @@ _unloaded = {
     "scipy.ndimage": "withgrad.library.ndimage_api",
     "scipy.signal": "withgrad.library.signal_api",
     "scipy.spatial.distance": "withgrad.library.distance_api",
+    "scipy.sparse": "withgrad.sparse.api",
+    "scipy.sparse.csgraph": "withgrad.sparse.graph_api",
+    "scipy.sparse.linalg": "withgrad.sparse.linalg_api",
 }
 _loading = threading.RLock()
 _modules_seen = 0
@@ -64,6 +67,11 @@ def method(name: str, owner: type = np.ndarray) -> Callable[[F], F]:
 
 def array_property(name: str) -> Callable[[F], F]:
     return _entering(PROPERTIES, (name,))
+
+
+def load_with(trigger: str, module: str) -> None:
+    """Has a module imported once another has been."""
+    _unloaded[trigger] = module
 
 
 def load_library() -> None:

@@ -72,7 +72,7 @@ class Analysis:
         self._lay_out(_graph(size, rows, columns), parent)
         self.is_upper = rows < columns
         self.places = padded(self._place(np.maximum(rows, columns), np.minimum(rows, columns)))
-        self.diagonal = self._place(np.arange(size), np.arange(size))
+        self.diagonal = self._place(self.rank, self.rank)
 
     def _run(self, function: Callable[..., None], *arrays: np.ndarray) -> None:
         kernel = function if self._is_small else _KERNELS.setdefault(function, Kernel(function))
@@ -142,14 +142,17 @@ class Analysis:
     def work(self) -> np.ndarray:
         return spare(self._tallest, np.float64)
 
-    def loaded(self, entries: np.ndarray, places: np.ndarray, triangles: int = 1) -> np.ndarray:
-        """A matrix in the layout of its factors."""
-        count = len(self.is_upper)
-        if np.shape(entries) != (count,):
-            raise ValueError(f"the pattern has {count} entries, and not {np.shape(entries)}")
-        values = spare(triangles * self.stored, np.float64)
-        _load(count, places, padded(entries, np.float64), values)
+    def loaded(self, *triangles: np.ndarray) -> np.ndarray:
+        """A matrix in the layout of its factors, from one triangle's entries or from both."""
+        count, values = len(self.is_upper), spare(len(triangles) * self.stored, np.float64)
+        for k, entries in enumerate(triangles):
+            if np.shape(entries) != (count,):
+                raise ValueError(f"the pattern has {count} entries, and not {np.shape(entries)}")
+            _load(count, self.places, padded(entries, np.float64), values, k * self.stored)
         return values
+
+    def pivots(self, values: np.ndarray) -> np.ndarray:
+        return np.reciprocal(np.square(values.take(self.diagonal)))  # type: ignore[no-any-return]
 
     def eliminate(self, values: np.ndarray, is_symmetric: bool) -> bool:
         structure = self.count, self.layout, self.rows, self.updates
@@ -168,9 +171,9 @@ class Analysis:
 
     def factorize(self, entries: np.ndarray, shift: float | np.ndarray = 0.0) -> Cholesky | None:
         """The factor, with `shift` added to the diagonal; None unless it is positive definite."""
-        values = self.loaded(entries, self.places)
+        values = self.loaded(entries)
         if np.ndim(shift) or shift:
-            values[self.diagonal[self.rank]] += shift
+            values[self.diagonal] += shift
         return Cholesky(self, values) if self.eliminate(values, True) else None
 
 
@@ -187,7 +190,7 @@ class Cholesky:
 
     def pivots(self) -> np.ndarray:
         """What was left of each unknown's diagonal entry when it was eliminated."""
-        return self.values.take(self.analysis.diagonal).take(self.analysis.rank) ** -2.0
+        return self.analysis.pivots(self.values)
 
     def log_determinant(self) -> float:
         return -2 * float(np.sum(np.log(self.values.take(self.analysis.diagonal))))
@@ -197,7 +200,7 @@ class Cholesky:
         return self._on_pattern().take(self.analysis.places[: len(self.analysis.is_upper)])
 
     def inverse_diagonal(self) -> np.ndarray:
-        return self._on_pattern().take(self.analysis.diagonal).take(self.analysis.rank)
+        return self._on_pattern().take(self.analysis.diagonal)
 
     def _on_pattern(self) -> np.ndarray:
         if self._inverse is None:

@@ -18,10 +18,12 @@ import numpy as np
 
 from withgrad.sparse.kernels import bounded, in_turn, window
 
-Ints = Floats = np.ndarray
+Ints = np.ndarray
+Floats = np.ndarray
 WIDEST = 48  # columns; work inside a panel is by loops, and work between panels by BLAS
 LAYOUT_FIELDS, UPDATE_FIELDS = 4, 3
 _LEAST_FOR_BLAS = 1500  # multiply-adds
+_MOST_GROWTH = 10  # a pivot will do if its row or its column has nothing this many times larger
 _LEAST_FOR_LANES = 32  # entries below a panel's own rows, in a solve
 
 
@@ -64,6 +66,13 @@ def _combine(block: Floats, weights: Floats, count: int, begin: int, work: Float
         for k in range(count):
             total += weights[k] * block[k, i]
         work[i] = total
+
+
+def _largest(column: Floats, begin: int) -> float:
+    largest = 0.0
+    for i in range(begin, len(column)):
+        largest = np.maximum(largest, abs(column[i]))
+    return largest
 
 
 def _subtract(
@@ -124,12 +133,18 @@ def factorize(
                 below = window(block[j], j + 1, bounded(panel.height - j - 1))
                 for i in range(len(below)):
                     below[i] = (below[i] - work[j + 1 + i]) * scale
+            if not is_symmetric:
+                least = min(
+                    _largest(panel.of(values)[j], j + 1), _largest(panel.of(upper)[j], j + 1)
+                )
+                if not least * root <= _MOST_GROWTH:
+                    return False
     return True
 
 
-def load(count: int, places: Ints, entries: Floats, values: Floats) -> None:
-    for k in range(count):
-        values[places[k]] += entries[k]
+def load(count: int, places: Ints, entries: Floats, values: Floats, offset: int) -> None:
+    for k in in_turn(0, count):
+        values[offset + places[k]] += entries[k]
 
 
 def solve(

@@ -74,6 +74,7 @@ class Tactic(enum.Enum):
     TABULATE_ANYTHING = "a dict takes keys at run time whatever its values are"
     EXACT_FLAVOURS = "a Python number and a NumPy one that meet each stay what they are"
     READ_IN_TURN = "`pairwise` and `cycle` read each item once, since the sequence changes"
+    KEEP_ZEROS = "a sparse matrix made from an array keeps its zeros, which have derivatives"
     COPY_RESHAPED = "reshaping an array whose layout in NumPy is unknown gives a copy"
     REVERSE_TWICE = "`hvp` reverses a gradient, where a rule would make forward mode the slower"
     REFUSE_VIEWS = "a call that is made while compiling may not keep a view of its argument"

@@ -57,11 +57,21 @@ def arrays_behind(*given: Any) -> list[np.ndarray]:
         for part in ([c for _, c in x.items()] if type(x).__name__ == "DataFrame" else [x])
     ]
     found = [x if isinstance(x, np.ndarray) else getattr(x, "values", None) for x in parts]
+    found += [getattr(x, "data", None) for x in parts if foreign.is_sparse(type(x))]
     return [np.asarray(array) for array in found if isinstance(array, np.ndarray)]
 
 
 def _is_staged(x: Any) -> bool:
-    return isinstance(x, StandIn) and foreign.is_pandas(type(x))
+    kind = type(x)
+    return isinstance(x, StandIn) and (foreign.is_pandas(kind) or foreign.is_sparse(kind))
+
+
+def _is_sparse(*values: Any) -> bool:
+    return any(foreign.is_sparse(type(x)) for x in values)
+
+
+def _sparse(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return call(getattr(importlib.import_module("withgrad.sparse.rules"), name), *args, **kwargs)
 
 
 def is_among(values: Any) -> bool:
@@ -120,6 +130,8 @@ def operate(name: str, operands: tuple[Any, ...]) -> Any:
     function = getattr(operator, f"__{name}__")
     if _is_known_outside(operands):
         return computed_outside(function, *operands)
+    if _is_sparse(*operands):
+        return _sparse("operate", name, *operands)
     _require_followed(function, operands)
     if not any(foreign.is_labelled(type(x)) for x in operands):
         raise refusal(f"an operand of `{name}` is not a number, an array or a Series")
@@ -130,6 +142,8 @@ def operate(name: str, operands: tuple[Any, ...]) -> Any:
 
 def update(name: str, x: Any, y: Any) -> Any:
     functions = getattr(operator, f"__{name}__"), getattr(operator, f"__i{name}__")
+    if _is_sparse(x, y):
+        return _sparse("update", name, x, y)
     _require_followed(functions[1], (x, y))
     return call(_rules().update, *functions, x, y)
 
@@ -137,6 +151,8 @@ def update(name: str, x: Any, y: Any) -> Any:
 def get_item(x: Any, index: Any) -> Any:
     if _is_known_outside((x, index)):
         return computed_outside(operator.getitem, x, index)
+    if _is_sparse(x):
+        return _sparse("call_method", x, "__getitem__", index)
     if type(x).__name__ not in _BY_POSITION + _BY_LABEL:
         return call(_rules().Series.__getitem__, _staged(x), index)
     by_position, owner = type(x).__name__ in _BY_POSITION, computed_outside(_OWNER, x)
@@ -195,8 +211,11 @@ class Method:
         names = [self.name]
         if self.name in _NAMING_A_METHOD:
             names += [part for part in leaves_of(args[:1]) if isinstance(part, str)]
-        if purity.METHODS.issuperset(names) and _can_be_outside(args, kwargs):
+        is_to_change = self.name == "copy" and _is_sparse(x)
+        if purity.METHODS.issuperset(names) and _can_be_outside(args, kwargs) and not is_to_change:
             return _new_each_time(computed_outside(self, x, *args, **kwargs))
+        if _is_sparse(x):
+            return _sparse("call_method", x, self.name, *args, **kwargs)
         if foreign.is_refused(type(x)):
             natively(foreign.plain_array, x)
         if self.name not in purity.METHODS or "inplace" in kwargs:
@@ -220,6 +239,8 @@ def concerns(function: Any, target: Kind, args: tuple[Any, ...], kwargs: dict[st
     if target is Kind.FOREIGN and foreign.package_of(function) == "pandas":
         return True
     given = [x for x in (*args, *kwargs.values()) if type(x) not in _COMMON]
+    if given and target is Kind.REPLACED and foreign.takes_sparse(function):
+        return False
     if not any(foreign.has_own_rules(python_type(x)) or is_callers(x) for x in given):
         return False
     if function is reversed or function is dict:
@@ -239,6 +260,10 @@ def _call_pandas(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
 
 def call_library(function: Any, target: Kind, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     kinds = list(map(python_type, args))
+    if any(foreign.is_sparse_stand_in(type(x)) for x in (*args, *kwargs.values())):
+        if function in _STOPPING:
+            return _sparse("without_derivative", *args)
+        return _sparse("call_function", function, *args, **kwargs)
     if function is round:
         return call(_rules().call_method, args[0], "round", *args[1:])
     if function in _STOPPING:

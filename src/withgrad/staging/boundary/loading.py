@@ -118,6 +118,10 @@ class Loader(Guards):
                 for n in ("__func__", "__self__")
             )
             return Bound(*parts)
+        if kind is BuiltinFunctionType and (stand_in := registry.substitute(value)):
+            self.guard(f"{path}.__name__ == {self.constant(value.__name__)}")
+            owner = self.load(value.__self__, self.step("{}.__self__", path))
+            return Bound(stand_in.__func__, owner)  # type: ignore[attr-defined]
         self.seen[id(value)] = (value, value, path)
         staged = self._shared(value, path)
         self.seen[id(value)] = (value, staged, path)

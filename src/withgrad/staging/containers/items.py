@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from withgrad.errors import CompileError
+from withgrad.foreign import is_sparse
 from withgrad.ir import integers
 from withgrad.ir.nodes import INT, Value
 from withgrad.ops import registry
@@ -207,6 +208,8 @@ def set_item(x: Staged, index: Staged, value: Staged) -> None:
         complex_values.write(x, value, lambda part, source: set_item(part, index, source))
     elif special_method(x, "__setitem__"):
         call(special_method(x, "__setitem__"), index, value)
+    elif is_sparse(type(x)):
+        call(labelled.method_named("__setitem__"), x, index, value)
     elif type(x) is list and type(index) is not slice and (stored_of(x) or _is_moving(index)):
         prefer_unrolling(x)
         lists.put(x, index, value)
