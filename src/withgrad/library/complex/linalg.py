@@ -15,7 +15,8 @@ from withgrad.library import linalg
 from withgrad.library.basics import Axes, as_axes, as_inexact, keep_dims
 from withgrad.library.complex.arrays import squared_size
 from withgrad.library.complex.forms import on_complex, takes_complex
-from withgrad.library.matrix.matrices import flip
+from withgrad.library.complex.systems import solve_systems
+from withgrad.library.matrix.matrices import as_system, flip
 from withgrad.ops import core
 from withgrad.ops.complex.pairs import Pair, as_pairs, is_complex, joined, parts
 from withgrad.ops.core import Array
@@ -73,8 +74,10 @@ def extracted(blocks: Array) -> Array:
 @on_complex(np.linalg.solve)
 def solve(a: Array, b: Array) -> Array:
     b = as_inexact(b)
-    x = _of_rows(linalg.solve(embedded(as_square(a)), _interleaved(b)))
-    return x[..., 0] if b.ndim == 1 else x
+    left, right = as_pairs((as_square(a), b))
+    (x, u), (y, v) = as_system(left[0], right[0]), as_system(left[1], right[1])
+    solution = joined(*solve_systems(x, y, u, v))
+    return solution[..., 0] if b.ndim == 1 else solution
 
 
 @on_complex(np.linalg.inv)
