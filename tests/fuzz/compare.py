@@ -235,8 +235,10 @@ class Comparison:
             return fit[1 : order + 1] / step ** steps[1 : order + 1]
 
         start, step = self.case.arguments(call), 1e-6 if order == 1 else 1e-4
-        for _ in range(4):
+        for number in range(4):
             u, v = ([rng.normal(size=np.shape(start[k]))[()] for k in self.chosen] for _ in "uv")
+            if number == 0:  # a corner where all are positive escapes random directions
+                u = list(map(abs, u))
             ways = u, v, [a + b for a, b in zip(u, v)], [a - b for a, b in zip(u, v)]
             ahead, behind = (np.array([terms(w, h) for w in ways]) for h in (step, -step))
             # Slopes add, and curvatures keep the parallelogram law.

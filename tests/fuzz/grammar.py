@@ -23,6 +23,7 @@ def _pointwise(kind):
         (X / (1.5 + X ** 2)) ;; np.tanh(X) ;; np.sin(X) ;; np.exp(np.cos(X)) ;; np.abs(X) ;;
         np.log1p(X ** 2) ;; np.sqrt(1.0 + X ** 2) ;; np.maximum(X, X) ;; np.minimum(X, 0.3) ;;
         ((1.5 + np.cos(X)) ** np.sin(X)) ;; np.logaddexp(X, X) ;; np.clip(X, -0.6, 0.9) ;;
+        abs(np.exp(1j * X) + 2j) ;; np.sqrt(X + 1.5j).real ;; ((X + 1j) / (X - 2j)).imag ;;
         np.arctan(X) ;; (X if {C} else X) ;; np.where(X1 > 0.137, np.sqrt(X1), 0.3)[()]"""
     return _rules(re.sub(r"X(\d?)", rf"{{{kind}\1}}", text))
 
@@ -43,6 +44,7 @@ EXPRESSIONS = {
         {V}[::-1] ;; {V}[{G}] ;; {M}[:, {J}] ;; ({M} @ {W}) ;; {M}.sum(axis=1) ;; {M}.max(axis=1) ;;
         np.where({B}, {V}, {V}) ;; np.where({B}, {V}, 0.0) ;; np.cumsum({V}) ;; np.roll({V}, {K}) ;;
         np.concatenate(({V}[{K1}:], {V}[:{K1}])) ;; np.full(n, {F}) ;; (({Z} % 3) * {V}) ;;
+        np.fft.irfft(np.fft.rfft({V}) * (1 + 0.5j), n) ;;
         np.sort({V}) ;; ({B} * {V}) ;; np.array([np.sin(e) * {F} for e in {V}]) ;; {V}.copy() ;;
         wg.no_gradient({V}) ;; rng.normal(size=n) ;; softplus({V}) ;; d["u"] ;;
         wg.grad(lambda t: np.sin(t * {F}) @ t[::-1])({V})"""),

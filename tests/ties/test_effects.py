@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import withgrad as wg
-from tests.ties.functions import newton, sigmoid
-from withgrad.ops import limits
+from tests.ties.functions import bisection, newton, sigmoid
+from withgrad.ops import limits, probes
+from withgrad.ops.elementwise import stop
 
 calls = 0
 LOG = logging.getLogger("model")
@@ -135,6 +136,23 @@ def test_a_simulation_is_not_taken_for_a_search(monkeypatch):
     monkeypatch.setattr(limits, "_Point", None)
     noise = np.random.default_rng(0).random((10, 5000))
     assert np.isclose(wg.jit(wg.grad(walk))(0.5, noise), walk(0.5, noise) / 0.5)
+
+
+@pytest.mark.parametrize("mode", [lambda f: f, wg.jit])
+def test_a_solvers_own_search_is_not_watched(mode, monkeypatch):
+    def f(a):
+        x = probes.aside(lambda: stop(bisection(a)))
+        return x - (x * x - a) / (2 * x)
+
+    monkeypatch.setattr(limits, "_Point", None)
+    assert np.isclose(mode(wg.grad(f))(4.0), 0.25)
+
+
+def test_data_that_change_before_a_pullback_is_called():
+    weights = np.ones(2)
+    _, pull = wg.vjp(lambda x: np.sin(x) @ weights + (x[0] if x[0] > 0 else 0.0), np.zeros(2))
+    weights[:] = 0
+    assert pull(1.0)[0].tolist() == [1, 1]
 
 
 def test_a_harmless_tie_does_not_hide_a_later_one_on_its_line():

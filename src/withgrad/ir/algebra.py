@@ -27,6 +27,7 @@ from withgrad.ir.nodes import (
     type_of,
 )
 from withgrad.ops.elementwise import BY_NAME
+from withgrad.ops.ties import TIES
 
 COMPARISONS = frozenset({"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"})
 PREDICATES = COMPARISONS | {"signbit", "fits"}
@@ -40,6 +41,7 @@ _ON_BOOLEANS = {
     "multiply": "bitwise_and",
     "minimum": "bitwise_and",
 }
+ASIDE = "aside"  # marks an operation of a solver's search, whose ties do not matter
 FUSIBLE = "fusible"  # marks a product that may be rounded together with the sum it goes into
 
 
@@ -68,6 +70,7 @@ class Algebra:
     def __init__(self, hoists: bool = True) -> None:
         self.scopes = [Scope([], 0, None)]
         self.hoists = hoists
+        self.is_aside, self.keeps_lines = False, True  # these two serve the search for ties
         self.location: Location | None = None
         self.observers: tuple[Callable[[Node], None], ...] = ()
 
@@ -98,13 +101,15 @@ class Algebra:
         return self.scopes[-1]
 
     def pure(self, op: str, args: tuple[Value, ...], kind: Type, attr: Attr = None) -> Node:
+        if self.is_aside and op in TIES:
+            attr = ASIDE
         key: tuple[object, ...] = (
             op,
             kind,
             attr,
             *[a if type(a) is Node else repr(a) for a in args],
         )
-        if op in _JUDGED_BY_LINE and any(is_float(type_of(a)) for a in args):
+        if self.keeps_lines and op in _JUDGED_BY_LINE and any(is_float(type_of(a)) for a in args):
             key += (self.location,)
         depth = self.depth_of(args) if self.hoists else 0
         for scope in self.scopes[depth:]:

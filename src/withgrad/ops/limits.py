@@ -187,16 +187,25 @@ class _Line:
     def both(self, rung: int) -> tuple[np.ndarray, np.ndarray]:
         return self.at(1, rung).slopes, self.at(-1, rung).slopes
 
+    def miss(self, rung: int) -> tuple[np.ndarray, np.ndarray]:
+        """How far the mean of the two sides is from the path's derivative, and may well be."""
+        up, down = self.both(rung)
+        allowed = self.point.tolerance(1e-7) * (abs(up) + 1e-2 * abs(up).max(initial=0))
+        return abs((up + down) / 2 - self.point.centre.slopes), allowed + 1e-4 * abs(up - down)
+
     def confirms_path(self) -> bool:
-        """At one step that leaves any tolerance, and at one too short to pass anything by."""
-        point, allowed = self.point, None
-        for rung in _QUICK_RUNG, point.fine_rung:
-            up, down = self.both(rung)
-            if allowed is None:
-                allowed = point.tolerance(5e-7) * abs(up) + 1e-4 * abs(up - down)
-            if not (abs((up + down) / 2 - point.centre.slopes) <= allowed).all():
-                return False
-        return True
+        """At a step too short to pass anything by and, if need be, one that leaves a tolerance."""
+        point = self.point
+        fine, allowed = self.miss(point.fine_rung)
+        if all(site.kind is Kind.KINK for site in point.sites) and (fine <= allowed).all():
+            return True
+        coarse, roomy = self.miss(_QUICK_RUNG)
+        if not (fine <= np.fmax(allowed, roomy)).all():
+            return False
+        # What shrinks with the step is curvature, or other kinks, and no fault of the path's.
+        return bool(
+            (coarse <= roomy).all() or 3 * coarse.max() < self.miss(_QUICK_RUNG - 2)[0].max()
+        )
 
     def has_kink(self) -> bool:
         """Whether the two sides differ by an amount that does not shrink with the step."""

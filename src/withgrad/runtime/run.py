@@ -22,7 +22,7 @@ class Run:
         self.program, self.objects = program, objects
         self.generators = {_address(generator): generator for generator in generators}
         self.made: dict[Any, int] = {}
-        self.results: dict[str, np.ndarray] = {}
+        self.results: dict[object, object] = {}
         self.effects = 0
         self.effects_done: float = 0
         self.noted: dict[object, States] = {}

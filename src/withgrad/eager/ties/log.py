@@ -114,6 +114,8 @@ def _site(name: str, frame: FrameType) -> Site:
 
 
 def notice(op: Elementwise, sources: Sequence[Array], values: Sequence[Array], ans: Array) -> None:
+    if is_aside.get():
+        return
     name, most = op.name, 0.0
     if name in SIGN_TESTS:
         least, most = _gaps(values[0], values[1] if len(values) == 2 else 0.0)
@@ -228,7 +230,7 @@ class Rehearsal:
         self.fuel -= 1
         if self.fuel < 0:
             raise OutOfFuel
-        if self.nudge.size and not self.nudge.held:
+        if is_aside.get() or (self.nudge.size and not self.nudge.held):
             return operands
         frame, _, in_derivative = _caller()
         if in_derivative:
@@ -253,4 +255,5 @@ class Rehearsal:
         return operands
 
 
+is_aside: ContextVar[bool] = ContextVar("is_aside", default=False)  # see `ops.probes.aside`
 rehearsing: ContextVar[Rehearsal | None] = ContextVar("rehearsing", default=None)

@@ -14,15 +14,24 @@ import numpy as np
 
 from withgrad.eager import blocks
 from withgrad.eager.backward import ancestors
-from withgrad.eager.calls import call
+from withgrad.eager.calls import call, replace
 from withgrad.eager.graph import Level, clock, observers, watcher
-from withgrad.eager.ties.log import Decision, Log, OutOfFuel, Rehearsal, Visit, log_of, rehearsing
+from withgrad.eager.ties.log import (
+    Decision,
+    Log,
+    OutOfFuel,
+    Rehearsal,
+    Visit,
+    is_aside,
+    log_of,
+    rehearsing,
+)
 from withgrad.eager.ties.snapshot import Snapshot, Unrepeatable, silence
 from withgrad.eager.ties.twins import Twins, doubtful
 from withgrad.eager.tracked import Tracked, lift, promoted
 from withgrad.errors import probing, user_location
 from withgrad.missing import tally
-from withgrad.ops import core, limits
+from withgrad.ops import core, limits, probes
 from withgrad.ops.complex.leaves import leaves
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import graft
@@ -81,7 +90,20 @@ def true_derivative(
 def constant(leaf: Array) -> Array:
     """A leaf's plain value. Where differences are to match a derivative, it keeps its first one."""
     value, rehearsal = blocks.plain_value(leaf), rehearsing.get()
-    return value if rehearsal is None else rehearsal.constant(value, user_location())
+    if rehearsal is None or is_aside.get():
+        return value
+    return rehearsal.constant(value, user_location())
+
+
+def _aside(search: Callable[[], T]) -> T:
+    token = is_aside.set(True)
+    try:
+        return call(search)  # type: ignore[no-any-return]
+    finally:
+        is_aside.reset(token)
+
+
+replace(probes.aside, _aside)
 
 
 def _as_inputs(tree: object) -> Inputs:
@@ -195,11 +217,12 @@ class _Tie:
 
     def is_repeatable(self) -> bool:
         """A function that draws, or counts its calls, may now be another function."""
-        again, want = self.read(Nudge(0.0)), self.centre.values
-        if again is None or again.values.shape != want.shape:
+        again = self.read(Nudge(0.0))
+        if again is None or again.slopes.shape != self.centre.slopes.shape:
             return False
-        # Derivatives inside it were corrected the first time, and are not now.
-        return self.logs[0].is_second_order or np.allclose(again.values, want, 1e-12, 0, True)
+        # Derivatives inside it that were corrected the first time are not now.
+        pairs = [] if self.inherited else list(zip(again[:2], self.centre[:2]))
+        return all(np.allclose(now, before, 1e-9, 0, True) for now, before in pairs)
 
     def read(self, nudge: Nudge) -> Reading | None:
         try:

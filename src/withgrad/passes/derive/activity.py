@@ -22,7 +22,7 @@ def derivative_flow(node: Node) -> tuple[tuple[Node, ...], tuple[Value, ...]]:
     return operation.targets(node), operation.sources(node)
 
 
-def _is_real(value: Value) -> bool:
+def is_real(value: Value) -> bool:
     return type(value) is Node and is_float(
         element_type(value) if value.type is BUFFER else value.type
     )
@@ -90,11 +90,11 @@ def find_active(region: Block, inputs: Iterable[Node], outputs: Iterable[Value])
     nodes = list(walk(region))
     for node in nodes:
         targets, sources = derivative_flow(node)
-        for source in filter(_is_real, sources):
-            for target in filter(_is_real, targets):
+        for source in filter(is_real, sources):
+            for target in filter(is_real, targets):
                 forward[source].append(target)
                 backward[target].append(source)
-    varied = reachable(filter(_is_real, inputs), forward)
+    varied = reachable(filter(is_real, inputs), forward)
     for node in nodes:
         if _is_discrete_draw(node) and not varied.isdisjoint(node.args):
             raise CompileError(
@@ -108,7 +108,7 @@ def find_active(region: Block, inputs: Iterable[Node], outputs: Iterable[Value])
                 "pass the value as a positional argument, and give its cotangent in the rule",
                 node.location,
             )
-    return varied & reachable(filter(_is_real, outputs), backward)
+    return varied & reachable(filter(is_real, outputs), backward)
 
 
 def find_single_writes(region: Block) -> set[Node]:

@@ -16,12 +16,12 @@ from withgrad.passes.derive.sweep import Sweep, hoist_allocations
 Path = list[tuple[Block, Node]]  # each enclosing block, with its statement that holds the node
 
 
-def _path_to(target: Node, block: Block) -> Path:
+def path_to(target: Node, block: Block) -> Path:
     for node in block:
         if node is target:
             return [(block, node)]
         for inner in (node.body, node.orelse):
-            rest = _path_to(target, inner) if inner else None
+            rest = path_to(target, inner) if inner else None
             if rest:
                 return [(block, node), *rest]
     return []
@@ -33,7 +33,7 @@ def _starts_tracking(node: Node, inputs: set[Node]) -> bool:
 
 def _region(request: Node, program: Block) -> tuple[Path, int]:
     """The blocks from the first tracked input down to the request, and where the first starts."""
-    path, inputs = _path_to(request, program), set(OPERATIONS[request.op].keeps(request))
+    path, inputs = path_to(request, program), set(OPERATIONS[request.op].keeps(request))
     for depth, (block, _) in enumerate(path):
         for position, node in enumerate(block):
             if _starts_tracking(node, inputs):

@@ -10,7 +10,7 @@ from withgrad.ir.nodes import INT, INT64, Block, Node, Storage, Value, blocks, c
 from withgrad.passes.derive.tape import flat_index
 
 
-def _is_given(node: Node) -> bool:
+def is_given(node: Node) -> bool:
     return node.op == "parameter" or (node.op == "alloc" and node.attr.role == "argument")
 
 
@@ -41,7 +41,7 @@ class Replay:
         for buffer in sorted(loop_writes(statements, {}), key=lambda node: node.serial):
             if buffer not in inner:
                 self.saved[buffer] = _copied(self.setup, buffer)
-            elif _is_given(buffer):
+            elif is_given(buffer):
                 self.saved[buffer] = _copied(self._builder_after(buffer), buffer)
         # A copy starts from the inputs that were tracked, so that later derivatives reach them.
         self.inputs = {node: node for node in statements if node.op == "track"}
@@ -57,12 +57,12 @@ class Replay:
         """A copy, to run after the region. Without `knows_draws`, its draws are left in it."""
         b = Builder(hoists=False)
         mapping.update({buffer: _copied(b, saved) for buffer, saved in self.saved.items()})
-        body = clone([n for n in (*self.unfilled, *self.statements) if not _is_given(n)], mapping)
+        body = clone([n for n in (*self.unfilled, *self.statements) if not is_given(n)], mapping)
         for node, source in self.inputs.items():
             mapping[node].args = (*mapping[node].args[:-1], source)
         effects: dict[Node, Block] = {}
         for node in walk([*self.unfilled, *self.statements]):
-            if node.op == "alloc" and not _is_given(node) and node.attr.position is not None:
+            if node.op == "alloc" and not is_given(node) and node.attr.position is not None:
                 mapping[node].attr = replace(node.attr, position=None, role="temporary")
             elif is_ordered(node) if knows_draws else is_only_seen(node):
                 effects[mapping[node]] = self._from_log(node, mapping[node], b)

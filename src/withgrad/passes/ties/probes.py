@@ -11,7 +11,7 @@ from typing import Any
 
 from withgrad.ir.builder import Builder
 from withgrad.ir.effects import Summary, is_ordered, written_by
-from withgrad.ir.formulas import Term, evaluate
+from withgrad.ir.formulas import evaluate
 from withgrad.ir.nodes import (
     BUFFER,
     FLOAT,
@@ -28,13 +28,10 @@ from withgrad.ir.nodes import (
 )
 from withgrad.ops import ties
 from withgrad.passes.derive.compressed import Compressed
+from withgrad.passes.derive.replay import is_given
 from withgrad.passes.simplify.dead_code import remove_dead_code
 from withgrad.passes.ties.sites import Region, mark_made_by, marks_of, outputs_of
 from withgrad.passes.ties.twins import Edits, Mover, Twins, copy_of, fitted, new_like, regrown
-
-
-def _is_given(node: Node) -> bool:
-    return node.op == "parameter" or (node.op == "alloc" and node.attr.role == "argument")
 
 
 def _only_shows(node: Node) -> bool:
@@ -77,7 +74,7 @@ class Probe:
         body: Block = []
         copies: dict[Node, Value] = {}
         saved: dict[Node, tuple[Node, Node]] = {}  # a stand-in -> the buffer, and where it is saved
-        given = set(filter(_is_given, region.statements))
+        given = set(filter(is_given, region.statements))
         first, inside = region.statements[0], set(walk(region.statements)) - given
         for buffer in Summary(region.path[0][1]).writes.union(
             *[written_by(node) for node in walk(region.statements)]
@@ -169,8 +166,8 @@ class Probe:
             if site in self.sites:
                 b = edits.builder(node)
                 centre = twins.all_of(b, node.args)
-                is_held = Term(b, b.load(held, (self.sites.index(site),))) > 0.0  # type: ignore[operator]
-                is_tied = (region.is_tied(b, node, centre) & is_held).value
+                is_held = b.apply("greater", b.load(held, (self.sites.index(site),)), 0.0)
+                is_tied = b.apply("bitwise_and", region.is_tied(b, node, centre).value, is_held)
                 hold = ties.TIES[node.op].held
                 node.args = tuple(
                     evaluate(b, hold, is_tied, x, twin) if region.moves(x) else x

@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
+from withgrad.ir.algebra import ASIDE
 from withgrad.ir.builder import Builder
 from withgrad.ir.effects import Summary, read_by, written_by
-from withgrad.ir.formulas import Term
-from withgrad.ir.nodes import BUFFER, Block, Node, Value, element_type, is_float, walk
+from withgrad.ir.formulas import Term, evaluate
+from withgrad.ir.nodes import BUFFER, Block, Node, Value, walk
 from withgrad.ir.operations import OPERATIONS, is_pure
 from withgrad.ops import ties
 from withgrad.ops.ties import ORDERINGS, POWERS, TIES, Kind, Site
-from withgrad.passes.derive.activity import derivative_flow, reachable
+from withgrad.passes.derive.activity import derivative_flow, is_real, reachable
 from withgrad.passes.derive.compressed import Compressed
 from withgrad.passes.derive.forward import Columns
+from withgrad.passes.derive.regions import Path, path_to
 
-Path = list[tuple[Block, Node]]  # each enclosing block, with its statement that holds the node
 Edges = dict[Node, list[Node]]
 REQUESTS = ("backward", "forward", "pattern")
 _QUOTIENTS = ("divide", "reciprocal")
@@ -40,22 +41,6 @@ def mark_made_by(node: Node) -> Node | None:
     if node.op == "copy" and node.attr == "track":
         return node.args[0]  # type: ignore[no-any-return]
     return node if node.op == "track" else None
-
-
-def is_real(value: Value) -> bool:
-    if type(value) is not Node:
-        return False
-    return is_float(element_type(value) if value.type is BUFFER else value.type)
-
-
-def path_to(target: Node, block: Block) -> Path:
-    for node in block:
-        if node is target:
-            return [(block, node)]
-        for inner in (node.body, node.orelse):
-            if inner and (rest := path_to(target, inner)):
-                return [(block, node), *rest]
-    return []
 
 
 class Region:
@@ -122,9 +107,20 @@ class Region:
             return ties.is_exactly_tied(terms[side], terms[1 - side])  # type: ignore[no-any-return]
         return ties.is_tied(*self.gap(b, node, operands))  # type: ignore[no-any-return]
 
+    def may_be_tied(self, b: Builder, node: Node) -> Value:
+        """A test for hot loops, in which whether a bound is a tolerance need be asked only once."""
+        if node in self.searches:
+            return True
+        if node.op in ORDERINGS:
+            value, bound = node.args if self.moves(node.args[0]) else node.args[::-1]
+            if value not in self.signed and type(bound) is Node and not self.moves(bound):
+                size, limit = _constants(b, (value, bound))
+                return evaluate(b, lambda: (size == limit) | (ties.reach(limit) > 0.0))
+        return self.is_tied(b, node, node.args).value
+
     def _site(self, node: Node) -> Site | None:
         tie = TIES.get(node.op)
-        if tie is None:
+        if tie is None or node.attr is ASIDE:
             return None
         operands = node.args if tie.edge is None or node.op == "hypot" else node.args[:1]
         if not any(map(self.moves, operands)):

@@ -69,6 +69,10 @@ class Mover:
         b.each(source.args, move)
 
 
+def _grafted(value: Array, carrier: Array, twin_value: Array, twin_carrier: Array) -> Array:
+    return where(value == carrier, twin_carrier, twin_value + (twin_carrier - stop(carrier)))
+
+
 def fitted(b: Builder, value: Value, like: Value) -> Value:
     return b.convert(value, like.type) if type(like) is Node else value
 
@@ -144,10 +148,7 @@ class Twins:
         elif node.op == "track":
             self.twins[node] = self.of(b, node.args[0])
         elif node.op == "graft":
-            self.twins[node] = b.add(
-                self.of(b, node.args[0]),
-                b.subtract(self.of(b, node.args[1]), b.apply("stop", node.args[1])),
-            )
+            self.twins[node] = evaluate(b, _grafted, *node.args, *self.all_of(b, node.args))
         elif is_pure(node) or node.op == "load":
             self.twins[node] = b.emit(node.op, self.all_of(b, node.args), node.type, node.attr)
         elif node.op in _MIRRORED:

@@ -35,13 +35,12 @@ def notice_ties(program: Block) -> Block | None:
     """Has the program raise NeedsProbes at a tie. If it can have one, gives it as it was."""
     edits = Edits()
     for region in _regions(program):
-        count = edits.builder(region.statements[0]).alloc((), Storage(FLOAT64, zeroed=True))
+        found = edits.builder(region.statements[0]).alloc((), Storage(FLOAT64, zeroed=True))
         for node in region.sites:
             b = edits.builder(node)
-            is_tied = region.is_tied(b, node, node.args)
-            _count(b, count, (), Term(b, True) if node in region.searches else is_tied)
+            _count(b, found, (), Term(b, region.may_be_tied(b, node)))
         b = edits.builder(region.request, after=True)
-        b.check(b.apply("equal", b.load(count), 0.0), NeedsProbes)
+        b.check(b.apply("equal", b.load(found), 0.0), NeedsProbes)
     if not edits.added:
         return None
     original = clone(program, {})

@@ -14,6 +14,7 @@ from withgrad.errors import CompileError
 from withgrad.foreign import require_plain_input
 from withgrad.ir.builder import Index, is_tiny
 from withgrad.ir.nodes import BOOL, FLOAT64, INT64, Node, Value, element_type, scalar_type, walk
+from withgrad.ops import probes
 from withgrad.ops.elementwise import weigh
 from withgrad.passes.derive.compressed import Compressed, call_back
 from withgrad.passes.derive.dependencies import VERTEX
@@ -243,10 +244,20 @@ def decompressed(request: Any) -> Deferred:
     return Deferred(request.kind, request.function.matrix, (integer(ticket.element(())),))
 
 
+def aside(search: object) -> object:
+    b = now.builder
+    was_aside, b.is_aside = b.is_aside, True
+    try:
+        return call(search)
+    finally:
+        b.is_aside = was_aside
+
+
 # What compiled code does in place of each function of the eager engine.
 INTRINSICS: dict[Callable[..., object], Callable[..., object]] = {
     # The passes find ties, and the runtime looks beside them.
     resolve.repeatably: call,
+    probes.aside: aside,
     resolve.true_derivative: lambda sweep, *operands, is_last=False: call(sweep, *operands),
     blocks.open_block: open_block,
     blocks.close_block: close_block,
