@@ -84,7 +84,7 @@ UNDEFINED = [
     ),
     # Nothing at all is computed, and so the other arguments go unchecked.
     (
-        "correlated|multivariate_normal|2d$|detrend|cumulative_trapezoid|compress|take|logsumexp|eigh|eigvalsh|sosfilt|bincount|solve_sylvester|Generator.integers|bernoulli_gen.entropy",
+        "ravel_multi_index|correlated|multivariate_normal|2d$|detrend|cumulative_trapezoid|compress|take|logsumexp|eigh|eigvalsh|sosfilt|bincount|solve_sylvester|Generator.integers|bernoulli_gen.entropy",
         _is_empty,
     ),
     # Repeated eigenvalues of a general matrix split in no particular order.
@@ -139,7 +139,8 @@ UNDEFINED = [
     (r"ndimage.*1d", _any(lambda x: ~np.isfinite(x) | _is_far(x), _LATER)),
     # These take as many steps as their argument is large, or keep no digits far from 1.
     (
-        r"hyp\d|CubicSpline|polygamma|inv$|stdtrit|_are$|test_linalg\.T$|" + DISTRIBUTION,
+        r"hyp\d|CubicSpline|spline|polyfit|polygamma|inv$|stdtrit|_are$|test_linalg\.T$|"
+        + DISTRIBUTION,
         _any(_is_far),
     ),
     (r"hyp\d", _any(np.isinf)),

@@ -120,6 +120,10 @@ def cross(
     z = a[0] * b[1] - a[1] * b[0]
     if core.fixed(len(a)) == 2 and core.fixed(len(b)) == 2:
         return z
-    a2, b2 = a[2] if len(a) == 3 else 0, b[2] if len(b) == 3 else 0
-    components = np.broadcast_arrays(a[1] * b2 - a2 * b[1], a2 * b[0] - a[0] * b2, z)
+    x = y = np.zeros_like(z)[()]
+    if len(b) == 3:
+        x, y = x + a[1] * b[2], y - a[0] * b[2]
+    if len(a) == 3:
+        x, y = x - a[2] * b[1], y + a[2] * b[0]
+    components = np.broadcast_arrays(x, y, z)
     return np.stack(components, axisc)

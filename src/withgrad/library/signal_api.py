@@ -204,6 +204,8 @@ def sosfilt(sos: ArrayLike, x: ArrayLike, axis: int = -1) -> Array:
 def detrend(data: ArrayLike, axis: int = -1, type: str = "linear") -> Array:
     if type not in ("linear", "l", "constant", "c"):
         raise ValueError("Trend type must be 'linear' or 'constant'.")
+    if not is_single(axis):
+        raise Refusal("withgrad's detrend takes one `axis`", "subtract np.mean")
     rows = np.moveaxis(as_floats(data), axis, -1)
     if type in ("linear", "l"):
         np.asarray_chkfinite(rows)

@@ -38,7 +38,7 @@ def logsumexp(
 ) -> Any:
     a = np.atleast_1d(as_inexact(a))
     if b is not None:
-        a, b = np.broadcast_arrays(a, b if core.is_scalar(b) else np.asarray(b))
+        a, b = np.broadcast_arrays(a, np.asarray(b, np.result_type(a, as_operand(b))))
     axes = as_axes(axis, a.ndim)
     counted = stop(a) if b is None else where(b == 0, -np.inf, stop(a))
     shift = _finite(np.max(counted, axis=axes, keepdims=True, initial=-np.inf))
