@@ -8,11 +8,14 @@ import numpy as np
 import scipy.stats
 
 from withgrad.ops import registry
+from withgrad.ops.complex.formulas import FORMULAS
+from withgrad.ops.complex.rules import STAND_INS
 from withgrad.ops.elementwise import BY_FUNCTION
 
 PAGE = Path(__file__).with_name("functions.md")
 MODULES = [
     "numpy",
+    "numpy.lib.scimath",
     "numpy.fft",
     "numpy.linalg",
     "numpy.lib.stride_tricks",
@@ -57,6 +60,24 @@ def listing(names):
     return textwrap.fill(", ".join(f"`{name}`" for name in names), 100)
 
 
+def takes_complex(function):
+    if type(function) is np.ufunc and function in BY_FUNCTION:
+        return BY_FUNCTION[function].name in FORMULAS
+    return registry.FUNCTIONS.get(function) in STAND_INS
+
+
+def complex_values(modules):
+    paragraphs = ["These take complex values, as do the array methods of the same names."]
+    for module in modules:
+        names = supported_in(module)
+        taking = [name for name in names if takes_complex(getattr(module, name))]
+        if taking:
+            paragraphs.append(
+                f"`{module.__name__}`:\n{listing(taking) if taking != names else 'all.'}"
+            )
+    return "\n\n".join(paragraphs)
+
+
 def statistics():
     rows = {}
     for name in dir(scipy.stats):
@@ -88,6 +109,7 @@ def page():
     sections["Array methods and attributes"] = listing(
         sorted([*methods_of(np.ndarray), *registry.PROPERTIES])
     )
+    sections["Complex values"] = complex_values(modules)
     sections["Ufunc methods"] = listing(methods_of(np.ufunc))
     sections["`numpy.random.Generator`"] = listing(methods_of(np.random.Generator))
     sections["`scipy.stats`"] = statistics()

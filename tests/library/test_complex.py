@@ -1,6 +1,7 @@
 """Samples of the functions that take or give complex values."""
 
 import cmath
+import math
 
 import numpy as np
 import scipy.fft
@@ -85,6 +86,7 @@ UNARY = each(
 CMATH = each(
     cmath, "exp sqrt log log10 sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh phase"
 )
+BESSEL = each(special, "jv yv iv kv hankel1 hankel2")
 FOURIER = "fft ifft irfft hfft"
 SAMPLES = [
     of(together(UNARY), ONE),
@@ -113,7 +115,7 @@ SAMPLES = [
     of(together(each(np.linalg, "inv det slogdet norm")), (2, 2)),
     of(lambda a: (np.linalg.det(a), np.linalg.norm(a, 1), np.linalg.matrix_power(a, 2)), (4, 4)),
     of(lambda a: (np.linalg.cholesky(hermitian(a)), la.cholesky(hermitian(a))), (2, 2)),
-    of(lambda a: (np.linalg.norm(a, 2), la.svdvals(a)), WIDE).but(order=1),
+    of(lambda a: (np.linalg.norm(a, 2), la.svdvals(a), np.linalg.cond(a)), WIDE).but(order=1),
     of(lambda a, z: (np.linalg.lstsq(a.T, z)[:2], np.linalg.pinv(a)), WIDE, ROW),
     of(lambda a: np.linalg.eigh(a), SQUARE),
     of(lambda a: (np.linalg.eigh(a, "U"), la.eigh(a)[1] ** 2, la.eigvalsh(a)), SQUARE),
@@ -126,6 +128,14 @@ SAMPLES = [
     of_reals(np.roots, np.array([1.0, 0.4, 3.0, 0.5])),
     of(np.poly, ROW),
     of(together(each(special, "wofz erf erfc erfi erfcx dawsn")), ROW),
+    of(together(each(special, "gamma loggamma psi")), (4,)),
+    of(lambda z: [f(1.5, z) for f in BESSEL] + [special.jv(np.arange(2)[:, None], z)], ROW).but(
+        float32=False
+    ),
+    of_reals(together(each(np.emath, "sqrt log log2 log10")), np.array([-2.0, 0.5])),
+    of(lambda z: (np.sinc(z), math.prod(z)), ROW),
+    of(lambda a, z: (la.solve_triangular(a, z, "C"), la.solve_banded((1, 1), a, z)), SQUARE, ROW),
+    of(together([signal.convolve, signal.correlate], mode="same"), (5,), (2,)),
     # Transforms
     of(together(each(np.fft, FOURIER), norm="ortho"), (6,)),
     of(together(each(np.fft, "fft2 ifftn irfft2 fftshift ifftshift")), (3, 4)),

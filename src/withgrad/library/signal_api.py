@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,6 @@ from scipy import signal
 
 from withgrad.errors import Refusal
 from withgrad.library.basics import as_floats, asarray, is_single
-from withgrad.library.complex import signal as transforms  # noqa: F401
 from withgrad.library.stencils import slide
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import chain, where
@@ -214,3 +214,6 @@ def detrend(data: ArrayLike, axis: int = -1, type: str = "linear") -> Array:
         ramp = asarray(np.arange(n) - (n - 1) / 2, rows.dtype)
         rows = rows - np.sum(rows * ramp, -1, keepdims=True) * (ramp / (ramp @ ramp))
     return np.moveaxis(rows, -1, axis)
+
+
+importlib.import_module("withgrad.library.complex.signal")  # it builds on these

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
+from withgrad.errors import Refusal
 from withgrad.library import (
     conversions,
     joining,
@@ -15,7 +17,7 @@ from withgrad.library import (
     scans,
     ufuncs,
 )
-from withgrad.library.basics import as_operand, asarray, into, with_axis
+from withgrad.library.basics import as_floats, as_operand, asarray, into, with_axis
 from withgrad.library.complex.forms import on_complex, takes_complex
 from withgrad.library.complex.numbers import complex_
 from withgrad.ops import core
@@ -39,14 +41,14 @@ _UNCHANGED = """
     cross dot einsum inner kron matmul matvec outer tensordot
     all any average count_nonzero mean sum trace cumprod cumsum cumulative_prod cumulative_sum diff
     ediff1d gradient prod trapezoid
-    allclose array_equal isclose
+    allclose array_equal isclose sinc
     apply_along_axis argwhere choose compress copyto extract fill_diagonal flatnonzero fromfunction
     nonzero piecewise place put put_along_axis putmask select take take_along_axis where
     polyadd polyder polyint polymul polysub polyval trim_zeros"""
 _METHODS = "compress copy fill flatten reshape transpose"
 
 takes_complex(*[getattr(np, name) for name in _UNCHANGED.split()], *_METHODS.split())
-takes_complex(np.lib.stride_tricks.sliding_window_view, np.polynomial.polynomial.polyval)
+takes_complex(math.prod, np.lib.stride_tricks.sliding_window_view, np.polynomial.polynomial.polyval)
 takes_complex(joining.join_items, polynomials.call_polynomial, polynomials.call_series)
 takes_complex(ufuncs.call_ufunc, ufuncs.reduce, ufuncs.accumulate, ufuncs.outer, ufuncs.apply_at)
 
@@ -140,7 +142,7 @@ def pad(
     array: Array, pad_width: Array, mode: str = "constant", *, constant_values: Array = 0
 ) -> Array:
     if mode not in ("constant", "edge", "wrap", "symmetric", "reflect", "empty"):
-        raise TypeError(f"withgrad does not pad complex values in mode {mode!r}")
+        raise Refusal(f"withgrad does not pad complex values in mode {mode!r}", "pad each part")
     return joining.pad(array, pad_width, mode, constant_values=constant_values)
 
 
@@ -159,12 +161,9 @@ def interp(
     x: Array, xp: Array, fp: Array, left: Array = None, right: Array = None, period: Array = None
 ) -> Array:
     if np.iscomplexobj(x) or np.iscomplexobj(xp) or not np.iscomplexobj(fp):
-        raise TypeError("in interp, only the values may be complex")
-    ends = [(None, None) if end is None else parts(complex_(end)) for end in (left, right)]
-    found = [np.interp(x, xp, f, *end) for f, end in zip(parts(asarray(fp)), zip(*ends))]
-    if period is not None:
-        found = [np.interp(x, xp, f, period=period) for f in parts(asarray(fp))]
-    return joined(*found)
+        raise Refusal("in withgrad's interp, only the values may be complex", "pass real points")
+    given = [(None, None) if z is None else parts(asarray(z, complex)) for z in (fp, left, right)]
+    return joined(*[np.interp(x, xp, *[z[k] for z in given], period=period) for k in (0, 1)])
 
 
 @on_complex(np.argsort)
@@ -185,6 +184,20 @@ def sort_complex(a: Array) -> Array:
 
 
 takes_complex(sort_complex)
+
+
+def _leaving_the_reals(ufunc: np.ufunc) -> Callable[[Array], Array]:
+    """A function of `np.emath`, which is complex if any entry is negative."""
+
+    def function(x: Array) -> Array:
+        x = as_floats(x)
+        return ufunc(x + 0j) if not is_complex(x) and np.any(x < 0) else ufunc(x)
+
+    return function
+
+
+for _name in "sqrt", "log", "log2", "log10":
+    takes_complex(implements(getattr(np.emath, _name))(_leaving_the_reals(getattr(np, _name))))
 
 
 # Products and moments, in which one side is conjugated
@@ -232,5 +245,10 @@ def std(a: Array, axis: Array = None, *, ddof: int = 0, keepdims: bool = False) 
 
 
 @on_complex("view")
-def view(a: Array) -> Array:
+def view(a: Array, dtype: Array = None) -> Array:
+    if dtype is not None:
+        raise Refusal(
+            "withgrad cannot view complex values as real ones, or the reverse",
+            "use .real and .imag, or x[::2] + 1j * x[1::2]",
+        )
     return core.transpose(a, axes=tuple(range(a.ndim)))

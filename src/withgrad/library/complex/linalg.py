@@ -11,6 +11,7 @@ import math
 import numpy as np
 from numpy.linalg._linalg import SlogdetResult
 
+from withgrad.errors import Refusal
 from withgrad.library import linalg
 from withgrad.library.basics import Axes, as_axes, as_inexact, keep_dims
 from withgrad.library.complex.arrays import squared_size
@@ -55,7 +56,7 @@ def embedded(a: Array) -> Array:
     return blocks
 
 
-def _interleaved(b: Array) -> Array:
+def interleaved(b: Array) -> Array:
     """Columns for an embedded matrix to act on."""
     ((x, y),) = as_pairs((b[:, None] if b.ndim == 1 else b,))
     rows = np.empty((*x.shape[:-2], 2 * x.shape[-2], x.shape[-1]), x.dtype)
@@ -63,12 +64,12 @@ def _interleaved(b: Array) -> Array:
     return rows
 
 
-def _of_rows(rows: Array) -> Array:
+def of_rows(rows: Array) -> Array:
     return joined(rows[..., ::2, :].copy(), rows[..., 1::2, :].copy())
 
 
 def extracted(blocks: Array) -> Array:
-    return _of_rows(blocks[..., ::2])
+    return of_rows(blocks[..., ::2])
 
 
 @on_complex(np.linalg.solve)
@@ -118,7 +119,7 @@ def svdvals(x: Array) -> Array:
 @on_complex(np.linalg.svd)
 def svd(a: Array, full_matrices: bool = True, compute_uv: bool = True) -> Array:
     if compute_uv:
-        raise TypeError("withgrad gives no singular vectors of a complex matrix: use eigh")
+        raise Refusal("withgrad gives no singular vectors of a complex matrix", "use eigh")
     return svdvals(a)
 
 
@@ -126,8 +127,8 @@ def svd(a: Array, full_matrices: bool = True, compute_uv: bool = True) -> Array:
 def lstsq(a: Array, b: Array, rcond: Array = None) -> tuple[Array, ...]:
     a, b = as_matrices(a), as_inexact(b)
     cutoff = max(a.shape) * np.finfo(float).eps if rcond is None else rcond
-    rows, residuals, rank, values = linalg.lstsq(embedded(a), _interleaved(b), cutoff)
-    x = _of_rows(rows)
+    rows, residuals, rank, values = linalg.lstsq(embedded(a), interleaved(b), cutoff)
+    x = of_rows(rows)
     return x[:, 0] if b.ndim == 1 else x, residuals, rank // 2, _once(values)
 
 
@@ -206,3 +207,11 @@ def norm(x: Array, ord: Order = None, axis: Axes = None, keepdims: bool = False)
 @on_complex(np.linalg.matrix_norm)
 def matrix_norm(x: Array, *, keepdims: bool = False, ord: Order = "fro") -> Array:
     return norm(x, ord, (-2, -1), keepdims)
+
+
+@on_complex(np.linalg.cond)
+def cond(x: Array, p: Order = None) -> Array:
+    if p is None or core.fixed(p) in (2, -2):
+        values = svdvals(x)
+        return (values[..., 0] / values[..., -1]) ** (-1 if p == -2 else 1)
+    return matrix_norm(x, ord=p) * matrix_norm(inv(x), ord=p)

@@ -8,11 +8,13 @@ import numpy as np
 import scipy.linalg as la
 
 from withgrad.library import scipy_linalg_api as real
-from withgrad.library.basics import Axes
+from withgrad.library.basics import Axes, as_inexact
 from withgrad.library.complex import linalg, spectra
 from withgrad.library.complex.forms import on_complex, takes_complex
 from withgrad.library.complex.linalg import Order, as_square, embedded, extracted
+from withgrad.library.matrix.matrices import triangle
 from withgrad.ops import core
+from withgrad.ops.complex.pairs import parts
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import stop
 from withgrad.ops.registry import implements
@@ -31,6 +33,28 @@ def _checked(a: Array, check: bool) -> Array:
 @on_complex(la.solve)
 def solve(a: Array, b: Array, *, check_finite: bool = True) -> Array:
     return linalg.solve(_checked(a, check_finite), _checked(b, check_finite))
+
+
+@on_complex(la.solve_triangular)
+def solve_triangular(
+    a: Array, b: Array, trans: int | str = 0, lower: bool = False, *, check_finite: bool = True
+) -> Array:
+    a = triangle(as_square(a), lower)
+    a = {0: a, "N": a, 1: a.mT, "T": a.mT, 2: a.mT.conj(), "C": a.mT.conj()}[core.fixed(trans)]
+    return solve(a, b, check_finite=check_finite)
+
+
+@on_complex(la.solve_banded)
+def solve_banded(
+    l_and_u: tuple[int, int], ab: Array, b: Array, *, check_finite: bool = True
+) -> Array:
+    (x, y), b = parts(linalg.as_matrices(ab)), as_inexact(b)
+    bands = np.zeros((2 * len(x) + 1, 2 * x.shape[1]), x.dtype)  # those of the embedded matrix
+    bands[1::2, ::2] = bands[1::2, 1::2] = x
+    bands[2::2, ::2], bands[:-1:2, 1::2] = y, -y
+    widths = 2 * l_and_u[0] + 1, 2 * l_and_u[1] + 1
+    rows = la.solve_banded(widths, bands, linalg.interleaved(b), check_finite=check_finite)
+    return linalg.of_rows(rows)[:, 0] if b.ndim == 1 else linalg.of_rows(rows)
 
 
 @on_complex(la.inv)

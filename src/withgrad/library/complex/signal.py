@@ -8,12 +8,13 @@ import numpy as np
 import scipy.fft
 from scipy import signal
 
-from withgrad.library.basics import as_axes, as_floats, span
+from withgrad.errors import Refusal
+from withgrad.library.basics import as_axes, as_floats, asarray, span
 from withgrad.library.complex import fft
 from withgrad.library.complex.fft import TRANSFORMS, Ints
-from withgrad.library.complex.forms import takes_complex
+from withgrad.library.complex.forms import on_complex, takes_complex
 from withgrad.ops import core
-from withgrad.ops.complex.pairs import is_complex
+from withgrad.ops.complex.pairs import as_pairs, is_complex, joined
 from withgrad.ops.core import Array
 from withgrad.ops.registry import implements
 
@@ -30,8 +31,10 @@ def _padded_length(n: int) -> int:
 @implements(signal.fftconvolve, signal.oaconvolve)
 def fftconvolve(in1: Array, in2: Array, mode: str = "full", axes: Ints = None) -> Array:
     a, b = as_floats(in1), as_floats(in2)
-    if a.ndim != b.ndim or a.size == 0 or b.size == 0:
-        raise ValueError("the inputs must have the same number of dimensions, and not be empty")
+    if a.ndim != b.ndim:
+        raise ValueError("in1 and in2 should have the same dimensionality")
+    if a.size == 0 or b.size == 0:
+        raise Refusal("withgrad's fftconvolve takes no empty arrays", "test for them first")
     if mode not in ("full", "same", "valid"):
         raise ValueError("acceptable mode flags are 'valid', 'same', or 'full'")
     if a.ndim == 0:
@@ -53,6 +56,19 @@ def fftconvolve(in1: Array, in2: Array, mode: str = "full", axes: Ints = None) -
     return result.copy()
 
 
+@on_complex(signal.convolve)
+def convolve(in1: Array, in2: Array, mode: str = "full", method: str = "auto") -> Array:
+    (a, b), (c, d) = as_pairs((asarray(in1), asarray(in2)))
+    pairs = (a, c), (b, d), (a, d), (b, c)
+    ac, bd, ad, bc = [signal.convolve(x, y, mode, method) for x, y in pairs]
+    return joined(ac - bd, ad + bc)
+
+
+@on_complex(signal.correlate)
+def correlate(in1: Array, in2: Array, mode: str = "full", method: str = "auto") -> Array:
+    return convolve(in1, np.conjugate(np.flip(in2)), mode, method)
+
+
 @implements(signal.hilbert)
 def hilbert(x: Array, N: int | None = None, axis: int = -1) -> Array:
     x, axis = fft.with_axis(x, axis)
@@ -68,7 +84,7 @@ def freqz(
 ) -> tuple[Array, Array]:
     b, a = np.atleast_1d(b), np.atleast_1d(a)
     if b.ndim != 1 or a.ndim != 1:
-        raise ValueError("withgrad's freqz takes one filter at a time")
+        raise Refusal("withgrad's freqz takes one filter at a time", "call it in a loop")
     if np.ndim(worN) == 0 and core.dtype_of(worN).kind in "iu":
         w = np.linspace(0, 2 * np.pi if whole else np.pi, worN, endpoint=False)
     else:
@@ -80,7 +96,7 @@ def freqz(
 @implements(signal.freqs)
 def freqs(b: Array, a: Array, worN: Array = 200) -> tuple[Array, Array]:
     if worN is None or (np.ndim(worN) == 0 and core.dtype_of(worN).kind in "iu"):
-        raise TypeError("withgrad's freqs needs an array of frequencies as `worN`")
+        raise Refusal("withgrad's freqs does not choose frequencies", "pass an array as `worN`")
     w = np.atleast_1d(worN)
     return w, np.polyval(b, 1j * w) / np.polyval(a, 1j * w)
 

@@ -9,35 +9,60 @@ import numpy as np
 from scipy import special as sp
 
 from withgrad.library import special_ufuncs  # noqa: F401
-from withgrad.library.basics import as_floats
+from withgrad.library.basics import as_floats, as_operand
 from withgrad.library.complex.forms import takes_complex
 from withgrad.ops import core
 from withgrad.ops.complex.formulas import FORMULAS
 from withgrad.ops.complex.pairs import Pair, as_pairs, joined, parts
 from withgrad.ops.core import Array
-from withgrad.ops.elementwise import BY_FUNCTION
+from withgrad.ops.elementwise import BY_FUNCTION, stop, where
 from withgrad.ops.primitive import Primitive
 from withgrad.ops.registry import implements
 
 _SCALE = 2 / math.sqrt(math.pi)
+_RECURRENCES, _BERNOULLI = 16, (-691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6)
 
 
-def holomorphic(ufunc: np.ufunc, slope: Callable[[Array, Array], Array]) -> Callable[[Pair], Pair]:
-    """`slope(ans, z)` is the complex derivative."""
+def holomorphic(ufunc: np.ufunc, slope: Callable[..., Array]) -> Callable[..., Pair]:
+    """`slope(ans, z, *order)` is the complex derivative. An order comes first in the ufunc."""
 
-    def forward(x: Array, y: Array) -> Pair:
-        value = ufunc(joined(x, y))
-        return value.real.copy(), value.imag.copy()
+    def forward(x: Array, y: Array, order: tuple[Array, ...]) -> Pair:
+        value = ufunc(*map(np.asarray, order), joined(x, y))
+        return value.real.astype(x.dtype), value.imag.astype(x.dtype)
 
-    def vjp(needed: tuple[bool, ...], g: Pair, ans: Pair, x: Array, y: Array) -> Pair:
-        return parts(joined(*g) * np.conjugate(slope(joined(*ans), joined(x, y))))
+    def vjp(
+        needed: tuple[bool, ...], g: Pair, ans: Pair, x: Array, y: Array, order: tuple[Array, ...]
+    ) -> Pair:
+        return parts(joined(*g) * np.conjugate(slope(joined(*ans), joined(x, y), *order)))
 
-    def result(x: Array, y: Array) -> Pair:
+    def result(x: Array, y: Array, order: tuple[Array, ...]) -> Pair:
         return core.empty(x.shape, x.dtype), core.empty(x.shape, x.dtype)
+
+    def on_pairs(*pairs: Pair) -> Pair:
+        (x, y), order = pairs[-1], tuple([pair[0] for pair in pairs[:-1]])
+        if order and order[0].ndim:
+            x, y = np.broadcast_arrays(x, y, *order)[:2]
+        return op(x, y, order=order)  # type: ignore[no-any-return]
 
     op = Primitive(forward, vjp, result, can_fail=False)
     op.name = ufunc.__name__
-    return lambda z: op(*z)  # type: ignore[no-any-return]
+    return on_pairs
+
+
+def _trigamma(z: Array) -> Array:
+    """By reflection, then recurrence, to where the asymptotic series holds."""
+    is_left = stop(z.real) < 0
+    w, total = where(is_left, 1 - z, z), 0 * z
+    for k in range(_RECURRENCES):
+        total = total + 1 / (w + k) ** 2
+    t = 1 / (w + _RECURRENCES)
+    total = total + t + t * t * (0.5 + t * np.polyval(np.array(_BERNOULLI, z.real.dtype), t * t))
+    cotangent = 1 / np.tan(np.pi * where(is_left, z, 0.25))
+    return where(is_left, np.pi**2 * (1 + cotangent**2) - total, total)
+
+
+def _between_orders(ufunc: np.ufunc, below: float, above: float) -> Callable[..., Array]:
+    return lambda ans, z, order: below * ufunc(order - 1, z) + above * ufunc(order + 1, z)
 
 
 for _ufunc, _slope in {
@@ -46,6 +71,13 @@ for _ufunc, _slope in {
     sp.erfi: lambda ans, z: _SCALE * np.exp(z * z),
     sp.erfcx: lambda ans, z: 2 * z * ans - _SCALE,
     sp.dawsn: lambda ans, z: 1 - 2 * z * ans,
+    sp.gamma: lambda ans, z: ans * sp.psi(z),
+    sp.loggamma: lambda ans, z: sp.psi(z),
+    sp.psi: lambda ans, z: _trigamma(z),
+    sp.jv: _between_orders(sp.jv, 0.5, -0.5),
+    sp.yv: _between_orders(sp.yv, 0.5, -0.5),
+    sp.iv: _between_orders(sp.iv, 0.5, 0.5),
+    sp.kv: _between_orders(sp.kv, -0.5, -0.5),
 }.items():
     FORMULAS[BY_FUNCTION[_ufunc].name] = holomorphic(_ufunc, _slope)
 
@@ -57,4 +89,9 @@ def wofz(z: Array, /) -> Array:
     return joined(*_faddeeva(*as_pairs((as_floats(z),))))
 
 
-takes_complex(wofz)
+def _hankel(ufunc: np.ufunc) -> Callable[[Array, Array], Array]:
+    on_pairs = holomorphic(ufunc, _between_orders(ufunc, 0.5, -0.5))
+    return lambda v, z, /: joined(*on_pairs(*as_pairs((as_operand(v), as_floats(z)))))
+
+
+takes_complex(wofz, *[implements(f)(_hankel(f)) for f in (sp.hankel1, sp.hankel2)])

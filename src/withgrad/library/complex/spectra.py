@@ -189,7 +189,7 @@ def poly(seq_of_zeros: Array) -> Array:
     zeros = np.atleast_1d(seq_of_zeros)
     zeros = spectrum(zeros)[0] if zeros.ndim == 2 else zeros
     if zeros.ndim != 1 or len(zeros) == 0:
-        raise ValueError("withgrad's poly takes a vector that is not empty, or a square matrix")
+        raise Refusal("withgrad's poly needs at least one root", "pass a vector or a square matrix")
     p = np.zeros(len(zeros) + 1, np.result_type(zeros, 1.0))
     p[0] = 1
     for zero in zeros:
