@@ -314,7 +314,8 @@ def spelling(call, rng):
 _OF_DATA = [dtype, dtype, layout, untracked, nan, infinity, zero, tie, values, scale, shape, shape]
 
 
-def mutated(call, rng):
+def mutated(call, rng, is_undefined):
+    """A few changes, or None if they lead to a call that must not even be tried."""
     changes = [*_OF_DATA, option]
     if any(p.default is not p.empty or p.kind is p.VAR_KEYWORD for p in _parameters(call)):
         changes += [keyword] * 7
@@ -324,5 +325,7 @@ def mutated(call, rng):
         chosen.append(output)
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         for change in chosen:
-            call = change(call, rng)
-    return dataclasses.replace(call, changes=tuple(change.__name__ for change in chosen))
+            if change is output and is_undefined(call):
+                return None
+            call = dataclasses.replace(change(call, rng), changes=(*call.changes, change.__name__))
+    return None if is_undefined(call) else call
