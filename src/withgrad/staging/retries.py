@@ -72,6 +72,7 @@ class Tactic(enum.Enum):
     UNROLL_RECORDS = "a loop that puts dicts or objects in a list is unrolled, so they can change"
     COPY_ROWS = "an array that is taken from such a list is a copy, so its row can be replaced"
     TABULATE_ANYTHING = "a dict takes keys at run time whatever its values are"
+    SHOW_ENTRIES = "a sparse product is loops with no rule, so that a pattern can be read from it"
     EXACT_FLAVOURS = "a Python number and a NumPy one that meet each stay what they are"
     READ_IN_TURN = "`pairwise` and `cycle` read each item once, since the sequence changes"
     KEEP_ZEROS = "a sparse matrix made from an array keeps its zeros, which have derivatives"
