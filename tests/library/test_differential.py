@@ -119,8 +119,8 @@ def _described(x):
 def findings(name, seed, count, compiled):
     rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
     for k in range(count + compiled):
-        call = mutated(pick(rng, seeds()[name]), rng)
-        if is_undefined(name, call):
+        call = mutated(pick(rng, seeds()[name]), rng, functools.partial(is_undefined, name))
+        if call is None:
             continue
         if re.search(DISTRIBUTION + "|test_sampled|Interpolator|Spline|PPoly|detrend|log_?s", name):
             call = dataclasses.replace(call, rounding=1.0)
