@@ -51,7 +51,10 @@ def _laid_out(x, layout):
 def _copies(result):
     if isinstance(result, tuple | list):
         return [copied for part in result for copied in _copies(part)]
-    return [] if result is None else [np.array(result)]
+    if result is None:
+        return []
+    copied = np.array(result)
+    return [copied.real.copy(), copied.imag.copy()] if copied.dtype.kind == "c" else [copied]
 
 
 def _is_data(result):
