@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from withgrad.derivatives import grad
-from withgrad.trees import flatten, leaf_names, leaves, unflatten
+from withgrad.ops.complex.leaves import flatten, unflatten
+from withgrad.trees import leaf_names, leaves
 
 _EPSILON = float(np.finfo(np.float64).eps)
 
@@ -21,6 +22,11 @@ def check_gradient(
     Each entry is tried at several step sizes, and passes if any of them agrees.
     """
     items, structure = flatten(args[argnums])
+    names = [
+        name + part
+        for name, item in zip(leaf_names(args[argnums], f"args[{argnums}]"), leaves(args[argnums]))
+        for part in ((".real", ".imag") if np.iscomplexobj(item) else ("",))
+    ]
     point = [np.array(item, dtype=np.float64) for item in items]
 
     def arguments() -> list[Any]:
@@ -33,8 +39,8 @@ def check_gradient(
         leaf[entry] = centre
         return float(value)
 
-    slopes = leaves(grad(f, argnums)(*arguments()))
-    for name, leaf, slope in zip(leaf_names(args[argnums], f"args[{argnums}]"), point, slopes):
+    slopes = flatten(grad(f, argnums)(*arguments()))[0]
+    for name, leaf, slope in zip(names, point, slopes):
         for entry in np.ndindex(leaf.shape):
             x, claimed, estimates = float(leaf[entry]), np.asarray(slope)[entry], []
             for step in (1e-5 * max(abs(x), 1), 1e-6 * (abs(x) or 1), 1e-3 * max(abs(x), 1), 1e-8):

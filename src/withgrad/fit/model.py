@@ -13,6 +13,7 @@ from withgrad.extend import Tally, arrays_written, tally
 from withgrad.fit.notices import UncompiledWarning, warn
 from withgrad.fit.parameters import Layout
 from withgrad.fit.skipping import MissingValues
+from withgrad.ops.complex.leaves import leaves as real_leaves
 from withgrad.trees import leaves
 
 Function = Callable[..., Any]  # a user's, of a tree and their own arguments
@@ -34,10 +35,13 @@ class BoundFunction(NamedTuple):
         value = self.function(self.layout.tree(x), *self.args)
         if value is None or np.size(value) != 1:
             raise TypeError("the function must return one number: sum its terms")
+        if np.iscomplexobj(value):
+            raise TypeError("the function must return a real number, not a complex one")
         return np.sum(value)
 
     def vector(self, x: np.ndarray) -> np.ndarray:
-        parts = leaves(self.function(self.layout.tree(x), *self.args))
+        found = leaves(self.function(self.layout.tree(x), *self.args))
+        parts = real_leaves([np.asarray(part) for part in found])  # a complex residual is two
         if not parts:
             raise TypeError("the function must return an array, or a tree of them")
         return np.concatenate([np.ravel(part) for part in parts])

@@ -132,6 +132,7 @@ class Variant:
         yield f"try: run.program.entry(run, {arguments})"
         yield f"except SETBACKS as setback: run = variant.again(setback, run, saved, {arguments})"
         yield "finally:"
+        yield from [f"    {line}" for line in getattr(inputs, "cleanups", ())]
         yield from [f"    {a.path}[...] = {a.passed}" for a in written if a.passed != a.path] or [
             "    pass"
         ]
