@@ -48,6 +48,8 @@ def test_agrees_with_dense_algebra(name):
     assert_allclose(factor.solve(b[:, 0]), inverse @ b[:, 0], atol=1e-10)
     assert_allclose(factor.log_determinant(), np.linalg.slogdet(dense)[1])
     assert_allclose(factor.selected_inverse(), inverse[rows, columns], atol=1e-12)
+    root = factor.correlate(np.eye(size))
+    assert_allclose(root @ root.T, inverse, atol=1e-10)
     assert_allclose(factor.inverse_diagonal(), np.diag(inverse))
 
 

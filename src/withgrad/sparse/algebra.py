@@ -13,14 +13,13 @@ from withgrad.ops.core import Array
 from withgrad.sparse import patterns
 from withgrad.sparse.dense import DenseMatrix, as_array
 from withgrad.sparse.patterns import SciPy, planned
-from withgrad.sparse.products import product
+from withgrad.sparse.products import by_triplets, gathered, product
 from withgrad.sparse.storage import (
     SAME_BUT_FOR_ZEROS,
     Stored,
     class_for,
     converted,
     distinct,
-    gathered,
     is_sparse,
     result_class,
     stored,
@@ -128,8 +127,7 @@ def times_dense(a: Stored, x: Array) -> Array:
     if np.iscomplexobj(x):
         return times_dense(a, x.real) + 1j * times_dense(a, x.imag)
     if a.storage == "coo":
-        values = a.values if x.ndim == 1 else a.values[:, None]
-        return gathered(a.shape[0], a.major, values * x[a.minor])
+        return by_triplets(a.values, x, a.major, a.minor, a.shape[0])
     return product(a.values, x, a.major, a.minor, by_rows=a.storage == "csr", height=a.shape[0])
 
 

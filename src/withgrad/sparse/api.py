@@ -16,7 +16,7 @@ from withgrad.foreign import takes_sparse
 from withgrad.library.complex.forms import takes_complex
 from withgrad.ops import core, registry
 from withgrad.ops.registry import implements
-from withgrad.sparse import algebra, construction
+from withgrad.sparse import algebra, construction, hints
 from withgrad.sparse.construction import any_matrix, as_offsets, diagonal_length
 from withgrad.sparse.matrix import editable
 from withgrad.sparse.patterns import SciPy
@@ -34,7 +34,7 @@ from withgrad.sparse.storage import (
 
 _AS_FLOATS = inspect.signature(sp.diags).parameters["dtype"].default
 
-replace(construction.may_have_derivative, holds_tracked)
+replace(hints.may_have_derivative, holds_tracked)
 registry.load_with("withgrad.staging.stage", "withgrad.sparse.staged")
 
 

@@ -159,14 +159,17 @@ class Analysis:
         scratch = spare(self.size, np.int32), self.work()
         return _factorize(*structure, values, self.stored, is_symmetric, *scratch)
 
-    def substitute(self, values: np.ndarray, offsets: tuple[int, int], b: np.ndarray) -> np.ndarray:
+    def substitute(
+        self, values: np.ndarray, offsets: tuple[int, int], b: np.ndarray, is_half: bool = False
+    ) -> np.ndarray:
         if b.ndim not in (1, 2) or len(b) != self.size:
             raise ValueError(f"a right-hand side of shape {b.shape} for {self.size} unknowns")
         if b.ndim == 2:
-            columns = [self.substitute(values, offsets, column) for column in b.T]
+            columns = [self.substitute(values, offsets, column, is_half) for column in b.T]
             return np.array(columns).reshape(b.shape[::-1]).T
         x = padded(b.take(self.order), np.float64)
-        _solve(self.count, self.layout, self.rows, values, *offsets, x, self.work())
+        skipped = self.count if is_half else 0
+        _solve(self.count, skipped, self.layout, self.rows, values, *offsets, x, self.work())
         return x.take(self.rank)
 
     def factorize(self, entries: np.ndarray, shift: float | np.ndarray = 0.0) -> Cholesky | None:
@@ -187,6 +190,10 @@ class Cholesky:
     def solve(self, b: np.ndarray) -> np.ndarray:
         """The solution for a vector, or for each column of a matrix."""
         return self.analysis.substitute(self.values, (0, 0), b)
+
+    def correlate(self, z: np.ndarray) -> np.ndarray:
+        """Turns standard normal numbers into a draw whose covariance is the inverse."""
+        return self.analysis.substitute(self.values, (0, 0), z, is_half=True)
 
     def pivots(self) -> np.ndarray:
         """What was left of each unknown's diagonal entry when it was eliminated."""

@@ -11,6 +11,7 @@ from withgrad.ops import core
 from withgrad.ops.core import Array
 from withgrad.sparse import patterns
 from withgrad.sparse.dense import as_array
+from withgrad.sparse.hints import as_constants, may_have_derivative
 from withgrad.sparse.patterns import INDEX, SciPy, planned
 from withgrad.sparse.storage import (
     SAME,
@@ -27,16 +28,6 @@ from withgrad.sparse.storage import (
     stored,
     worst,
 )
-
-
-def may_have_derivative(x: Array) -> bool:
-    """Each mode has its own answer."""
-    return True
-
-
-def as_constants(values: Array) -> Array:
-    """Call with what is taken from an array that was said to have no derivative."""
-    return values
 
 
 def from_dense(x: Any, is_array: bool) -> Any:
@@ -137,7 +128,8 @@ def _in_blocks(operands: list[SciPy], grid: tuple[tuple[int | None, ...], ...], 
 
 
 def from_blocks(blocks: Any, format: str | None, is_array: bool) -> Any:
-    operands, grid = [], []
+    operands: list[Stored] = []
+    grid = []
     heights, widths = [0] * len(blocks), [0] * len(blocks[0])
     for i, row in enumerate(blocks):
         numbers: list[int | None] = []
@@ -170,8 +162,8 @@ def block_diagonal(blocks: Any) -> Any:
     values, is_array = np.concatenate([a.values for a in operands]), False
     for a in operands:
         is_array = is_array or a.is_array
-    rows, columns = np.concatenate(rows), np.concatenate(columns)
-    result = from_triplets(values, rows, columns, (height, width), is_array)
+    shape = height, width
+    result = from_triplets(values, np.concatenate(rows), np.concatenate(columns), shape, is_array)
     result.likeness = worst(any([a.format != a.storage for a in operands]), *operands)
     return result
 
@@ -185,5 +177,5 @@ def _dense_block_diagonal(blocks: Any) -> Any:
         rows.append(steps // max(block.shape[1], 1) + height)
         columns.append(steps % max(block.shape[1], 1) + width)
         height, width = height + block.shape[0], width + block.shape[1]
-    triplets = [np.concatenate(part) for part in (values, rows, columns)]
+    triplets = np.concatenate(values), np.concatenate(rows), np.concatenate(columns)
     return from_triplets(*triplets, (height, width), False)

@@ -10,7 +10,8 @@ from scipy.sparse import csgraph as real
 from withgrad.ops.registry import implements
 from withgrad.sparse import algebra
 from withgrad.sparse.construction import any_matrix
-from withgrad.sparse.storage import REARRANGED, from_triplets, gathered, is_sparse
+from withgrad.sparse.products import gathered
+from withgrad.sparse.storage import REARRANGED, from_triplets, is_sparse
 
 
 @implements(real.laplacian)

@@ -149,6 +149,7 @@ def load(count: int, places: Ints, entries: Floats, values: Floats, offset: int)
 
 def solve(
     count: int,
+    skipped: int,
     layout: Ints,
     rows: Ints,
     values: Floats,
@@ -157,8 +158,11 @@ def solve(
     x: Floats,
     work: Floats,
 ) -> None:
-    """Divides `x` by the factor at one offset, and then by the transpose of that at the other."""
-    for number in range(count):
+    """Divides `x` by the factor at one offset, and then by the transpose of that at the other.
+
+    The first step leaves out `skipped` panels: none, or all.
+    """
+    for number in range(skipped, count):
         panel = Panel(number, layout, rows)
         block, own, end = _for_solving(panel, values, first_offset, x)
         for j in range(panel.width):

@@ -8,9 +8,10 @@ from __future__ import annotations
 import numpy as np
 import scipy.sparse as sp
 
-from withgrad.ops.core import Array
+from withgrad.ops.core import Array, add_at
 from withgrad.ops.elementwise import chain
 from withgrad.ops.primitive import primitive
+from withgrad.sparse.hints import needs_each_entry, unchecked
 
 
 def expanded(pointers: Array, count: int) -> Array:
@@ -30,24 +31,58 @@ def _expanded(pointers: Array, count: int) -> Array:
     return np.repeat(np.arange(len(pointers) - 1, dtype=pointers.dtype), np.diff(pointers))
 
 
+def _add_products(
+    values: Array, x: Array, major: Array, minor: Array, by_rows: bool, y: Array
+) -> None:
+    """It checks its own indices, at half the cost of the general rules."""
+    k, extent = 0, len(x) if by_rows else len(y)
+    for i in range(len(y) if by_rows else len(x)):
+        end, total = min(int(major[i + 1]), len(values), len(minor)), y.dtype.type(0)
+        factor = 0 if by_rows else x[i]
+        while k < end:  # most rows are too short for lanes
+            j = int(minor[k])
+            if (j < 0) | (j >= extent):
+                raise IndexError("an index of a sparse matrix is out of range")
+            if not by_rows:
+                y[j] += values[k] * factor
+            elif x.ndim == 1:
+                total += values[k] * x[j]
+            else:
+                y[i] += values[k] * x[j]
+            k += 1
+        if by_rows and x.ndim == 1:
+            y[i] = total
+
+
 def _multiply_by_loops(
     values: Array, x: Array, major: Array, minor: Array, by_rows: bool, height: int
 ) -> Array:
     y = np.zeros((height, *x.shape[1:]), np.result_type(values.dtype, x.dtype))
-    for i in range(len(major) - 1):
-        k, end = major[i], major[i + 1]
-        total = y.dtype.type(0)
-        while k < end:  # most rows are too short for lanes
-            if not by_rows:
-                y[minor[k]] += values[k] * x[i]
-            elif x.ndim == 1:
-                total += values[k] * x[minor[k]]
-            else:
-                y[i] += values[k] * x[minor[k]]
-            k += 1
-        if by_rows and x.ndim == 1:
-            y[i] = total
+    if len(major) != (height if by_rows else len(x)) + 1:
+        raise IndexError("a sparse matrix's index pointers do not match its shape")
+    unchecked(_add_products, values, x, major, minor, by_rows, y)
     return y
+
+
+def gathered(count: int, targets: Array, terms: Array) -> Array:
+    """The total of the terms that go to each of `count` places."""
+    totals = np.zeros((count, *terms.shape[1:]), terms.dtype)
+    add_at(totals, targets, terms)
+    return totals
+
+
+def by_triplets(values: Array, x: Array, rows: Array, columns: Array, height: int) -> Array:
+    return gathered(height, rows, (values if x.ndim == 1 else values[:, None]) * x[columns])
+
+
+def _multiply_in_sight(
+    values: Array, x: Array, major: Array, minor: Array, by_rows: bool, height: int
+) -> Array:
+    """To the search for a derivative's pattern, a rule says only that all depends on all."""
+    if not needs_each_entry():
+        return NotImplemented
+    lines = expanded(major, len(minor))
+    return by_triplets(values, x, *((lines, minor) if by_rows else (minor, lines)), height)
 
 
 def outer_on_pattern(left: Array, right: Array, major: Array, minor: Array) -> Array:
@@ -75,7 +110,7 @@ def _product_vjp(
     return to_values, to_x, None, None
 
 
-@primitive(vjp=_product_vjp, kernel=_multiply_by_loops, can_fail=False)
+@primitive(vjp=_product_vjp, inline=_multiply_in_sight, kernel=_multiply_by_loops, can_fail=False)
 def product(
     values: Array, x: Array, major: Array, minor: Array, by_rows: bool, height: int
 ) -> Array:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +14,7 @@ from withgrad.errors import Refusal
 from withgrad.sparse import algebra, dense, matrix
 from withgrad.sparse.dense import DenseMatrix
 from withgrad.sparse.matrix import editable
-from withgrad.sparse.storage import Stored, is_sparse, stored
+from withgrad.sparse.storage import Stored, is_sparse, remembered, stored
 
 CHANGING = ("__setitem__", "setdiag", "sum_duplicates", "eliminate_zeros")
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "matmul", "pow")
@@ -78,7 +77,7 @@ def call_function(function: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
             raise Refusal(f"withgrad does not follow {_name_of(function)} of this matrix", way_out)
 
 
-_name_of = functools.cache(foreign.name_of)
+_name_of = remembered(foreign.name_of)
 
 
 def without_derivative(x: Any) -> Any:
@@ -98,7 +97,7 @@ def adopt(real: Any) -> None:
     real.__class__ = _laid_out_as(type(real), type(ours))
 
 
-@functools.cache
+@remembered
 def _laid_out_as(real: type, ours: type) -> type:
     """Python changes an object's class only to one that is built on the same base."""
     while real.__dictoffset__:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
 import scipy.sparse as sp
@@ -19,13 +19,19 @@ from withgrad.ops import core
 from withgrad.ops.core import Array
 from withgrad.sparse import patterns
 from withgrad.sparse.patterns import INDEX, Pattern, SciPy, planned
-from withgrad.sparse.products import expanded
+from withgrad.sparse.products import expanded, gathered
 from withgrad.staging.prelude.table import StandIn
 
+F = TypeVar("F", bound=Callable[..., object])
 FORMATS = ("csr", "csc", "coo", "dia", "bsr", "lil", "dok")
 # How the stored entries compare with SciPy's, which matters only to code that reads them.
 SAME, SAME_BUT_FOR_ZEROS, REARRANGED = range(3)
 CLASSES: dict[tuple[str, bool], type[Stored]] = {}  # by format, and whether it is an array class
+
+
+def remembered(function: F) -> F:
+    """Compiled code also calls such a function as it is, once, while compiling."""
+    return cast(F, functools.cache(function))
 
 
 class Stored(StandIn):
@@ -97,7 +103,7 @@ class Stored(StandIn):
         return self
 
 
-@functools.cache
+@remembered
 def has_member(kind: type, name: str) -> bool:
     return hasattr(kind, name)
 
@@ -116,7 +122,7 @@ def scipy_class(format: str, is_array: bool) -> type:
     return getattr(sp, f"{format}_{'array' if is_array else 'matrix'}")  # type: ignore[no-any-return]
 
 
-@functools.cache
+@remembered
 def result_class(function: Callable[..., SciPy], *kinds: type[Stored]) -> type[Stored]:
     """The class that SciPy gives for operands of these classes."""
     result = function(*[kind.stands_for(np.eye(3)) for kind in kinds])
@@ -127,7 +133,7 @@ def is_sparse(x: object) -> bool:
     return isinstance(x, sp.sparray | sp.spmatrix)
 
 
-@functools.cache
+@remembered
 def _class_of(kind: type) -> type[Stored]:
     found = [ours for ours in CLASSES.values() if ours.stands_for is kind]
     if not found:  # a subclass may compute differently
@@ -159,13 +165,6 @@ def worst(differs: bool, *operands: Stored, least: int = SAME) -> int:
     for operand in operands:
         least = max(least, operand.likeness)
     return max(least, REARRANGED * int(differs))
-
-
-def gathered(count: int, targets: Array, terms: Array) -> Array:
-    """The total of the terms that go to each of `count` places."""
-    totals = np.zeros((count, *terms.shape[1:]), terms.dtype)
-    core.add_at(totals, targets, terms)
-    return totals
 
 
 def distinct(a: Stored) -> Any:

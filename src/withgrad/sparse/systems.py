@@ -96,10 +96,14 @@ def solve(
     return factor.solve(np.asarray(b, np.float64), transposed).astype(b.dtype, copy=False)
 
 
+def _solve_with_vjp(
+    needed: tuple[bool], g: Array, x: Array, b: Array, factor: linalg.SuperLU, transposed: bool
+) -> tuple[Array]:
+    return (solve_with(g, factor=factor, transposed=not transposed),)
+
+
 @primitive(
-    vjp=lambda needed, g, x, b, factor, transposed: (
-        solve_with(g, factor=factor, transposed=not transposed),
-    ),
+    vjp=_solve_with_vjp,
     result=lambda b, factor, transposed: np.empty(b.shape, b.dtype),
     can_fail=False,
 )

@@ -227,6 +227,8 @@ def if_quicker(over_reverse: Callable[[], object]) -> object:
 
 def compressed_columns(output: Any, inputs: list[Any], kind: Any) -> tuple[Any, Any, Array]:
     """`kind` makes the `Compression`, which is handed on as the function of a `Deferred`."""
+    if Tactic.SHOW_ENTRIES in now.plan.proposed:
+        now.plan.require(Tactic.SHOW_ENTRIES)
     buffer, dtype = real_buffer(output), np.result_type(np.float32, *[x.dtype for x in inputs])
     count, colours = allocate((), INT64), allocate(buffer.args, VERTEX)
     fields = Compressed(count.buffer, colours.buffer, buffer, (*marks_of(inputs),), kind(dtype))
