@@ -40,6 +40,7 @@ class Pairs:
     def __init__(self, major: np.ndarray, minor: np.ndarray) -> None:
         size, count = len(major) - 1, len(minor)
         labels = sp.csr_array((np.arange(1, count + 1), minor, major), (size, size), copy=True)
+        labels.check_format()
         pairs = sp.tril(labels + labels.T, format="coo")
         self.analysis: Analysis | None = None
         self.diagonal, self.bytes = labels.diagonal() - 1, 0
@@ -155,6 +156,7 @@ class Triangle:
     ) -> None:
         self.size, self.lower = len(major) - 1, lower
         matrix = sp.csr_array((values, minor, major), (self.size,) * 2)
+        matrix.check_format()
         diagonal = np.ones(self.size) if is_unit else matrix.diagonal()
         self.arrays = padded(values, float), padded(major), padded(minor), padded(diagonal, float)
         self.bytes, self.is_singular = 16 * len(values), not diagonal.all()

@@ -132,8 +132,7 @@ def _solve_with(self: linalg.SuperLU, rhs: Any, trans: str = "N") -> Array:
         raise Refusal(
             "withgrad solves only real systems with a factorisation of constants", "use spsolve"
         )
-    b = b if b.dtype.kind == "f" else b.astype(float)
-    return systems.solve_with(b, factor=self, transposed=_is_transposed(trans))
+    return systems.solve_with(np.asarray(b, float), factor=self, transposed=_is_transposed(trans))
 
 
 @implements(linalg.spsolve_triangular)

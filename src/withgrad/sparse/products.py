@@ -20,7 +20,7 @@ def expanded(pointers: Array, count: int) -> Array:
 
 
 def _expand_by_loops(pointers: Array, count: int) -> Array:
-    lines = np.empty(count, pointers.dtype)
+    lines = np.zeros(count, pointers.dtype)
     for i in range(len(pointers) - 1):
         lines[pointers[i] : pointers[i + 1]] = i
     return lines
@@ -58,7 +58,7 @@ def _multiply_by_loops(
     values: Array, x: Array, major: Array, minor: Array, by_rows: bool, height: int
 ) -> Array:
     y = np.zeros((height, *x.shape[1:]), np.result_type(values.dtype, x.dtype))
-    if len(major) != (height if by_rows else len(x)) + 1:
+    if len(major) != (height if by_rows else len(x)) + 1 or major[-1] != len(minor):
         raise IndexError("a sparse matrix's index pointers do not match its shape")
     unchecked(_add_products, values, x, major, minor, by_rows, y)
     return y
@@ -87,6 +87,11 @@ def _multiply_in_sight(
 
 def outer_on_pattern(left: Array, right: Array, major: Array, minor: Array) -> Array:
     """`left @ right.T` at each entry of a pattern of rows, where zero times infinity is zero."""
+    # The indices have passed their checks, which would keep this alive where it is not needed.
+    return unchecked(_outer_on_pattern, left, right, major, minor)
+
+
+def _outer_on_pattern(left: Array, right: Array, major: Array, minor: Array) -> Array:
     terms = chain(left[expanded(major, len(minor))], right[minor])
     return terms if terms.ndim == 1 else np.sum(terms, axis=1)
 

@@ -13,6 +13,7 @@ import scipy.sparse as sp
 from numpy.linalg import LinAlgError
 from scipy.sparse import linalg
 
+from withgrad.errors import Refusal
 from withgrad.ops.core import Array
 from withgrad.ops.primitive import primitive
 from withgrad.sparse.products import outer_on_pattern, product
@@ -109,7 +110,10 @@ def _solve_with_vjp(
 )
 def solve_with(b: Array, factor: linalg.SuperLU, transposed: bool) -> Array:
     """With a factorisation that SciPy itself made, of a constant matrix."""
-    return factor.solve(b, "T" if transposed else "N").astype(b.dtype, casting="same_kind")
+    x = factor.solve(b, "T" if transposed else "N")
+    if x.dtype.kind == "c":
+        raise Refusal("withgrad follows a factorisation of constants only if it is real")
+    return x
 
 
 # Iterations. Their results are differentiated as exact solutions, by iterating on the transpose.
