@@ -32,6 +32,8 @@ READINGS = [
 def _laid_out(x, layout):
     if layout == "number":
         return x
+    if layout == "complex":
+        return x * (0.8 + 0.5j) + 0.1j * x * x
     if layout == "scalar":
         return np.array(x)[()]
     if layout == "fortran":
@@ -54,7 +56,9 @@ def _copies(result):
     if result is None:
         return []
     copied = np.array(result)
-    return [copied.real.copy(), copied.imag.copy()] if copied.dtype.kind == "c" else [copied]
+    if np.iscomplexobj(copied):  # which of its parts a NaN or an infinity spoils is not defined
+        return [np.where(np.isfinite(copied), np.array([copied.real, copied.imag]), np.nan)]
+    return [copied]
 
 
 def _is_data(result):
@@ -99,7 +103,7 @@ class Program:
         return f
 
 
-_0D, _WRITABLE = ("number", "scalar", "C"), ("C", "fortran", "strided", "reversed")
+_0D, _WRITABLE = ("number", "scalar", "C", "complex"), ("C", "fortran", "strided", "reversed")
 
 
 def _as_0d(leaf):

@@ -97,7 +97,7 @@ SAMPLES = [
         float32=False
     ),
     of(lambda z: z * (cmath.isclose(z, 1) + cmath.isnan(z) + cmath.isinf(z) + 1), ONE),
-    of(lambda z: complex(z.real, z) / z.item() * cmath.isfinite(z), ONE).but(float32=False),
+    of(lambda z: complex(z.real, z.item()) / z.item() * cmath.isfinite(z), ONE).but(float32=False),
     of(lambda z: (np.complex128(z), z + np.complex64(np.round(z)), np.array(z.tolist())), ROW).but(
         float32=False
     ),

@@ -145,3 +145,21 @@ def test_stand_ins_do_what_the_real_functions_do(part, effort):
         for _, mode, _, kind, details, given in findings(name, effort.seed, count, compiled):
             report.append(f"{name}({given}), {mode}: {kind}: {details}")
     assert not report, "\n".join(report)
+
+
+def _made_complex(x):
+    is_float = isinstance(x, Laid) and x.value.dtype.kind == "f"
+    return dataclasses.replace(x, layout="complex") if is_float else x
+
+
+def test_complex_arguments_give_the_real_functions_result_or_a_refusal(effort):
+    rng, report = np.random.default_rng(effort.seed), []
+    for name, given in sorted(seeds().items()):
+        for call in given if effort.long else [pick(rng, given)]:
+            if name.startswith(("test_complex", "test_s")) or is_undefined(name, call):
+                continue
+            is_compiled = effort.long and rng.random() < 0.1
+            mode = "compiled" if is_compiled else "tracked"
+            if found := difference(call.mapped(_made_complex), mode, rng):
+                report.append(f"{name}, {mode}: {found}")
+    assert not report, "\n".join(report)

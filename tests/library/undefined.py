@@ -91,6 +91,10 @@ UNDEFINED = [
     (r"eigvals\b|linalg\.eig\b", lambda call: {"tie", "dtype", "zero"} & set(call.changes)),
     # A difference cannot show the jump in a sign of zero.
     ("copysign", lambda call: all(np.any(x == 0) for x in _data(call))),
+    # Which part of a complex value a NaN or an infinity spoils depends on the order of operations.
+    (r"test_complex|fft|cmath|hilbert|freq[sz]", _any(lambda x: ~np.isfinite(x))),
+    # SciPy does not scale the eigenvalues of such a matrix back.
+    (r"scipy\.linalg\.eig(vals)?$|test_complex.eig_", _any(_is_far)),
     # The input may be spoiled.
     ("", _may_overwrite),
     ("rollaxis", lambda call: "option" in call.changes),

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from withgrad.errors import Refusal
 from withgrad.library.basics import as_axis, as_floats, as_shape, asarray, into, span, with_extent
 from withgrad.library.complex.forms import takes_complex
 from withgrad.library.complex.transforms import hermitian_transform, real_transform, transform
@@ -75,8 +76,8 @@ def rfft(a: Array, n: int | None = None, axis: int = -1, norm: Norm = None) -> A
 def irfft(a: Array, n: int | None = None, axis: int = -1, norm: Norm = None) -> Array:
     a, axis = with_axis(a, axis)
     n = 2 * (a.shape[axis] - 1) if n is None else int(n)
-    if n < 1:
-        raise ValueError("Invalid number of FFT data points specified.")
+    if n < 1 or a.shape[axis] == 0:
+        raise Refusal("withgrad's irfft has no points to give", "pass a spectrum, and `n` above 0")
     ((real, imag),) = as_pairs((resized(a, n // 2 + 1, axis),))
     return scaled(hermitian_transform(real, imag, n=n, axis=axis), n, norm, True)
 
@@ -182,8 +183,8 @@ def ifftshift(x: Array, axes: Ints = None) -> Array:
 
 
 def _spacing(n: int, d: Array) -> Array:
-    if core.dtype_of(n).kind not in "iu":
-        raise ValueError("n should be an integer")
+    if core.dtype_of(n).kind not in "iu" or n < 0:
+        raise ValueError("n should be an integer, and not negative")
     return 1.0 / (n * d)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from withgrad.library.complex.forms import takes_complex
 from withgrad.ops.complex import rules
-from withgrad.ops.complex.pairs import is_complex, is_python, joined
+from withgrad.ops.complex.pairs import is_complex, is_python, joined, refuse
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import Elementwise
 from withgrad.ops.registry import implements
@@ -20,6 +20,8 @@ def complex_(real: Array = 0.0, imag: Array = None) -> Array:
     x, y = _floats(real)
     if imag is None:
         return joined(x, y)
+    if is_complex(imag) and not isinstance(imag, complex):
+        refuse("the second argument of complex")  # Python would discard a part of it
     u, v = _floats(imag)
     return joined(x - v if is_complex(imag) else x, u + y if is_complex(real) else u)
 

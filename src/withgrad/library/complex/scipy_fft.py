@@ -20,6 +20,11 @@ from withgrad.ops.registry import implements
 ROOT_2 = math.sqrt(2)
 
 
+def _check(workers: int | None) -> None:
+    if workers is not None and workers == 0:
+        raise ValueError("workers must not be zero")
+
+
 def _steps(x: Array, s: Ints, axes: Ints) -> list[tuple[int | None, int]]:
     steps = fft.steps_of(as_floats(x), s, axes)
     if len({axis for _, axis in steps}) < len(steps):
@@ -36,6 +41,7 @@ def _implement_fourier(name: str, one: fft.Transform, several: Callable[..., Arr
         overwrite_x: bool = False,
         workers: int | None = None,
     ) -> Array:
+        _check(workers)
         return one(x, n, axis, norm)
 
     def in_nd(
@@ -46,6 +52,7 @@ def _implement_fourier(name: str, one: fft.Transform, several: Callable[..., Arr
         overwrite_x: bool = False,
         workers: int | None = None,
     ) -> Array:
+        _check(workers)
         _steps(x, s, axes)
         return several(x, s, axes, norm)
 
@@ -57,7 +64,7 @@ def _implement_fourier(name: str, one: fft.Transform, several: Callable[..., Arr
         overwrite_x: bool = False,
         workers: int | None = None,
     ) -> Array:
-        return in_nd(x, s, axes, norm)
+        return in_nd(x, s, axes, norm, overwrite_x, workers)
 
     for suffix, stand_in in ("", in_1d), ("2", in_2d), ("n", in_nd):
         takes_complex(implements(getattr(scipy.fft, name + suffix))(stand_in))
@@ -150,6 +157,7 @@ def _implement_real(name: str, is_sine: bool, is_inverse: bool) -> None:
         workers: int | None = None,
         orthogonalize: bool | None = None,
     ) -> Array:
+        _check(workers)
         (x, axis), kind = fft.with_axis(x, axis), core.fixed(type)
         if is_complex(x):
             options = {"n": n, "axis": axis, "norm": norm, "orthogonalize": orthogonalize}
@@ -175,7 +183,7 @@ def _implement_real(name: str, is_sine: bool, is_inverse: bool) -> None:
         orthogonalize: bool | None = None,
     ) -> Array:
         for n, axis in _steps(x, s, axes):
-            x = in_1d(x, type, n, axis, norm, orthogonalize=orthogonalize)
+            x = in_1d(x, type, n, axis, norm, overwrite_x, workers, orthogonalize)
         return x
 
     takes_complex(implements(getattr(scipy.fft, name))(in_1d))

@@ -100,6 +100,8 @@ def _over_gaps(m: Array, values: Array) -> Array:
 def _eig_vjp(needed: Needed, g: Parts, ans: Parts, *given: Array) -> Parts:
     values = joined(ans[0][0], ans[0][1])
     vectors, to_vectors = _unless_tied(spectral._tied(stop(values)), *ans), joined(g[1], g[2])
+    if given[0].shape[-1] == 0:
+        return given
     sizes = where(stop(ans[2]) == 0, abs(stop(ans[1])), 0.0)
     is_anchor = np.arange(sizes.shape[-1])[:, None] == np.argmax(sizes, -2, keepdims=True)
     stretch = np.sum((vectors.conj() * to_vectors).real, -2, keepdims=True)  # lengths stay 1
