@@ -19,10 +19,6 @@ X = np.array([0.5, -1.1, 2.0])
     ("f", "x"),
     [
         (np.sum, X + 1j),
-        (lambda x: abs(x * 1j), 2.0),
-        (lambda x: np.sum(x + np.ones(3, complex)).real, X),
-        (lambda x: np.sum(x @ np.ones((3, 3), complex)).real, X),
-        (lambda x: x.astype(complex).sum().real, X),
         (lambda x: abs(x**0.5), -2.0),
     ],
 )

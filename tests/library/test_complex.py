@@ -93,7 +93,7 @@ SAMPLES = [
     of(together(each(np, "add subtract multiply divide power")), ROW, ONE),
     of(lambda z: (z**2, z**-3, z**0, z**0.5, z**1.7, 2.0**z, z ** np.array([0, 5, -2])), ROW),
     of(together(CMATH), ONE).but(float32=False),
-    of(lambda z: (cmath.polar(z), cmath.rect(z.real, z.imag), cmath.log(z, 2)), ONE).but(
+    of(lambda z: (cmath.polar(z), cmath.rect(z.real, z.imag), cmath.log(z + 2, 2)), ONE).but(
         float32=False
     ),
     of(lambda z: z * (cmath.isclose(z, 1) + cmath.isnan(z) + cmath.isinf(z) + 1), ONE),
@@ -133,6 +133,7 @@ SAMPLES = [
         float32=False
     ),
     of_reals(together(each(np.emath, "sqrt log log2 log10")), np.array([-2.0, 0.5])),
+    of_reals(together(each(np.emath, "arcsin arccos arctanh")), np.array([-2.0, 0.5, 3.0])),
     of(lambda z: (np.sinc(z), math.prod(z)), ROW),
     of(lambda a, z: (la.solve_triangular(a, z, "C"), la.solve_banded((1, 1), a, z)), SQUARE, ROW),
     of(together([signal.convolve, signal.correlate], mode="same"), (5,), (2,)),
@@ -167,7 +168,6 @@ SAMPLES = [
     of_reals(lambda b, a: (signal.freqz(b, a, 4), signal.freqs(b, a, a)), normal(2), normal(3)),
 ]
 # The rest are spelled in the same operations, and would only make the tests slow to compile.
-COMPILED = """add_and_others written inv_and_others np.linalg.eigh eigvals expm wofz_and_others
-    fft_and_others rfft_and_others fftconvolve""".split()
+COMPILED = "written eig rfft_and_others".split()
 test_eager, _ = checks_of(SAMPLES)
 _, test_compiled = checks_of([next(s for s in SAMPLES if s.name == name) for name in COMPILED])

@@ -88,7 +88,7 @@ UNDEFINED = [
         _is_empty,
     ),
     # Repeated eigenvalues of a general matrix split in no particular order.
-    (r"eigvals\b|linalg\.eig\b", lambda call: {"tie", "dtype", "zero"} & set(call.changes)),
+    (r"eigvals\b|linalg\.eig\b|\.eig_", lambda call: {"tie", "dtype", "zero"} & set(call.changes)),
     # A difference cannot show the jump in a sign of zero.
     ("copysign", lambda call: all(np.any(x == 0) for x in _data(call))),
     # Which part of a complex value a NaN or an infinity spoils depends on the order of operations.

@@ -29,6 +29,8 @@ class TrackedComplex(Tracked):
     """A complex scalar. It has no node of its own, so code that asks for one is refused."""
 
     __slots__ = ("imag", "real")
+    real: Array
+    imag: Array
 
     def __init__(self, real: Array, imag: Array) -> None:
         Tracked.__setattr__(self, "real", real)
@@ -51,6 +53,12 @@ class TrackedComplex(Tracked):
 
     def __complex__(self) -> complex:
         return complex(self.escape("complex"))
+
+    def __getitem__(self, index: object) -> Array:
+        return core.reshape(self, shape=())[index]
+
+    def __iter__(self) -> Iterator[Array]:
+        raise TypeError("a complex number is not iterable")
 
     def __bool__(self) -> bool:
         return bool(self != 0)
@@ -116,7 +124,7 @@ def joined(real: Array, imag: Array) -> TrackedComplex:
 
 def _writable(part: Array) -> TrackedArray:
     """A constant part too may have tracked values written into it."""
-    return part if isinstance(part, Tracked) else TrackedArray(Node(STORE, np.array(part), ()))
+    return part if isinstance(part, TrackedArray) else TrackedArray(Node(STORE, np.array(part), ()))
 
 
 def _operand(x: Array) -> Array:

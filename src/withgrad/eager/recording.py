@@ -38,7 +38,7 @@ _DOUBLE = np.dtype(np.float64)
 def apply_elementwise(op: Elementwise, function: Any, operands: tuple[Any, ...]) -> Any:
     """Records `op`, computed by `function`: its ufunc, or the Python operator that means it."""
     can_tie = op in ties.WATCHED
-    if can_tie and (rehearsal := ties.rehearsing.get()):
+    if can_tie and (rehearsal := ties.rehearsing.get()) and not holds_complex(operands):
         operands = rehearsal.held(op, operands)
     sources, values = [], []
     for x in operands:

@@ -23,12 +23,13 @@ Kwargs = dict[str, object]
 # These only permit something: to keep a subclass, which no tracked array is, or to spoil an input.
 PERMISSIONS = ("subok", "overwrite_")
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+COMPLEX_FORMS: list[tuple[Function, Function]] = []  # real functions, with their second stand-ins
 
 
 def pairs() -> list[tuple[Function, Function]]:
     """Each real function or unbound method, with its stand-in."""
     methods = [(getattr(cls, name), found) for (cls, name), found in registry.METHODS.items()]
-    return [*registry.FUNCTIONS.items(), *methods]
+    return [*registry.FUNCTIONS.items(), *methods, *COMPLEX_FORMS]
 
 
 def name_of(original: Function) -> str:

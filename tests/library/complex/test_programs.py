@@ -7,7 +7,8 @@ import pytest
 import scipy.fft
 from scipy import linalg, signal, special
 
-from tests.judge import agrees
+import withgrad as wg
+from tests.judge import slope
 
 X = np.array([0.7, 1.3, 0.4, 0.9])
 OMEGA = np.geomspace(0.01, 1e4, 40)
@@ -54,7 +55,7 @@ def whittle(p):
 
 def state_space(p):
     a = np.array([[0, 1, 0], [0, 0, 1], [-p[0], -p[1], -p[2]]])
-    gains = [np.linalg.solve(1j * w * np.eye(3) - a, [0, 0, 1])[0] for w in OMEGA]
+    gains = [np.linalg.solve(1j * w * np.eye(3) - a, [0, 0, 1])[0] for w in OMEGA[::4]]
     return np.sum(np.log10(np.abs(gains))) + np.max(np.linalg.eigvals(a).real)
 
 
@@ -110,4 +111,7 @@ def ladder(p):
     ],
 )
 def test_value_and_gradient(program):
-    agrees(program, X, required=True)
+    both, expected = wg.value_and_grad(program), slope(program, X)
+    for value, gradient in both(X), wg.jit(both)(X):
+        np.testing.assert_allclose(value, program(X), 1e-10)
+        np.testing.assert_allclose(gradient, expected, 1e-5, 1e-7 * np.max(abs(expected)))

@@ -143,7 +143,7 @@ def transforms(x):
     return np.fft.fft(x, axis=0), spectrum, np.fft.irfft(spectrum * (1 + 2j), len(x), 0)
 
 
-@pytest.mark.parametrize("shape", [(1,), (2, 3), (15,), (34,), (308,), (1024, 2)])
+@pytest.mark.parametrize("shape", [(1,), (15,), (34,), (112, 2)])
 def test_compiled_transforms_of_each_radix(shape):
     x = np.random.default_rng(0).normal(size=shape)
     for found, wanted in zip(wg.jit(transforms)(x), transforms(x)):

@@ -68,7 +68,7 @@ rules.PRIMITIVES.update(
 )
 
 
-def _converter(dtype: type) -> Callable[[Array], Array]:
+def _converter(dtype: type) -> Callable[..., Array]:
     return lambda value=0: asarray(value, dtype)
 
 
@@ -138,12 +138,10 @@ def nan_to_num(x: Array, *, nan: float = 0.0, posinf: Array = None, neginf: Arra
 
 
 @on_complex(np.pad)
-def pad(
-    array: Array, pad_width: Array, mode: str = "constant", *, constant_values: Array = 0
-) -> Array:
+def pad(array: Array, pad_width: Array, mode: str = "constant", **options: Array) -> Array:
     if mode not in ("constant", "edge", "wrap", "symmetric", "reflect", "empty"):
         raise Refusal(f"withgrad does not pad complex values in mode {mode!r}", "pad each part")
-    return joining.pad(array, pad_width, mode, constant_values=constant_values)
+    return joining.pad(array, pad_width, mode, **options)
 
 
 @on_complex(np.linspace)
@@ -162,8 +160,10 @@ def interp(
 ) -> Array:
     if np.iscomplexobj(x) or np.iscomplexobj(xp) or not np.iscomplexobj(fp):
         raise Refusal("in withgrad's interp, only the values may be complex", "pass real points")
-    given = [(None, None) if z is None else parts(asarray(z, complex)) for z in (fp, left, right)]
-    return joined(*[np.interp(x, xp, *[z[k] for z in given], period=period) for k in (0, 1)])
+    low, high = [(None, None) if z is None else parts(asarray(z, complex)) for z in (left, right)]
+    return joined(
+        *[np.interp(x, xp, parts(asarray(fp))[k], low[k], high[k], period) for k in (0, 1)]
+    )
 
 
 @on_complex(np.argsort)
@@ -186,18 +186,25 @@ def sort_complex(a: Array) -> Array:
 takes_complex(sort_complex)
 
 
-def _leaving_the_reals(ufunc: np.ufunc) -> Callable[[Array], Array]:
-    """A function of `np.emath`, which is complex if any entry is negative."""
+def _leaving_the_reals(
+    ufunc: np.ufunc, is_outside: Callable[[Array], Array]
+) -> Callable[[Array], Array]:
+    """A function of `np.emath`, which is complex if any entry is outside the real domain."""
 
     def function(x: Array) -> Array:
         x = as_floats(x)
-        return ufunc(x + 0j) if not is_complex(x) and np.any(x < 0) else ufunc(x)
+        return ufunc(x + 0j) if not is_complex(x) and np.any(is_outside(x)) else ufunc(x)
 
     return function
 
 
-for _name in "sqrt", "log", "log2", "log10":
-    takes_complex(implements(getattr(np.emath, _name))(_leaving_the_reals(getattr(np, _name))))
+for _names, _is_outside in (
+    ("sqrt log log2 log10", lambda x: x < 0),
+    ("arcsin arccos arctanh", lambda x: abs(x) > 1),
+):
+    for _name in _names.split():
+        _function = _leaving_the_reals(getattr(np, _name), _is_outside)
+        takes_complex(implements(getattr(np.emath, _name))(_function))
 
 
 # Products and moments, in which one side is conjugated

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from withgrad.library.signatures import COMPLEX_FORMS
 from withgrad.ops import registry
 from withgrad.ops.complex.rules import STAND_INS, Function
 
@@ -28,6 +29,7 @@ def on_complex(*originals: Function | str) -> Callable[[registry.F], registry.F]
 
     def enter(function: registry.F) -> registry.F:
         STAND_INS.update(dict.fromkeys(map(_stand_in, originals), function))
+        COMPLEX_FORMS.extend((f, function) for f in originals if not isinstance(f, str))
         return function
 
     return enter

@@ -160,10 +160,11 @@ def _implement_real(name: str, is_sine: bool, is_inverse: bool) -> None:
         _check(workers)
         (x, axis), kind = fft.with_axis(x, axis), core.fixed(type)
         if is_complex(x):
-            options = {"n": n, "axis": axis, "norm": norm, "orthogonalize": orthogonalize}
-            return joined(*[in_1d(part, kind, **options) for part in parts(x)])
-        if kind not in (1, 2, 3, 4):
-            raise ValueError("invalid type of transform")
+            return joined(
+                *[in_1d(y, kind, n, axis, norm, orthogonalize=orthogonalize) for y in parts(x)]
+            )
+        if kind not in (1, 2, 3, 4) or isinstance(orthogonalize, str):
+            raise ValueError("invalid `type` or `orthogonalize`")
         kind = 5 - kind if is_inverse and kind in (2, 3) else kind
         rows = np.moveaxis(fft.resized(x, n, axis), axis, -1)
         period = 2 * (rows.shape[-1] + (kind == 1) * (1 if is_sine else -1))

@@ -9,9 +9,9 @@ import scipy.fft
 from scipy import signal
 
 from withgrad.errors import Refusal
-from withgrad.library.basics import as_axes, as_floats, asarray, span
+from withgrad.library.basics import Axes, as_axes, as_floats, asarray, span
 from withgrad.library.complex import fft
-from withgrad.library.complex.fft import TRANSFORMS, Ints
+from withgrad.library.complex.fft import TRANSFORMS
 from withgrad.library.complex.forms import on_complex, takes_complex
 from withgrad.ops import core
 from withgrad.ops.complex.pairs import as_pairs, is_complex, joined
@@ -29,7 +29,7 @@ def _padded_length(n: int) -> int:
 
 
 @implements(signal.fftconvolve, signal.oaconvolve)
-def fftconvolve(in1: Array, in2: Array, mode: str = "full", axes: Ints = None) -> Array:
+def fftconvolve(in1: Array, in2: Array, mode: str = "full", axes: Axes = None) -> Array:
     a, b = as_floats(in1), as_floats(in2)
     if a.ndim != b.ndim:
         raise ValueError("in1 and in2 should have the same dimensionality")

@@ -44,10 +44,10 @@ def elementwise(op: Elementwise, name: str, *operands: Array) -> Array:
 def _power(base: Array, exponent: Array) -> tuple[Array, Array]:
     z, w = as_pairs((base, exponent))
     if not is_complex(exponent):
-        if core.known(exponent) and isinstance(exponent, int | float | np.number):
+        if core.known(exponent) and isinstance(exponent, int | float | np.integer | np.floating):
             if exponent == 0.5:
                 return formulas.sqrt(z)
-            if abs(exponent) < _LARGEST_SQUARED_OUT and exponent == int(exponent):
+            if abs(float(exponent)) < _LARGEST_SQUARED_OUT and exponent == int(exponent):
                 return formulas.fixed_power(z, int(exponent))
         if core.dtype_of(exponent).kind != "f":
             return formulas.whole_power(z, exponent)
