@@ -164,6 +164,7 @@ SMOOTH = {
     "skipped zeros": (lambda w: sum(v * 2 for v in w if v != 0) + 0.0, ZEROS, ZEROS + 2, None),
     "far from zero": (lambda x: sigmoid(x - 2e6), 2e6, 0.25, None),
     "long decay": (lambda r: -math.expm1(-r * 3650) / r if r else 3650.0, 0.0, -6661250, None),
+    "complex size": (lambda x: abs(x * (1 + 2j)) ** 2 + x, 0.0, 1.0, 10.0),
     "secant at its answer": (secant, 1.0, 1 / 3, None),
 }
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import withgrad as wg
+from tests.judge import slope as difference
 from tests.ties.functions import bisection, newton, sigmoid
 from withgrad.ops import limits, probes
 from withgrad.ops.elementwise import stop
@@ -153,6 +154,20 @@ def test_data_that_change_before_a_pullback_is_called():
     _, pull = wg.vjp(lambda x: np.sin(x) @ weights + (x[0] if x[0] > 0 else 0.0), np.zeros(2))
     weights[:] = 0
     assert pull(1.0)[0].tolist() == [1, 1]
+
+
+def test_a_converged_iteration_in_a_block():
+    def kepler(period):
+        mean = 2 * np.pi * np.linspace(0.1, 100, 300) / period
+        angle, miss = mean, -0.3 * np.sin(mean)
+        while (is_open := np.abs(miss) > 1e-12).any():
+            angle = np.where(is_open, angle - miss / (1 - 0.3 * np.cos(angle)), angle)
+            miss = angle - 0.3 * np.sin(angle) - mean
+        return np.sum(np.cos(angle))
+
+    with wg.gradient(12.3) as period:
+        e = kepler(period)
+    assert np.isclose(wg.gradient_of(e, period), difference(kepler, 12.3))
 
 
 def test_a_harmless_tie_does_not_hide_a_later_one_on_its_line():

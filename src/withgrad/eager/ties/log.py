@@ -18,7 +18,7 @@ import numpy as np
 from withgrad.eager.graph import NO_LEVELS, Level, Node, plain, watcher
 from withgrad.eager.tracked import Tracked, operand_of
 from withgrad.errors import PACKAGE_FOLDER, Location
-from withgrad.ops import ties
+from withgrad.ops import core, ties
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import BY_NAME, Elementwise
 from withgrad.ops.limits import Nudge
@@ -46,6 +46,7 @@ class Decision(NamedTuple):
     site: Site
     result: Node | None
     is_users: bool
+    is_repeat: bool = False  # its place has compared before, as the test of an iteration does
 
     def gap(self, values: Sequence[Array]) -> tuple[Array, Array]:
         return ties.gap(self.name, type(self.sources[0]) is Node, *values)
@@ -70,7 +71,7 @@ class Log:
     def is_closing_in(self, frame: FrameType, gap: float) -> bool:
         if not 0 < gap < np.inf:
             return False
-        place = id(frame.f_code), frame.f_lasti
+        place = _place(frame)
         recent, streak = self.gaps.get(place, (0.0, 0.0))
         is_small = gap < _FAR_BELOW * recent
         streak = min(streak + 1, _STREAK) if is_small else max(streak - 0.5, 0)
@@ -109,6 +110,10 @@ def _caller() -> tuple[FrameType, bool, bool]:
     return frame, is_users, False
 
 
+def _place(frame: FrameType) -> tuple[int, int]:
+    return id(frame.f_code), frame.f_lasti
+
+
 def _site(name: str, frame: FrameType) -> Site:
     return TIES[name].site(name, Location(frame.f_code.co_filename, frame.f_lineno))
 
@@ -145,7 +150,7 @@ def notice(op: Elementwise, sources: Sequence[Array], values: Sequence[Array], a
         if level.open:
             log = rehearsal.log if rehearsal else level.ties or log_of(level)
             if decision:
-                log.ties.append(decision)
+                log.ties.append(decision._replace(is_repeat=_place(frame) in log.gaps))
             # A watcher of operations looks for jumps by bisection, and accounts for them itself.
             if most and log.is_closing_in(frame, most) and not watcher.get():
                 log.closing.append(Decision(name, sources, _site(name, frame), None, True))
@@ -175,6 +180,11 @@ def _gaps(left: Array, right: Array) -> tuple[float, float]:
 
 
 Visit = tuple[Site, int]  # a site, and how often it has been reached
+
+
+def _is_real(x: Array) -> bool:
+    is_plain = isinstance(x, np.ndarray | np.generic | float | int | list | tuple)
+    return isinstance(x, Tracked) or (is_plain and not (core.is_numeric(x) and x.dtype.kind == "c"))
 
 
 class OutOfFuel(BaseException):
@@ -233,7 +243,8 @@ class Rehearsal:
         if is_aside.get() or (self.nudge.size and not self.nudge.held):
             return operands
         frame, _, in_derivative = _caller()
-        if in_derivative:
+        # Complex and labelled operands come this way again, as the real arrays in them.
+        if in_derivative or not all(map(_is_real, operands)):
             return operands
         site = _site(op.name, frame)
         visit = self.visit(site)

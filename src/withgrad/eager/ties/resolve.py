@@ -36,10 +36,11 @@ from withgrad.ops.complex.leaves import leaves
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import graft
 from withgrad.ops.limits import Nudge, Reading, Suspects, flat
-from withgrad.ops.ties import TWIN_STEP, Kind, Site
+from withgrad.ops.ties import ORDERINGS, TWIN_STEP, Kind, Site
 from withgrad.trees import flatten, unflatten
 
 T = TypeVar("T")
+_SHORT_STEP = 1 / 256  # of the twins' usual one
 Inputs = list[Array] | Level  # the leaves that a block tracks, or a block of forward mode
 Sweep = Callable[[list[Array], Any], Any]
 
@@ -146,7 +147,7 @@ class _Tie:
         self.inherited = [site for log in logs for site in log.inherited]
         self.sites: list[Site] = []
 
-    def twins(self, side: int) -> Twins:
+    def twins(self, side: float) -> Twins:
         return Twins([*self.ties, *self.closing], self.levels, side)
 
     def slopes(self, is_exact: bool) -> np.ndarray:
@@ -173,6 +174,9 @@ class _Tie:
         is_second_order = any(log.is_second_order for log in self.logs)
         if not np.isfinite(self.centre.slopes).all():  # the root's own slope has come through
             live = [decision for decision in live if decision.site.kind is not Kind.ROOT]
+        if any(d.name in ORDERINGS for d in live):  # a long step outruns a few iterations
+            near = self.twins(_SHORT_STEP)
+            live = [decision for decision in live if not near.stays_converged(decision)]
         site = doubtful(live, up, self.twins(-1), is_second_order) or next(
             iter(self.inherited), None
         )

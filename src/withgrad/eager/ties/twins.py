@@ -20,6 +20,7 @@ from withgrad.ops.limits import Nudge
 from withgrad.ops.ties import Kind, Site
 from withgrad.trees import leaves
 
+_TIGHT = 2.5e-11
 _ROUNDING = 1e-9  # of the values compared; a smaller difference may be noise
 _LEAST_FLIPS, _SHARE_OF_FLIPS = 2, 0.15
 
@@ -27,7 +28,9 @@ _LEAST_FLIPS, _SHARE_OF_FLIPS = 2, 0.15
 class Twins:
     """How far each value that leads to some decisions moves. One that is missing does not."""
 
-    def __init__(self, decisions: Sequence[Decision], levels: frozenset[Level], side: int) -> None:
+    def __init__(
+        self, decisions: Sequence[Decision], levels: frozenset[Level], side: float
+    ) -> None:
         self.size, self.steps = side * ties.TWIN_STEP, Rehearsal(Nudge(0.0), {})
         self.changes: dict[Node, dict[int, Array]] = {}
         self.values: dict[Node, Array] = {}  # kept whole, since a change cannot undo a NaN
@@ -108,6 +111,14 @@ class Twins:
     def undoes(self, decision: Decision) -> bool:
         moves = any(self.changes.get(x) for x in decision.sources if type(x) is Node)
         return moves and bool(np.any(self.undone(decision)))
+
+    def stays_converged(self, decision: Decision) -> bool:
+        """Whether all that passed an iteration's test is still about within its tolerance."""
+        distance, allowed = decision.gap(decision.values)
+        is_far = decision.gap(self.all_of(decision))[0] > 2.0 * allowed
+        # On its first visit it may be a guard on a square, which a short step moves but little.
+        is_tolerance = np.all(allowed > 0) and (decision.is_repeat or np.all(allowed < _TIGHT))
+        return bool(is_tolerance and not np.any(ties.is_tied(distance, allowed) & is_far))
 
     def searches(self, closing: Sequence[Decision]) -> list[Site]:
         """The sites at which the nudge turns many a close comparison round."""
