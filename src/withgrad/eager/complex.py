@@ -158,6 +158,7 @@ def _is_interleaved(z: Array) -> bool:
     return all(n == 1 or a == b for n, a, b in zip(layout.shape, layout.strides, dense))
 
 
+pairs.ALWAYS_REAL.update((Tracked, TrackedArray))
 rules.PRIMITIVES[_stack] = rules.linear
 Tracked._joined = staticmethod(joined)  # type: ignore[attr-defined]
 HOOK_TABLE.complex_elementwise, HOOK_TABLE.complex_primitive = apply_elementwise, apply_primitive

@@ -338,7 +338,22 @@ def _not_equal(b: Algebra, x: Value, y: Value) -> Value | None:
     return x if y is False else None
 
 
+def _square(b: Algebra, x: Value) -> Value | None:
+    """As in `abs(z) ** 2`, which then needs no root and is smooth at 0."""
+    return b.add(*[b.apply("square", side) for side in x.args]) if _is(x, "hypot") else None
+
+
+def _is_zero_or_nan(x: Value, depth: int = 6) -> bool:
+    if type(x) is not Node or depth == 0:
+        return type(x) is float and x == 0
+    found = (_is_zero_or_nan(arg, depth - 1) for arg in x.args)
+    return any(found) if x.op == "multiply" else x.op in _SIGNED_SUMS and all(found)
+
+
+_SIGNED_SUMS = ("add", "subtract", "negative")
 RULES: dict[str, Rewrite] = {
+    "square": _square,
+    "exp": lambda b, x: b.add(x, 1.0) if _is_zero_or_nan(x) else None,  # as in exp(1j * angle)
     "add": lambda b, x, y: y if same(x, -0.0) else x if same(y, -0.0) else None,
     "subtract": lambda b, x, y: x if same(y, 0.0) else None,
     "multiply": _multiply,

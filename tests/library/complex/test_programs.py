@@ -56,7 +56,7 @@ def whittle(p):
 def state_space(p):
     a = np.array([[0, 1, 0], [0, 0, 1], [-p[0], -p[1], -p[2]]])
     gains = [np.linalg.solve(1j * w * np.eye(3) - a, [0, 0, 1])[0] for w in OMEGA[::4]]
-    return np.sum(np.log10(np.abs(gains))) + np.max(np.linalg.eigvals(a).real)
+    return np.sum(np.log10(np.abs(gains))) + np.sum(abs(np.linalg.eigvals(a)))
 
 
 def python_numbers(p):

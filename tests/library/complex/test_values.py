@@ -156,3 +156,12 @@ def test_a_transform_whose_length_depends_on_the_data():
 
     x = np.sin(np.arange(12.0))
     np.testing.assert_allclose(wg.jit(wg.grad(f))(x), wg.grad(f)(x))
+
+
+def test_fits_and_checks_use_both_parts():
+    fit = wg.least_squares(lambda x: x[0] * np.array([1j, 1]) - 2j, np.zeros(1))
+    np.testing.assert_allclose(fit.params, [1.0])
+    with pytest.raises(TypeError, match="complex"):
+        wg.minimize(lambda x: (x[0] - 1j) ** 2, np.ones(1))
+    with pytest.raises(AssertionError, match=r"\.imag"):
+        wg.check_gradient(lambda z: z.real + wg.no_gradient(z.imag), 1 + 2j)

@@ -27,6 +27,7 @@ from typing import Any, TextIO
 
 import numpy as np
 
+from withgrad.eager.complex import TrackedComplexArray
 from withgrad.eager.rewrite import HOOK_TABLE
 from withgrad.eager.tracked import Tracked, TrackedArray
 from withgrad.errors import is_internal, is_library
@@ -129,6 +130,8 @@ class Snapshot:
             memory = None if thing.memory is None else thing.memory.copy("K")
             self.undo_by(_restore_tracked, thing, thing.node, memory)
             self.pending.append(thing.root)
+        elif kind is TrackedComplexArray:
+            self.pending += [thing.real, thing.imag]
         elif isinstance(thing, _IMMUTABLE):
             pass
         elif kind is types.FunctionType:

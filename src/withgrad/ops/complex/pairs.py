@@ -14,6 +14,8 @@ from withgrad.ops.overloaded import Overloaded
 
 Pair = tuple[Array, Array]
 DType = np.dtype[np.generic]
+_WITH_DTYPE = (np.ndarray, np.generic, Overloaded)
+ALWAYS_REAL: set[type] = {float, int, np.float64, type(None)}  # the commonest, for speed
 NEEDS_REAL = (
     "withgrad needs a real value here, and will not discard an imaginary part unasked",
     "take .real, .imag or abs(), or make the array that receives it with dtype=complex",
@@ -21,7 +23,9 @@ NEEDS_REAL = (
 
 
 def is_complex(x: object) -> bool:
-    if isinstance(x, np.ndarray | np.generic | Overloaded):
+    if type(x) in ALWAYS_REAL:
+        return False
+    if isinstance(x, _WITH_DTYPE):
         return x.dtype.kind == "c"  # type: ignore[union-attr]
     return isinstance(x, complex)
 
@@ -77,6 +81,8 @@ def as_pairs(operands: tuple[Array, ...]) -> list[Pair]:
 
 
 def names_complex_dtype(x: object) -> bool:
+    if type(x) in ALWAYS_REAL:
+        return False
     if isinstance(x, type):
         return issubclass(x, complex | np.complexfloating)
     if isinstance(x, str):
