@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import TypeVar
 
 import numpy as np
@@ -21,6 +22,7 @@ from withgrad.ops.elementwise import stop
 T = TypeVar("T")
 _DRIFTING: Level = object.__new__(Level)  # under which nodes remember their rates
 _DRIFTING.open = False
+_unwatched = ContextVar("unwatched", default=0)
 _FEWEST_ORDERS = 2  # since one block can give a derivative of its own gradient
 
 
@@ -47,7 +49,7 @@ def rate(x: Array) -> Array:
 
 
 def _is_known(node: Node) -> bool:
-    return node.carried(_DRIFTING) is not None
+    return _DRIFTING in getattr(node, "tangents", ())
 
 
 def _rate_of(node: Node) -> Tangents:
@@ -67,13 +69,12 @@ def _rate_of(node: Node) -> Tangents:
 
 def switched(function: Callable[[Array], T], x: Array) -> tuple[T, Array, Array]:
     events: list[tuple[str, tuple[Array, ...]]] = []
-    outer = watcher.get()
+    outer, depth = watcher.get(), _unwatched.get()
 
     def watch(operation: str, operands: tuple[Array, ...], result: Array) -> None:
-        if operation == "cast" and result.dtype.kind != "f":
-            events.append(("trunc", operands))
-        elif operation in probes.SWITCHES:
-            events.append((operation, tuple(map(private_copy, operands))))
+        name = "trunc" if operation == "cast" and result.dtype.kind in "iu" else operation
+        if _unwatched.get() == depth and probes.is_switch(name, _FEWEST_ORDERS):
+            events.append((name, tuple(map(private_copy, operands))))
         if outer is not None:
             outer(operation, operands, result)
 
@@ -91,9 +92,18 @@ def switched(function: Callable[[Array], T], x: Array) -> tuple[T, Array, Array]
     return result, sides, nearness
 
 
+def unwatched(solve: Callable[[], T]) -> T:
+    token = _unwatched.set(_unwatched.get() + 1)
+    try:
+        return call(solve)  # type: ignore[no-any-return]
+    finally:
+        _unwatched.reset(token)
+
+
 def orders() -> int:
     return max(open_levels(), _FEWEST_ORDERS)
 
 
-for _function in (varies, rate, switched, orders):
+replace(probes.arity, probes.arity)
+for _function in (varies, rate, switched, unwatched, orders):
     replace(getattr(probes, _function.__name__), _function)

@@ -11,7 +11,8 @@ from scipy import integrate
 from withgrad.errors import Refusal
 from withgrad.library import scans
 from withgrad.library.basics import as_floats, asarray, is_single
-from withgrad.library.solvers import ode_api  # noqa: F401
+from withgrad.library.complex.forms import takes_complex
+from withgrad.library.solvers import ode_api, quad_api  # noqa: F401
 from withgrad.ops import core
 from withgrad.ops.core import Array
 from withgrad.ops.registry import implements
@@ -71,3 +72,6 @@ def simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: int = -1) -> Array:
     if y.shape[-1] % 2 == 0 and y.shape[-1] > 2:  # the odd interval takes the last parabola
         total = total - second[..., -1]
     return total
+
+
+takes_complex(integrate.simpson, integrate.trapezoid, integrate.cumulative_trapezoid)

@@ -15,3 +15,8 @@ def rolled(count: int) -> range:
 def growing(first: T) -> list[T]:
     """`[first]`, for a list that a loop will add to, which otherwise is staged to find that out."""
     return [first]
+
+
+def seldom(condition: object) -> bool:
+    """`bool(condition)`, where what it guards is best not compiled until it is first true."""
+    return bool(condition)

@@ -6,6 +6,7 @@ well as the value. These are the answers for plain values; each mode has its own
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable
 from typing import TypeVar
@@ -18,7 +19,8 @@ from withgrad.ops.elementwise import stop
 T = TypeVar("T")
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal")
 _SIGNS, _QUOTIENTS = ("sign", "signbit", "heaviside"), ("floor_divide", "remainder", "fmod")
-SWITCHES = frozenset([*_COMPARISONS, *_SIGNS, *_QUOTIENTS, "floor", "ceil", "trunc", "rint"])
+_CHOICES, _SIZES = ("maximum", "minimum", "fmax", "fmin"), ("absolute", "fabs")
+_JUMPS = frozenset([*_COMPARISONS, *_SIGNS, *_QUOTIENTS, "floor", "ceil", "trunc", "rint"])
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -37,6 +39,12 @@ def orders() -> int:
     return 0
 
 
+def arity(function: Callable[..., object]) -> int:
+    """How many positional parameters a callback names."""
+    parameters = inspect.signature(function).parameters.values()
+    return sum(p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters)
+
+
 def aside(search: Callable[[], T]) -> T:
     """`search()`, of which only constants are kept. So no tie that it meets needs a second look."""
     return search()
@@ -51,12 +59,22 @@ def switched(function: Callable[[Array], T], x: Array) -> tuple[T, Array | None,
     return function(x), None, 0.0
 
 
+def unwatched(solve: Callable[[], T]) -> T:
+    """`solve()`, whose switches no `switched` around it notices."""
+    return solve()
+
+
+def is_switch(operation: str, orders: int) -> bool:
+    """A kink matters only to second derivatives."""
+    return operation in _JUMPS or (orders > 1 and operation in (*_CHOICES, *_SIZES))
+
+
 def margin(operation: str, *operands: Array) -> tuple[Array, Array]:
     """For an operation that jumps: which of its pieces it is on, and the way to the next."""
     x = operands[0]
-    if operation in _COMPARISONS:
+    if operation in (*_COMPARISONS, *_CHOICES):
         x = x - operands[1]
-    if operation in _COMPARISONS or operation in _SIGNS:
+    if operation in (*_COMPARISONS, *_CHOICES, *_SIGNS, *_SIZES):
         return np.sign(stop(x)), x
     x = x / operands[1] if operation in _QUOTIENTS else x + 0.5 if operation == "rint" else x
     return np.floor(stop(x)), x - np.rint(stop(x))

@@ -30,6 +30,7 @@ _unloaded = {
     "scipy.stats": "withgrad.library.stats_api",
     "scipy.integrate": "withgrad.library.integrate_api",
     "scipy.interpolate": "withgrad.library.interpolate_api",
+    "scipy.optimize": "withgrad.library.solvers.optimize_api",
     "scipy.ndimage": "withgrad.library.ndimage_api",
     "scipy.signal": "withgrad.library.signal_api",
     "scipy.spatial.distance": "withgrad.library.distance_api",

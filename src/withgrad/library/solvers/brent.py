@@ -12,6 +12,7 @@ def brent(
     xtol: float,
     rtol: float,
     most_steps: int,
+    is_hyperbolic: bool = False,
 ) -> tuple[float, int, bool]:
     """The root between ends whose `values` differ in sign, the steps taken, and if it was found."""
     (last, best), (f_last, f_best) = ends, values
@@ -34,11 +35,13 @@ def brent(
         if is_promising:
             chord = (f_last - f_best) / (last - best)
             guess = -f_best / chord
-            if last != other:  # through all three points, with x as a parabola in f
+            if last != other:  # through all three points, on a hyperbola or with x a parabola in f
                 far = (f_other - f_best) / (other - best)
-                guess = (
-                    -f_best * (f_other * far - f_last * chord) / (far * chord * (f_other - f_last))
-                )
+                if is_hyperbolic:
+                    guess = -f_best * (f_other - f_last) / (f_other * chord - f_last * far)
+                else:
+                    guess = -f_best * (f_other * far - f_last * chord)
+                    guess /= far * chord * (f_other - f_last)
             is_promising = 2 * abs(guess) < min(abs(step_before), 3 * abs(half) - least)
         step_before, step = (step, guess) if is_promising else (half, half)
         last, f_last = best, f_best

@@ -14,8 +14,8 @@ import numpy as np
 from scipy import integrate
 
 from withgrad.errors import Refusal
-from withgrad.library.solvers.implicit import implicit_number
-from withgrad.library.solvers.jumps import refuse_moving_jump
+from withgrad.library.solvers.implicit import Elementwise, implicit
+from withgrad.library.solvers.jumps import Switches
 from withgrad.library.solvers.paths import EPS, Event, Field, Log, Path, Pieces, Problem, at
 from withgrad.library.solvers.radau import Radau
 from withgrad.library.solvers.results import Result
@@ -23,6 +23,7 @@ from withgrad.library.solvers.runge_kutta import TABLEAUS, Explicit
 from withgrad.ops import probes
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import graft, stop
+from withgrad.ops.hints import seldom
 from withgrad.ops.registry import implements_with_callback
 
 _STIFF = ("Radau", "BDF", "LSODA")
@@ -48,27 +49,32 @@ def _solve(problem: Problem, name: str) -> tuple[Method, Log, Path]:
         | probes.varies(problem.end)
     )
     carrier = Pieces(start, problem.state, method.degree, problem.sign)
-    if is_tracked:
+    switches = Switches(
+        "the right-hand side",
+        "solve up to that place and start again from there; an event can find it",
+        lambda x: problem.field(problem.start + x, problem.state + x),
+        np.float64(0),
+    )
+    if is_tracked | switches.are_possible:
         t, y = problem.start, problem.state
-        memory, sides = method.first_memory(t), probes.switched(lambda t: problem.field(t, y), t)[1]
+        memory = method.first_memory(t)
         for k in range(1, len(log.mesh)):
             later = problem.end if log.mesh[k] == stop(problem.end) else log.mesh[k]
             y, memory, piece = method.repeat(k, t, later - t, y, memory)
+            if switches.are_possible:
+                _cross(switches, problem, t, later, piece)
             if log.is_kept[k]:
-                carrier.add(t, later, piece)
-            if sides is not None:
-                sides = _past_switches(problem, t, later, piece, sides)
+                carrier.add(t, later, switches.guarded(piece))
             t = later
     # No derivative of a solution that failed is to be believed.
     return method, log, Path(log.pieces, carrier, is_tracked, 1.0 if log.is_complete else np.nan)
 
 
-def _past_switches(problem: Problem, t: Array, later: Array, piece: Array, sides: Array) -> Array:
+def _cross(switches: Switches, problem: Problem, t: Array, later: Array, piece: Array) -> None:
     def slope(x: float) -> Array:
         return problem.field(t + x * (later - t), at(piece, x))
 
-    way_out = "solve up to the jump and start again from there; an event can find it"
-    return probes.aside(lambda: refuse_moving_jump(slope, sides, "the right-hand side", way_out))
+    probes.aside(lambda: switches.cross(slope, 0.0, 1.0))
 
 
 def _initial_state(y0: Any) -> Array:
@@ -112,7 +118,7 @@ def _times_of(event: Event, hits: list[float], path: Path, sign: float, last: fl
     count = len(hits) - (len(hits) > 0 and sign * hits[-1] > sign * last)  # another came first
     times = np.empty(count)
     for k in range(count):
-        times[k] = implicit_number(lambda t: event.function(t, path(t)), hits[k])
+        times[k] = implicit(lambda t: event.function(t, path(t)), hits[k], True, Elementwise)
     return times
 
 
@@ -238,7 +244,7 @@ def odeint(
         _STEPS_FOR_ONE_OF_ODEINT * (mxstep or 500),
     )
     _, log, path = _solve(problem, "LSODA")
-    if not log.is_complete:
+    if seldom(not log.is_complete):
         warnings.warn(_EXCESS_WORK, integrate.ODEintWarning, stacklevel=2)
     rows = path.rows(times)
     is_reached = sign * stop(times) <= sign * log.mesh[-1]

@@ -7,13 +7,16 @@ from collections.abc import Callable
 
 import numpy as np
 
+from withgrad.errors import NeedsCaution
 from withgrad.ir.formulas import Term
 from withgrad.ir.nodes import BOOL, FLOAT64, INT, Node, Value, is_float, type_of
 from withgrad.ops import hints, probes
-from withgrad.ops.elementwise import stop
+from withgrad.ops.elementwise import BY_NAME, stop
 from withgrad.staging.containers import lists
 from withgrad.staging.context import now
+from withgrad.staging.interpreter.frames import Closure
 from withgrad.staging.interpreter.objects import call, to_array
+from withgrad.staging.interpreter.operators import truth
 from withgrad.staging.numeric import arrays
 from withgrad.staging.numeric.rules import orders_left
 from withgrad.staging.values import (
@@ -26,7 +29,10 @@ from withgrad.staging.values import (
     generate,
     integer,
     item_or_array,
+    scalar,
 )
+
+_DEEPEST_LOOK = 5  # for a constant, among the operands of a switch
 
 
 def _rate_of(value: Value) -> Value:
@@ -50,29 +56,86 @@ def varies(x: object) -> object:
     return type(total) is Node and boolean(now.builder.pure("varies", (total,), BOOL))
 
 
-def switched(function: object, x: object) -> tuple[object, object, object]:
-    b, seen = now.builder, set[Node]()
-    sides, nearness = (allocate((), FLOAT64, zeroed=True) for _ in range(2))
+class _Watch:
+    """Adds up the sides and the nearness of each switch that is staged."""
 
-    def notice(node: Node) -> None:
+    def __init__(self) -> None:
+        self.seen: set[Node] = set()
+        self.sides, self.nearness = (allocate((), FLOAT64, zeroed=True) for _ in range(2))
+        self.is_paused = False
+
+    def __call__(self, node: Node) -> None:
         name = "trunc" if node.op == "convert" and node.type is INT else node.op
-        if name in probes.SWITCHES and node not in seen and is_float(type_of(node.args[0])):
-            seen.add(node)
-            observers, b.observers = b.observers, ()
-            side, gap = probes.margin(name, *[Term(b, b.convert(a, FLOAT64)) for a in node.args])
-            if type(gap.value) is Node:
-                is_tracked = Term(b, b.pure("varies", (gap.value,), BOOL))
-                side = np.where(is_tracked & np.isfinite(side), side, 0.0) * math.sqrt(
-                    len(seen) + 1
-                )
-                b.accumulate(sides.buffer, (), side.value)
-                pace = abs(Term(b, _rate_of(gap.value)) / stop(gap))
-                b.accumulate(nearness.buffer, (), np.where(pace > 0, pace, 0.0).value, "maximum")
-            b.observers = observers
+        if self.is_paused or node in self.seen or not probes.is_switch(name, orders_left()):
+            return
+        is_limit = any(type(x) is float and math.isinf(x) for x in node.args)
+        if any(map(_may_vary, node.args)) and not (is_limit or _is_same_throughout(node)):
+            self.seen.add(node)
+            observers, now.builder.observers = now.builder.observers, ()
+            self.add(name, node)
+            now.builder.observers = observers
 
-    with b.observed(notice):
-        result = call(function, x)
-    return result, item_or_array(sides) if seen else None, item_or_array(nearness)
+    def add(self, name: str, node: Node) -> None:
+        b = now.builder
+        side, gap = probes.margin(name, *[Term(b, b.convert(a, FLOAT64)) for a in node.args])
+        if type(gap.value) is Node:
+            is_tracked = Term(b, b.pure("varies", (gap.value,), BOOL))
+            side = np.where(is_tracked & np.isfinite(side), side, 0.0)
+            b.accumulate(self.sides.buffer, (), (side * math.sqrt(len(self.seen) + 1)).value)
+            pace = abs(Term(b, _rate_of(gap.value)) / stop(gap))
+            b.accumulate(self.nearness.buffer, (), np.where(pace > 0, pace, 0.0).value, "maximum")
+
+
+def _may_vary(value: Value, depth: int = _DEEPEST_LOOK) -> bool:
+    if type(value) is not Node or value.op == "stop" or not is_float(type_of(value)):
+        return False
+    if depth == 0 or value.op not in BY_NAME:
+        return True
+    return any(_may_vary(operand, depth - 1) for operand in value.args)
+
+
+def _is_same_throughout(value: Value, depth: int = _DEEPEST_LOOK) -> bool:
+    """Whether it is made of inputs alone, and so cannot depend on where the function is called."""
+    if type(value) is not Node or value.op in ("track", "parameter"):
+        return True
+    is_formula = depth > 0 and value.op in BY_NAME and value.op != "identity"
+    return is_formula and all(_is_same_throughout(x, depth - 1) for x in value.args)
+
+
+def switched(function: object, x: object) -> tuple[object, object, object]:
+    # No branch may fold away because `x` happens to be a constant.
+    opaque = now.builder.pure("identity", (as_scalar(x).node,), FLOAT64)
+    watch = _Watch()
+    with now.builder.observed(watch):
+        result = call(function, scalar(opaque, FLOAT64))
+    return result, item_or_array(watch.sides) if watch.seen else None, item_or_array(watch.nearness)
+
+
+def unwatched(solve: object) -> object:
+    watches = [x for x in now.builder.observers if type(x) is _Watch and not x.is_paused]
+    try:
+        for watch in watches:
+            watch.is_paused = True
+        return call(solve)
+    finally:
+        for watch in watches:
+            watch.is_paused = False
+
+
+def seldom(condition: object) -> object:
+    is_true = truth(condition)
+    if type(is_true) is not Node or not now.plan.speculates or now.heap.open_rules:
+        return boolean(is_true)
+    now.plan.has_speculated = True
+    now.builder.check(now.builder.apply("invert", is_true), NeedsCaution)
+    return False
+
+
+def arity(function: Callable[..., object] | Closure) -> int:
+    if isinstance(function, Closure):
+        parameters = function.outline.node.args
+        return len(parameters.posonlyargs) + len(parameters.args)
+    return probes.arity(function)
 
 
 def rolled(count: int) -> Range:
@@ -80,9 +143,12 @@ def rolled(count: int) -> Range:
 
 
 INTRINSICS: dict[Callable[..., object], Callable[..., object]] = {
+    probes.arity: arity,
     probes.rate: rate,
     probes.switched: switched,
+    probes.unwatched: unwatched,
     hints.rolled: rolled,
+    hints.seldom: seldom,
     hints.growing: lambda first: lists.in_buffers(now.heap.born([first])),
     probes.varies: varies,
     probes.orders: lambda: max(orders_left(), 0),

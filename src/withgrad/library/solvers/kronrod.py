@@ -1,0 +1,44 @@
+"""The Gauss-Kronrod rules on [0, 1] that SciPy uses, and QUADPACK's estimate of their errors."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from withgrad.library.solvers.paths import EPS
+from withgrad.ops.core import Array
+
+COUNTS = (21, 15)  # of nodes, for a finite range and for an infinite one
+
+
+def _rule(count: int) -> Array:
+    """Rows of nodes, of weights, and of their excess over those of the Gauss rule inside."""
+    n = count // 2
+    gauss, gauss_weights = legendre.leggauss(n)
+    # The added nodes are the roots of a polynomial orthogonal to P_n times any of lower degree.
+    x, w = legendre.leggauss(count)
+    basis = legendre.legvander(x, n + 1)
+    products = basis[:, : n + 1].T * (w * basis[:, n]) @ basis
+    added = legendre.Legendre([*np.linalg.solve(products[:, :-1], -products[:, -1]), 1.0])
+    roots = added.roots().real
+    nodes = np.sort([*gauss, *(roots - added(roots) / added.deriv()(roots))])
+    nodes = (nodes - nodes[::-1]) / 2
+    weights = np.linalg.solve(legendre.legvander(nodes, count - 1).T, 2 * np.eye(count)[0])
+    excess = weights.copy()
+    excess[1::2] -= gauss_weights
+    return np.pad(np.array([1 + nodes, weights, excess]) / 2, [(0, 0), (0, COUNTS[0] - count)])
+
+
+RULES = np.array([_rule(count) for count in COUNTS])
+
+
+def error_of(heights: Array, weights: Array, excess: Array) -> tuple[float, bool]:
+    """That of rows of heights at the nodes, and whether it is as large as their spread."""
+    total, is_unresolved = np.float64(0), False
+    for row in heights:
+        spread = np.sum(weights * np.abs(row - np.sum(weights * row)))
+        error = abs(np.sum(excess * row))
+        if error > 50 * EPS * np.sum(weights * np.abs(row)):  # else it is only rounding
+            share = np.minimum(200 * error / spread, 1.0)
+            total, is_unresolved = total + spread * share * np.sqrt(share), bool(share == 1)
+    return total, is_unresolved
