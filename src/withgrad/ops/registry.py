@@ -27,6 +27,7 @@ _unloaded = {
     "scipy.fft": "withgrad.library.complex.scipy_fft",
     "scipy.special": "withgrad.library.special_api",
     "scipy.linalg": "withgrad.library.scipy_linalg_api",
+    "scipy.linalg.lapack": "withgrad.sparse.banded_api",
     "scipy.stats": "withgrad.library.stats_api",
     "scipy.integrate": "withgrad.library.integrate_api",
     "scipy.interpolate": "withgrad.library.interpolate_api",

@@ -99,10 +99,15 @@ def minimize(
         for name in ("fun", "jac"):
             if entry.get(name) is not None:
                 given[f"{name}{k}"] = _with(entry[name], entry.get("args", ()))
-    kinds, box = tuple([entry["type"].lower() for entry in listed]), _box_of_pairs(bounds, len(start))
+    kinds, box = (
+        tuple([entry["type"].lower() for entry in listed]),
+        _box_of_pairs(bounds, len(start)),
+    )
     settings = constants({**settings, "box": None if box is None else (box.low, box.high)})
     roles = tuple(given)
-    found = by_scipy(_scipys_minimize, [*given.values()], start, roles=roles, kinds=kinds, **settings)
+    found = by_scipy(
+        _scipys_minimize, [*given.values()], start, roles=roles, kinds=kinds, **settings
+    )
     heeded = None  # SciPy has warned of what its method ignores
     if kinds and (method is None or method.lower() in _CONSTRAINED):
         heeded = Constraints([given[f"fun{k}"] for k in range(len(kinds))], kinds, found.x)

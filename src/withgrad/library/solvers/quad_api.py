@@ -146,7 +146,9 @@ def quad_vec(
         raise Refusal("withgrad does not support a function as quad_vec's `norm`", "use 'max'")
     extra, a, b = as_tuple(args), number(a), number(b)
     ends = np.clip(np.array([stop(a), stop(b)]), -1e300, 1e300)
-    inside = np.mean(ends) if np.max(np.abs(ends)) < 1e300 else np.clip(0.0, *np.sort(ends) + [1, -1])
+    inside = (
+        np.mean(ends) if np.max(np.abs(ends)) < 1e300 else np.clip(0.0, *np.sort(ends) + [1, -1])
+    )
     example = np.asarray(f(inside, *extra))
     is_complex, count = np.iscomplexobj(example), np.size(example)
 
@@ -167,7 +169,9 @@ def quad_vec(
 
 
 @implements_with_callback(integrate.fixed_quad)
-def fixed_quad(func: Function, a: Array, b: Array, args: Any = (), n: int = 5) -> tuple[Array, None]:
+def fixed_quad(
+    func: Function, a: Array, b: Array, args: Any = (), n: int = 5
+) -> tuple[Array, None]:
     nodes, weights = special.roots_legendre(core.fixed(n))
     if np.isinf(stop(a)) or np.isinf(stop(b)):
         raise ValueError("Gaussian quadrature is only available for finite limits.")

@@ -26,7 +26,9 @@ Integrand = Callable[[Array], Array]  # which gives a vector
 
 _SPARE_PANELS = 500  # past the limit, for the derivative
 _MOST_AREAS = 2**24  # panels, times the integrand's size
-_RATE_SLACK = 10.0  # times the tolerance, since the estimates are far too large where they are small
+_RATE_SLACK = (
+    10.0  # times the tolerance, since the estimates are far too large where they are small
+)
 _USABLE_ERROR = 1e-6  # relative; short of the tolerance there is a warning, but a derivative too
 _LEVELS = 8  # of bisection, that an extrapolation reads
 _WIDEST_TAIL = 2.0**-11
@@ -187,7 +189,9 @@ class Quadrature:
             if (count + 2 > len(self.low)) | (not self.is_divisible(worst)):
                 break
             for half in range(2):
-                self.add(count + half, self.segment[worst], low + half * width / 2, width / 2, worst)
+                self.add(
+                    count + half, self.segment[worst], low + half * width / 2, width / 2, worst
+                )
             self.halves[worst], count = count, count + 2
         has_failed = is_over_limit | ~np.isfinite(sizes[0]) | np.any(left > goals)
         is_usable = np.all(left <= np.fmax(goals, _USABLE_ERROR * np.max(sizes)))

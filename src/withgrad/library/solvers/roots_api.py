@@ -57,7 +57,12 @@ def _root_results(residual: Scalar, found: Found, method: str, disp: bool) -> Re
 def _scipys_in_bracket(functions: Any, start: Array, name: str, end: float, **goal: Any) -> Any:
     solver, f = getattr(optimize, name), functions[0]
     x, found = solver(f, start[0], end, full_output=True, disp=False, **goal)
-    return {"x": x, "success": found.converged, "nit": found.iterations, "nfev": found.function_calls}
+    return {
+        "x": x,
+        "success": found.converged,
+        "nit": found.iterations,
+        "nfev": found.function_calls,
+    }
 
 
 def _in_bracket(
@@ -250,7 +255,9 @@ def root_scalar(
     if name not in (None, "newton", "halley", "secant"):
         raise ValueError(f"Unknown solver {name}")
     if x0 is None:
-        raise ValueError("Unable to select a solver as neither bracket nor starting point provided.")
+        raise ValueError(
+            "Unable to select a solver as neither bracket nor starting point provided."
+        )
     if name == "halley" and not (fprime and fprime2):
         raise ValueError("fprime and fprime2 must be specified for halley")
     if name == "secant" or (name is None and not fprime and x1 is not None):
