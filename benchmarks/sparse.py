@@ -1,12 +1,18 @@
-"""The sparse Cholesky factorisation against SuperLU: `python -m benchmarks.sparse [NAME ...]`."""
+"""The sparse Cholesky factorisation against SuperLU: `python -m benchmarks.sparse [NAME ...]`.
+
+With `--programs`, it races programs that use `scipy.sparse` against hand-written adjoints instead.
+"""
 
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.linalg import splu
 
+from benchmarks import science
+from benchmarks.timing import table
 from withgrad.sparse.cholesky import Analysis
 
 
@@ -59,7 +65,19 @@ def race(matrix):
     ]
 
 
-if __name__ == "__main__":
+def race_programs():
+    names = sorted(Path(__file__).parent.glob("science_programs/sparse/*.py"))
+    rows = [
+        [path.stem, size, *science.measure(f"sparse.{path.stem}", size, True).cells()]
+        for size in science.SIZES
+        for path in names
+    ]
+    print(table(science.HEADER, rows))
+
+
+if __name__ == "__main__" and sys.argv[1:] == ["--programs"]:
+    race_programs()
+elif __name__ == "__main__":
     titles = "analyse", "factorise", "solve", "invert", "SuperLU", "its solve"
     print(f"{'ms':14}", *[f"{title:>10}" for title in titles])
     for name in sys.argv[1:] or MATRICES:

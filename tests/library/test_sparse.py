@@ -73,6 +73,8 @@ SPARSE = [
     sample(lambda a: sp.block_array([[sp.coo_array(a)], [a]]).toarray(), WIDE),
     stacked(sp.hstack),
     stacked(sp.vstack, format="csr"),
+    sample(sp.issparse, WIDE),
+    sample(sp.isspmatrix, WIDE),
     on_sparse(sp.issparse, WIDE),
     on_sparse(sp.isspmatrix, WIDE),
     on_sparse(csgraph.laplacian, SQUARE),

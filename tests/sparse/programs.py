@@ -127,8 +127,9 @@ def assignments(x):
     a[[1, 2], [1, 1]] = x[2:4]
     a.setdiag(x[4:])
     b = DATA.copy()
+    view = b.T
     b.setdiag(x[:4])
-    return flat(a, b)
+    return flat(a, b, view)
 
 
 def assembly(x):

@@ -67,6 +67,8 @@ def _read(source: Any, shape: Any, dtype: Any, kind: type[Stored]) -> Stored:
 def _constructor(format: str, is_array: bool) -> Callable[..., Any]:
     def construct(arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False) -> Any:
         kind = class_for(format, is_array)
+        if format == "dok" and core.is_numeric(arg1):
+            checked_shape(arg1.shape)
         a = converted(_read(arg1, shape, dtype, kind), kind)
         if shape is not None and (shape[0] != a.shape[0] or shape[1] != a.shape[1]):
             raise ValueError("inconsistent shapes")
@@ -94,7 +96,9 @@ def _diags(diagonals: Any, offsets: Any, shape: Any, dtype: Any, kind: type[Stor
     parts = []
     for diagonal, offset in zip(given, offsets):
         length = diagonal_length(shape, offset)
-        if length < 0 or diagonal.ndim != 1 or (len(diagonal) != 1 and len(diagonal) < length):
+        if diagonal.ndim != 1:
+            raise Refusal("withgrad takes each diagonal as a number or a vector", "use np.ravel")
+        if length < 0 or (len(diagonal) != 1 and len(diagonal) < length):
             raise ValueError("a diagonal's length or offset does not agree with the array's size")
         parts.append(np.broadcast_to(diagonal[:length], (length,)))
     a = construction.from_diagonals(parts, offsets, shape, kind)
@@ -132,8 +136,7 @@ def spdiags(data: Any, diags: Any, m: Any = None, n: Any = None, format: Any = N
 
 def _eye(m: int, n: int | None, k: int, dtype: Any, kind: type[Stored]) -> Any:
     shape = checked_shape((m, m if n is None else n))
-    ones = np.ones(max(diagonal_length(shape, k), 0), dtype)
-    return editable(construction.from_diagonals([ones], [k], shape, kind))
+    return _diags(np.ones(1, dtype), int(k), shape, dtype, kind)
 
 
 @implements(sp.eye)

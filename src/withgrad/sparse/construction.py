@@ -172,6 +172,7 @@ def _dense_block_diagonal(blocks: Any) -> Any:
     values, rows, columns, height, width = [], [], [], 0, 0
     for block in blocks:
         block = np.atleast_2d(block)
+        checked_shape(block.shape)
         steps = np.arange(block.size)
         values.append(block.ravel())
         rows.append(steps // max(block.shape[1], 1) + height)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csgraph as real
 
+from withgrad.errors import Refusal
 from withgrad.ops.registry import implements
 from withgrad.sparse import algebra
 from withgrad.sparse.construction import any_matrix
@@ -21,6 +22,8 @@ def laplacian(
     graph = any_matrix(csgraph)
     if graph.shape[0] != graph.shape[1]:
         raise ValueError("csgraph must be a square matrix or array")
+    if graph.values.dtype.kind not in "fi":
+        raise Refusal("withgrad's laplacian takes signed real weights", "use .astype(float)")
     rows, columns = graph.coordinates()
     weights = np.where(rows == columns, 0, graph.values)
     diagonal = degrees = gathered(graph.shape[0], rows if use_out_degree else columns, weights)

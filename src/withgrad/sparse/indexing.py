@@ -137,6 +137,17 @@ def with_entries(a: Stored, rows: Array, columns: Array, values: Array) -> Any:
     return type_of(a)(result, major, minor, a.shape, worst(differs, a))
 
 
+def assign(a: Stored, rows: Array, columns: Array, values: Array) -> None:
+    """As in SciPy, a matrix that shares its values with `a` sees writes to existing entries."""
+    if not a.may_repeat:
+        places, _ = planned(patterns.looked_up, a.pattern, rows, columns)
+        exists = places < len(a.values)
+        a.values[places[exists]] = values[exists]
+        if np.all(exists):
+            return
+    a.become(with_entries(a, rows, columns, values))
+
+
 def diagonal_assignment(values: Any, k: int, shape: tuple[int, int]) -> tuple[Array, Array, Array]:
     if k >= shape[1] or -k >= shape[0]:
         raise ValueError("k exceeds array dimensions")

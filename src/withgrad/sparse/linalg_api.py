@@ -148,6 +148,7 @@ def spsolve_triangular(
     if np.iscomplexobj(a.values):
         raise Refusal("withgrad's spsolve_triangular takes a real matrix", "use spsolve")
     a = api.triangle(a, lower, (-1 if lower else 1) * unit_diagonal, "csr")
+    a = a if a.values.dtype.kind == "f" or unit_diagonal else a.astype(float)
     factorization = Factorization(a, triangle=(lower, unit_diagonal))
     if factorization.ticket[1]:
         raise LinAlgError("A is singular: zero entry on diagonal.")
@@ -170,7 +171,7 @@ def _iterated(
     solver: Any, A: Any, b: Any, x0: Any, limits: tuple[Any, ...], M: Any, *settings: Any
 ) -> tuple[Array, int]:
     a, b = _square(A, ("csr",)), as_array(b)
-    size, dtype = a.shape[0], np.result_type(a.values.dtype, b.dtype, np.float32)
+    size, dtype = a.shape[0], np.result_type(a.values.dtype, b.dtype, 1.0)
     if dtype.kind == "c":
         raise Refusal("withgrad's iterative solvers take real systems", "use spsolve")
     start = np.zeros(size) if x0 is None else no_gradient(as_array(x0))

@@ -94,8 +94,15 @@ class Matrix(Stored):
     def sum_duplicates(self) -> None:
         self.become(summed(self, type_of(self)))
 
+    def sort_indices(self) -> None:
+        self.become(summed(distinct(self), type_of(self)))
+
     def eliminate_zeros(self) -> None:
         self.likeness = worst(False, self, least=SAME_BUT_FOR_ZEROS)
+
+    def nonzero(self) -> tuple[Array, Array]:
+        rows, columns = self.visible("data").coordinates()
+        return rows[self.values != 0], columns[self.values != 0]
 
     def count_nonzero(self) -> int:
         return int(np.count_nonzero(distinct(self).values))
@@ -181,7 +188,7 @@ class Matrix(Stored):
         self.assign(*indexing.diagonal_assignment(values, k, self.shape))
 
     def assign(self, rows: Array, columns: Array, values: Array) -> None:
-        self.become(indexing.with_entries(self, rows, columns, values))
+        indexing.assign(self, rows, columns, values)
 
 
 class Editable(Stored):

@@ -11,12 +11,13 @@ from withgrad import foreign
 from withgrad.derivatives import no_gradient
 from withgrad.eager.calls import call
 from withgrad.errors import Refusal
+from withgrad.ops.overloaded import COMPARISONS
 from withgrad.sparse import algebra, dense, matrix
 from withgrad.sparse.dense import DenseMatrix
 from withgrad.sparse.matrix import editable
 from withgrad.sparse.storage import Stored, is_sparse, remembered, stored
 
-CHANGING = ("__setitem__", "setdiag", "sum_duplicates", "eliminate_zeros")
+CHANGING = ("__setitem__", "setdiag", "sum_duplicates", "sort_indices", "eliminate_zeros")
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "matmul", "pow")
 _AS_METHODS = {np.sum: "sum", np.mean: "mean", np.transpose: "transpose"}
 
@@ -112,6 +113,8 @@ def _define_operators() -> None:
         for name in _ARITHMETIC:
             setattr(kind, f"__{name}__", lambda x, y, name=name: call(operate, name, x, y))
             setattr(kind, f"__r{name}__", lambda y, x, name=name: call(operate, name, x, y))
+        for name in COMPARISONS:  # which are refused
+            setattr(kind, f"__{name}__", lambda x, y, name=name: call(operate, name, x, y))
         for name in "neg", "abs":
             setattr(kind, f"__{name}__", lambda x, name=name: call(operate, name, x))
 

@@ -64,6 +64,9 @@ class Stored(StandIn):
             "a sparse matrix is given where an array is needed", "convert it with .toarray()"
         )
 
+    def __bool__(self) -> bool:
+        raise Refusal("withgrad does not follow the truth of a sparse matrix", "test `is None`")
+
     @property
     def pattern(self) -> Pattern:
         return self.storage, self.shape, self.major, self.minor

@@ -8,6 +8,7 @@ from dataclasses import replace
 from withgrad.ir.builder import Builder
 from withgrad.ir.effects import Summary, written_by
 from withgrad.ir.formulas import Term, evaluate
+from withgrad.ir.functions import cotangent_dtype
 from withgrad.ir.nodes import (
     BOOL8,
     BUFFER,
@@ -17,7 +18,6 @@ from withgrad.ir.nodes import (
     Value,
     blocks,
     clone,
-    element_type,
     type_of,
     walk,
 )
@@ -99,7 +99,7 @@ class Sweep:
             with self.builder.within(self.tape.homes.get(buffer, self.region).scope):
                 shape = self.tape.final_shape(buffer)
                 self.shadows[buffer] = self.builder.alloc(
-                    shape, Storage(element_type(buffer), True, role="cotangent")
+                    shape, Storage(cotangent_dtype(buffer), True, role="cotangent")
                 )
         return self.shadows[buffer]
 
