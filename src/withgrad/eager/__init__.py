@@ -1,5 +1,10 @@
 """Uncompiled differentiation: tracked values record a graph, and a backward pass sweeps it."""
 
-from withgrad.eager import hooks, probes, protocols
+from withgrad.eager import complex, hooks, probes, protocols
 
-__all__ = ["hooks", "probes", "protocols"]  # they complete tracked values and rewritten code
+__all__ = [
+    "complex",
+    "hooks",
+    "probes",
+    "protocols",
+]  # they complete tracked values and rewritten code

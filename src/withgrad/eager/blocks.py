@@ -8,13 +8,13 @@ import numpy as np
 
 from withgrad.eager import matrices
 from withgrad.eager.backward import backward
-from withgrad.eager.constants import REAL_ONLY
 from withgrad.eager.graph import INPUT, Level, Node, clock, newest_level, plain
 from withgrad.eager.ties.log import rehearsing
 from withgrad.eager.tracked import Tracked, holds_tracked, lift, operand_of, wrap
 from withgrad.errors import Refusal
 from withgrad.foreign import is_sparse, require_plain_input
 from withgrad.ops import core
+from withgrad.ops.complex.pairs import NEEDS_REAL
 from withgrad.ops.core import Array
 
 NOT_AN_INPUT = (
@@ -65,7 +65,7 @@ def _track(leaf: Array, level: Level) -> Tracked:
         value = leaf
     array = np.array(value)
     if array.dtype.kind == "c":
-        raise Refusal(REAL_ONLY)
+        raise Refusal(*NEEDS_REAL)
     if array.dtype.kind not in "fiub":
         raise Refusal(f"cannot differentiate with respect to a {type(leaf).__name__}")
     if array.dtype.kind != "f":

@@ -9,8 +9,7 @@ import numpy as np
 
 from withgrad.errors import Refusal
 from withgrad.foreign import plain_array
-
-REAL_ONLY = "withgrad works on real numbers; complex values are not supported"
+from withgrad.ops.complex.pairs import NEEDS_REAL
 
 _SHARED_SIZE = 256
 _snapshots: weakref.WeakValueDictionary[Any, np.ndarray] = weakref.WeakValueDictionary()
@@ -18,7 +17,7 @@ _snapshots: weakref.WeakValueDictionary[Any, np.ndarray] = weakref.WeakValueDict
 
 def require_real(dtype: np.dtype[Any]) -> None:
     if dtype.kind == "c":
-        raise Refusal(REAL_ONLY, "keep the real and imaginary parts in separate arrays")
+        raise Refusal(*NEEDS_REAL)
     if dtype.kind not in "fiub":
         raise Refusal(
             f"withgrad works on arrays of real numbers, not of dtype {dtype}",
