@@ -87,8 +87,8 @@ SPARSE = [
     sample(lambda b: FACTOR.solve(b), VECTOR),
     sample(lambda a, b: sla.spsolve_triangular(sp.tril(a, format="csr"), b), SQUARE, VECTOR),
     sample(lambda a, b: sla.cg(sp.csr_array(a + a.T), b, rtol=1e-13), SQUARE, VECTOR),
-    on_sparse(sla.gmres, SQUARE, VECTOR, rtol=1e-13).but(float32=False),
-    on_sparse(sla.bicgstab, SQUARE, VECTOR, rtol=1e-13).but(float32=False),
+    sample(lambda a, b: sla.gmres(a, b, rtol=1e-13), SQUARE, VECTOR).but(float32=False),
+    sample(lambda a, b: sla.bicgstab(a, b, rtol=1e-13), SQUARE, VECTOR).but(float32=False),
 ]
 SAMPLES = BANDED + SPARSE
 

@@ -171,7 +171,7 @@ def block_diagonal(blocks: Any) -> Any:
 def _dense_block_diagonal(blocks: Any) -> Any:
     values, rows, columns, height, width = [], [], [], 0, 0
     for block in blocks:
-        block = np.atleast_2d(block)
+        block = block if isinstance(block, np.ndarray) else np.atleast_2d(block)
         checked_shape(block.shape)
         steps = np.arange(block.size)
         values.append(block.ravel())

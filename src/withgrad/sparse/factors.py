@@ -111,6 +111,8 @@ class Singular:
 
 def general(values: np.ndarray, major: np.ndarray, minor: np.ndarray) -> Factor:
     shape = (len(major) - 1,) * 2
+    if not shape[0]:
+        return Triangle(values, major, minor, True, False)
     if np.count_nonzero(values) < _MOST_ZEROS * len(values):
         matrix = sp.csr_array((values, minor, major), shape, copy=True)
         matrix.eliminate_zeros()

@@ -20,7 +20,7 @@ def laplacian(
     csgraph: Any, normed: bool = False, return_diag: bool = False, use_out_degree: bool = False
 ) -> Any:
     graph = any_matrix(csgraph)
-    if graph.shape[0] != graph.shape[1]:
+    if csgraph.ndim != 2 or graph.shape[0] != graph.shape[1]:
         raise ValueError("csgraph must be a square matrix or array")
     if graph.values.dtype.kind not in "fi":
         raise Refusal("withgrad's laplacian takes signed real weights", "use .astype(float)")
@@ -30,7 +30,7 @@ def laplacian(
     if normed:
         is_isolated = degrees == 0
         degrees, diagonal = np.sqrt(np.where(is_isolated, 1, degrees)), 1 - is_isolated
-        weights = weights / degrees[rows] / degrees[columns]
+        weights = np.where(rows == columns, 0, weights / degrees[rows] / degrees[columns])
     own = np.arange(graph.shape[0])
     values = np.concatenate([-weights, diagonal.astype(weights.dtype)])
     rows, columns = np.concatenate([rows, own]), np.concatenate([columns, own])
