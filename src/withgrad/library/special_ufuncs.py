@@ -164,9 +164,10 @@ def _erfcx_slope(ans: Array, x: Array) -> Array:
 
 def _reciprocal_gamma_slope(ans: Array, x: Array) -> Array:
     """Left of the origin the reflection formula steps over the poles of psi."""
-    angle = np.pi * x
-    reflected = sp.gamma(1.0 - x) * (np.cos(angle) - np.sin(angle) * sp.psi(1.0 - x) / np.pi)
-    return where(x <= 0, reflected, -ans * sp.psi(x))
+    # Each side sees only its own values: SciPy takes |x| steps for the slope of psi at x < 0.
+    angle, mirrored = np.pi * x, where(x <= 0, 1.0 - x, 1.0)
+    reflected = sp.gamma(mirrored) * (np.cos(angle) - np.sin(angle) * sp.psi(mirrored) / np.pi)
+    return where(x <= 0, reflected, -ans * sp.psi(where(x <= 0, 1.0, x)))
 
 
 def _binom_in_n(ans: Array, n: Array, k: Array) -> Array:
