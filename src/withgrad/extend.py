@@ -42,11 +42,11 @@ if TYPE_CHECKING:
     from withgrad.library.stats_api import Distribution
     from withgrad.staging.extensions.bindings import (
         Binding,
-        attribute_names,
         bindings_of,
-        is_same,
+        has_changed,
         outdated_name,
         same_bindings,
+        snapshot,
     )
     from withgrad.staging.extensions.modes import compiling, differentiating, followed, real
     from withgrad.staging.extensions.steps import Step, in_runs, nth, same_function
@@ -68,7 +68,7 @@ __all__ = [
     # Code for both modes
     "compiling", "differentiating", "followed", "room_for",
     # The user's functions, kept for later
-    "Binding", "bindings_of", "outdated_name", "same_bindings", "attribute_names", "is_same",
+    "Binding", "bindings_of", "outdated_name", "same_bindings", "snapshot", "has_changed",
     "Step", "in_runs", "nth", "same_function",
     # Jumps and kinks
     "Continuity", "as_user", "continuous", "run_if_continuous",

@@ -36,6 +36,8 @@ STEPS = {
     "end of a table": lambda x: np.interp(x, [0.0, 1.0], [1.0, 1.0], left=0.0),
     "test for NaN": lambda x: 1.0 * np.isfinite(np.log(x)),
     "division": lambda x: 0.5 + 0.5 * x / abs(x),
+    "logarithm": lambda x: 0.5 + 0.5 * x * np.exp(-np.log(abs(x))),
+    "singular matrix": lambda x: 0.5 + 0.5 * np.linalg.solve([[abs(x)]], [x])[0],
     "pole": lambda x: (np.arctan(x) + np.arctan(x**-1)) / np.pi + 0.5,
     "branch cut": lambda x: (np.arctan2(x, -1.0) + np.arctan(x)) / (2 * np.pi) + 0.5,
     "custom gradient": step,
@@ -63,7 +65,7 @@ def test_a_jump_is_noticed(name):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("name", sorted(STEPS.keys() - {"exception", "integer array"}))
+@pytest.mark.parametrize("name", sorted(STEPS.keys() - {"exception", "integer array", "logarithm"}))
 def test_quadrature_finds_how_a_jump_moves(name):
     assert wg.grad(mean)(0.3, STEPS[name]) == pytest.approx(phi(0.3), abs=1e-7)
 
@@ -75,6 +77,17 @@ def test_a_possible_jump_that_moves_is_tested(compile):
         gradient(0.3, STEPS["division"], rng(0))
     expected = wg.grad(shifted_mean)(0.3, np.sin, rng(0))
     assert gradient(0.3, sine, rng(0)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("compile", [lambda f: f, wg.jit])
+def test_a_table_that_moves_beside_a_certain_jump_is_refused(compile):
+    def payoff(t, rng):
+        points = np.array([-9.0, 0.0, 0.0, 9.0]) + t
+        cloud = Normal(np.full(3, t), 1)
+        return cloud.expect(lambda x: (x[1] > 0) + np.interp(x[0], points, [0, 0, 1, 1]), 20, rng)
+
+    with pytest.raises(TypeError, match="moves with a tracked parameter"):
+        compile(wg.grad(payoff))(0.3, np.random.default_rng(0))
 
 
 @pytest.mark.parametrize("compile", [lambda f: f, wg.jit])
@@ -107,6 +120,7 @@ def test_an_event_after_a_division_that_moves(compile):
         lambda x: np.exp(x) / np.sum(np.exp(x * GRID)) + special.logsumexp(x * GRID),
         lambda x: np.interp(x, GRID, GRID**2) + np.max(x * GRID) + np.sinc(x),
         lambda x: stats.gamma.logpdf(np.exp(x), 2.0) + math.log(1 + math.exp(x)),
+        lambda x: np.log(9 + x) + np.linalg.solve([[9 + x, 1], [1, 9]], [abs(x), 1])[0],
     ],
 )
 def test_what_is_provably_continuous_is_differentiated_through(f):

@@ -1,5 +1,6 @@
 """Steps run later than they are made, and many times. Neither may change what they mean."""
 
+import copy
 import dataclasses
 
 import numpy as np
@@ -48,8 +49,48 @@ def observations(m, rng):
     return belief.mean(100, rng)
 
 
+def array_written_between_steps(m, rng):
+    s, t = Dirac(0.0), np.zeros(1)
+    for k in range(4):
+        t[0] = m * k
+        s = s.bind(lambda x: Normal(x + t[0], 0.1))
+    return s.mean(10, rng)
+
+
+def dict_changed_between_steps(m, rng):
+    s, t = Dirac(0.0), {"now": 0}
+
+    def step(x):
+        return Normal(x + m * t["now"], 0.1)
+
+    for k in range(4):
+        t["now"] = k
+        s = s.bind(step)
+    return s.mean(10, rng)
+
+
+def table_filled_along_the_way(m, rng):
+    s, drifts = Dirac(0.0), np.zeros(4)
+    for t in range(4):
+        drifts[t] = m * t
+        s = s.bind(lambda x, t=t: Normal(x + drifts[t], 0.1))
+    return s.mean(10, rng)
+
+
 @pytest.mark.parametrize("compile", [lambda f: f, wg.jit])
-@pytest.mark.parametrize("f", [chain, one_step_repeated, kernels, separate_measures, observations])
+def test_steps_may_each_read_their_own_entry_of_a_table(compile):
+    slope = compile(wg.grad(table_filled_along_the_way))(0.3, np.random.default_rng(0))
+    assert slope == pytest.approx(6.0)
+
+
+@pytest.mark.parametrize("compile", [lambda f: f, wg.jit, wg.grad])
+@pytest.mark.parametrize(
+    "f",
+    [
+        *(chain, one_step_repeated, kernels, separate_measures, observations),
+        *(array_written_between_steps, dict_changed_between_steps),
+    ],
+)
 def test_a_step_that_has_lost_its_loop_variable_is_refused(f, compile):
     with pytest.raises(TypeError, match="reads `t`, which has changed"):
         compile(f)(0.3, np.random.default_rng(0))
@@ -93,6 +134,7 @@ def test_a_step_may_write_to_its_outcome(start):
 
 
 @pytest.mark.parametrize("compile", [lambda f: f, wg.jit])
-def test_writing_to_an_object_that_cannot_be_copied_is_refused(compile):
+@pytest.mark.parametrize("place", [0.0, np.zeros(1)])
+def test_writing_to_an_object_that_cannot_be_copied_is_refused(place, compile):
     with pytest.raises((TypeError, wg.CompileError), match="changes its outcome"):
-        compile(moved)(0.3, Plain(0.0), 40, np.random.default_rng(0))
+        compile(moved)(0.3, Plain(copy.copy(place)), 40, np.random.default_rng(0))

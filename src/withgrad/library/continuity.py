@@ -31,6 +31,8 @@ Declaration = Continuity | Callable[[str, Variables], Continuity]
 COMPARISONS = frozenset(ufunc.__name__ for ufunc in _COMPARISON_OPERATORS.values())
 ORDERING = "max, min or sorted"  # stands for the module in a call of one of these builtins
 NO_DERIVATIVE = "no derivative"  # stands for any operation on whole arrays that passes none on
+_SOLVES = frozenset(["solve", "solve_triangular"])
+_UNBOUNDED = _SOLVES | {"divide", "reciprocal", "log", "log2", "log10"}
 
 
 class Call(NamedTuple):
@@ -83,9 +85,15 @@ def judge(operation: str, calls: Iterable[Call], is_in_try: Callable[[], bool]) 
     return POSSIBLE_JUMP if found < POSSIBLE_JUMP <= own and is_in_try() else found
 
 
+def _deciding_position(operation: str) -> int | None:
+    if operation in _SOLVES:
+        return 0
+    return BY_NAME[operation].at_zero_of if operation in BY_NAME else None
+
+
 def deciding(operation: str, operands: Sequence[T]) -> Sequence[T]:
     """The operands that decide where an operation jumps."""
-    position = BY_NAME[operation].at_zero_of if operation in BY_NAME else None
+    position = _deciding_position(operation)
     if position is None:
         return operands
     x = operands[position]
@@ -102,11 +110,14 @@ def in_range(
         if not ranges.may_be_nan.isdisjoint(operands):  # which Python's `max` passes over
             return max(found, UNLIKELY_JUMP)
         return SMOOTH if gap.avoids_zero else found
-    position = BY_NAME[operation].at_zero_of if operation in BY_NAME else None
+    position = _deciding_position(operation)
     if position is None:
         return found
     if ranges.of(operands[position]).avoids_zero:
         return SMOOTH
+    if found is KINK and operation in _UNBOUNDED:
+        # Zero is the edge of the domain, unless the operand comes back from it as abs(x) does.
+        return POSSIBLE_JUMP if operands[position] in ranges.may_touch_zero else SMOOTH
     if operation == "arctan2" and ranges.of(operands[1]).low > 0:
         return SMOOTH
     if operation in ("power", "float_power"):
@@ -146,6 +157,10 @@ def _apart_from_checks(operation: str, variables: Variables) -> Continuity:
 
 def _apart_from_kinks(operation: str, variables: Variables) -> Continuity:
     return KINK if _own_continuity(operation) is KINK else SMOOTH
+
+
+def _unless_singular(operation: str, variables: Variables) -> Continuity:
+    return KINK if operation in _UNBOUNDED else SMOOTH
 
 
 def _ordering(operation: str, variables: Variables) -> Continuity:
@@ -203,12 +218,14 @@ def _within(declaration: Declaration, module: str, names: str = "") -> None:
 
 
 registry.load_library()
-_MATRIX_FUNCTIONS = "solve inv det cholesky eigvalsh svdvals lstsq pinv"
+_MATRIX_FUNCTIONS = "det cholesky eigvalsh svdvals lstsq pinv"
 _stand_ins(SMOOTH, np, "sinc asarray_chkfinite")
 _stand_ins(SMOOTH, np.linalg, f"{_MATRIX_FUNCTIONS} matrix_power")
-_stand_ins(SMOOTH, linalg, f"{_MATRIX_FUNCTIONS} cho_factor cho_solve solve_triangular expm sqrtm")
+_stand_ins(SMOOTH, linalg, f"{_MATRIX_FUNCTIONS} cho_factor cho_solve expm sqrtm")
 _stand_ins(SMOOTH, linalg, "solve_banded solve_toeplitz solve_sylvester solve_discrete_lyapunov")
 _stand_ins(SMOOTH, linalg, "solve_continuous_lyapunov solve_discrete_are solve_continuous_are")
+_stand_ins(_unless_singular, np.linalg, "solve inv")
+_stand_ins(_unless_singular, linalg, "solve inv solve_triangular")
 _stand_ins(SMOOTH, special, "softmax log_softmax multigammaln polygamma zeta")
 _stand_ins(KINK, np, "max min ptp sort median quantile percentile")
 _stand_ins(KINK, stats, "trim_mean iqr median_abs_deviation")

@@ -241,7 +241,8 @@ define(
     lambda ans, x, y: _weight(x < y, _ratio(x * LN2, y * LN2)),
 )
 declare(SMOOTH, np.exp, np.exp2, np.expm1, np.logaddexp, np.logaddexp2)
-declare(SMOOTH, np.log, np.log2, np.log10, np.log1p)
+declare(SMOOTH, np.log1p)
+declare(KINK, np.log, np.log2, np.log10, at_zero_of=0)  # see `library.continuity.in_range`
 
 # Trigonometry
 

@@ -18,6 +18,7 @@ POSITIVE, NEGATIVE = "positive", "negative number"  # of which only the sign is 
 ONE_OF, SUM_OF = "one of", "sum of"  # any of the operands' entries; a sum of any number of them
 _DEEPEST = 16
 _LEAST_OPERAND = {"sqrt": 0.0, "log": 0.0, "log1p": -1.0}
+_FOLDS = frozenset("absolute fabs square power float_power hypot".split())
 _INCREASING = "exp exp2 expit ndtr sqrt cbrt tanh sinh arctan arcsinh expm1 erf log1p log".split()
 
 
@@ -121,6 +122,7 @@ class Ranges:
         self.describe = describe
         self.found: dict[Hashable, Range] = {}
         self.may_be_nan: set[Hashable] = set()  # of those found
+        self.may_touch_zero: set[Hashable] = set()  # and turn back, as abs(x) does
 
     def of(self, x: Hashable, depth: int = _DEEPEST) -> Range:
         if isinstance(x, int | float):
@@ -132,8 +134,17 @@ class Ranges:
                 low, high, avoids = self._made_by(term.operation, term.operands, depth - 1)
                 if term.varies and self._leaves_domain(term):
                     self.may_be_nan.add(x)
+                if term.varies and not avoids and self._turns_at_zero(term):
+                    self.may_touch_zero.add(x)
                 self.found[x] = Range(low, high, avoids or not term.varies)
         return self.found[x]
+
+    def _turns_at_zero(self, term: Term) -> bool:
+        operation, operands, _ = term
+        folds = operation in _FOLDS or (operation == "multiply" and operands[0] is operands[1])
+        if folds and self.of(operands[0]).low < 0:
+            return True
+        return not self.may_touch_zero.isdisjoint(operands)
 
     def _leaves_domain(self, term: Term) -> bool:
         least = _LEAST_OPERAND.get(term.operation)

@@ -16,14 +16,14 @@ from withgrad.extend import (
     Refusal,
     Tracked,
     as_user,
-    attribute_names,
     compiling,
     continuous,
+    has_changed,
     is_numeric,
-    is_same,
     is_scalar,
     outdated_name,
     real,
+    snapshot,
     stop,
 )
 from withgrad.prob.types import Function, Numbers, Outcome
@@ -92,7 +92,8 @@ def require_current(bindings: tuple[Binding, ...]) -> None:
         raise Refusal(
             f"a step of this measure reads `{name}`, which has changed since the step was made, "
             "as a loop's variable does. Steps run only when an expectation is asked for",
-            f"let the step keep its own value, as in `lambda x, {name}={name}: ...`",
+            f"let the step keep its own value, as in `lambda x, {name}={name}: ...`, or its own "
+            "copy of an array or container that is changed in place",
         )
 
 
@@ -115,9 +116,9 @@ def on_outcome(function: Function, x: Outcome) -> Outcome:
     own = _unshared(x)
     if is_scalar(x) or own is not x:
         return as_user(function, own)
-    before = tuple([(name, getattr(x, name)) for name in attribute_names(x)])
+    before = snapshot(x)
     result = as_user(function, x)
-    if not all([is_same(getattr(x, name), value) for name, value in before]):
+    if has_changed(x, before):
         raise Refusal(
             "a step changes its outcome, which is an object that other paths hold too",
             "make a new object, or make its class a dataclass",

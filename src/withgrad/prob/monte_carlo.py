@@ -186,7 +186,7 @@ def _only_its_function_jumps(measure: Measure, f: Function, states: np.ndarray) 
         tagged = measure.map(lambda x: tree_map(lambda y: y + tag if _is_real(y) else y, x))
         return _trial_run(_results(tagged, f), states, True, None)
 
-    return _worst(trial) <= Continuity.UNLIKELY_JUMP and (
+    return _worst(trial) <= Continuity.KINK and (
         _worst(lambda tag: _trial_run(numbers, states, False, tag)) <= Continuity.POSSIBLE_JUMP
     )
 
@@ -208,7 +208,8 @@ def _unbiased(measure: Measure, f: Function, states: np.ndarray, how: Estimator)
     else:
         found, worst = _unless_worse(Continuity.UNLIKELY_JUMP, results, states, False)
         if found is None:
-            found = _unless_worse(Continuity.UNLIKELY_JUMP, results, states, True)[0]
+            # No search can tell an unlikely jump that moves from the certain one beside it.
+            found = _unless_worse(Continuity.KINK, results, states, True)[0]
         if found is None and worst is Continuity.POSSIBLE_JUMP:
             found = _unless_worse(Continuity.POSSIBLE_JUMP, results, states, False)[0]
         elif found is None and _only_its_function_jumps(measure, f, states):
