@@ -7,7 +7,10 @@ import itertools
 import json
 import logging
 import operator
+import os
 import pickle
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -127,6 +130,7 @@ def test_threads_fill_one_array():
         lambda x: json.loads(f"[{x}]")[0],
         lambda x: np.array(f"{x} 2".split(), float)[0],
         lambda x: np.loadtxt(io.StringIO(f"{x} 2"))[0],
+        lambda x: float(str(x).encode()),
         lambda x: float(decimal.Decimal(f"{x:.9f}")),
     ],
 )
@@ -134,6 +138,31 @@ def test_a_number_read_back_from_text_is_refused(through_text):
     with pytest.raises(TypeError, match="from text"):
         wg.grad(lambda x: through_text(x) * x)(0.7)
     assert wg.grad(lambda x: float("0.7") * x)(0.7) == 0.7
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        np.loadtxt,
+        lambda path: pd.read_csv(str(path), header=None).iloc[0, 0],
+        lambda path: json.load(io.BytesIO(path.read_bytes())),
+        lambda path: float(subprocess.check_output([sys.executable, "-c", "print(0.49)"])),
+    ],
+)
+def test_a_number_read_back_from_a_file_or_a_program_is_refused(read, tmp_path):
+    def f(x, path):
+        path.write_text(f"{x}")
+        return read(path) * x
+
+    with pytest.raises(TypeError, match="made from a tracked value"):
+        wg.grad(f)(0.7, tmp_path / "x.txt")
+
+
+def test_older_data_can_be_read_after_printing(tmp_path):
+    path = tmp_path / "data.txt"
+    path.write_text("0.7")
+    os.utime(path, (0, 0))
+    assert wg.grad(lambda x: len(f"{x}") * np.loadtxt(path) * x)(0.7) == pytest.approx(2.1)
 
 
 def test_tracked_values_can_be_logged(caplog):

@@ -1,14 +1,17 @@
 """Two ways in which a tracked value could come back as a constant, and their refusals.
 
 Code that is not rewritten reads a promoted array in place of its twin. And text that was made from
-a tracked value can be parsed again.
+a tracked value can be parsed again, here or by another program.
 """
 
 from __future__ import annotations
 
 import gc
+import io
+import os
 import re
 import threading
+import time
 from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
 
@@ -17,14 +20,22 @@ import numpy as np
 from withgrad.eager.graph import Level, owner_of
 from withgrad.eager.tracked import Tracked, is_placeholder, lift, twins
 from withgrad.errors import Refusal, is_internal
-from withgrad.foreign import has_own_rules, is_sparse, name_of
+from withgrad.foreign import has_own_rules, is_sparse, name_of, package_of
+from withgrad.ops.dispatch import is_followed
 from withgrad.source import HOOKS, is_opaque
 from withgrad.trees import leaves
 
 _NUMBER = re.compile(r"(?<![\w.])\d*\.?\d+(?:e[-+]?\d+)?")
 _PARSERS = frozenset(
     """DataFrame Decimal Fraction Series StringIO array asarray complex eval float float32 float64
-    fromstring genfromtxt literal_eval loads loadtxt to_numeric""".split()
+    fromstring literal_eval loads safe_load to_numeric""".split()
+)
+_READERS = ("load", "read_", "genfromtxt", "fromfile", "fromregex")  # how their names begin
+_LAUNCHERS = frozenset(["system", "popen"])  # besides all of `subprocess`
+_CLOCK_TICK = 0.02  # seconds by which a file's time may lag
+_OWN_RULE = (
+    "keep the value in NumPy, or do that step inside a function whose derivative you give with "
+    "wg.custom_gradient. If the text is only for display, make it from wg.value_of(x)"
 )
 _ENDS = (Tracked, Level, ModuleType, type, str, int, float, np.generic, np.ufunc)
 _VIEWS = (memoryview, np.flatiter, np.nditer, np.memmap)
@@ -34,12 +45,16 @@ _WAY_OUT = "do that step with NumPy, in a function that the differentiated one c
 # The numbers in text made from tracked values, while any block that tracked them is open.
 numerals: dict[str, frozenset[Level]] = {}
 _noting = threading.RLock()
+_first_noted = 0.0  # when the oldest of them was
 
 
 def note_text(text: str, levels: frozenset[Level]) -> None:
+    global _first_noted
     _forget_closed_blocks()
     if any(level.open for level in levels):
         with _noting:
+            if not numerals:
+                _first_noted = time.time()
             numerals.update(dict.fromkeys(_NUMBER.findall(text), levels))
 
 
@@ -86,16 +101,47 @@ def refuse_leaks(function: object, arguments: tuple[object, ...]) -> None:
 
 def refuse_parsing(function: object, arguments: tuple[object, ...]) -> None:
     _forget_closed_blocks()
-    if not numerals or name_of(function) not in _PARSERS:
+    if not numerals:
         return
-    for text in leaves(arguments):
-        for numeral in _NUMBER.findall(text) if isinstance(text, str) else ():
+    name, package = name_of(function), package_of(function)
+    if package == "subprocess" or (package in ("os", "posix", "nt") and name in _LAUNCHERS):
+        raise Refusal(
+            f"{name} runs another program, which may read text that was made from a tracked value "
+            "and so drop its derivative",
+            _OWN_RULE,
+        )
+    is_reader = name.startswith(_READERS) and not is_followed(function)
+    if is_reader and any(map(_is_written_since, arguments)):
+        raise Refusal(
+            f"{name} reads a file that may have been written from text that was made from a "
+            "tracked value, which would drop its derivative",
+            _OWN_RULE,
+        )
+    for text in map(_as_text, leaves(arguments)) if is_reader or name in _PARSERS else ():
+        for numeral in _NUMBER.findall(text):
             if any(level.open for level in numerals.get(numeral, ())):
                 raise Refusal(
                     f"{name_of(function)} reads the number {numeral} from text that was made from "
                     "a tracked value, which would drop its derivative",
                     "use the value itself, or round(x, digits)",
                 )
+
+
+def _as_text(x: object) -> str:
+    x = x.getvalue() if isinstance(x, io.StringIO | io.BytesIO) else x
+    return x.decode("latin-1") if isinstance(x, bytes) else x if isinstance(x, str) else ""
+
+
+def _is_written_since(source: object) -> bool:
+    """Whether it is a file, or the name of one, that has changed since the first text was made."""
+    try:
+        if isinstance(source, str | os.PathLike):
+            status = os.stat(source)
+        else:
+            status = os.fstat(source.fileno())  # type: ignore[attr-defined]
+    except (AttributeError, OSError, ValueError):
+        return False
+    return status.st_mtime > _first_noted - _CLOCK_TICK
 
 
 def _global_names(code: CodeType) -> Iterator[str]:
