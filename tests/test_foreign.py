@@ -90,8 +90,13 @@ def test_a_series_is_not_taken_for_an_array_where_that_would_show():
         lambda a, data: a * data.std()
     )
     for mode in (lambda f: f), wg.jit:
-        with pytest.raises(TypeError, match="Series that is a differentiated argument"):
-            mode(wg.grad(lambda s: s.std()))(series)
+        assert mode(wg.grad(lambda p: p["s"].std()))({"s": series})["s"] == pytest.approx(
+            np.array([-1, 0, 1]) * 0.5**0.5
+        )
+        named = pd.Series([2.0, 3.0], ["a", "b"])
+        assert list(mode(wg.hvp(lambda s: s["b"] ** 2 * s["a"]))(named, named)) == [18, 24]
+        with pytest.raises(TypeError, match="DataFrame that is a differentiated argument"):
+            mode(wg.grad(lambda frame: frame.std().sum()))(series.to_frame())
         with pytest.raises(TypeError, match="Series that is array 2"):
             mode(wg.grad(lambda a: scaled(a, series)))(1.5)
         slope = mode(wg.grad(lambda a: a * wg.no_gradient(a * series).std()))(1.0)

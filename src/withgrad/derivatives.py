@@ -16,7 +16,7 @@ from withgrad.errors import Refusal
 from withgrad.ops import core
 from withgrad.ops.complex.leaves import Layout, flatten, map_parts, split_like, unflatten
 from withgrad.ops.complex.pairs import is_complex, joined
-from withgrad.trees import leaves_like, tree_map
+from withgrad.trees import leaves, leaves_like, tree_map
 from withgrad.wrapping import transformed
 
 Tree = Any
@@ -158,11 +158,33 @@ def _settled(tree: Tree) -> Tree:
     return map_parts(blocks.settled, tree)
 
 
+def _is_series(leaf: object) -> bool:
+    return hasattr(leaf, "to_list") and hasattr(leaf, "iloc")
+
+
+def _without_labels(tree: Tree) -> Tree:
+    """A Series is differentiated as its values, and has its labels again for the function."""
+    if not any([_is_series(leaf) for leaf in leaves(tree)]):
+        return tree
+    return tree_map(lambda leaf: call(np.asarray, leaf) if _is_series(leaf) else leaf, tree)
+
+
+def _with_labels(original: Any, values: Any) -> Any:
+    if not _is_series(original):
+        return values
+    import pandas as pd
+
+    return call(pd.Series, values, original.index, name=original.name)
+
+
 def run_tracked(
     f: Function, argnums: Argnums, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Tree, Tree]:
-    with gradient(_chosen(args, argnums)) as P:
-        result = lift_all(call(f, *_replaced(args, argnums, P), **kwargs))
+    chosen = _chosen(args, argnums)
+    values = _without_labels(chosen)
+    with gradient(values) as P:
+        given = P if values is chosen else tree_map(_with_labels, chosen, P)
+        result = lift_all(call(f, *_replaced(args, argnums, given), **kwargs))
     return result, P
 
 
@@ -247,9 +269,12 @@ class _moving:
 
 
 def _run_moving(f: Function, primals: Tree, tangents: Tree) -> tuple[Tree, Any]:
-    leaves, structure = flatten(primals)
-    with _moving(leaves, _matching(structure, tangents, leaves, "tangent")) as block:
-        result = lift_all(call(f, *unflatten(structure, block.leaves)))
+    values = _without_labels(primals)
+    parts, structure = flatten(values)
+    with _moving(parts, _matching(structure, tangents, parts, "tangent")) as block:
+        moving = unflatten(structure, block.leaves)
+        given = moving if values is primals else tree_map(_with_labels, primals, moving)
+        result = lift_all(call(f, *given))
         tree_map(forward.catch_up, flatten(result)[0])
     return result, block.level
 

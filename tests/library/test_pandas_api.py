@@ -59,7 +59,8 @@ GRAMMAR = {
     added(np.zeros(5), {s}); added(x * 1, {c}); kept({s}, {n}); zeroed({s}, {m}); sum([{s}, {s}]);
     {s}.where({m}); {s}.rank(); {s}.sort_values(); np.flip({s}); special.zeta(2.0, abs({s}) + 1);
     x * d.a.astype('Float64'); (d[['a']] * x[0]).a; {s}.iloc[int(x[2]):];
-    {s}.iloc[np.argsort(x)]""",
+    {s}.iloc[np.argsort(x)]; {s}.T; np.transpose({s}); np.take({s}, [2, -1]); np.repeat({s}, 2);
+    np.clip(x, 0, {c}); np.argsort(x * d.a); pd.Series(x, list('vwxyz'), float)""",
     "m": """{s} > {n}; {c} > x[0]; {s} <= {c}; d.flag; d.a > 2; {s}.isna(); {s}.notna(); ~({m});
     ({m}) & ({m}); ({m}) | (x > 0); np.isnan({s}); {s} != {s}""",
     "a": """x; np.asarray({s}); {s}.values; {s}.to_numpy(); np.array({s}); np.where({m}, {s}, 0);
@@ -152,6 +153,17 @@ def test_generated_expressions(effort, tmp_path):
             failures.append(f"{source} on {list(frame.index)}: {error!r:.300}")
     assert not failures, "\n".join(failures)
     assert supported > count / 2
+
+
+def test_an_argument_that_only_pandas_takes_is_refused_past_any_except():
+    def f(x):
+        try:
+            return (x * frame_with(None).a).shift(1, None).sum()
+        except Exception:
+            return x[0]
+
+    with pytest.raises(TypeError, match="arguments of a Series' `shift`"):
+        wg.grad(f)(X)
 
 
 def outcome(function, args):

@@ -14,7 +14,9 @@ import pandas as pd
 from withgrad.eager.calls import call, replace
 from withgrad.eager.graph import Node
 from withgrad.eager.tracked import Tracked, TrackedArray, lift
+from withgrad.foreign import name_of
 from withgrad.library import pandas_api, series
+from withgrad.library.signatures import binds
 from withgrad.ops.overloaded import BINARY_OPERATORS
 
 
@@ -53,7 +55,16 @@ def _labelled(data: Any, labels: pd.Index, name: object) -> Any:
 
 def _followed(method: Callable[..., Any]) -> Callable[..., Any]:
     """A method that works even when the code that calls it is not rewritten."""
-    return lambda *args, **kwargs: call(method, *args, **kwargs)
+
+    def followed(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return call(method, *args, **kwargs)
+        except TypeError:
+            if not binds(method, args, kwargs):  # pandas' own may take more
+                series.refuse(f"these arguments of a Series' `{name_of(method)}`")
+            raise
+
+    return followed
 
 
 def _unsupported(name: str, x: TrackedSeries) -> Any:

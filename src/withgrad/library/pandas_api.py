@@ -47,7 +47,7 @@ _CONVERTING = frozenset(
     putmask quantile ravel ravel_multi_index real reshape resize result_type roll rot90 searchsorted
     select setdiff1d shape sinc size sort stack take_along_axis tensordot tile trace trapezoid tril
     triu uint16 uint32 uint64 uint8 union1d unique unravel_index unwrap vander vdot vstack where
-    zeros_like comb factorial log_softmax logsumexp multigammaln perm polygamma softmax""".split()
+    zeros_like comb factorial log_softmax logsumexp multigammaln perm polygamma ptp softmax""".split()
 )
 _TO_METHOD = {"amax": "max", "amin": "min", "around": "round"} | {
     name: name
@@ -74,7 +74,7 @@ def rule_for(function: Function, kinds: list[type]) -> Function:
     if name in _OF_FIRST_ARGUMENT and function is not np.polyval:
         return keeping_labels if comes_first else on_arrays
     if name in _TO_METHOD and function is getattr(np, name):
-        return _by_method if comes_first else _refused if name == "clip" else on_arrays
+        return _by_method if comes_first else _clipped if name == "clip" else on_arrays
     is_listed = name in _CONVERTING or (module.startswith(_CONVERTING_MODULES) and name != "vecdot")
     return on_arrays if is_listed or type(function) in (np.poly1d, np.vectorize) else _refused
 
@@ -126,6 +126,13 @@ def _elementwise(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     return elementwise(function, *args)
 
 
+def _clipped(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """An array between bounds of which one is a Series, whose labels the result has."""
+    if kwargs or len(args) != 3 or any([bound is None for bound in args]):
+        _refused(function)
+    return elementwise(function, *args)
+
+
 def _product(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     return _refused(function) if kwargs or len(args) != 2 else product(*args)
 
@@ -141,8 +148,14 @@ def _by_method(function: Function, x: Any, /, *args: Any, **kwargs: Any) -> Any:
     return call_method(x, name, *args, **options)
 
 
-def series_of(data: Any, index: Any = None, *, name: object = None) -> Any:
+def series_of(
+    data: Any, index: Any = None, dtype: Any = None, name: object = None, copy: bool | None = None
+) -> Any:
     """`pd.Series(...)`."""
+    if copy is False:
+        refuse("a Series is made with copy=False")
+    if dtype is not None:
+        return series_of(data, index, None, name).astype(dtype)
     if isinstance(data, dict) or (isinstance(data, pd.Series) and index is not None):
         refuse("a Series is made from labelled values")
     if isinstance(data, pd.Series):
@@ -150,6 +163,7 @@ def series_of(data: Any, index: Any = None, *, name: object = None) -> Any:
         return labelled(series.data.copy(), series.labels, series.name if name is None else name)
     values = np.array(data)
     labels = pd.RangeIndex(core.fixed(len(values))) if index is None else index
+    labels = pd.Index(labels) if isinstance(labels, list | range) else labels
     if values.ndim != 1 or not isinstance(labels, pd.Index):
         refuse("a Series is made from anything but a vector and an Index")
     if len(labels) != len(values):

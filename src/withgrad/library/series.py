@@ -203,8 +203,13 @@ class Series:
                 raise ValueError("Cannot convert non-finite values (NA or inf) to integer")
         return self.like(self.data.astype(dtype))
 
-    def copy(self) -> Series:
+    def copy(self, deep: bool = True) -> Series:
         return self.like(self.data.copy())
+
+    def transpose(self, axes: None = None) -> Series:
+        return self
+
+    T = property(lambda self: self)
 
     def __len__(self) -> int:
         return len(self.data)
@@ -274,6 +279,14 @@ class Series:
             refuse("an assignment adds a label to a Series")
         self.set_at_position(self.position_of(key), value)
 
+    def take(self, indices: Any, axis: object = None, **options: object) -> Any:
+        _require_defaults("take", axis, options)
+        return self.at_position(np.asarray(indices, np.intp))
+
+    def repeat(self, repeats: Any, axis: object = None) -> Any:
+        _require_defaults("repeat", axis, {})
+        return self.at_position(np.repeat(np.arange(len(self.data)), repeats))
+
     def head(self, n: int = 5) -> Any:
         return self.at_position(slice(None, n))
 
@@ -289,7 +302,7 @@ class Series:
 
     def _filled(self, value: float) -> Array:
         data = self.data
-        if data.dtype.kind != "f":
+        if data.dtype.kind not in "fc":
             return data
         present = self._present()
         return data if core.known(present) and present.all() else np.where(present, data, value)
@@ -335,6 +348,8 @@ class Series:
 
     def var(self, axis: object = None, *, ddof: int = 1, **options: object) -> Any:
         _require_defaults("var", axis, options)
+        if self.dtype.kind == "c":
+            refuse("the variance of a complex Series")
         deviations = np.where(~np.isnan(self.data), self.data - self.mean(), False)
         return np.sum(deviations**2) / self._as_divisor(self.count() - ddof)
 
@@ -364,6 +379,16 @@ class Series:
     def argmin(self, axis: object = None, **options: object) -> Any:
         _require_defaults("argmin", axis, options)
         return np.nanargmin(self.data)
+
+    def argsort(self, axis: object = None, **options: object) -> Series:
+        _require_defaults("argsort", axis, options)
+        if np.any(np.isnan(self.data)):
+            refuse("versions of pandas differ in their `argsort` of NaN")
+        return self.like(np.argsort(self.data))
+
+    def median(self, axis: object = None, **options: object) -> Any:
+        _require_defaults("median", axis, options)
+        return np.nanmedian(self.data)
 
     def any(self, axis: object = None, **options: object) -> Any:
         _require_defaults("any", axis, options)
