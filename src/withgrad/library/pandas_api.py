@@ -47,7 +47,8 @@ _CONVERTING = frozenset(
     putmask quantile ravel ravel_multi_index real reshape resize result_type roll rot90 searchsorted
     select setdiff1d shape sinc size sort stack take_along_axis tensordot tile trace trapezoid tril
     triu uint16 uint32 uint64 uint8 union1d unique unravel_index unwrap vander vdot vstack where
-    zeros_like comb factorial log_softmax logsumexp multigammaln perm polygamma ptp softmax""".split()
+    zeros_like comb factorial log_softmax logsumexp multigammaln perm polygamma ptp
+    softmax""".split()
 )
 _TO_METHOD = {"amax": "max", "amin": "min", "around": "round"} | {
     name: name
