@@ -61,6 +61,20 @@ def test_shares_beside_an_empty_cell(counts, names):
     assert_allclose(fit.derive(shares).std_errors, expected, rtol=1e-5)
 
 
+def test_complete_separation():
+    def loss(p, t):
+        return np.sum(np.logaddexp(0, -np.sign(t - 2) * (p[0] + p[1] * t)))
+
+    fit = unidentified(["p[0]", "p[1]"], loss, np.zeros(2), np.linspace(0, 4, 40))
+    assert np.isnan(fit.std_errors).all()
+
+
+def test_a_staircase_is_followed_down_to_the_edge_of_its_lowest_step():
+    with pytest.warns(FitWarning, match="Not converged"):
+        fit = wg.minimize(lambda p: (np.round(p, 3) - 2) ** 2 + 0.001 * p**2, 0.0)
+    assert_allclose(fit.params, 1.9975, atol=1e-3)
+
+
 def test_separation_of_the_reference_group():
     rng = np.random.default_rng(0)
     X = np.column_stack([np.ones(80), rng.normal(size=80), np.arange(80) >= 10])

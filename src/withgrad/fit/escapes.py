@@ -46,9 +46,13 @@ def _probes(objective: Objective, doubts: Doubts, doubtful: np.ndarray) -> Itera
     """Points near and far along each doubtful direction, which cross plateaus and inflections."""
     here = doubts.here
     x = here.point.x
-    if isinstance(objective, SumOfSquares):  # Gauss-Newton's model curves upwards even at a peak
-        for axis in 0.01 * np.sqrt(here.point.value) * doubts.axes.T:
-            yield from (x + axis, x - axis)
+    # Gauss-Newton's model curves upwards even at a peak, and no slope shows a staircase's steps.
+    if isinstance(objective, SumOfSquares):
+        axes = np.sqrt(here.point.value) * doubts.axes.T
+    else:
+        axes = doubts.axes.T[:_FEW]
+    for axis in 0.01 * axes:
+        yield from (x + axis, x - axis)
     if here.downhill.any():
         direction = here.downhill / np.max(np.abs(here.downhill) / doubts.size)
         yield from x + np.outer(_DISTANCES, direction)

@@ -73,6 +73,7 @@ class _Verdict:
 
         self.runaway = np.hstack([doubts.runaway, _moves(doubts, objective.stranded)])
         errors = np.sqrt(variance) * np.linalg.norm(doubts.axes, axis=1)
+        errors = np.minimum(errors, doubts.size)  # or one vague direction would hide another
         self.flat = here.flat | doubts.level & here.held
         self.running = Uncertainty.depends(self.runaway, errors) | doubts.level
         self.running &= ~(falling | self.flat)
