@@ -40,6 +40,9 @@ if TYPE_CHECKING:
     from withgrad.library.draws import untracked
     from withgrad.library.multivariate import MultivariateNormal
     from withgrad.library.stats_api import Distribution
+    from withgrad.sparse.cholesky import Analysis, Cholesky
+    from withgrad.sparsity.colouring import colour_columns, colour_hessian
+    from withgrad.sparsity.structure import count_terms, jacobian_pattern, with_weighted_terms
     from withgrad.staging.extensions.bindings import (
         Binding,
         bindings_of,
@@ -57,6 +60,7 @@ _ON_FIRST_USE = (
     *("eager.jumps", "eager.slopes"),
     *("library.continuity", "library.draws", "library.multivariate", "library.stats_api"),
     *(f"staging.extensions.{name}" for name in ("bindings", "jumps", "modes", "steps", "trials")),
+    *("sparse.cholesky", "sparsity.colouring", "sparsity.structure"),
 )
 
 __all__ = [
@@ -78,6 +82,10 @@ __all__ = [
     "has_derivative", "steepest", "constant_gradient", "along_some_direction", "steepness",
     # Formulas of distributions
     "Distribution", "MultivariateNormal",
+    # Sparse matrices; uncompiled only
+    "Analysis", "Cholesky", "colour_columns", "colour_hessian",
+    # The structure of a program; compiled only
+    "jacobian_pattern", "count_terms", "with_weighted_terms",
     # Errors
     "Refusal", "probing", "user_location",
     # Compiled functions from outside, and the NaNs that they skip
@@ -94,5 +102,5 @@ def arrays_written(function: Callable[..., object]) -> int:
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'withgrad.extend' has no attribute {name!r}")
-    modules = [importlib.import_module(f"withgrad.{module}") for module in _ON_FIRST_USE]
+    modules = (importlib.import_module(f"withgrad.{module}") for module in _ON_FIRST_USE)
     return next(getattr(module, name) for module in modules if hasattr(module, name))

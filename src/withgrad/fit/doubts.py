@@ -61,7 +61,8 @@ class Doubts:
         here, level = self.here, np.zeros(len(self.size), bool)
         noise = 1e6 * ROUNDING * abs(here.point.value) + (1e3 * ROUNDING * here.size) ** 2
         if self.variance / 2 > noise:
-            for i in np.flatnonzero(here.free & (here.diagonal > 0)).tolist():
+            suspects = here.free & (here.diagonal > 0) & self.objective.may_level_off(here)
+            for i in np.flatnonzero(suspects).tolist():
                 error = np.sqrt(self.variance) / here.scale[i]
                 level[i] = any([self._is_level_at(self._moved(i, s * error)) for s in (-1, 1)])
         return level

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Iterable, Sequence
 
 import numpy as np
+from tqdm import tqdm
 
 from withgrad.fit import escapes
 from withgrad.fit.curvature import NotFinite
@@ -25,6 +27,7 @@ def minimize(
     args: object = (),
     bounds: Tree = None,
     *,
+    random: str | Iterable[str | int] = (),
     std_errors: bool | None = None,
     max_evaluations: int = 100_000,
     progress: bool | None = None,
@@ -34,11 +37,17 @@ def minimize(
     The errors read the loss as a summed negative log likelihood. They need the whole Hessian,
     which is formed for up to 2000 parameters unless `std_errors` says otherwise.
 
+    With `random`, the loss is a negative log joint density, and the entries of `start` that it
+    names are integrated out by Laplace's method.
+
     >>> fit = minimize(lambda p: 0.5 * ((p["mean"] - 3) / 2) ** 2, {"mean": 0.0})
     >>> print(fit.converged, round(fit.params["mean"], 6), round(fit.std_errors["mean"], 6))
     True 3.0 2.0
     """
     parameters = Parameters(start, bounds)
+    if names := [random] if isinstance(random, str | int) else list(random or ()):
+        with progress_bar(progress, desc="minimize", unit=" evaluations") as bar:
+            return _integrating_out(names, loss, parameters, args, _budget(max_evaluations), bar)
     layout = parameters.layout
     model = (
         PartitionedModel(loss, layout, args)
@@ -50,6 +59,27 @@ def minimize(
         few = len(parameters.names) <= _MOST_FOR_A_HESSIAN
         objective.dense = few if std_errors is None else std_errors
         return _fit(objective)
+
+
+def _integrating_out(
+    random: Sequence[str | int],
+    loss: Function,
+    parameters: Parameters,
+    args: object,
+    budget: int,
+    bar: tqdm,
+) -> Fit:
+    # These bring in the compiler and the sparse factorisation, which are slow to import.
+    from withgrad.fit.laplace import joint, marginal, results
+
+    if isinstance(loss, PartitionedLoss):
+        raise TypeError("a PartitionedLoss cannot have random effects: pass the function itself")
+    split = joint.Split(parameters, random)
+    parameters.check_start()
+    objective = marginal.Marginal(joint.Joint(loss, split, args), split, budget, bar)
+    fit = _fit(objective)
+    with np.errstate(all="ignore"):
+        return results.LaplaceFit(fit, objective)
 
 
 def least_squares(

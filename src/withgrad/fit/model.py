@@ -31,8 +31,8 @@ class BoundFunction(NamedTuple):
     args: tuple[object, ...]
     tally: Tally = tally
 
-    def scalar(self, x: np.ndarray) -> float:
-        value = self.function(self.layout.tree(x), *self.args)
+    def scalar(self, *x: np.ndarray) -> float:
+        value = self.function(self.layout.tree(*x), *self.args)
         if value is None or np.size(value) != 1:
             raise TypeError("the function must return one number: sum its terms")
         if np.iscomplexobj(value):
@@ -48,7 +48,11 @@ class BoundFunction(NamedTuple):
 
 
 def _value_and_gradient(f: BoundFunction, x: np.ndarray) -> tuple[float, np.ndarray]:
-    value, pullback = vjp(f.scalar, x)
+    return finite_gradient(f.scalar, x)
+
+
+def finite_gradient(f: Function, x: np.ndarray) -> tuple[float, np.ndarray]:
+    value, pullback = vjp(f, x)
     slopes = np.zeros(len(x))
     if np.isfinite(value):  # a NaN gradient would cost a second, guarded compilation
         slopes[:] = pullback(1.0)[0]
@@ -91,7 +95,7 @@ class Model:
         self.bound = BoundFunction(function, layout, as_arguments(args))
         shapes = tuple(np.shape(leaf) for leaf in leaves(layout.template))
         code = getattr(function, "__code__", type(function).__qualname__)
-        self.kind = (code, layout.offsets, shapes)
+        self.kind: Hashable = (code, layout.offsets, shapes)
         self.quiet, self.missing = quiet, MissingValues()
         self.refusal = ""  # why it runs uncompiled, if it does
         self.compiled_kernels: dict[Function, Function] = {}
@@ -100,7 +104,7 @@ class Model:
         with np.errstate(all="ignore"), self.missing.counting():
             if not self.refusal or kernel in self.compiled_kernels:
                 try:
-                    compiled = self.compiled_kernels.get(kernel) or _compiled(kernel, self.kind)
+                    compiled = self.compiled_kernels.get(kernel) or self.compiled(kernel)
                     result = compiled(self.bound, *arrays)
                     self.compiled_kernels[kernel] = compiled
                     return result
@@ -109,9 +113,12 @@ class Model:
                     self.note_refusal(str(error))
             return kernel(self.bound, *arrays)
 
+    def compiled(self, kernel: Function) -> Function:
+        return _compiled(kernel, self.kind)
+
     def arrays_written(self, kernel: Function) -> int:
         """How many arrays from outside the compiled kernel writes to, the user's included."""
-        return arrays_written(_compiled(kernel, self.kind))
+        return arrays_written(self.compiled(kernel))
 
     def departs_from_python(self, x: np.ndarray) -> bool:
         """Whether an uncompiled function gives another result on plain numbers."""

@@ -105,6 +105,14 @@ class Objective(abc.ABC):
         """Parameters whose curvature vanishes at the minimum itself, as that of x**4 does."""
         return np.zeros(len(self.low), bool)
 
+    def may_level_off(self, here: Quadratic) -> np.ndarray:
+        """Parameters that are worth a look a standard error to each side."""
+        return np.ones(len(self.low), bool)
+
+    def explain_limits(self, x: np.ndarray, running: np.ndarray) -> dict[int, str]:
+        """A sentence for each of these parameters whose limit is an estimate, and no fault."""
+        return {}
+
 
 class Loss(Objective):
     dense = True  # whether the whole Hessian is formed

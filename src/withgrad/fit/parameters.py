@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
+import functools
+import math
 import numbers
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
@@ -25,15 +28,16 @@ class Layout:
     def tree(self, x: np.ndarray) -> Tree:
         """The tree for a vector. Leading axes of `x` become leading axes of each leaf."""
         examples, structure = flatten(self.template)
-        parts = []
-        for example, offset in zip(examples, self.offsets):
-            if x.ndim == 1 and np.ndim(example) == 0:
-                parts.append(x[offset])
-            else:
-                # A copy, so that a function may write to its parameters.
-                part = x[..., offset : offset + np.size(example)].copy()
-                parts.append(part.reshape(x.shape[:-1] + np.shape(example)))
+        parts = [self.leaf(x, offset, example) for example, offset in zip(examples, self.offsets)]
         return unflatten(structure, parts)
+
+    @staticmethod
+    def leaf(x: np.ndarray, offset: int, example: np.ndarray) -> np.ndarray:
+        if x.ndim == 1 and np.ndim(example) == 0:
+            return x[offset]
+        # A copy, so that a function may write to its parameters.
+        part = x[..., offset : offset + np.size(example)].copy()
+        return part.reshape(x.shape[:-1] + np.shape(example))
 
     def vector(self, tree: Tree) -> np.ndarray:
         """The inverse of `tree`."""
@@ -47,24 +51,49 @@ class Parameters:
 
     def __init__(self, tree: Tree, bounds: Tree = None, root: str = "p") -> None:
         items, structure = flatten(tree)
-        offsets = [0] * len(items)
-        self.names: list[str] = []
+        offsets, count = [0] * len(items), 0
         self.leaves: dict[str, tuple[int, tuple[int, ...]]] = {}
         lows, highs = [], []
         for name, k, pair in _walk(unflatten(structure, range(len(items))), bounds, "", root):
             array = _real_array(items[k], name)
-            items[k], offsets[k] = array[()], len(self.names)
+            items[k], offsets[k] = array[()], count
             self.leaves[name] = (offsets[k], array.shape)
-            self.names += [name + (str(list(i)) if i else "") for i in np.ndindex(array.shape)]
+            count += array.size
             low, high = _ends(pair, array.shape, name)
             lows.append(low)
             highs.append(high)
-        if not self.names:
+        if not count:
             raise ValueError("there are no parameters: the tree holds no numbers")
         self.layout = Layout(unflatten(structure, items), tuple(offsets))
         self.values = self.layout.vector(self.layout.template)
         self.low, self.high = np.concatenate(lows), np.concatenate(highs)
         self.refuse(~(self.low <= self.high), "the bounds must be numbers with low <= high for {}")
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        return [
+            _entry_name(name, index)
+            for name, (_, shape) in self.leaves.items()
+            for index in np.ndindex(shape)
+        ]
+
+    def name(self, i: int) -> str:
+        """One of the `names`, without the cost of all."""
+        name = next(name for name in self.leaves if i < self.span(name).stop)
+        offset, shape = self.leaves[name]
+        return _entry_name(name, tuple(map(int, np.unravel_index(i - offset, shape))))
+
+    def span(self, leaf: str) -> slice:
+        offset, shape = self.leaves[leaf]
+        return slice(offset, offset + math.prod(shape))
+
+    def among(self, chosen: np.ndarray) -> Parameters:
+        """Some of the entries, as one vector that keeps their names."""
+        part = copy.copy(self)
+        part.values, part.low, part.high = self.values[chosen], self.low[chosen], self.high[chosen]
+        part.layout, part.leaves = Layout(part.values, (0,)), {}
+        part.names = [self.name(i) for i in np.flatnonzero(chosen).tolist()]
+        return part
 
     def check_start(self) -> None:
         self.refuse(~np.isfinite(self.values), "the start is not finite at {}")
@@ -74,6 +103,10 @@ class Parameters:
     def refuse(self, wrong: np.ndarray, message: str) -> None:
         if wrong.any():
             raise ValueError(message.format(listed(self.names, wrong)))
+
+
+def _entry_name(leaf: str, index: tuple[int, ...]) -> str:
+    return leaf + (str(list(index)) if index else "")
 
 
 def _real_array(leaf: Tree, name: str) -> np.ndarray:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
@@ -9,7 +11,10 @@ from scipy import special
 from withgrad.fit.model import Function, Model, as_arguments
 from withgrad.fit.notices import Text, formatted, table
 from withgrad.fit.parameters import Parameters, Tree
-from withgrad.fit.uncertainty import Uncertainty
+from withgrad.fit.uncertainty import Errors, Jacobian
+
+_MOST_ROWS = 200  # of a derived quantity's summary, which then shows both ends
+_ROWS_AT_AN_END = 5
 
 
 class _Uncertain:
@@ -19,23 +24,25 @@ class _Uncertain:
         self,
         entries: Parameters,
         x: np.ndarray,
-        uncertainty: Uncertainty | None,
+        uncertainty: Errors | None,
         degrees_of_freedom: int | None,
     ) -> None:
-        self._layout, self._x = entries.layout, x
-        self.names = entries.names
+        self._entries, self._layout, self._x = entries, entries.layout, x
         self.degrees_of_freedom = degrees_of_freedom
         self._low, self._high = entries.low, entries.high
         self._uncertainty = uncertainty
-        self._covariance = uncertainty and uncertainty.covariance()
-        self._errors = np.sqrt(np.diag(self.covariance))
+        self._errors = uncertainty.errors() if uncertainty else np.full(len(x), np.nan)
         self.std_errors = self._layout.tree(self._errors)
 
-    @property
+    @functools.cached_property
+    def names(self) -> list[str]:
+        return self._entries.names
+
+    @functools.cached_property
     def covariance(self) -> np.ndarray:
-        if self._covariance is None:  # this takes no memory, however many the parameters
+        if self._uncertainty is None:  # this takes no memory, however many the parameters
             return np.broadcast_to(np.nan, (len(self._x), len(self._x)))
-        return self._covariance
+        return self._uncertainty.covariance()
 
     def _ends(self, level: float) -> tuple[np.ndarray, np.ndarray]:
         if not 0 < level < 1:
@@ -53,18 +60,24 @@ class _Uncertain:
         low, high = self._ends(level)
         return self._layout.tree(low), self._layout.tree(high)
 
-    def _columns(self, level: float) -> dict[str, list[str]]:
+    def _columns(
+        self, level: float, shown: np.ndarray | slice = slice(None)
+    ) -> dict[str, list[str]]:
         low, high = self._ends(level)
         return {
-            "estimate": formatted(self._x, ".6g"),
-            "std error": formatted(self._errors, ".4g"),
-            f"{50 - 50 * level:.4g}%": formatted(low, ".4g"),
-            f"{50 + 50 * level:.4g}%": formatted(high, ".4g"),
+            "estimate": formatted(self._x[shown], ".6g"),
+            "std error": formatted(self._errors[shown], ".4g"),
+            f"{50 - 50 * level:.4g}%": formatted(low[shown], ".4g"),
+            f"{50 + 50 * level:.4g}%": formatted(high[shown], ".4g"),
         }
 
     def summary(self, level: float = 0.95) -> Text:
         """A table of each entry, its standard error and its confidence interval."""
-        return table(self.names, self._columns(level))
+        if len(self._x) <= _MOST_ROWS:
+            return table(self.names, self._columns(level))
+        shown = np.r_[:_ROWS_AT_AN_END, len(self._x) - _ROWS_AT_AN_END : len(self._x)]
+        note = f"These are the first and last of {len(self._x):,} entries."
+        return table([self._entries.name(i) for i in shown], self._columns(level, shown), [note])
 
     def __repr__(self) -> str:
         return self.summary()
@@ -90,7 +103,7 @@ class Fit(_Uncertain):
         converged: bool,
         message: str,
         evaluations: int,
-        uncertainty: Uncertainty | None = None,
+        uncertainty: Errors | None = None,
         degrees_of_freedom: int | None = None,
         at_bound: ArrayLike = (),
         unidentified: ArrayLike = (),
@@ -105,14 +118,23 @@ class Fit(_Uncertain):
 
     def summary(self, level: float = 0.95) -> Text:
         """A table of each parameter, its standard error and its confidence interval."""
+        columns = {**self._columns(level), "": self._remarks(self.names)}
+        return table(self.names, columns, self._notes())
+
+    def _remarks(self, names: list[str]) -> list[str]:
         remarks = dict.fromkeys(self.at_bound, "at bound")
         remarks |= dict.fromkeys(self.unidentified, "unidentified")
-        columns = {**self._columns(level), "": [remarks.get(name, "") for name in self.names]}
+        return [remarks.get(name, "") for name in names]
+
+    def _notes(self) -> list[str]:
         facts = f"Value {self.value:.10g} after {self.evaluations} evaluations"
         if self.degrees_of_freedom is not None:
             facts += f", with {self.degrees_of_freedom} degrees of freedom"
         reading = [self._reading] if self._reading and self._uncertainty else []
-        return table(self.names, columns, [facts + ".", self.message, *reading])
+        return [facts + ".", self.message, *reading]
+
+    def _jacobian(self, model: Model, rows: int) -> Jacobian:
+        return model.jacobian(self._x)
 
     def derive(self, f: Function, args: object = ()) -> Estimate:
         """`f(params, *args)`, a tree, with standard errors by the delta method."""
@@ -123,7 +145,7 @@ class Fit(_Uncertain):
 
         uncertainty = None
         if self._uncertainty is not None:
-            jacobian = Model(in_order, self._layout, args).jacobian(self._x)
+            jacobian = self._jacobian(Model(in_order, self._layout, args), len(entries.values))
             with np.errstate(all="ignore"):
                 uncertainty = self._uncertainty.derived(jacobian, ~np.isfinite(entries.values))
         return Estimate(entries, entries.values, uncertainty, self.degrees_of_freedom)

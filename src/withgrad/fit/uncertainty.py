@@ -2,11 +2,25 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
+from scipy.sparse import csr_array
 
 _SHARE_OF_ERROR = 0.01
+
+
+Jacobian: TypeAlias = np.ndarray | csr_array
+
+
+class Errors(Protocol):
+    """What a result needs of its uncertainty."""
+
+    def errors(self) -> np.ndarray: ...
+
+    def covariance(self) -> np.ndarray: ...
+
+    def derived(self, jacobian: Jacobian, undefined: np.ndarray) -> Errors: ...
 
 
 class Uncertainty(NamedTuple):
@@ -24,12 +38,15 @@ class Uncertainty(NamedTuple):
         """For each row of changes to a quantity, whether any is noticeable beside its error."""
         return ~np.all(np.abs(changes) <= _SHARE_OF_ERROR * errors[:, None], axis=1)
 
+    def errors(self) -> np.ndarray:
+        return np.where(self.unknown, np.nan, np.linalg.norm(self.axes, axis=1))
+
     def covariance(self) -> np.ndarray:
         covariance = self.axes @ self.axes.T
         covariance[self.unknown, :] = covariance[:, self.unknown] = np.nan
         return covariance
 
-    def derived(self, jacobian: np.ndarray, undefined: np.ndarray) -> Uncertainty:
+    def derived(self, jacobian: Jacobian, undefined: np.ndarray) -> Uncertainty:
         """The delta method."""
         used = self.axes.any(axis=1)  # the slope in a fixed parameter need not be finite
         axes = jacobian[:, used] @ self.axes[used]

@@ -86,6 +86,10 @@ class _Verdict:
                 moving = falling
             curving_down = curving_down & ~doubts.upward.all()
         self.is_no_minimum = curving_down.any() or moving.any()
+        limits = objective.explain_limits(x, self.flat | self.running | self.on_bound)
+        self.explanations, at_limit = limits.values(), np.isin(np.arange(len(x)), list(limits))
+        self.flat, self.running = self.flat & ~at_limit, self.running & ~at_limit
+        self.on_bound |= at_limit
         faults = {
             "the Hessian is indefinite in {}, so this is not a minimum": curving_down,
             "the loss still slopes in {} (it may have a kink, or no minimum)": moving,
@@ -98,6 +102,7 @@ class _Verdict:
 
     def sentences(self) -> Iterator[str]:
         yield f"Not converged: {'; '.join(self.faults)}." if self.faults else "Converged."
+        yield from self.explanations
         if self.on_bound.any():
             yield f"At a bound, with no standard error: {listed(self.names, self.on_bound)}."
             yield "The other errors take that as fixed."

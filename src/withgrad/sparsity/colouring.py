@@ -46,7 +46,7 @@ def _first_fit(indptr: np.ndarray, indices: np.ndarray, rows: int) -> np.ndarray
     return colours
 
 
-def _colour_columns(pattern: csr_array) -> np.ndarray:
+def colour_columns(pattern: csr_array) -> np.ndarray:
     """Columns that share a row get different colours, and an empty one gets -1."""
     by_columns = pattern.tocsc()
     return np.asarray(_first_fit(by_columns.indptr, by_columns.indices, pattern.shape[0]))
@@ -69,8 +69,8 @@ def colour_jacobian(pattern: csr_array) -> Colouring:
     powers = np.unique(np.frexp(lengths)[1])
     is_long = lengths > min([*2 ** powers[::-1].astype(np.int64), 0], key=fewest_colours)
     of_rows = np.full(len(lengths), -1, np.int32)
-    of_rows[is_long] = _colour_columns(pattern[is_long].T)
-    return Colouring(_colour_columns(pattern[~is_long]), of_rows, is_long[rows_of(pattern)])
+    of_rows[is_long] = colour_columns(pattern[is_long].T)
+    return Colouring(colour_columns(pattern[~is_long]), of_rows, is_long[rows_of(pattern)])
 
 
 def colour_hessian(pattern: csr_array) -> Colouring:
@@ -87,7 +87,7 @@ def colour_hessian(pattern: csr_array) -> Colouring:
         )
         members = waiting & (lengths <= longest)
         tiers[members] = tiers.max() + 1
-        found = _colour_columns(pattern[tiers >= 0][:, members])
+        found = colour_columns(pattern[tiers >= 0][:, members])
         colours[members] = np.where(lengths[members], np.maximum(found, 0) + colours.max() + 1, -1)
     of_rows = np.full(len(lengths), -1, np.int32)
     return Colouring(colours, of_rows, tiers[rows_of(pattern)] > tiers[pattern.indices])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import weakref
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, cast
 
@@ -16,6 +17,11 @@ from withgrad.sparsity.colouring import Colouring, colour_hessian, colour_jacobi
 from withgrad.sparsity.patterns import pattern_of
 
 Key = list[object]
+
+
+def key_of(code: object, data: Iterable[np.ndarray | float]) -> Key:
+    """All that decides a pattern."""
+    return [code, *[(x.shape, x.tobytes()) for x in map(np.asarray, data)]]
 
 
 class Moves(NamedTuple):
@@ -76,7 +82,7 @@ class JacobianCompression:
     so each keeps its own work.
     """
 
-    result = csr_array
+    result, wants_entries = csr_array, True
 
     def __init__(self, dtype: np.dtype[np.floating]) -> None:
         self.dtype, self.tickets = dtype, itertools.count()
@@ -95,7 +101,7 @@ class JacobianCompression:
     def recall(
         self, code: object, call: Call, is_known: np.ndarray, *data: np.ndarray | float
     ) -> None:
-        key, plan = [code, *[(x.shape, x.tobytes()) for x in map(np.asarray, data)]], self.plan
+        key, plan = key_of(code, data), self.plan
         is_known[...] = plan is not None and plan.key == key
         if plan is not None and is_known:
             self._start(call, plan)

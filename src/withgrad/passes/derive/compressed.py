@@ -44,6 +44,8 @@ class Call(Protocol):
 class Compression(Protocol):
     """What compiled code calls back, in this order. Each method fills its first arrays."""
 
+    wants_entries: bool  # or only the pattern, and then `finish` follows `learn`
+
     def recall(
         self, code: object, call: Call, is_known: np.ndarray, *data: np.ndarray | float
     ) -> None:
@@ -110,6 +112,8 @@ def expand_compressed(region: Block, node: Node, expand: Callable[[Block], bool]
     forward.require_repeatable(region, node, active)
     replay, starts = Replay(region[:-1]), forward.starts_of(b, marks)
     _find_pattern(b, replay, request, starts[-1], expand)
+    if not site.wants_entries:
+        return replay.original() + b.scopes[0].block
     count = b.alloc((), Storage(INT64))
     colours = b.alloc((starts[-1],), Storage(VERTEX, role="pattern"))
     call_back(b, site.colours, 4, request.row_count, request.row_colours, count, colours)

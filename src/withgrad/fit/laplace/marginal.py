@@ -1,0 +1,173 @@
+"""Laplace's approximation as the loss of the fixed parameters."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+import numpy as np
+from tqdm import tqdm
+
+from withgrad.fit import curvature
+from withgrad.fit.curvature import Point, Quadratic
+from withgrad.fit.laplace.joint import Joint, Split, Vector
+from withgrad.fit.laplace.modes import FINE, ROUGH, Laplace, Mode, NoMode
+from withgrad.fit.model import DOMAIN_ERRORS
+from withgrad.fit.objectives import Loss
+
+_STEP = 1e-5  # of a difference, relative to the parameter
+_LONGEST_STEP = 1e-2  # in standard errors
+_WELL_CONDITIONED = 1e-2
+_SAME_HESSIAN = 1e-3, 1e-4  # moves, in standard errors and relative to the parameters
+_COLLAPSED = 0.03
+
+
+class Marginal(Loss):
+    """Its gradient is exact, and its Hessian is from differences of that."""
+
+    reading = "The standard errors read the loss as a summed negative log joint density."
+
+    def __init__(self, model: Joint, split: Split, budget: int, bar: tqdm) -> None:
+        super().__init__(model, split.fixed, budget, bar)
+        self.joint, self.split, self.tolerance = model, split, ROUGH
+        self.lowest: Mode | None = None  # where each search for a mode starts
+        self.latest: Mode | None = None
+        self.measured: tuple[Vector, np.ndarray] | None = None  # a point and its Hessian
+        self.movement = np.zeros((np.sum(split.is_random), len(self.low)))  # of the mode
+
+    def check_start(self) -> None:
+        self.laplace = Laplace(self.joint, self.split)
+        try:
+            self.first = mode = self.mode(self.best_x)
+            self.laplace.require_curvature(mode)
+            slopes = self.laplace.differentiate(mode)
+        except NoMode as error:
+            reason, effects = error.args
+            message = f"at the start, the loss has no minimum in the random effects: {reason}"
+            self.split.refuse(effects if effects.any() else ~effects, message)
+        self.parameters.refuse(~np.isfinite(slopes), "at the start, the slope in {} is not finite")
+        self.start_value = mode.value
+        self.record(self.best_x, mode.value)
+
+    def mode(self, x: Vector) -> Mode:
+        for known in self.latest, self.lowest:
+            if known and known.tolerance <= self.tolerance and (known.theta == x).all():
+                return known
+        self.latest = self.laplace.mode(x.copy(), self.lowest, self.tolerance)
+        if not self.lowest or self.latest.value < self.lowest.value:
+            self.lowest = self.latest
+        return self.latest
+
+    def value(self, x: Vector) -> float:
+        with contextlib.suppress(*DOMAIN_ERRORS), self.precisely():
+            return self.mode(x).value
+        return np.inf
+
+    def point(self, x: Vector) -> Point:
+        with contextlib.suppress(*DOMAIN_ERRORS):
+            slopes = self.laplace.differentiate(mode := self.mode(x))
+            if (point := Point(x, mode.value, slopes)).is_finite:
+                return point
+        return Point(x, np.inf, np.zeros(len(x)))
+
+    @contextlib.contextmanager
+    def precisely(self) -> Iterator[None]:
+        outside, self.tolerance = self.tolerance, FINE
+        try:
+            yield
+        finally:
+            self.tolerance = outside
+
+    def approach(self, x: Vector, scale: Vector | None, briefly: bool = False) -> None:
+        if len(x):
+            super().approach(x, scale, briefly)
+
+    def quadratic(self, x: Vector) -> Quadratic:
+        with self.precisely():
+            point = self.point(x)
+            if not point.is_finite:
+                raise FloatingPointError("the random effects have no mode at the best point")
+            if not self._has_hessian_at(x):
+                self.measured = x, self._hessian(point)
+        assert self.measured is not None
+        return curvature.from_hessian(point, self.measured[1], *self.newton_bounds(x), exact=False)
+
+    def _has_hessian_at(self, x: Vector) -> bool:
+        if self.measured is None:
+            return False
+        move, hessian = np.abs(x - self.measured[0]), self.measured[1]
+        in_errors = move * np.sqrt(np.abs(np.diag(hessian)))
+        return bool(
+            np.all((in_errors <= _SAME_HESSIAN[0]) & (move <= _SAME_HESSIAN[1] * self.size(x)))
+        )
+
+    def _hessian(self, point: Point) -> np.ndarray:
+        """Differences are one-sided, unless the matrix proves too near singular for that."""
+        x, centre = point.x, self.mode(point.x)
+        steps = np.minimum(_STEP * self.size(x), (self.high - self.low) / 4)
+        steps = np.where(x + steps > self.high, -steps, steps)
+        hessian, loose = np.zeros((len(x), len(x))), np.flatnonzero(steps).tolist()
+        for i in loose:
+            hessian[i], self.movement[:, i] = self._difference(centre, i, steps[i])
+            if (length := abs(steps[i]) * np.sqrt(abs(hessian[i, i]))) > _LONGEST_STEP:
+                steps[i] *= 0.01 * _LONGEST_STEP / length
+                hessian[i], self.movement[:, i] = self._difference(centre, i, steps[i])
+        scale = np.sqrt(np.abs(np.diag(hessian)))[loose]
+        scaled = np.nan_to_num(hessian[np.ix_(loose, loose)] / scale / scale[:, None])
+        if np.linalg.eigvalsh(scaled + scaled.T).min(initial=1) < 2 * _WELL_CONDITIONED:
+            for i in loose:
+                if self.low[i] <= x[i] - steps[i] <= self.high[i]:
+                    hessian[i] = (hessian[i] + self._difference(centre, i, -steps[i])[0]) / 2
+        # Of two differences for one entry, that over more standard errors has less rounding.
+        trust = np.abs(np.diag(hessian)) * steps**2 + 1e-300
+        return (hessian * trust[:, None] + hessian.T * trust) / (trust[:, None] + trust)
+
+    def _difference(self, centre: Mode, i: int, step: float) -> tuple[Vector, Vector]:
+        """How the gradient and the mode change with one parameter."""
+        theta = centre.theta.copy()
+        theta[i] += step
+        try:
+            there = self.laplace.mode(theta, centre, FINE)
+            change = self.laplace.differentiate(there) - self.laplace.differentiate(centre)
+        except NoMode:
+            raise FloatingPointError(
+                "the random effects have no mode near the best point"
+            ) from None
+        step = theta[i] - centre.theta[i]
+        return change / step, (there.u - centre.u + (there.step - centre.step)) / step
+
+    def fading(self, here: Quadratic) -> np.ndarray:
+        return np.zeros(len(self.low), bool)
+
+    def may_level_off(self, here: Quadratic) -> np.ndarray:
+        return here.scale * self.size(here.point.x) < 2  # each look costs a search for a mode
+
+    def explain_limits(self, x: Vector, running: np.ndarray) -> dict[int, str]:
+        """A variance is zero if effects that the start let vary have collapsed."""
+        found = {}
+        for i in np.flatnonzero(running).tolist():
+            with contextlib.suppress(*DOMAIN_ERRORS):
+                here = self.mode(x)
+                there = self.mode(np.where(np.arange(len(x)) == i, self.parameters.values, x))
+                if names := self._collapsed(here, there):
+                    found[i] = (
+                        f"The variance of {names} is estimated at zero, which is the limit of "
+                        f"{self.parameters.names[i]}."
+                    )
+        return found
+
+    def _collapsed(self, here: Mode, there: Mode) -> str:
+        """The leaves, or their columns, whose spread has gone or whose modes have gone to zero."""
+        spread = here.factor.inverse_diagonal() / there.factor.inverse_diagonal()
+        signs = np.column_stack([np.sqrt(spread), np.abs(here.u / there.u)])
+        signs = self.split.whole(np.ones((len(self.low), 2)), np.nan_to_num(signs, nan=1.0))
+        names, parameters = [], self.split.parameters
+        for name in self.split.random:
+            shape, leaf = parameters.leaves[name][1], signs[parameters.span(name)]
+            columns = leaf.reshape(-1, shape[-1] if len(shape) == 2 else 1, 2)
+            has_gone = np.any(np.median(columns, axis=0) < _COLLAPSED, axis=1)
+            if has_gone.all():
+                names.append(name)
+            else:
+                names += [f"{name}[:, {k}]" for k in np.flatnonzero(has_gone)]
+        return ", ".join(names)

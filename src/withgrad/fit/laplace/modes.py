@@ -1,0 +1,168 @@
+"""The mode of the random effects for given parameters, and Laplace's approximation around it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from withgrad.extend import Cholesky
+from withgrad.fit.laplace import joint
+from withgrad.fit.laplace.hessians import cheapest_assembly, find_structure
+from withgrad.fit.laplace.joint import Joint, Split, Vector
+from withgrad.fit.model import DOMAIN_ERRORS
+
+# A Newton step's decrement is its squared length in standard deviations.
+ROUGH, FINE = 1e-10, 1e-19
+_NEAR = 1e-6  # a decrement so small that Newton's method needs no watching
+_BRISK = 0.02  # an old factor serves while the decrement shrinks by this factor with each step
+_MOST_STEPS, _MOST_HALVINGS = 300, 40
+_LEAST_SHIFT, _MOST_SHIFT = 1e-4, 1e12
+_SINGULAR = 1e-13  # a pivot's share of its diagonal entry
+_UNSTEADY = 1e-3  # a change in the log determinant
+
+
+class NoMode(ArithmeticError):
+    """Its arguments are a reason, with a place for names, and the effects to be named."""
+
+
+@dataclass
+class Mode:
+    theta: Vector
+    u: Vector
+    entries: Vector  # of H
+    factor: Cholesky
+    step: Vector  # from `u` to the exact mode, which is too short to take
+    tolerance: float
+    value: float  # of the approximation
+    gradient: Vector | None = None
+
+
+class Laplace:
+    """-log ∫ exp(-f) du ≈ f + ½ log det H - (n/2) log 2π, at the mode."""
+
+    def __init__(self, model: Joint, split: Split) -> None:
+        self.model, self.split = model, split
+        self.start = u = split.parameters.values[split.is_random]
+        theta = split.fixed.values
+        value, slopes = model.run(joint.value_and_slopes, theta, u)
+        if not np.isfinite(value):
+            raise ValueError(f"the loss is {value} at the start: check the start and the data")
+        split.refuse(~np.isfinite(slopes), "at the start, the slope in {} is not finite")
+        model.missing.expect(self._at_whole, split.parameters)
+        self.structure = find_structure(model, split, theta, u)
+        self.assembly = cheapest_assembly(model, self.structure, theta, u)
+
+    def _at_whole(self, x: Vector) -> object:
+        is_random = self.split.is_random
+        return self.model.run(joint.value_and_slopes, x[~is_random], x[is_random])
+
+    def _point(self, theta: Vector, u: Vector) -> tuple[float, Vector]:
+        """The joint's value and slopes. Outside its domain it is infinite."""
+        model = self.model
+        try:
+            value, slopes = model.run(joint.value_and_slopes, theta, u)
+        except DOMAIN_ERRORS:
+            return math.inf, u
+        if value == -math.inf:
+            raise NoMode("it falls without end as {} move", _largest(u - self.start))
+        is_finite = math.isfinite(value) and math.isfinite(slopes @ slopes)
+        return value if is_finite and not model.missing.has_grown() else math.inf, slopes
+
+    def _damped(self, entries: Vector, shift: float) -> tuple[Cholesky, float]:
+        """The factor of H, with as little added to its diagonal as makes it positive definite."""
+        analysis = self.structure.analysis
+        if (factor := analysis.factorize(entries)) is not None:
+            return factor, 0.0
+        diagonal = np.abs(entries[self.structure.diagonal])
+        if not np.isfinite(entries).all():
+            raise NoMode("its curvature in {} is not finite", ~np.isfinite(diagonal))
+        scale, shift = diagonal + (diagonal.mean() or 1.0), max(shift / 4, _LEAST_SHIFT)
+        while (factor := analysis.factorize(entries, shift * scale)) is None:
+            if (shift := 4 * shift) > _MOST_SHIFT:
+                raise NoMode("it does not curve upwards in {}", _largest(diagonal))
+        return factor, shift
+
+    def mode(self, theta: Vector, near: Mode | None, tolerance: float) -> Mode:
+        """Newton's method, which keeps a factor for as long as it gives good steps."""
+        u, factor = (self.start, None) if near is None else (near.u + near.step, near.factor)
+        value, slopes = self._point(theta, u)
+        if value == math.inf:
+            raise NoMode("it is not finite{}", np.zeros(len(u), bool))
+        previous, shift, kicks = math.inf, 0.0, 0
+        for _ in range(_MOST_STEPS):
+            if is_fresh := factor is None:
+                entries = self.assembly.entries(self.model, theta, u)
+                factor, shift = self._damped(entries, shift)
+            assert factor is not None
+            step = -factor.solve(slopes)
+            decrement = -float(slopes @ step)
+            is_level = decrement < tolerance or previous / 2 <= decrement < 1e-4 * _NEAR
+            if is_fresh and is_level and shift:  # at a saddle or a peak, or in a flat valley
+                step, decrement, kicks = self._way_down(entries, factor, kicks), 0.0, kicks + 1
+            elif is_fresh and is_level and _is_short(step, u):
+                value += (factor.log_determinant() - decrement - len(u) * math.log(2 * math.pi)) / 2
+                return Mode(theta, u, entries, factor, step, tolerance, value)
+            elif not is_fresh and (is_level or not decrement < _BRISK * previous):
+                factor = None
+                continue
+            is_trusted = decrement < _NEAR and not shift
+            for _ in range(_MOST_HALVINGS if is_fresh else 1):
+                trial = self._point(theta, moved := u + step)
+                if trial[0] < value - 0.1 * decrement or is_trusted and trial[0] < math.inf:
+                    u, (value, slopes), previous = moved, trial, decrement
+                    break
+                step, decrement = step / 2, decrement / 2
+            else:
+                if is_fresh:
+                    raise NoMode("it has a kink, a flat part or an edge in {}", _largest(step))
+                factor = None
+            if shift:
+                factor = None
+        raise NoMode("it goes on falling as {} move", _largest(step))
+
+    def _way_down(self, entries: Vector, factor: Cholesky, kicks: int) -> Vector:
+        """The direction of least curvature, by inverse iteration."""
+        direction = np.random.default_rng(kicks).standard_normal(self.structure.size)
+        for _ in range(20):
+            direction = factor.solve(direction)
+            direction /= np.abs(direction).max()
+        if kicks > 20 or direction @ self.structure.times(entries, direction) >= 0:
+            raise NoMode("it does not curve upwards in {}", _largest(direction))
+        return direction
+
+    def require_curvature(self, mode: Mode) -> None:
+        """A matrix that is singular may be factorised all the same, thanks to rounding."""
+        is_flat = mode.factor.pivots() < _SINGULAR * mode.entries[self.structure.diagonal]
+        if is_flat.any():
+            raise NoMode("it does not curve upwards in {}", _largest(mode.factor.solve(is_flat)))
+
+    def differentiate(self, mode: Mode) -> Vector:
+        """The gradient of ½ log det H is that of ½ Σ H⁻¹ᵢⱼ Hᵢⱼ with H⁻¹ held fixed.
+
+        Its part in the effects reaches the parameters through the mode's movement.
+        """
+        if mode.gradient is None:
+            theta, u, run = mode.theta, mode.u, self.model.run
+            weights = mode.factor.selected_inverse() * self.structure.copies
+            direct, through = np.zeros(len(theta)), np.zeros(len(u))
+            for directions in self.assembly.directions(weights):
+                parts = run(joint.third, theta, u, *directions)
+                direct += parts[0]
+                through += parts[1]
+            if abs(change := through @ mode.step / 2) > _UNSTEADY:
+                raise NoMode("its curvature in {} vanishes", _largest(through * mode.step))
+            move = mode.step - mode.factor.solve(through) / 2
+            slopes, changes, _ = run(joint.second, theta, u, move)
+            mode.value, mode.gradient = mode.value + change, slopes + direct / 2 + changes
+        return mode.gradient
+
+
+def _is_short(step: Vector, u: Vector) -> bool:
+    """On a slope that levels off towards infinity, the decrement is small but the step is not."""
+    return bool(np.abs(step).max() <= 1e-4 * (1 + np.abs(u).max()))
+
+
+def _largest(values: Vector) -> np.ndarray:
+    return ~(np.abs(values) < 0.3 * np.abs(values).max())
