@@ -19,6 +19,7 @@ from withgrad.derivatives import (
     value_of,
     vjp,
 )
+from withgrad.differences import by_differences
 from withgrad.eager.inspection import allocations, detect_nan
 from withgrad.errors import CompileError
 from withgrad.runtime.compiled import jit
@@ -39,6 +40,7 @@ _ON_FIRST_USE = {
 __all__ = [
     "CompileError",
     "allocations",
+    "by_differences",
     "check_gradient",
     "custom_gradient",
     "detect_nan",

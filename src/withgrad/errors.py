@@ -14,9 +14,7 @@ from typing import Any, NamedTuple
 
 PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
-OPAQUE_PACKAGES = frozenset(
-    "numpy scipy pandas xarray matplotlib sklearn optree opt_einsum".split()
-)
+OPAQUE_PACKAGES = frozenset("numpy scipy pandas xarray matplotlib numba optree opt_einsum".split())
 
 
 class Location(NamedTuple):

@@ -114,8 +114,11 @@ def _encloses(node: ast.Lambda, code: CodeType) -> bool:
 def definition_of(function: FunctionType) -> Definition:
     """The `def` or `lambda` that made a function. The tree is shared: do not change it."""
     code = function.__code__
-    linecache.lazycache(code.co_filename, function.__globals__)
-    return _definition(code, code.co_filename)
+    filename = code.co_filename
+    if filename.startswith("<frozen"):
+        filename = function.__globals__.get("__file__", filename)
+    linecache.lazycache(filename, function.__globals__)
+    return _definition(code, filename)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -21,7 +21,7 @@ from withgrad.eager.leaks import numerals, refuse_leaks
 from withgrad.eager.operators import shown
 from withgrad.eager.promotion import deepcopy, with_promotion, write
 from withgrad.eager.recording import COMMON_OPERANDS
-from withgrad.eager.refusals import no_derivative, public_name, tracked_argument
+from withgrad.eager.refusals import no_derivative, public_name, reaches_tracked, tracked_argument
 from withgrad.eager.rewrite import rewrite
 from withgrad.eager.solvers import really_unless_tracked
 from withgrad.eager.tracked import (
@@ -43,9 +43,19 @@ from withgrad.foreign import (
     takes_sparse,
 )
 from withgrad.library import signatures
+from withgrad.library.vectorized import elementwise_over
 from withgrad.ops import core, registry
 from withgrad.ops.complex import pairs, rules
-from withgrad.ops.dispatch import Kind, classify, is_followed
+from withgrad.ops.dispatch import (
+    Kind,
+    classify,
+    is_followed,
+    is_masked,
+    is_of_masked_arrays,
+    is_python_class,
+    numba_source,
+    python_inside,
+)
 from withgrad.source import HOOKS
 from withgrad.trees import flatten, unflatten
 
@@ -108,8 +118,24 @@ def _replaced(function: Any) -> Any:
 
 
 def _instantiated(cls: Any) -> Any:
-    ordinary = type(cls).__call__ is type.__call__ and cls.__new__ is object.__new__
-    return functools.partial(_construct, cls) if ordinary else cls
+    maker = type(cls).__call__
+    if maker is type.__call__:
+        return functools.partial(_construct, cls)
+    return MethodType(callee(maker), cls) if is_followed(maker) else cls
+
+
+def _under_numba(function: Any) -> Any:
+    path = numba_source(function)
+    source = functools.reduce(getattr, path, function)
+
+    def dispatch(*args: Any, **kwargs: Any) -> Any:
+        if not holds_tracked((*args, *kwargs.values())):
+            return function(*args, **kwargs)
+        if len(path) == 1:
+            return callee(source)(*args, **kwargs)
+        return callee(elementwise_over)(source, *args, **kwargs)
+
+    return dispatch
 
 
 def _cached(function: Any) -> Any:
@@ -134,6 +160,14 @@ def _foreign(function: Any) -> Any:
         return dispatching_on_type(function)
     if defined_in == "singledispatchmethod" or getattr(function, "__objclass__", None) is float:
         return functools.partial(_on_constants_only, function)
+    if (
+        name == "__call__"
+        and isinstance(owner, type)
+        and getattr(function, "__objclass__", 0) is type
+    ):
+        return functools.partial(_construct, owner)
+    if package == "numpy" and is_of_masked_arrays(function):
+        return functools.partial(labels.masks().if_computed, function)
     if package in _LEFT_ALONE and name not in _READING:
         return function
     if name in ("eval", "query") or not callable(function):  # pandas' look at the calling frame
@@ -150,15 +184,32 @@ def _on_constants_only(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return function(*args, **kwargs)
 
 
+def followed_inside(function: Any) -> Any:
+    """A library's function, method, object or class, rewritten; None if it is not to be."""
+    if is_python_class(function):
+        return functools.partial(_construct, function)
+    if type(function) is MethodType:
+        inner, owner = python_inside(function.__func__), function.__self__
+    elif inner := python_inside(function):
+        return rewrite(inner)
+    else:
+        inner, owner = python_inside(type(function).__call__), function
+    return inner and MethodType(rewrite(inner), owner)
+
+
 def _call_foreign(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if instead := matrices.redirected(function, args, kwargs):
         return instead()
-    if twins or numerals:
-        refuse_leaks(function, (*args, *kwargs.values()))
+    given, inside = (*args, *kwargs.values()), followed_inside(function)
+    owner = getattr(function, "__self__", function)
+    if inside and not (holds_tracked(given) or reaches_tracked((owner, *given))):
+        inside = None
+    if (twins or numerals) and not inside:
+        refuse_leaks(function, given)
     if package_of(function) == "pandas":
         return labels.call_pandas(function, args, kwargs)
     try:
-        return function(*args, **kwargs)
+        return (inside or function)(*args, **kwargs)
     except (AttributeError, LookupError, SystemError, TypeError, ValueError) as error:
         # It may only have failed to recognise a tracked value, which no `except` is meant for.
         argument = tracked_argument(args, kwargs)
@@ -176,14 +227,21 @@ _CALLEES: dict[Kind, Callable[[Any], Any]] = {
     Kind.OPERATION: lambda operation: operation,
     Kind.UFUNC: lambda ufunc: replace(ufunc, _with_tracked_lists(ufunc)),
     Kind.REPLACED: _replaced,
+    Kind.NUMBA: _under_numba,
     Kind.FOREIGN: _foreign,
 }
 
 
 def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if type(cls.__init__) is not FunctionType:
-        return cls(*args, **kwargs)
-    instance = object.__new__(cls)
+    if cls.__new__ is object.__new__ and type(cls.__init__) is FunctionType:
+        instance = object.__new__(cls)
+    elif FunctionType in (type(cls.__new__), type(cls.__init__)):
+        instance = callee(cls.__new__)(cls, *args, **kwargs)
+    else:
+        return type.__call__(cls, *args, **kwargs)
+    if not isinstance(instance, cls) or type(instance).__init__ is object.__init__:
+        return instance
+    cls = type(instance)
     # A dataclass's generated __init__ has no source, so it is handed __post_init__ rewritten.
     attributes = getattr(instance, "__dict__", {})
     if hasattr(cls, "__post_init__"):
@@ -216,6 +274,8 @@ def if_tracked(function: Any, stand_in: Any) -> Callable[..., Any]:
 def call_stand_in(function: Any, stand_in: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Does what `function` would, in rewritten code."""
     for x in (*args, *kwargs.values()) if kwargs else args:
+        if type(x) not in COMMON_OPERANDS and is_masked(type(x)):
+            return labels.masks().apply(function, *args, **kwargs)
         if type(x) not in COMMON_OPERANDS and has_own_rules(type(x)) and not takes_sparse(function):
             if is_sparse_stand_in(type(x)):
                 return matrices.run("call_function", function, *args, **kwargs)
@@ -258,6 +318,8 @@ def _with_tracked_lists(ufunc: np.ufunc) -> Callable[..., Any]:
 
     def on_objects(*args: Any) -> Any:
         if holds_tracked(args):
+            if any(map(is_masked, map(type, args))):
+                return labels.masks().apply(ufunc, *args)
             require_followed(ufunc, enumerate(map(type, args)))
         elif twins:
             refuse_leaks(ufunc, args)

@@ -12,7 +12,7 @@ import numpy as np
 
 from withgrad.eager import labels, matrices
 from withgrad.eager.builtins import class_in_pattern
-from withgrad.eager.calls import call, callee, if_tracked
+from withgrad.eager.calls import call, callee, if_tracked, replace
 from withgrad.eager.graph import STORE
 from withgrad.eager.leaks import current
 from withgrad.eager.mappings import mapping_of
@@ -23,7 +23,7 @@ from withgrad.eager.rewrite import HOOK_TABLE
 from withgrad.eager.tracked import Tracked, TrackedArray, holds_tracked, lift
 from withgrad.foreign import has_own_rules, is_labelled, is_sparse, require_followed
 from withgrad.ops import core, registry
-from withgrad.ops.dispatch import is_followed
+from withgrad.ops.dispatch import is_followed, is_masked
 
 
 def _attribute(owner: Any, name: str) -> Any:
@@ -32,11 +32,23 @@ def _attribute(owner: Any, name: str) -> Any:
         descriptor = getattr(kind, name, None)
         if type(descriptor) is property and is_followed(descriptor.fget):
             return lift(callee(descriptor.fget)(owner))
+        if is_followed(getattr(type(descriptor), "__get__", None)) and _governs(
+            descriptor, owner, name
+        ):
+            return lift(callee(type(descriptor).__get__)(descriptor, owner, kind))
         if type(descriptor) is functools.cached_property and name not in vars(owner):
             vars(owner)[name] = callee(descriptor.func)(owner)
     elif name == "__class__":
         return callee(type)(owner)
     return current(getattr(owner, name))
+
+
+def _governs(descriptor: object, owner: object, name: str) -> bool:
+    """Whether what a class gave for a name is its own descriptor, and no instance hides it."""
+    raw = next((vars(cls)[name] for cls in type(owner).__mro__ if name in vars(cls)), None)
+    is_hidden = name in getattr(owner, "__dict__", ()) and not hasattr(raw, "__set__")
+    is_plain = type(owner).__getattribute__ is object.__getattribute__
+    return raw is descriptor and is_plain and not is_hidden
 
 
 class _Subscripts:
@@ -71,8 +83,8 @@ class _Subscripts:
         del self.owner[index]
 
 
-class _Columns:
-    """Stands in for pandas data in one `x.name = value`."""
+class _Attributes:
+    """Stands in for an object in one `x.name = value` that runs Python of its class."""
 
     owner: Any
 
@@ -80,11 +92,19 @@ class _Columns:
         vars(self)["owner"] = owner
 
     def __setattr__(self, name: str, value: Any) -> None:
-        callee(type(self.owner).__setattr__)(self.owner, name, value)
+        owner = self.owner
+        if type(owner).__setattr__ is not object.__setattr__:
+            callee(type(owner).__setattr__)(owner, name, value)
+        else:
+            callee(getattr(type(owner), name).fset)(owner, value)
 
 
-def _settable(x: Any) -> Any:
-    return _Columns(x) if is_labelled(type(x)) else x
+def _settable(x: Any, name: str) -> Any:
+    kind = type(x)
+    if kind.__setattr__ is not object.__setattr__:
+        return _Attributes(x) if is_labelled(kind) or is_followed(kind.__setattr__) else x
+    descriptor = getattr(kind, name, None)
+    return _Attributes(x) if type(descriptor) is property and is_followed(descriptor.fset) else x
 
 
 _COMMON_CONTAINERS = frozenset([np.ndarray, TrackedArray, dict, list, tuple])
@@ -94,7 +114,9 @@ def _indexable(x: Any) -> Any:
     kind = type(x)
     if kind in _COMMON_CONTAINERS:
         return x
-    if kind is Tracked:  # it has no __getitem__, or NumPy would take it for a sequence
+    if isinstance(x, Tracked) and core.is_scalar(
+        x
+    ):  # it has no __getitem__, or NumPy would take it for a sequence
         return core.reshape(x, shape=())
     registry.load_library()
     return _Subscripts(x) if type(getattr(kind, "__getitem__", None)) is FunctionType else x
@@ -111,6 +133,8 @@ def _target(x: Any) -> Any:
 
 def _update_foreign(name: str, before: Any, value: Any) -> Any:
     functions = getattr(operator, f"__{name[1:]}__"), getattr(operator, name)
+    if not hasattr(before, f"__{name}__") and is_masked(type(value)):
+        return OPERATORS[name[1:]](before, value)
     if not holds_tracked((before, value)) or not hasattr(before, f"__{name}__"):
         return functions[1](before, value)
     require_followed(functions[1], enumerate((type(before), type(value))))
@@ -139,6 +163,7 @@ vars(HOOK_TABLE).update(
         unpackable, current_items(items), itertools.repeat(shape)
     ),
     call=call,
+    replace=replace,
     class_in_pattern=class_in_pattern,
     callee=callee,
     attribute=_attribute,

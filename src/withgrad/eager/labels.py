@@ -1,4 +1,4 @@
-"""The way from tracked values to pandas' rules, which are loaded when first needed."""
+"""The way from tracked values to the rules of pandas and `numpy.ma`, loaded when first needed."""
 
 from __future__ import annotations
 
@@ -17,6 +17,13 @@ from withgrad.foreign import is_labelled, name_of
 def rules() -> ModuleType:
     importlib.import_module("withgrad.eager.series")
     return importlib.import_module("withgrad.library.pandas_api")
+
+
+@functools.cache
+def masks() -> ModuleType:
+    module = importlib.import_module("withgrad.eager.masked")
+    HOOK_TABLE.replace(module.Masked, module.TrackedMasked)
+    return module
 
 
 def call_pandas(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

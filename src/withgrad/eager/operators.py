@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.eager import matrices
+from withgrad.eager import labels, matrices
 from withgrad.eager.leaks import note_text
 from withgrad.eager.recording import apply_matmul
 from withgrad.eager.rewrite import rewrite
 from withgrad.eager.tracked import Tracked, TrackedArray, from_sequence, holds_tracked, lift
 from withgrad.foreign import is_labelled, is_refused, is_sparse, refusal
+from withgrad.ops.dispatch import is_masked
 from withgrad.ops.overloaded import BINARY_OPERATORS, UNARY_OPERATORS
 from withgrad.source import is_opaque
 
@@ -66,6 +67,8 @@ def _formatted(template: str, values: Any) -> str:
 def _on_objects(name: str, x: Any, y: Any) -> Any:
     if type(x) is str and name == "mod":
         return _formatted(x, y)
+    if (is_masked(type(x)) or is_masked(type(y))) and holds_tracked((x, y)):
+        return labels.masks().apply(getattr(operator, f"__{name}__"), x, y)
     forward = None if is_sparse(type(x)) else own_method(x, name)
     reflected = None if type(x) is type(y) or is_sparse(type(y)) else own_method(y, "r" + name)
     if forward is reflected is None and (is_sparse(type(x)) or is_sparse(type(y))):

@@ -37,6 +37,7 @@ from withgrad.eager.tracked import (
 )
 from withgrad.errors import Refusal
 from withgrad.ops import core
+from withgrad.ops.dispatch import is_masked
 
 
 def with_promotion(run: Callable[[], Any]) -> Any:
@@ -80,6 +81,8 @@ def _promote(array: np.ndarray) -> TrackedArray:
 def write(target: Any, kind: str, index: Any, value: Any) -> None:
     """`target[index] = value`, or `np.add.at`, on an array that may be plain."""
     target = lift(target)
+    if hasattr(type(value), "stands_for") and is_masked(type(value)):
+        value = value.data
     if type(target) is np.ndarray and holds_tracked(value):
         if target.dtype.kind in "fc":
             target = _promote(target)

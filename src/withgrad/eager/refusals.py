@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import traceback
+from types import FunctionType, ModuleType
 
 from withgrad.errors import Refusal, is_internal, is_users
 from withgrad.foreign import name_of, package_of
@@ -11,7 +12,8 @@ from withgrad.ops.overloaded import Overloaded
 from withgrad.source import HOOKS
 from withgrad.trees import leaves
 
-_OWN_RULE = "wrap it in a function whose derivative you give with wg.custom_gradient"
+_CODE = (type, ModuleType, FunctionType)
+_OWN_RULE = "wrap it in wg.by_differences, or give its derivative with wg.custom_gradient"
 
 
 def no_derivative(name: object, argument: str = "") -> Refusal:
@@ -33,6 +35,17 @@ def tracked_argument(args: tuple[object, ...], kwargs: dict[str, object]) -> str
         if any(isinstance(part, Overloaded) for part in parts):
             return f"argument {place}" if isinstance(place, int) else f"the argument `{place}`"
     return ""
+
+
+def reaches_tracked(x: object, depth: int = 4) -> bool:
+    """Whether a tracked value is in a container or among an object's attributes."""
+    if isinstance(x, Overloaded):
+        return True
+    if isinstance(x, list | tuple | dict):
+        parts = x.values() if isinstance(x, dict) else x
+    else:
+        parts = () if isinstance(x, _CODE) else getattr(x, "__dict__", {}).values()
+    return depth > 0 and any(reaches_tracked(part, depth - 1) for part in parts)
 
 
 def would_drop(kind: str) -> Refusal:

@@ -71,7 +71,7 @@ class _Rewriter(ast.NodeTransformer):
         if isinstance(node.ctx, ast.Load):
             return _hook("attribute", node.value, ast.Constant(node.attr))
         if self.is_users and isinstance(node.ctx, ast.Store):
-            node.value = _hook("settable", node.value)
+            node.value = _hook("settable", node.value, ast.Constant(node.attr))
         return node
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:

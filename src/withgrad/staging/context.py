@@ -66,12 +66,28 @@ def is_caught_here(kind: type[BaseException]) -> bool:
     return bool(now.handlers) and now.handlers[-1].is_next_for(kind)
 
 
-def refuse_if_caught(kind: type[BaseException]) -> None:
-    if any(handler.catches(kind) for handler in now.handlers):
-        raise NeedsKnownValue(
-            f"{kind.__name__} may be raised at run time, in a loop or branch inside a `try`",
-            "put the `try` directly around the operation, or test for the condition with `if`",
-        )
+def if_caught(kind: type[BaseException]) -> Callable[..., BaseException] | None:
+    """What to raise in place of an error that a `try` beyond a loop or branch would handle.
+
+    The first guess is that none occurs. The next is to unroll, and the last to refuse that call.
+    """
+    from withgrad.staging.retries import Tactic
+
+    def concerns(handler: Handler) -> bool:
+        return handler.catches(kind) or (kind is Exception and bool(handler.clauses))
+
+    if not any(map(concerns, now.handlers)):
+        return None
+    if now.plan.speculates and not now.heap.open_rules:
+        now.plan.has_speculated = True
+        return lambda *found: NeedsCaution()
+    reason = f"{kind.__name__} is raised at run time, in a loop or branch inside a `try`"
+    way_out = "put the `try` directly around the operation, or test for the condition with `if`"
+    if now.plan.uses(Tactic.ASSUME_NO_ERROR):
+        location = now.builder.location
+        return lambda *found: CompileError(reason, way_out, location)
+    now.plan.propose(Tactic.ASSUME_NO_ERROR)
+    raise NeedsKnownValue(reason, way_out)
 
 
 def require(
@@ -97,8 +113,9 @@ def require(
         return
     if kind is CompileError:
         now.builder.check(condition, error, *values)
+    elif instead := if_caught(kind):
+        now.builder.check(condition, instead)
     else:
-        refuse_if_caught(kind)
         fail_unless(condition, error, *values)
     if condition is False:
         raise Raised()

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ast
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from withgrad.ir.nodes import Node, Value
@@ -18,6 +19,7 @@ from withgrad.staging.values import UNBOUND, Complex, Dynamic, Either, Staged, i
 if TYPE_CHECKING:
     from withgrad.staging.containers.stored import Stored
 
+_OWN = ("builtins", "collections")  # the methods of any other dict may be the user's
 RuledOut = tuple[Value, Collection[int]]  # an `Either`'s tag, and the values that it cannot have
 
 
@@ -43,7 +45,7 @@ def state_of(owner: Staged) -> dict[Any, Any]:
     if type(owner) is slice:
         return dict(enumerate((owner.start, owner.stop, owner.step)))
     if isinstance(owner, dict):
-        return dict(owner)
+        return dict(owner if type(owner).__module__ in _OWN else dict.items(owner))
     if isinstance(owner, set):
         return dict.fromkeys(owner, True)
     slots = [name for cls in type(owner).__mro__ for name in vars(cls).get("__slots__", ())]
@@ -56,6 +58,11 @@ def set_state(owner: Staged, state: dict[Any, Any]) -> None:
         owner.value = state[None]
     elif isinstance(owner, list):
         owner[:] = state.values()
+    elif isinstance(owner, dict) and type(owner).__module__ not in _OWN:
+        base: Any = OrderedDict if isinstance(owner, OrderedDict) else dict
+        base.clear(owner)
+        for key, value in state.items():
+            base.__setitem__(owner, key, value)
     elif isinstance(owner, dict | set):
         owner.clear()
         owner.update(state)
@@ -66,12 +73,17 @@ def set_state(owner: Staged, state: dict[Any, Any]) -> None:
             object.__setattr__(owner, name, value)
 
 
+def _blank(cls: Any) -> Any:
+    """An instance, made without running any `__new__` that is written in Python."""
+    return next(c.__new__ for c in cls.__mro__ if type(c.__new__) is not FunctionType)(cls)
+
+
 def rebuilt(cls: Any, state: dict[Any, Any], like: Staged = None) -> Any:
     if issubclass(cls, tuple):
         return tuple.__new__(cls, state.values())
     if cls is slice:
         return slice(*state.values())
-    result = cls.__new__(cls)
+    result = _blank(cls)
     set_state(result, state)
     if type(like) is defaultdict:
         result.default_factory = like.default_factory
@@ -84,7 +96,7 @@ def instance_with(cls: Any, state: dict[Any, Any]) -> Any:
         return tuple.__new__(cls, state.values())
     if cls is Complex:
         return joined(*state.values())
-    result = cls.__new__(cls)
+    result = _blank(cls)
     set_state(result, {key: value for key, value in state.items() if value is not UNBOUND})
     return result.real() if isinstance(result, StandIn) else result
 
@@ -103,12 +115,12 @@ class Slot(NamedTuple):
         owner = self.owner
         if type(owner) is Variable:
             return owner.value
-        return (owner if isinstance(owner, dict) else state_of(owner)).get(self.key, UNBOUND)
+        return (owner if type(owner) is dict else state_of(owner)).get(self.key, UNBOUND)
 
     def set(self, value: Staged) -> None:
         owner = self.owner
         now.heap.record(owner)
-        if isinstance(owner, dict | list):
+        if type(owner) is dict or isinstance(owner, list):
             owner[self.key] = value
         else:
             set_state(owner, state_of(owner) | {self.key: value})

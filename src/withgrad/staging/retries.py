@@ -78,6 +78,7 @@ class Tactic(enum.Enum):
     KEEP_ZEROS = "a sparse matrix made from an array keeps its zeros, which have derivatives"
     COPY_RESHAPED = "reshaping an array whose layout in NumPy is unknown gives a copy"
     REVERSE_TWICE = "`hvp` reverses a gradient, where a rule would make forward mode the slower"
+    ASSUME_NO_ERROR = "an error in a loop or branch is refused when it occurs, if a `try` awaits it"
     REFUSE_VIEWS = "a call that is made while compiling may not keep a view of its argument"
 
 

@@ -102,5 +102,8 @@ def _attempt(
         now.plan.require(Tactic.EXACT_FLAVOURS)
     if inputs.packed and (inputs.packed & inputs.changed_lists or _writes_arguments(program)):
         packing.unpack()  # a write could be to, or show in, one of the packed arrays
+    if inputs.packed_classes and (inputs.changes_objects or now.heap.has_changed_callers):
+        if any(type(x) in inputs.packed_classes for x, _, _ in inputs.seen.values()):
+            packing.unpack()  # one that was changed may be in the list too
     check_aliases(program)
     return program, outputs

@@ -117,6 +117,11 @@ def is_supported(dtype: DType) -> bool:
     return dtype.kind in TYPES and dtype.name not in ("uint64", "float16") and dtype.itemsize <= 8
 
 
+def is_inert(x: Staged) -> bool:
+    """Whether it is an array of objects, text, dates or records, which stays NumPy's own."""
+    return type(x) is np.ndarray and x.dtype.kind in "OSUTVMm"
+
+
 def supported(dtype: DType) -> DType:
     if not (is_supported(dtype) or dtype == UINT64):
         advice = "convert it with astype first"
@@ -400,6 +405,19 @@ class Deferred(Dynamic):
         )
 
 
+class Held(Dynamic):
+    """An object that the interpreter made at run time, by its number in the call's store.
+
+    `example` holds a function that gives one like it. `origin` is a float that has a derivative if
+    anything that the object was made from has.
+    """
+
+    __slots__ = ("example", "kind", "number", "origin")
+
+    def __init__(self, kind: type, example: Staged, number: Staged, origin: Staged) -> None:
+        self.kind, self.example, self.number, self.origin = kind, example, number, origin
+
+
 class Range(Dynamic):
     stands_for = range
 
@@ -430,7 +448,7 @@ def python_type(x: Any) -> type:
         return {float: complex, np.ndarray: np.ndarray}.get(of_parts, x.dtype.type)
     if kind is Rng:
         return np.random.Generator
-    return x.kind if kind is Deferred else getattr(kind, "stands_for", kind)
+    return x.kind if kind is Deferred or kind is Held else getattr(kind, "stands_for", kind)
 
 
 def identical(a: Any, b: Any) -> bool:

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from withgrad.errors import CompileError
+from withgrad.errors import CompileError, NeedsCaution
 from withgrad.ir.nodes import BOOL8, BUFFER, Callback, Value, type_of
 from withgrad.staging.boundary.rebuilding import Speller, is_unchanged
 from withgrad.staging.boundary.watching import watched
 from withgrad.staging.context import (
     Raised,
     fail_unless,
+    if_caught,
     is_caught_here,
     now,
-    refuse_if_caught,
     require,
 )
 from withgrad.staging.heap import state_of
@@ -99,7 +99,9 @@ def raise_at_run_time(raised: Raised) -> None:
     exception = raised.exception
     if exception is None:
         return
-    refuse_if_caught(python_type(exception))
+    if instead := if_caught(python_type(exception)):
+        now.builder.check(False, instead)
+        return
     if type(exception) is not Deferred:  # each call gets a fresh one
         exception = Deferred(type(exception), _copy_of_exception, (exception,))
     kept = len(now.inputs.kept)
@@ -147,10 +149,24 @@ def run_for_effect(call: Deferred, is_users: bool = False) -> None:
     now.builder.emit("call", tuple(values), attr=Callback(act, 0, False, "effect"))
 
 
+def raising(instead: Callable[..., BaseException] | None, make: Callable[..., Any]) -> Any:
+    """`make`, with any error replaced by what `if_caught` gave."""
+
+    def attempt(*given: Any) -> Any:
+        try:
+            return make(*given)
+        except (CompileError, NeedsCaution):
+            raise
+        except Exception as error:
+            raise instead() from error  # type: ignore[misc]
+
+    return make if instead is None else attempt
+
+
 def run_users(outputs: list[Array], call: Deferred, name: str) -> None:
     """Fills the outputs from a function of the user's, which may use any of the caller's things."""
-    refuse_if_caught(Exception)
     make, values = prepare(call, True)
+    make = raising(if_caught(Exception), make)
     publish_changes()
     # Until it is seen to change something, it is taken to be free to run again or out of turn.
     is_pure = now.plan.may_call_again
@@ -163,9 +179,8 @@ def run_ours(
 ) -> None:
     """Fills the outputs from a function of the library's, which may raise `LinAlgError`."""
     may_fail = can_fail and is_caught_here(LinAlgError)
-    if can_fail and not may_fail:
-        refuse_if_caught(LinAlgError)
     make, values = prepare(call, False)
+    make = raising(if_caught(LinAlgError) if can_fail and not may_fail else None, make)
     compute = _filling(outputs, make, name)
 
     def attempt(run: Any, succeeded: np.ndarray, *found: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -34,6 +35,25 @@ def _set_entry(namespace: dict[str, Any], name: str, value: Staged) -> None:
         namespace[name] = value
 
 
+class Store(list[object]):
+    """The objects that the interpreter has made during one call, and its open `with` blocks."""
+
+    def __init__(self) -> None:
+        self.answers: dict[object, int] = {}
+        self.managers: list[Any] = []
+
+    def enter(self, manager: Any) -> None:
+        manager.__enter__()
+        self.managers.append(manager)
+
+    def leave(self) -> None:
+        self.managers.pop().__exit__(None, None, None)
+
+    def close(self) -> None:
+        while self.managers:
+            self.leave()
+
+
 class Inputs(Loader):
     def __init__(self, sizes: dict[str, set[int]], flexible: bool) -> None:
         super().__init__(sizes, flexible)
@@ -42,6 +62,12 @@ class Inputs(Loader):
         self.places: dict[Hashable, Place] = {}
         self.accessed: list[Place] = []  # each use of one, in order
         self.published: set[int] = set()  # what was handed back part of the way through the call
+        self.cleanups: list[str] = []  # statements that end every call
+
+    @functools.cached_property
+    def held(self) -> str:
+        """The path of the call's `Store`."""
+        return self.step("{}()", self.constant(Store))
 
     def roots(self) -> list[Any]:
         values = [place.variable.value for place in self.places.values()]

@@ -19,15 +19,15 @@ from withgrad import foreign
 from withgrad.eager import blocks
 from withgrad.eager.ties import resolve
 from withgrad.errors import CompiledRefusal, CompileError
-from withgrad.ops.dispatch import Kind
+from withgrad.ops.dispatch import Kind, is_masked
 from withgrad.staging.context import now
 from withgrad.staging.interpreter import purity
 from withgrad.staging.interpreter.frames import Bound
 from withgrad.staging.interpreter.known import is_static, leaves_of, natively
 from withgrad.staging.interpreter.objects import call, computed_outside, converted_array
 from withgrad.staging.numeric import arrays
-from withgrad.staging.prelude import StandIn
-from withgrad.staging.values import Array, Scalar, python_type
+from withgrad.staging.prelude import StandIn, records
+from withgrad.staging.values import Array, Scalar, is_inert, python_type
 
 _BY_POSITION, _BY_LABEL = ("_iLocIndexer", "_iAtIndexer"), ("_LocIndexer", "_AtIndexer")
 _OWNER, _VALUES = operator.attrgetter("obj"), operator.attrgetter("values")
@@ -46,7 +46,12 @@ def refusal(what: str) -> CompileError:
 
 
 def is_callers(x: Any) -> bool:
-    return id(x) in now.inputs.paths and foreign.computes_itself(type(x))
+    is_other_data = is_inert(x) or type(x) in (np.void, np.record)
+    return id(x) in now.inputs.paths and (is_other_data or foreign.computes_itself(type(x)))
+
+
+def _is_table(x: Any) -> bool:
+    return type(x) in (np.ndarray, np.recarray) and x.ndim == 1 and x.dtype.names is not None
 
 
 def arrays_behind(*given: Any) -> list[np.ndarray]:
@@ -153,6 +158,8 @@ def get_item(x: Any, index: Any) -> Any:
         return computed_outside(operator.getitem, x, index)
     if _is_sparse(x):
         return _sparse("call_method", x, "__getitem__", index)
+    if _is_table(x):
+        return call(records.Records, x, index)
     if type(x).__name__ not in _BY_POSITION + _BY_LABEL:
         return call(_rules().Series.__getitem__, _staged(x), index)
     by_position, owner = type(x).__name__ in _BY_POSITION, computed_outside(_OWNER, x)
@@ -176,6 +183,8 @@ def contains(container: Any, item: Any) -> Any:
 
 
 def iterable(x: Any) -> Any:
+    if _is_table(x):
+        return call(records.rows, x)
     if type(x).__name__ == "Series" and computed_outside(_holds_numbers, x):
         return call(iter, _staged(x))
     return computed_outside(list, x)
@@ -216,6 +225,9 @@ class Method:
             return _new_each_time(computed_outside(self, x, *args, **kwargs))
         if _is_sparse(x):
             return _sparse("call_method", x, self.name, *args, **kwargs)
+        if is_masked(type(x)):
+            ours = call(importlib.import_module("withgrad.library.masked").as_masked, x)
+            return call(call(getattr, ours, self.name), *args, **kwargs)
         if foreign.is_refused(type(x)):
             natively(foreign.plain_array, x)
         if self.name not in purity.METHODS or "inplace" in kwargs:

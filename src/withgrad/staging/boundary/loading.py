@@ -39,6 +39,7 @@ from withgrad.staging.values import (
     Complex,
     Rng,
     Scalar,
+    is_inert,
     is_supported,
 )
 
@@ -87,6 +88,7 @@ class Loader(Guards):
         self.mirrors: list[tuple[Any, dict[Any, Any], str]] = []
         self.extents: dict[int, tuple[Value, str]] = {}
         self.packed_data: set[Node] = set()
+        self.packed_classes: set[type] = set()  # of the records that it has only copies of
         self.floats: dict[Node, Any] = {}
 
     def load(self, value: Any, path: str) -> Any:
@@ -110,6 +112,9 @@ class Loader(Guards):
             return Complex(real, self._number(value.imag, self.step("{}.imag", path)))
         if isinstance(value, int | float | np.number):
             return self._number(value, path)
+        if isinstance(value, tuple) and hasattr(kind, "n_fields"):  # as `sys.float_info`
+            self.guard(f"{path} == {self.constant(value)}")
+            return value
         if isinstance(value, tuple):
             return self._mirror(value, path)
         if kind is MethodType:
@@ -135,6 +140,8 @@ class Loader(Guards):
             )
         if isinstance(value, BuiltinFunctionType):
             return isinstance(value.__self__, ModuleType | np.ufunc | None)
+        if callable(value) and type(value).__module__ == "numpy.ma.core":
+            return True
         return (
             callable(value)
             and isinstance(value, Hashable)
@@ -148,6 +155,9 @@ class Loader(Guards):
         if kind in (np.ndarray, np.memmap) and value.dtype.char in "FD":
             return self._complex_array(value, path)
         if isinstance(value, list | dict) and kind.__module__ in ("builtins", "collections"):
+            return self._mirror(value, path)
+        if isinstance(value, dict) and not getattr(value, "__dict__", None):
+            self.guard(f"not getattr({path}, '__dict__', None)")
             return self._mirror(value, path)
         if dataclasses.is_dataclass(kind) or kind is set:
             return self._mirror(value, path)
@@ -163,7 +173,7 @@ class Loader(Guards):
         if kind is FunctionType:
             self.guard(f"{path}.__code__ is {self.constant(value.__code__)}")
             self.guard(f"{path}.__globals__ is {self.constant(value.__globals__)}")
-        if computes_itself(kind):
+        if computes_itself(kind) or is_inert(value):
             self.pandas_paths.append(path)
         return value  # its attributes are loaded as they are read
 
@@ -279,6 +289,8 @@ class Loader(Guards):
         else:
             template = "getattr({}, {})"
         if type(value) is not set:
+            if isinstance(value, dict) and type(value).__getitem__ is not dict.__getitem__:
+                template = "dict.__getitem__({}, {})"
             state = {
                 key: self.load(part, self.step(template, path, self.constant(key)))
                 for key, part in state.items()

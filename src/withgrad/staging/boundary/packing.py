@@ -8,10 +8,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from withgrad.ir.nodes import Node, Value
-from withgrad.staging.containers.columns import Numeric, Ragged, Uniform
+from withgrad.ops.dispatch import Kind, classify
+from withgrad.staging.containers.columns import Fields, Layout, Numeric, Ragged, Uniform
 from withgrad.staging.containers.stored import Buffered
 from withgrad.staging.context import now
 from withgrad.staging.control.merging import Number
+from withgrad.staging.heap import state_of
 from withgrad.staging.retries import Tactic
 from withgrad.staging.values import NUMPY, PYTHON, Array, Deferred, DType, Staged, is_supported
 
@@ -60,7 +62,73 @@ def contents_of(items: list[Any], path: str) -> Buffered | None:
         return _numbers(items, kinds, path)
     if kinds == {np.ndarray} and now.plan.packs_lists:
         return _arrays(items, path)
+    if len(kinds) == 1 and now.plan.packs_lists:
+        return _records(items, path)
     return None
+
+
+def _is_record(x: object) -> bool:
+    """Whether `state_of` gives all there is to it, and a copy would behave the same."""
+    kind = type(x)
+    if kind is tuple or kind is dict or (isinstance(x, tuple) and hasattr(x, "_make")):
+        return True
+    is_plain = kind.__new__ is object.__new__ and "__slots__" not in vars(kind)
+    return is_plain and hasattr(x, "__dict__") and classify(kind) is Kind.CLASS
+
+
+def _split(items: list[Any], depth: int = 3) -> tuple[Any, list[np.ndarray]]:
+    """The form that all the items share, and a column for each number or array in them."""
+    first, kinds = items[0], set(map(type, items))
+    if len(kinds) > 1:
+        return None, []
+    if type(first) in (float, int, bool, np.float64, np.int64, np.bool_):
+        column = np.array(items)
+        return (type(first), [column]) if column.dtype.kind in "fib" else (None, [])
+    if type(first) is np.ndarray and is_supported(first.dtype) and first.size <= _LARGEST_MEAN_SIZE:
+        is_uniform = len({(x.dtype, x.shape) for x in items}) == 1 and first.dtype.isnative
+        return (
+            ((np.ndarray, first.dtype, first.shape), [_stacked(items)])
+            if is_uniform
+            else (None, [])
+        )
+    if not (depth and _is_record(first)):
+        return None, []
+    states = items if isinstance(first, dict) else list(map(state_of, items))
+    if len(set(map(tuple, states))) > 1 or not states[0]:
+        return None, []
+    parts = {key: _split([state[key] for state in states], depth - 1) for key in states[0]}
+    if any(form is None for form, _ in parts.values()):
+        return None, []
+    forms = [(key, form) for key, (form, _) in parts.items()]
+    return (type(first), forms), [column for _, found in parts.values() for column in found]
+
+
+def _layout(form: Any) -> Layout:
+    if isinstance(form, type):
+        return Numeric(Number.of(form(0)))
+    if form[0] is np.ndarray:
+        return Uniform(form[1], form[2])
+    return Fields(form[0], {key: _layout(part) for key, part in form[1]})
+
+
+def _records(items: list[Any], path: str) -> Buffered | None:
+    """Tuples, dicts or objects with the same parts. If one is changed, they are unpacked."""
+    inputs, (form, columns) = now.inputs, _split(items)
+    if form is None or not _is_record(items[0]):
+        return None
+    found = inputs.step("{}({})", inputs.constant(_split), path)
+    inputs.guard(f"{found}[0] == {inputs.constant(form)}")
+    paths = [inputs.step("{}[1][{}]", found, str(k)) for k in range(len(columns))]
+    buffers = list(map(inputs.temporary, columns, paths))
+    inputs.packed_data.update(buffers)
+    inputs.packed_classes.update(_classes(form))
+    return Buffered(_layout(form), buffers, buffers[0].args[0], -1)
+
+
+def _classes(form: Any) -> set[type]:
+    if isinstance(form, type) or form[0] is np.ndarray:
+        return set()
+    return {form[0]}.union(*[_classes(part) for _, part in form[1]]) - {tuple}
 
 
 def _computed(function: Any, items: list[Any], path: str) -> Node:

@@ -21,10 +21,12 @@ from withgrad.staging.values import (
     Deferred,
     Dynamic,
     Either,
+    Held,
     Rng,
     Scalar,
     Staged,
     identical,
+    is_inert,
     python_type,
 )
 
@@ -98,6 +100,11 @@ class Speller:
         if kind is Deferred:
             function, args = self.spell(value.function), self.spell(value.args)
             return f"{function}(*{args}, **dict({self.spell(value.kwargs)}))"
+        if kind is Held:  # without a number, it is the store itself
+            store = self.reach(now.inputs.held)
+            return store if value.number is None else f"{store}[{self.spell(value.number)}]"
+        if is_inert(value):
+            return f"{self.constant(value)}.copy()"
         if kind is Rng:
             return f"run.generators[{self.number(value.address)}]"
         if kind is functools.partial:

@@ -16,7 +16,7 @@ from withgrad.ir import integers
 from withgrad.ir.nodes import INT, Value
 from withgrad.ops import registry
 from withgrad.staging import prelude
-from withgrad.staging.boundary import labelled
+from withgrad.staging.boundary import labelled, masks
 from withgrad.staging.containers import lists
 from withgrad.staging.containers.columns import Options, Ragged
 from withgrad.staging.containers.stored import stored_of
@@ -31,6 +31,7 @@ from withgrad.staging.interpreter.objects import (
     bound_value,
     call,
     computed_outside,
+    is_callers_mapping,
     refuse_foreign,
     special_method,
     to_array,
@@ -42,12 +43,14 @@ from withgrad.staging.values import (
     Array,
     Complex,
     Either,
+    Held,
     Range,
     Scalar,
     Staged,
     as_index,
     identical,
     integer,
+    is_inert,
     is_number,
     python_type,
 )
@@ -89,6 +92,12 @@ def get_item(x: Staged, index: Staged) -> Any:
         if type(x) is not iteration.Items or not now.interpreter.frame.internal:
             raise Raised(TypeError("an iterator is not subscriptable"))
         return x.get(as_index(index))
+    if type(x) is Held:
+        return now.interpreter.held_item(x, index)
+    if masks.is_among([x]) and masks.is_computed((x, index)):
+        return call(masks.rules().Masked.__getitem__, masks.staged(x), index)
+    if is_callers_mapping(x, "__getitem__") and is_static(index):
+        return computed_outside(operator.getitem, x, index)
     if labelled.is_among([x]):
         return labelled.get_item(x, index)
     if (type(x), "__getitem__") in registry.METHODS:
@@ -203,6 +212,7 @@ def set_item(x: Staged, index: Staged, value: Staged) -> None:
     if Either in (type(x), type(index)) or (type(x) in (Array, Complex) and type(value) is Either):
         distribute(set_item, x, index, value)
     elif type(x) is Array:
+        value = call(getattr, masks.staged(value), "data") if masks.is_among([value]) else value
         indexing.put(x, index_parts(index), to_array(value))
     elif type(x) is Complex and type(x.real) is Array:
         complex_values.write(x, value, lambda part, source: set_item(part, index, source))
@@ -250,6 +260,14 @@ def delete_item(x: Staged, index: Staged) -> None:
 
 def change_natively(x: Staged, function: Staged, *args: Staged, **kwargs: Staged) -> Any:
     refuse_foreign(x)
+    if (
+        is_inert(x)
+        or type(x) is Held
+        or (id(x) in now.inputs.paths and id(x) not in now.heap.births)
+    ):
+        raise CompileError(
+            f"compiled code cannot change this {python_type(x).__name__}", "use a list or a dict"
+        )
     if id(x) in now.heap.births and not isinstance(x, CONTAINERS):
         raise CompileError(
             f"compiled code cannot change a {python_type(x).__name__} in this way",
@@ -267,8 +285,14 @@ def change_natively(x: Staged, function: Staged, *args: Staged, **kwargs: Staged
 
 def iterable(x: Staged) -> Any:
     """What to run through, for anything that is not a plain sequence."""
+    if type(x) is Held:
+        return iteration.Items(as_index(length(x)), lambda i: get_item(x, integer(i)))
+    if masks.is_among([x]):
+        x = masks.staged(x)
     if labelled.is_callers(x):
         return labelled.iterable(x)
+    if is_callers_mapping(x, "__iter__"):
+        return computed_outside(tuple, x)
     if special_method(x, "__iter__") and not hasattr(type(x), "__next__"):
         return iteration.resolved(call(special_method(x, "__iter__")))
     refuse_foreign(x)
@@ -337,6 +361,8 @@ def length(x: Staged) -> Any:
         if type(x) is not iteration.Items or not now.interpreter.frame.internal:
             raise Raised(TypeError("an iterator has no len()"))
         return integer(x.count)
+    if type(x) is Held:
+        return now.interpreter.compute(len, x)
     if special_method(x, "__len__"):
         return call(special_method(x, "__len__"))
     if type(x) in (Scalar, Array, Complex):

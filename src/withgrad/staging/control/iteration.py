@@ -23,6 +23,7 @@ from withgrad.staging.values import (
     Array,
     Complex,
     Dynamic,
+    Held,
     Range,
     Staged,
     as_index,
@@ -100,7 +101,11 @@ class Items(OneShot):
 
 def resolved(x: Staged) -> Any:
     """What running through a value means: a sequence, a generator or an iterator."""
-    if isinstance(x, Dynamic | range) or type(x) in (list, tuple) or is_number(x):
+    if (
+        (isinstance(x, Dynamic | range) and type(x) is not Held)
+        or type(x) in (list, tuple)
+        or is_number(x)
+    ):
         return x
     return now.interpreter.iterable(x)
 

@@ -26,6 +26,7 @@ from withgrad.staging.values import (
     DType,
     Dynamic,
     Either,
+    Held,
     Range,
     Scalar,
     Staged,
@@ -322,7 +323,7 @@ def _is_fixed_record(value: Staged) -> bool:
     """Whether something that never changes is made of parts that may differ between paths."""
     if type(value) is slice:
         return any(isinstance(part, Dynamic) for part in state_of(value).values())
-    return isinstance(value, tuple | Range | Complex) or (
+    return isinstance(value, tuple | Range | Complex | Held) or (
         type(value) is Deferred and value.kind is str
     )
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import inspect
 import operator
 from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 from withgrad.errors import CompileError
 from withgrad.foreign import is_pandas
 from withgrad.ops import registry
-from withgrad.ops.dispatch import is_followed
+from withgrad.ops.dispatch import is_followed, is_masked, python_inside
 from withgrad.staging import prelude
 from withgrad.staging.boundary import labelled
 from withgrad.staging.context import Raised, now
@@ -36,8 +37,10 @@ from withgrad.staging.values import (
     Deferred,
     Dynamic,
     Either,
+    Held,
     Range,
     Scalar,
+    is_inert,
     is_mixed,
     needs_exact_type,
     python_type,
@@ -75,11 +78,18 @@ def find_attribute(x: Any, name: str) -> Any:
     kind = python_type(x)
     if name == "__class__":
         return kind
+    kind = type(x) if is_masked(kind) else kind
+    if isinstance(x, tuple) and hasattr(kind, "n_fields"):  # as `sys.float_info`
+        return getattr(x, name, UNBOUND)
     if type(x) in (Scalar, Array, Complex) or (
         isinstance(x, np.number | np.bool_) and (np.ndarray, name) in registry.METHODS
     ):
         return _array_attribute(x, name)
-    if (kind, name) in registry.METHODS:
+    if type(x) is Held:
+        if inspect.isroutine(getattr(kind, name, None)):
+            return Bound(getattr(kind, name), x)
+        return now.interpreter.compute(getattr, x, name)
+    if (kind, name) in registry.METHODS and not is_inert(x):
         return Bound(registry.METHODS[kind, name], x)
     if isinstance(x, prelude.StandIn):
         return _of_stand_in(x, name)
@@ -104,8 +114,20 @@ def find_attribute(x: Any, name: str) -> Any:
         return call(_function_in(kind, name, "fget"), x)
     if isinstance(inherited, functools.cached_property) and is_followed(inherited.func):
         return _cached(x, name)
-    if id(x) in now.heap.births or isinstance(x, tuple):
-        state = {} if isinstance(x, tuple) else state_of(x)
+    is_made_here = id(x) in now.heap.births
+    if is_followed(getattr(inherited, "__get__", None) and type(inherited).__get__):
+        is_hidden = not hasattr(inherited, "__set__") and name in getattr(x, "__dict__", ())
+        if (is_made_here or now.heap.has_changed_callers) and not is_hidden:
+            return call(type(inherited).__get__, _member(kind, name), x, kind)  # type: ignore[union-attr]
+    if not is_made_here and id(x) in now.inputs.paths and type(inherited) is FunctionType:
+        if (
+            python_inside(inherited)
+            and _is_abstract(inherited)
+            and name not in getattr(x, "__dict__", ())
+        ):
+            return Bound(inherited, x)
+    if is_made_here or isinstance(x, tuple):
+        state = {} if isinstance(x, tuple | dict) else state_of(x)
         return state[name] if name in state else _from_class(x, name, kind.__mro__)
     outside = isinstance(x, type | ModuleType | FunctionType)
     path = now.inputs.path_of(x) if outside else now.inputs.paths.get(id(x))
@@ -116,6 +138,17 @@ def find_attribute(x: Any, name: str) -> Any:
     if labelled.is_callers(x) and name == "values":
         return labelled.values_of(x)
     return now.inputs.attribute(x, name, path).value
+
+
+def _is_abstract(method: FunctionType) -> bool:
+    """Whether it is one that `collections` spells in a class's other methods."""
+    return method.__module__.startswith("collections")
+
+
+def _member(cls: type, name: str) -> Any:
+    """What a class holds under a name, before any descriptor has its say."""
+    owner = next(base for base in cls.__mro__ if name in vars(base))
+    return now.inputs.load(vars(owner)[name], now.inputs.constant(vars(owner)[name]))
 
 
 def _function_in(cls: type, name: str, part: str) -> Any:
@@ -157,11 +190,25 @@ def _from_class(x: Any, name: str, classes: tuple[type, ...]) -> Any:
     owner = next((cls for cls in classes if name in vars(cls)), None)
     if owner is None:
         fallback = special_method(x, "__getattr__")
+        if is_masked(type(x)) and hasattr(python_type(x), name):
+            raise CompileError(f"withgrad does not support `{name}` of a computed MaskedArray")
         return call(fallback, name) if fallback else UNBOUND
     raw = vars(owner)[name]
     if isinstance(raw, property):
         return call(raw.fget, x)
-    if isinstance(raw, FunctionType) or owner is object:
+    if name == "__new__":
+        return getattr(owner, name)
+    if isinstance(raw, classmethod):
+        return Bound(
+            find_attribute(_member(owner, name), "__func__"), x if isinstance(x, type) else type(x)
+        )
+    if (
+        isinstance(raw, FunctionType)
+        or owner is object
+        or (owner in (dict, type) and callable(raw))
+    ):
+        if owner is type:
+            return Bound(raw, x)
         return Bound(find_attribute(owner, name), x)
     if hasattr(raw, "__get__") and not isinstance(raw, staticmethod | classmethod):
         return UNBOUND if type(raw) is MemberDescriptorType else natively(raw.__get__, x)
@@ -170,7 +217,8 @@ def _from_class(x: Any, name: str, classes: tuple[type, ...]) -> Any:
 
 class Super:
     def __init__(self, cls: type, instance: Any) -> None:
-        order = type(instance).__mro__
+        is_subclass = isinstance(instance, type) and issubclass(instance, cls)
+        order = (instance if is_subclass else type(instance)).__mro__
         self.instance, self.classes = instance, order[order.index(cls) + 1 :]
 
 
@@ -190,6 +238,14 @@ def set_attribute(x: Any, name: str, value: Any) -> None:
         call(inherited.fset, x, value)
     elif special_method(x, "__setattr__"):
         call(special_method(x, "__setattr__"), name, value)
+    elif type(x) in (Scalar, Array) and not hasattr(python_type(x), name):
+        raise Raised(
+            AttributeError(f"'{python_type(x).__name__}' object has no attribute '{name}'")
+        )
+    elif is_followed(
+        getattr(type(raw := inspect.getattr_static(type(x), name, None)), "__set__", None)
+    ):
+        call(type(raw).__set__, _member(type(x), name), x, value)
     elif dataclasses.is_dataclass(x) and x.__dataclass_params__.frozen:  # type: ignore[union-attr]
         raise Raised(dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}"))
     else:
@@ -200,7 +256,11 @@ def store_attribute(x: Any, name: str, value: Any) -> None:
     if id(x) in now.heap.births and not isinstance(x, CONTAINERS):
         now.heap.change(x)
         natively(object.__setattr__, x, name, value)
-    elif id(x) in now.inputs.paths and not (isinstance(x, Dynamic) or labelled.is_callers(x)):
+    elif (
+        id(x) in now.inputs.paths
+        and not (isinstance(x, CONTAINERS) and id(x) in now.heap.births)
+        and not (isinstance(x, Dynamic) or labelled.is_callers(x))
+    ):
         now.inputs.attribute(x, name, now.inputs.paths[id(x)]).set(value)
     else:
         raise CompileError(

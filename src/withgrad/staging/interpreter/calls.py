@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 import enum
 import functools
 import importlib
-import inspect
 import sys
 from collections import Counter
 from collections.abc import Callable, Hashable
@@ -16,35 +14,49 @@ from typing import Any
 import numpy as np
 
 from withgrad.eager import calls as eager
-from withgrad.errors import CompiledRefusal, CompileError, Refusal
+from withgrad.errors import CompiledRefusal, Refusal
 from withgrad.foreign import name_of, package_of, require_plain_operands
+from withgrad.library.vectorized import elementwise_over
 from withgrad.ops import core, registry
-from withgrad.ops.dispatch import Kind, classify
+from withgrad.ops.dispatch import Kind, classify, numba_source
 from withgrad.ops.elementwise import BY_FUNCTION, Elementwise, chain
 from withgrad.ops.primitive import Primitive
 from withgrad.source import is_opaque
 from withgrad.staging import prelude
-from withgrad.staging.boundary import caches, callbacks, labelled
+from withgrad.staging.boundary import caches, callbacks, labelled, masks
 from withgrad.staging.containers import items
 from withgrad.staging.context import Raised, now
 from withgrad.staging.control import iteration
 from withgrad.staging.control.branches import distribute
-from withgrad.staging.interpreter import attributes, objects
+from withgrad.staging.interpreter import attributes, instances, libraries, objects
 from withgrad.staging.interpreter.folding import call_while_compiling
-from withgrad.staging.interpreter.frames import Bound, Closure
+from withgrad.staging.interpreter.frames import Bound, Closure, Managing
 from withgrad.staging.interpreter.intrinsics import INTRINSICS, TAKES_ANYTHING
-from withgrad.staging.interpreter.known import adopt, deferred, is_static, natively
+from withgrad.staging.interpreter.known import adopt, deferred, is_static, leaves_of, natively
 from withgrad.staging.numeric import arithmetic, complex_values, primitives
 from withgrad.staging.values import (
     Complex,
     Deferred,
     Dynamic,
     Either,
+    is_inert,
     is_number,
     python_type,
 )
 from withgrad.wrapping import Wrapper
 
+_MAKING_ARRAYS = (
+    np.array,
+    np.asarray,
+    np.asanyarray,
+    np.atleast_1d,
+    np.atleast_2d,
+    np.ndim,
+    np.shape,
+    np.size,
+)
+_DECORATORS = ("singledispatch.<locals>.wrapper", "contextmanager.<locals>.helper")
+_SEARCHES = {"__getitem__", "__contains__", "__len__"}
 _READERS = {"items", "keys", "values", "copy"}
 
 Args = tuple[Any, ...]
@@ -57,6 +69,8 @@ def call(function: Any, args: Args, kwargs: Kwargs) -> Any:
         return now.interpreter.run(function, args, kwargs)
     if kind is Bound:
         labelled.check_method(function, args)
+        if masks.is_among(args) and package_of(python_type(function.owner)) == "numpy":
+            masks.check_method(function)
         args = (function.owner, *args)
         return call(complex_values.form_of_method(_method_of(function), args, kwargs), args, kwargs)
     if kind is functools.partial:
@@ -72,6 +86,8 @@ def call(function: Any, args: Args, kwargs: Kwargs) -> Any:
         return call(args[0], args[1:], kwargs)
     target = classify(function, python_type(function))
     if target is Kind.FUNCTION and key not in INTRINSICS and _is_interpreted(function, args):
+        if instances.is_generated(function):
+            return instances.run_generated(function, args, kwargs)
         now.inputs.path_of(function)
         return now.interpreter.run(Closure.of(function), args, kwargs)
     if key not in TAKES_ANYTHING and Either in map(type, (*args, *kwargs.values())):
@@ -81,6 +97,8 @@ def call(function: Any, args: Args, kwargs: Kwargs) -> Any:
             *args,
             *kwargs.values(),
         )
+    if masks.concerns(function, args, kwargs):
+        return masks.call_rule(function, args, kwargs)
     if labelled.concerns(function, target, args, kwargs):
         return labelled.call_library(function, target, args, kwargs)
     if target is Kind.OPERATION and Complex in map(type, args):
@@ -129,11 +147,23 @@ def _call_operation(op: Elementwise | Primitive, args: Args, kwargs: Kwargs) -> 
 
 
 def _call_ufunc(ufunc: np.ufunc, args: Args, kwargs: Kwargs) -> Any:
+    if _is_on_other_data(ufunc, args, kwargs):
+        return call_while_compiling(ufunc, args, kwargs)
     if _is_on_constants(args, kwargs):
         return natively(ufunc, *args, **kwargs)
     if kwargs or len(args) != ufunc.nin:
         return call(registry.METHODS[np.ufunc, "__call__"], (ufunc, *args), kwargs)
     return call(BY_FUNCTION.get(ufunc, core.matmul), args, {})
+
+
+def _is_on_other_data(function: Any, args: Args, kwargs: Kwargs) -> bool:
+    """Whether NumPy is given constants that are not numbers, or asked for an array of such."""
+    given = (getattr(function, "__self__", 0), *args, *kwargs.values())
+    is_other = any(is_inert(x) or x is object or x is str for x in given) or (
+        function in _MAKING_ARRAYS
+        and any(x is None or type(x) is str or is_inert(x) for x in leaves_of(args[:1]))
+    )
+    return is_other and is_static((function, args, kwargs))
 
 
 def _call_stand_in(function: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -142,6 +172,8 @@ def _call_stand_in(function: Any, args: Args, kwargs: Kwargs) -> Any:
     if type(function) is np.ufunc or package_of(function) == "math":
         if _is_on_constants(args, kwargs):
             return natively(function, *args, **kwargs)
+    if _is_on_other_data(function, args, kwargs):
+        return call_while_compiling(function, args, kwargs)
     stand_in = registry.substitute(function, python_type(function))
     if type(stand_in) is MethodType:
         return _call_method(stand_in, args, kwargs)
@@ -183,14 +215,23 @@ def _call_foreign(function: Any, args: Args, kwargs: Kwargs) -> Any:
     if args and isinstance(args[0], objects.CONTAINERS) and hasattr(function, "__objclass__"):
         items.require_all_keys(args[0])
         rest = [iteration.collect(x) if isinstance(x, iteration.OneShot) else x for x in args[1:]]
-        if name in _READERS:
+        if name in _READERS or (name in _SEARCHES and is_static(args[1:2])):
             return adopt(natively(function, args[0], *rest, **kwargs))
         return adopt(items.change_natively(args[0], function, *rest, **kwargs), False)
+    if name == "__getattribute__" and len(args) == 2:
+        return attributes.get_attribute(*args)
     if name in ("_replace", "_asdict", "_make", "_get", "fromkeys"):  # `_get` reads SciPy's results
         return adopt(natively(function, *args, **kwargs))
     if function is importlib.import_module:
         return natively(function, *args)
-    return call_while_compiling(function, args, kwargs)
+    if type(function) is FunctionType and function.__code__.co_qualname in _DECORATORS:
+        if package_of(function) != "numpy":
+            return _call_decorated(function, args, kwargs)
+    if function is object.__new__ or function is dict.__new__:
+        return instances.blank(*args)
+    if function is type.__call__:
+        return instances.as_type_does(*args, **kwargs)
+    return libraries.call(function, args, kwargs)
 
 
 def _make_exception(cls: type[BaseException], args: Args, kwargs: Kwargs) -> Any:
@@ -212,33 +253,31 @@ def _call_cached(function: Any, args: Args, kwargs: Kwargs) -> Any:
     return caches.without_cache(name_of(function), lambda: call(wrapped, args, kwargs))
 
 
-def _construct(cls: Any, args: Args, kwargs: Kwargs) -> Any:
-    if cls.__new__ is not object.__new__:
-        raise CompileError(
-            f"a {cls.__name__} cannot be made in compiled code", "make it outside and pass it in"
-        )
-    instance = now.heap.born(natively(object.__new__, cls))
-    if objects.special_method(instance, "__init__") or not dataclasses.is_dataclass(cls):
-        call(attributes.get_attribute(instance, "__init__"), args, kwargs)
-        return instance
-    given = natively(inspect.signature(type(instance)).bind, *args, **kwargs).arguments
-    for field in dataclasses.fields(cls):
-        if field.name in given:
-            attributes.store_attribute(instance, field.name, given.pop(field.name))
-        elif field.default_factory is not dataclasses.MISSING:
-            attributes.store_attribute(instance, field.name, call(field.default_factory, (), {}))
-        elif field.default is not dataclasses.MISSING:
-            attributes.store_attribute(instance, field.name, adopt(field.default))
-    if hasattr(cls, "__post_init__"):
-        call(attributes.get_attribute(instance, "__post_init__"), tuple(given.values()), {})
-    return instance
+def _call_under_numba(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    path = numba_source(function)
+    source = functools.reduce(attributes.get_attribute, path, function)
+    return (
+        call(source, args, kwargs)
+        if len(path) == 1
+        else call(elementwise_over, (source, *args), kwargs)
+    )
+
+
+def _call_decorated(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """A function under `singledispatch` or `contextmanager`."""
+    if hasattr(function, "dispatch"):
+        cls = call(type, args[:1], {})
+        return call(objects.computed_outside(function.dispatch, cls), args, kwargs)
+    wrapped = now.inputs.load(function.__wrapped__, now.inputs.constant(function.__wrapped__))
+    return Managing(call(wrapped, args, kwargs))
 
 
 _CALLS: dict[Kind, Callable[[Any, Args, Kwargs], Any]] = {
     Kind.FUNCTION: _call_foreign,  # the few that are not interpreted
     Kind.METHOD: _call_method,
     Kind.OBJECT: _call_object,
-    Kind.CLASS: _construct,
+    Kind.CLASS: instances.construct,
+    Kind.NUMBA: _call_under_numba,
     Kind.CACHED: _call_cached,
     Kind.OPERATION: _call_operation,
     Kind.UFUNC: _call_ufunc,

@@ -10,17 +10,19 @@ from typing import Any
 from withgrad.errors import CompileError, is_internal
 from withgrad.ir.builder import TINY_EXTENT
 from withgrad.ir.nodes import Value
+from withgrad.staging.boundary import interpreted
 from withgrad.staging.context import Raised, now
 from withgrad.staging.control import iteration
 from withgrad.staging.control.branches import branch
 from withgrad.staging.control.handlers import Handler
 from withgrad.staging.control.loops import Hints
 from withgrad.staging.interpreter import calls, objects
+from withgrad.staging.interpreter.frames import Generator, Managing
 from withgrad.staging.interpreter.operators import truth
 from withgrad.staging.interpreter.patterns import matches
 from withgrad.staging.interpreter.statements import SimpleStatements
 from withgrad.staging.interpreter.syntax import is_endless, loop_names
-from withgrad.staging.values import Staged, boolean, python_type
+from withgrad.staging.values import Held, Staged, boolean, python_type
 
 
 class CompoundStatements(SimpleStatements):
@@ -115,8 +117,8 @@ class CompoundStatements(SimpleStatements):
         try:
             with Handler([], True).active() if matters else contextlib.nullcontext():
                 yield
-        except Raised:
-            if matters:
+        except Raised as raised:
+            if matters and raised.exception is not None:
                 raise CompileError(
                     "an exception passes through `finally` or `with`", "catch it inside the block"
                 ) from None
@@ -133,6 +135,17 @@ class CompoundStatements(SimpleStatements):
         for flag, value in zip(flags, leaving):
             flag.set(value)
 
+    def around_yield(self, generator: Generator, node: ast.With, position: int) -> None:
+        """The block is staged at the generator's `yield`, inside whatever `try` is there."""
+
+        def block(value: Staged) -> Value:
+            if target := node.items[position].optional_vars:
+                self.assign(target, value)
+            self.on_With(node, position + 1)
+            return False
+
+        self.run_generator(generator, block)
+
     def on_With(self, node: ast.With, position: int = 0) -> None:
         if position == len(node.items):
             self.block(node.body)
@@ -148,6 +161,14 @@ class CompoundStatements(SimpleStatements):
                 handler = Handler([(manager._exceptions, None, [])])
                 handler.attempt(lambda: self.on_With(node, position + 1), lambda: None)
             return
+        if type(manager) is Managing:
+            self.around_yield(manager.generator, node, position)
+            return
+        if type(manager) is Held or python_type(manager).__module__ == "_thread":
+            if item.optional_vars is None:
+                with self.cleaning_up(bool(now.handlers), interpreted.enter(manager)):
+                    self.on_With(node, position + 1)
+                return
         enter, leave = (objects.special_method(manager, name) for name in ("__enter__", "__exit__"))
         if enter is None or leave is None:
             raise CompileError(

@@ -23,10 +23,14 @@ from withgrad.staging.interpreter.purity import impure_among, is_pure
 from withgrad.staging.retries import Tactic
 from withgrad.staging.values import Array
 
+WAY_OUT = (
+    "compute it outside and pass the result in, wrap it in wg.by_differences, or give its "
+    "derivative with wg.custom_gradient"
+)
 _FOR_EFFECTS = "if it is called only for its effects, wrap it in wg.uncompiled"
 
 
-def _impure(function: Any) -> CompileError:
+def impure(function: Any) -> CompileError:
     name = name_of(function)
     if module_of(function).startswith(("random", "_random", "numpy.random")):
         return CompileError(
@@ -35,8 +39,7 @@ def _impure(function: Any) -> CompileError:
         )
     return CompileError(
         f"`{name}` cannot be compiled, since it is not known to give the same result every time",
-        "compute it outside and pass the result in, give it a derivative with "
-        f"wg.custom_gradient, or, {_FOR_EFFECTS}",
+        f"{WAY_OUT}; {_FOR_EFFECTS}",
     )
 
 
@@ -45,20 +48,19 @@ def _unknown_argument(function: Any, args: Any, kwargs: dict[str, Any]) -> Compi
     place = next((f"argument {place}" for place, x in given if not is_static(x)), "object")
     return CompileError(
         f"`{name_of(function)}` cannot be compiled, since its {place} is not a constant",
-        "compute it outside and pass the result in, or wrap it in a function whose derivative "
-        "you give with wg.custom_gradient",
+        WAY_OUT,
     )
 
 
 def call_while_compiling(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if not is_pure(function):
-        raise _impure(function)
+        raise impure(function)
     known_args, known_kwargs = with_known_arrays((args, kwargs))
     if not is_static((function, known_args, known_kwargs)):
         raise _unknown_argument(function, known_args, known_kwargs)
     given = leaves_of((known_args, known_kwargs))
     if (callback := impure_among(given)) is not None:
-        raise _impure(callback)
+        raise impure(callback)
     for argument in (*args, *kwargs.values()):
         if id(argument) in now.heap.births:
             now.heap.record(argument)  # the call may change it

@@ -12,7 +12,7 @@ from withgrad.errors import CompiledRefusal, CompileError, Refusal, is_internal
 from withgrad.ir.nodes import Value
 from withgrad.library import signatures
 from withgrad.library.signatures import Args, Kwargs
-from withgrad.source import NoSource, definition_of
+from withgrad.source import NoSource, definition_of, is_opaque
 from withgrad.staging.context import Raised, now
 from withgrad.staging.heap import Variable
 from withgrad.staging.interpreter.syntax import Outline, outline_of
@@ -109,6 +109,7 @@ class Frame:
         self.closure, self.outline = closure, closure.outline
         self.file = closure.real.__code__.co_filename
         self.internal = is_internal(self.file)
+        self.is_librarys = is_opaque(closure.real)
         self.variables = {name: Variable() for name in self.outline.locals}
         for name, value in zip(self.outline.parameters, arguments):
             self.variables[name].value = value
@@ -175,3 +176,10 @@ class Generator(OneShot):
     def __init__(self, closure: Closure, arguments: list[Any]) -> None:
         super().__init__()
         self.closure, self.arguments = closure, arguments
+
+
+class Managing(Dynamic):
+    """What a function under `contextlib.contextmanager` gives."""
+
+    def __init__(self, generator: Generator) -> None:
+        self.generator = generator

@@ -60,6 +60,7 @@ from withgrad.staging.values import (
     Array,
     Complex,
     Deferred,
+    Held,
     Range,
     Scalar,
     Staged,
@@ -254,7 +255,7 @@ def _getattr(x: Staged, name: str, *default: Staged) -> Any:
 
 @_for(hasattr)
 def _hasattr(x: Staged, name: str) -> Any:
-    if type(x) in (Scalar, Array, Complex, list):
+    if type(x) in (Scalar, Array, Complex, list) or type(x) is Held and hasattr(x.kind, name):
         return hasattr(python_type(x), name)
     return distribute(lambda found: found is not UNBOUND, attributes.find_attribute(x, name))
 

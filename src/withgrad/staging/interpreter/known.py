@@ -28,6 +28,7 @@ from withgrad.staging.values import (
     Staged,
     contents_if_known,
     copy_of,
+    is_inert,
     is_mixed,
     marked,
     needs_exact_type,
@@ -48,7 +49,7 @@ def is_static(x: Staged) -> bool:
         return True
     if isinstance(x, Dynamic | Closure | Bound | StandIn):
         return False
-    if isinstance(x, MappingView):
+    if isinstance(x, MappingView) and id(x) not in now.heap.births:
         return is_static(tuple(x))  # type: ignore[arg-type]
     if type(x) is slice:
         return is_static((x.start, x.stop, x.step))
@@ -63,18 +64,18 @@ def is_static(x: Staged) -> bool:
     )
 
 
-def _mapped(function: Callable[[Any], Any], x: Staged) -> Any:
+def mapped(function: Callable[[Any], Any], x: Staged) -> Any:
     """`function` of everything in a container, which is rebuilt only if something changes."""
     if not _is_compound(x):
         return function(x)
     state = state_of(lists.unpacked(x))
-    new = {key: _mapped(function, part) for key, part in state.items()}
+    new = {key: mapped(function, part) for key, part in state.items()}
     unchanged = not stored_of(x) and all(new[key] is part for key, part in state.items())
     return x if unchanged else rebuilt(type(x), new, x)
 
 
 def with_plain_lists(x: Staged) -> Any:
-    return _mapped(lambda leaf: leaf, x)
+    return mapped(lambda leaf: leaf, x)
 
 
 def with_known_arrays(x: Staged) -> Any:
@@ -87,12 +88,14 @@ def with_known_arrays(x: Staged) -> Any:
         known = contents_if_known(leaf) if type(leaf) is Array else None
         return leaf if known is None else known
 
-    return _mapped(contents, x)
+    return mapped(contents, x)
 
 
 def adopt(x: Staged, fresh: bool = True) -> Any:
     """What CPython computed, as a staged value."""
-    if (type(x) is np.ndarray or isinstance(x, _COMPLEX)) and id(x) not in now.inputs.paths:
+    if isinstance(x, _COMPLEX):
+        return Complex(x.real, x.imag)
+    if type(x) is np.ndarray and id(x) not in now.inputs.paths and not is_inert(x):
         return Complex(adopt(x.real), adopt(x.imag)) if is_complex(x) else arrays.constant_array(x)
     if not fresh or type(x) in _PLAIN or id(x) in now.heap.births:
         return x
@@ -163,7 +166,7 @@ def _require_same_text(function: Any, args: Any, kwargs: dict[str, Any]) -> None
                 return one if x.mixed else x.dtype.type(1)
             return "" if isinstance(x, Dynamic) else x
 
-        given, keywords = _mapped(example, (tuple(args), kwargs))
+        given, keywords = mapped(example, (tuple(args), kwargs))
         return function(*given, **keywords)
 
     try:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from withgrad.staging.boundary import callbacks
+from withgrad.staging.boundary import callbacks, interpreted
 from withgrad.staging.containers import items
 from withgrad.staging.interpreter import calls
 from withgrad.staging.interpreter.compound import CompoundStatements
@@ -14,4 +14,6 @@ class Interpreter(CompoundStatements):
     call = staticmethod(calls.call)
     get_item = staticmethod(items.get_item)
     iterable = staticmethod(items.iterable)
+    compute = staticmethod(interpreted.compute)
+    held_item = staticmethod(interpreted.item)
     publish_changes = staticmethod(callbacks.publish_changes)

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from withgrad.errors import CompileError
-from withgrad.foreign import is_refused, plain_array
+from withgrad.foreign import is_refused, plain_array, refusal
 from withgrad.ops.complex.rules import stacked
+from withgrad.ops.dispatch import python_inside
 from withgrad.source import is_opaque
 from withgrad.staging import prelude
 from withgrad.staging.containers.columns import Fields, Numeric, Uniform
@@ -29,11 +30,13 @@ from withgrad.staging.values import (
     Either,
     Range,
     copy_of,
+    is_inert,
     is_number,
     is_some_number,
     marked,
     may_be_whole,
     python_type,
+    supported,
 )
 
 CONTAINERS = (list, dict, set)
@@ -65,12 +68,18 @@ def class_member(cls: type, name: str) -> Any:
     return getattr(cls, name) if path is None else now.inputs.attribute(cls, name, path).value
 
 
+def _is_followed_here(x: Any, method: FunctionType) -> bool:
+    """A library's method is followed on what was made here, and for those of `collections`."""
+    is_ours = id(x) in now.heap.births or method.__module__.startswith("collections")
+    return is_ours and python_inside(method) is not None and not isinstance(x, CONTAINERS)
+
+
 def special_method(x: Any, name: str) -> Any:
     """A method, such as `__add__`, that the user's own class defines."""
     found = None if isinstance(x, Dynamic | Closure | Bound) else getattr(type(x), name, None)
     if (
         type(found) is FunctionType
-        and not is_opaque(found)
+        and (not is_opaque(found) or _is_followed_here(x, found))
         and found.__code__.co_filename != "<string>"
     ):
         return Bound(class_member(type(x), name), x)
@@ -94,16 +103,25 @@ def to_array(x: Any) -> Any:
             return call(prelude.array_of_rows, x)
         return call(prelude.array_of_unlike_rows, x)
     if is_refused(python_type(x)):
-        natively(plain_array, x)
+        natively(_refuse, python_type(x))
     return converted_array(x)
+
+
+def _refuse(kind: type) -> None:
+    raise refusal(kind)
 
 
 def converted_array(x: Any) -> Any:
     """`np.asarray` of an object or a sequence, whatever it may lose."""
     if id(x) in now.inputs.paths and not isinstance(x, list) and hasattr(x, "__array__"):
-        return computed_outside(np.asarray, x)
+        array = computed_outside(np.asarray, x)
+        if is_inert(array):
+            supported(array.dtype)
+        return array
     if is_static(x) and not special_method(x, "__array__"):
-        return adopt(natively(np.array, x))
+        array = natively(np.array, x)
+        supported(array.real.dtype)
+        return adopt(array)
     if type(x) is Range:
         return call(np.arange, x.start, x.stop, x.step)
     if special_method(x, "__array__"):
@@ -140,7 +158,11 @@ def _spelled(x: Any) -> str:
     if type(x) is tuple:
         return f"({''.join(f'{_spelled(part)}, ' for part in x)})"
     path = now.inputs.paths.get(id(x))
-    return path if path and not isinstance(x, CONTAINERS) else now.inputs.constant(copy.copy(x))
+    return (
+        path
+        if path and not (isinstance(x, CONTAINERS) and id(x) in now.heap.births)
+        else now.inputs.constant(copy.copy(x))
+    )
 
 
 def _raises(kind: type[Exception], function: Any, /, *args: Any, **kwargs: Any) -> bool:
@@ -162,7 +184,7 @@ def computed_outside(function: Callable[..., Any], /, *args: Any, **kwargs: Any)
         inputs.guard(f"{inputs.constant(_raises)}({inputs.constant(type(error))}, {name}, {given})")
         raise Raised(error) from None
     result = inputs.load(found, inputs.step("{}({})", name, given))
-    if type(result) is np.ndarray:
+    if type(result) is np.ndarray and not is_inert(result):
         raise CompileError(
             f"compiled code does not support {result.dtype} data", "convert it with astype first"
         )
@@ -178,3 +200,9 @@ def refuse_foreign(x: Any) -> None:
             f"compiled code cannot do this with a {name}",
             "pass a plain array of real numbers, such as np.asarray(x, float) or x.to_numpy()",
         )
+
+
+def is_callers_mapping(x: Any, method: str) -> bool:
+    """Whether it is a table that only its own library looks into, as `os.environ` is."""
+    is_outside = id(x) in now.inputs.paths and id(x) not in now.heap.births
+    return is_outside and isinstance(x, Mapping | list) and not special_method(x, method)

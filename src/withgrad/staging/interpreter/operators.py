@@ -15,7 +15,7 @@ from withgrad.ir.nodes import BOOL, FLOAT64, INT64, Value
 from withgrad.ops import core
 from withgrad.ops.overloaded import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
 from withgrad.staging import prelude
-from withgrad.staging.boundary import labelled
+from withgrad.staging.boundary import labelled, masks
 from withgrad.staging.containers.inner_lists import inner_list_of
 from withgrad.staging.containers.items import change_natively, length, set_item
 from withgrad.staging.containers.stored import stored_of
@@ -25,6 +25,8 @@ from withgrad.staging.interpreter.known import adopt, deferred, is_static, nativ
 from withgrad.staging.interpreter.objects import (
     CONTAINERS,
     call,
+    computed_outside,
+    is_callers_mapping,
     refuse_foreign,
     special_method,
     to_array,
@@ -37,6 +39,7 @@ from withgrad.staging.values import (
     Complex,
     Deferred,
     Either,
+    Held,
     Range,
     Rng,
     Scalar,
@@ -69,6 +72,8 @@ def truth(x: Staged) -> Value:
         return b.convert(x.read().element((0,) * x.ndim), BOOL)
     if type(x) is Scalar:
         return b.convert(x.node, BOOL)
+    if type(x) is Held:
+        return truth(now.interpreter.compute(bool, x))
     if special_method(x, "__bool__"):
         return truth(call(special_method(x, "__bool__")))
     if type(x) is Deferred and x.kind is str:
@@ -114,6 +119,10 @@ def _power_of_ints(base: Staged, exponent: Staged) -> Any:
 
 
 def _on_objects(name: str, operands: tuple[Staged, ...]) -> Any:
+    if Held in map(type, operands):
+        return now.interpreter.compute(getattr(operator, f"__{name}__"), *operands)
+    if masks.is_among(operands) and masks.is_computed(operands):
+        return masks.call_rule(getattr(operator, f"__{name}__"), operands, {})
     if labelled.is_among(operands):
         return labelled.operate(name, operands)
     x, y = operands[0], operands[-1]
@@ -208,6 +217,8 @@ def update(name: str, x: Staged, y: Staged) -> Any:
     """`x op= y`."""
     if Either in (type(x), type(y)):
         return distribute(functools.partial(update, name), x, y)
+    if masks.is_among((y,)) and is_number(x):
+        return operate(name, x, y)
     if labelled.is_among((x, y)):
         return labelled.update(name, x, y)
     if type(x) is Complex and type(y) is Complex and x.ndim and name in ("add", "sub"):
@@ -246,6 +257,10 @@ def update(name: str, x: Staged, y: Staged) -> Any:
 def contains(container: Staged, item: Staged) -> Any:
     if Either in (type(container), type(item)):
         return distribute(contains, container, item)
+    if type(container) is Held or type(item) is Held:
+        return now.interpreter.compute(operator.contains, container, item)
+    if is_callers_mapping(container, "__contains__") and is_static(item):
+        return computed_outside(operator.contains, container, item)
     if labelled.is_among([container]):
         return labelled.contains(container, item)
     if special_method(container, "__contains__"):

@@ -58,7 +58,7 @@ _FUNCTIONS = {
     ),
 }
 # Every method of these is pure, or changes only a container, which the heap keeps track of.
-_VALUES = _names("builtins collections fractions re")
+_VALUES = _names("builtins collections fractions inspect re")
 # The methods of arrays, tables, distributions, polynomials, interpolants, trees and rotations.
 METHODS = _names(
     """__call__ abs add agg aggregate all antiderivative any apply argmax argmin argsort assign
@@ -82,7 +82,52 @@ METHODS = _names(
 )
 
 
-def _takes_seed(function: object) -> bool:
+# What the compiled program cannot change, and so may read before it starts.
+_LOOKUPS = _names(
+    """importlib.metadata.version importlib.util.find_spec logging.getLogger os.cpu_count os.getenv
+    platform.machine platform.python_version platform.system posix.cpu_count posix.getpid
+    sys.getrecursionlimit _thread.get_ident"""
+)
+# Bookkeeping is harmless to try out, and is done in its turn. A procedure needs no trying.
+_PROCEDURES = _names(
+    """numpy.set_printoptions time.sleep warnings.filterwarnings warnings.resetwarnings
+    warnings.simplefilter _io.flush _hashlib.update logging.setLevel logging.disable"""
+)
+_BOOKKEEPING = _names(
+    """gc.collect logging.getEffectiveLevel logging.isEnabledFor numpy.get_printoptions numpy.geterr
+    numpy.printoptions numpy.seterr warnings.catch_warnings genericpath.exists genericpath.isfile
+    genericpath.isdir posixpath.join posixpath.dirname posixpath.basename uuid.uuid4"""
+)
+_BOOKKEEPING_MODULES = _names("_blake2 _hashlib base64 binascii datetime hashlib time zlib")
+_DESCRIBING_CODE = _names(
+    """get_annotations get_args get_origin get_type_hints getfullargspec isabstract isbuiltin
+    isclass isfunction isgeneratorfunction ismethod ismodule isroutine signature"""
+)
+
+
+def _full_names(function: object) -> set[str]:
+    return {f"{home(function)}.{name_of(function)}" for home in (module_of, package_of)}
+
+
+def is_lookup(function: object) -> bool:
+    return not _LOOKUPS.isdisjoint(_full_names(function))
+
+
+def is_procedure(function: object) -> bool:
+    return not _PROCEDURES.isdisjoint(_full_names(function))
+
+
+def is_bookkeeping(function: object) -> bool:
+    is_listed = is_procedure(function) or not _BOOKKEEPING.isdisjoint(_full_names(function))
+    is_setter = "set" in name_of(function)
+    return is_listed or (module_of(function) in _BOOKKEEPING_MODULES and not is_setter)
+
+
+def describes_code(function: object) -> bool:
+    return module_of(function) in ("inspect", "typing") and name_of(function) in _DESCRIBING_CODE
+
+
+def takes_seed(function: object) -> bool:
     try:
         return not _SEEDS.isdisjoint(inspect.signature(function).parameters)  # type: ignore[arg-type]
     except (TypeError, ValueError):
@@ -98,7 +143,7 @@ def is_pure(function: object) -> bool:
     if type(function) is np.ufunc or type(function) is functools.partial:
         return type(function) is np.ufunc or is_pure(function.func)  # type: ignore[attr-defined]
     name, package = name_of(function), package_of(function)
-    if module_of(function).startswith("numpy.random") or _takes_seed(function):
+    if module_of(function).startswith("numpy.random") or takes_seed(function):
         return False
     owner = getattr(function, "__self__", None)
     is_method = not isinstance(owner, ModuleType | None) or (
