@@ -33,7 +33,7 @@ MASKED = np.ma.masked_equal([1.0, 2.0, -999.0, 4.0], -999.0)
 MATRIX = np.array([[1.0, 2.0], [3.0, 5.0]]).view(np.matrix)
 NAMED = xr.DataArray([1.0, 2.0, np.nan, 4.0], dims="s")
 NULLABLE = pd.array([1.0, None, 4.0, 3.0], dtype="Float64")
-FOREIGN = [MASKED, MATRIX, NAMED, NULLABLE, X.view(Weighted), Quantity()]
+FOREIGN = [MATRIX, NAMED, NULLABLE, X.view(Weighted), Quantity()]
 
 
 def stored(a, data):

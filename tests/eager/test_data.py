@@ -92,11 +92,6 @@ def test_a_sparse_matrix_times_a_tracked_array():
     np.testing.assert_allclose(hessian, 2 * dense.T @ dense)
 
 
-def test_masked_arrays_are_refused():
-    with pytest.raises(TypeError, match="MaskedArray"):
-        wg.grad(lambda x: np.sum(x * np.ma.masked_less(X, 0)))(X)
-
-
 FRAME = pd.DataFrame({"a": X, "b": [1.0, 4.0, 2.5], "y": [0.3, 0.1, 0.9]}, index=[7, 3, 5])
 
 

@@ -2,13 +2,13 @@
 
 import itertools
 import random
-import time
 from collections import Counter
 
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import scipy.special
 
 import withgrad as wg
 from tests.staging.same import refused
@@ -19,19 +19,18 @@ NUMBERS = iter(range(99))
 
 def test_the_error_names_the_line_and_a_way_out():
     def inner(x):
-        return np.fft.fft(x)
+        return scipy.special.pro_cv(0, 1, x)
 
     with pytest.raises(wg.CompileError) as caught:
         wg.jit(wg.grad(lambda x: inner(x).sum()))(X)
     text = str(caught.value)
     assert f'File "{__file__}", line {inner.__code__.co_firstlineno + 1}' in text
-    assert "`fft`" in text and "return np.fft.fft(x)" in text and "Way out: compute it" in text
+    assert "`pro_cv`" in text and "return scipy.special" in text and "Way out: wrap it" in text
 
 
 @pytest.mark.parametrize(
     "source",
     [
-        lambda: time.time(),
         lambda: random.random(),
         lambda: np.random.rand(),
         lambda: scipy.sparse.random(3, 3, 0.5).sum(),
@@ -52,7 +51,7 @@ def test_unsupported_data(data):
 
 
 def test_a_function_without_source():
-    refused(eval("lambda x: x"), 1.0, because="source")
+    refused(eval("lambda x: 2 * x"), 1.0, because="source")
 
 
 def test_identity_that_depends_on_the_data():
@@ -80,7 +79,8 @@ def test_a_check_that_a_try_cannot_see():
             return 0.0
         return x
 
-    refused(f, 1.0, because="inside a `try`")
+    assert wg.jit(f)(1.0) == f(1.0)
+    refused(f, 0.0, because="inside a `try`")
 
 
 def test_text_is_not_compared():

@@ -8,6 +8,7 @@ import functools
 import itertools
 import math
 import operator
+import sys
 from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
@@ -33,7 +34,7 @@ from withgrad.eager.tracked import (
     promoted,
     twins,
 )
-from withgrad.errors import Refusal, is_internal
+from withgrad.errors import Refusal, is_internal, is_users
 from withgrad.foreign import (
     has_own_rules,
     is_sparse_stand_in,
@@ -213,6 +214,8 @@ def _call_foreign(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     except (AttributeError, LookupError, SystemError, TypeError, ValueError) as error:
         # It may only have failed to recognise a tracked value, which no `except` is meant for.
         argument = tracked_argument(args, kwargs)
+        if inside and isinstance(error, Refusal) and is_users(sys._getframe(1)):
+            error.reason = f"withgrad cannot follow {public_name(function)}: in it, {error.reason}"
         if isinstance(error, Refusal) or not argument or is_followed(function):
             raise
         raise no_derivative(public_name(function), argument) from error

@@ -114,9 +114,8 @@ def _indexable(x: Any) -> Any:
     kind = type(x)
     if kind in _COMMON_CONTAINERS:
         return x
-    if isinstance(x, Tracked) and core.is_scalar(
-        x
-    ):  # it has no __getitem__, or NumPy would take it for a sequence
+    if isinstance(x, Tracked) and core.is_scalar(x):
+        # It has no __getitem__, or NumPy would take it for a sequence.
         return core.reshape(x, shape=())
     registry.load_library()
     return _Subscripts(x) if type(getattr(kind, "__getitem__", None)) is FunctionType else x

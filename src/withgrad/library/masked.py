@@ -65,7 +65,7 @@ class Masked:
     def rearranged(self, move: Function) -> Any:
         values, hidden = move(self.values), move(self.hidden)
         if np.ndim(values) == 0:
-            return np.ma.masked if hidden else values[()]
+            return np.ma.masked if hidden else np.reshape(values, 1)[0]
         return Masked(values, hidden, self.is_bare, self.has_data)
 
     def __len__(self) -> int:
@@ -112,7 +112,11 @@ class Masked:
 
     def reduced(self, values: Array, axis: Any, keepdims: bool, fewest: int = 1) -> Any:
         hidden = self.count(axis, keepdims=keepdims) < fewest
-        return Masked(values, hidden, self.is_bare, False).rearranged(lambda x: x)
+        if np.ndim(values):
+            return Masked(values, hidden, self.is_bare, False)
+        if hidden:
+            raise Refusal("withgrad does not reduce a MaskedArray that is all masked", WAY_OUT)
+        return values
 
     def sum(self, axis: Any = None, *, keepdims: bool = False) -> Any:
         return self.reduced(np.sum(self.filled(0), axis, keepdims=keepdims), axis, keepdims)

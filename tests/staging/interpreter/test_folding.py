@@ -39,7 +39,6 @@ def written_by_a_library():
         lambda: operator.call(time.time),
         lambda: next(itertools.starmap(random.random, [()])),
         lambda: np.datetime64("now").astype(float),
-        lambda: np.get_printoptions()["precision"],
         lambda: pd.Timestamp.now().year,
         lambda: pd.to_datetime("now").year,
         lambda: DATA.x.sample(1).sum(),

@@ -106,6 +106,10 @@ def _sources(x: Staged) -> Iterator[Node]:
             yield from (buffer for buffer in leaf.buffers if buffer.attr.dtype.kind == "f")
 
 
+def _holds_floats(x: Staged) -> bool:
+    return type(x) in (Scalar, Array) and x.dtype.kind == "f"
+
+
 def _is_nested(x: object) -> bool:
     is_tuple = isinstance(x, tuple) and (type(x) is tuple or hasattr(x, "_make"))
     return is_tuple or (type(x) is dict and all(type(key) is str for key in x))
@@ -190,7 +194,9 @@ def call(function: Any, args: Any, kwargs: dict[str, Any], is_pure: bool, exampl
     number, sources = allocate((), INT64), list(_sources((function, args, kwargs)))
     values = [_stopped(value) for value in values]
     b.emit("call", (number.buffer, *values), attr=Callback(run_call, 1, is_pure, name))
-    reason = f"withgrad cannot differentiate `{name}`"
+    given = [*enumerate(args, 1), *[(f"`{key}`", x) for key, x in kwargs.items()]]
+    places = " or ".join(str(place) for place, x in given if any(map(_holds_floats, leaves_of(x))))
+    reason = f"withgrad cannot differentiate `{name}`{places and f' in argument {places}'}"
     fetcher = _Fetcher(
         number, store, fixes_shapes, sources, CompileError(reason, _WAY_OUT, location)
     )

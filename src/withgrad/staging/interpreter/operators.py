@@ -217,7 +217,7 @@ def update(name: str, x: Staged, y: Staged) -> Any:
     """`x op= y`."""
     if Either in (type(x), type(y)):
         return distribute(functools.partial(update, name), x, y)
-    if masks.is_among((y,)) and is_number(x):
+    if x is np.ma.masked if masks.is_among((x,)) else masks.is_among((y,)) and is_number(x):
         return operate(name, x, y)
     if labelled.is_among((x, y)):
         return labelled.update(name, x, y)
@@ -276,8 +276,8 @@ def contains(container: Staged, item: Staged) -> Any:
     return call(prelude.contains, container, item)
 
 
-def _note_test_for_none(x: Either, holds: Value) -> None:
-    nones = {k for k, option in enumerate(x.options) if option is None}
+def _note_test_for(marker: Staged, x: Either, holds: Value) -> None:
+    nones = {k for k, option in enumerate(x.options) if option is marker}
     arms = (x.tag, set(range(len(x.options))) - nones), (x.tag, nones)
     now.heap.tests[holds], now.heap.tests[now.builder.apply("invert", holds)] = arms, arms[::-1]
 
@@ -296,8 +296,8 @@ def _is_same_number(x: Value, y: Value) -> bool:
 def is_same(x: Any, y: Staged) -> Any:
     if Either in (type(x), type(y)):
         result = distribute(is_same, x, y)
-        if y is None and type(result) is Scalar:
-            _note_test_for_none(x, result.node)
+        if (y is None or masks.is_among([y])) and type(result) is Scalar:
+            _note_test_for(y, x, result.node)
         return result
     if python_type(x) is python_type(y) and python_type(x) in (bool, np.bool_):
         return operate("eq", x, y)

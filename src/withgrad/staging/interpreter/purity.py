@@ -59,6 +59,7 @@ _FUNCTIONS = {
 }
 # Every method of these is pure, or changes only a container, which the heap keeps track of.
 _VALUES = _names("builtins collections fractions inspect re")
+_WRAPPING_CONTAINERS = ("ChainMap.", "Mutable", "User")  # but these change one inside themselves
 # The methods of arrays, tables, distributions, polynomials, interpolants, trees and rotations.
 METHODS = _names(
     """__call__ abs add agg aggregate all antiderivative any apply argmax argmin argsort assign
@@ -150,7 +151,7 @@ def is_pure(function: object) -> bool:
         inspect.isroutine(function) and "." in getattr(function, "__qualname__", "")
     )
     if is_method and package in _VALUES:
-        return True
+        return not getattr(function, "__qualname__", "").startswith(_WRAPPING_CONTAINERS)
     if is_method:
         is_lookup = name.startswith(("as_", "from_", "get_", "query")) and package != "pandas"
         return (name in METHODS or is_lookup) and (
