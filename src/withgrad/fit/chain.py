@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from withgrad.fit import nuts
-from withgrad.fit.constraints import constraints_for
 from withgrad.fit.metric import unit_metric
 from withgrad.fit.model import DOMAIN_ERRORS, Model
 from withgrad.fit.parameters import Parameters
+from withgrad.fit.unbounding import constraints_for
 
 _BATCH_SECONDS = 0.1  # short enough for a progress bar and for Ctrl-C
 _UNKNOWN_DENSITY = -1e300

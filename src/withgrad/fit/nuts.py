@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from withgrad import vjp
-from withgrad.fit.constraints import Constraints
 from withgrad.fit.metric import Metric
 from withgrad.fit.model import BoundFunction
 from withgrad.fit.skipping import has_grown
+from withgrad.fit.unbounding import Constraints
 
 DEEPEST = 20
 _DIVERGENT_ERROR = 1000.0
