@@ -1,7 +1,8 @@
-"""Fit the Lotka-Volterra equations to simulated counts, through a Runge-Kutta solver."""
+"""Fit the Lotka-Volterra equations to simulated counts, through SciPy's `solve_ivp`."""
 
 import numpy as np
 from matplotlib.figure import Figure
+from scipy.integrate import solve_ivp
 
 import withgrad as wg
 
@@ -12,27 +13,15 @@ TRUTH = {
     "feeding": 0.024,
     "initial": np.array([34.0, 6.0]),
 }
-SUBSTEPS = 5
 
 
-def rates(z, p):
+def rates(t, z, p):
     prey, predators = z
     return z * np.array([p["birth"] - p["predation"] * predators, p["feeding"] * prey - p["death"]])
 
 
 def solve(p, times):
-    path = np.empty((len(times), 2))
-    path[0] = z = p["initial"]
-    for i in range(1, len(times)):
-        h = (times[i] - times[i - 1]) / SUBSTEPS
-        for _ in range(SUBSTEPS):
-            k1 = rates(z, p)
-            k2 = rates(z + h / 2 * k1, p)
-            k3 = rates(z + h / 2 * k2, p)
-            k4 = rates(z + h * k3, p)
-            z = z + h / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
-        path[i] = z
-    return path
+    return solve_ivp(rates, (0, times[-1]), p["initial"], t_eval=times, args=(p,), rtol=1e-8).y.T
 
 
 def residuals(p, times, counts):

@@ -29,13 +29,23 @@ def pytest_addoption(parser):
         "--long",
         type=int,
         metavar="SEED",
-        help="run only the differential tests, on many more cases, drawn from this seed",
+        help="run only the long tests, and the differential ones on many cases from this seed",
     )
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "long: too slow to run except with --long")
+
+
 def pytest_collection_modifyitems(config, items):
-    if config.getoption("long", None) is not None:
-        items[:] = [item for item in items if "effort" in getattr(item, "fixturenames", ())]
+    if config.getoption("long", None) is None:
+        items[:] = [item for item in items if not item.get_closest_marker("long")]
+    else:
+        items[:] = [
+            item
+            for item in items
+            if item.get_closest_marker("long") or "effort" in getattr(item, "fixturenames", ())
+        ]
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,9 @@ from withgrad.ops import elementwise, registry
 
 
 def all_samples():
-    names = [path.stem for path in Path(__file__).parent.glob("test_*.py")]
+    folder = Path(__file__).parent
+    paths = sorted(path.relative_to(folder) for path in folder.rglob("test_*.py"))
+    names = [".".join(path.with_suffix("").parts) for path in paths]
     modules = [importlib.import_module(f"tests.library.{name}") for name in names]
     return [sample for module in modules for sample in getattr(module, "SAMPLES", [])]
 

@@ -108,7 +108,7 @@ def callee(function: Any) -> Any:
 
 def _replaced(function: Any) -> Any:
     stand_in = registry.substitute(function)
-    if type(function) is np.vectorize:  # the function inside may hold tracked values unseen
+    if type(function) is np.vectorize or is_followed(function):  # callbacks hide tracked values
         return functools.partial(call_stand_in, function, stand_in)
     if type(function) is FunctionType and function in registry.SOLVERS:
         ours = functools.partial(call_stand_in, function, stand_in)

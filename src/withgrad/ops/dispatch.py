@@ -93,8 +93,9 @@ def is_masked(kind: type) -> bool:
 def classify(function: object, cls: type | None = None) -> Kind:
     """`cls` is the class that `function` stands in for, if it is not the real object."""
     kind = type(function)
+    registry.load_library()
     if is_followed(function):
-        return Kind.FUNCTION
+        return Kind.REPLACED if function in registry.FUNCTIONS else Kind.FUNCTION
     if kind is MethodType and is_followed(function.__func__):  # type: ignore[attr-defined]
         return Kind.METHOD
     if kind is Elementwise or isinstance(function, Primitive):
@@ -105,7 +106,6 @@ def classify(function: object, cls: type | None = None) -> Kind:
         return Kind.NUMBA
     if callable(function) and not isinstance(function, type) and is_followed(kind.__call__):
         return Kind.OBJECT
-    registry.load_library()
     if kind is np.ufunc and function in BY_FUNCTION:
         return Kind.UFUNC
     if registry.substitute(function, cls) is not None:

@@ -32,6 +32,7 @@ _unloaded = {
     "scipy.integrate": "withgrad.library.integrate_api",
     "scipy.interpolate": "withgrad.library.interpolate_api",
     "scipy.optimize": "withgrad.library.solvers.optimize_api",
+    "withgrad.fit": "withgrad.library.solvers.fit_api",
     "scipy.ndimage": "withgrad.library.ndimage_api",
     "scipy.signal": "withgrad.library.signal_api",
     "scipy.spatial.distance": "withgrad.library.distance_api",

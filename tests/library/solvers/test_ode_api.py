@@ -6,8 +6,8 @@ from scipy.integrate import ODEintWarning, odeint, solve_ivp
 
 import withgrad as wg
 from tests.judge import slope
+from tests.library.solvers.modes import COMPILED_FIRST, MODES, cases
 
-MODES = pytest.mark.parametrize("mode", [lambda f: f, wg.jit], ids=["eager", "compiled"])
 TIMES = np.array([0.0, 0.7, 1.5, 3.0])
 P = np.array([0.9, 0.4, 1.2, 0.1, 3.0])
 
@@ -32,7 +32,7 @@ def swing(p, method, rtol):
 
 
 @MODES
-@pytest.mark.parametrize("method", ["RK45", "RK23", "DOP853", "BDF"])
+@pytest.mark.parametrize("method", cases(["RK45", "RK23", "DOP853", "BDF"], ["RK45", "BDF"]))
 def test_value_and_gradient(mode, method):
     value, gradient = mode(wg.value_and_grad(swing))(P, method, 1e-6)
     assert value == pytest.approx(swing(P, method, 1e-6), 1e-5 if method == "BDF" else 1e-12)
@@ -48,7 +48,7 @@ def test_the_steps_are_scipys():
         assert found == pytest.approx(expected, 1e-9)
 
 
-@MODES
+@COMPILED_FIRST
 def test_second_derivatives(mode):
     def decay(p):
         return odeint(lambda y, t: -p[0] * y**2, p[1], [0.0, 1.0, 1.0, p[2]], rtol=1e-7)[-1, 0]
@@ -59,7 +59,7 @@ def test_second_derivatives(mode):
 
 
 @MODES
-@pytest.mark.parametrize("method", ["RK45", "LSODA"])
+@pytest.mark.parametrize("method", cases(["RK45", "LSODA"], ["RK45"]))
 def test_the_derivative_has_its_own_error_control(mode, method):
     """At zero amplitude nothing happens, and any step suits the state."""
 
@@ -120,12 +120,35 @@ def test_stiff_problems(f, x):
     def in_logs(z, rtol):
         return f(np.exp(z), rtol)
 
-    value, gradient = wg.jit(wg.value_and_grad(in_logs))(np.log(x), 1e-8)
+    both = wg.jit(wg.value_and_grad(in_logs))
+    value, gradient = both(np.log(x), 1e-8)
     assert value == pytest.approx(f(x, 1e-12), 1e-7)
     np.testing.assert_allclose(gradient, slope(lambda z: in_logs(z, 1e-12), np.log(x), 2e-5), 1e-5)
+    np.testing.assert_allclose(both(np.log(x), 1e-3)[1], gradient, 3e-3)
 
 
 @MODES
+def test_a_complex_state(mode):
+    def spiral(p):
+        rate = 1j * p[0] - p[1]
+        end = solve_ivp(lambda t, y: rate * y, (0, 1), [p[2] + 1j], rtol=1e-7).y[0, -1]
+        return end.real + 2 * end.imag
+
+    value, gradient = mode(wg.value_and_grad(spiral))(P[:3])
+    assert value == pytest.approx(spiral(P[:3]), 1e-12)
+    np.testing.assert_allclose(gradient, slope(spiral, P[:3]), 1e-5)
+
+
+def test_odeints_full_output_by_position():
+    def decay(a):
+        rows, report = odeint(lambda y, t, a: -a * y, 1.0, [0, 0.1], (a,), None, 0, 1, None, None)
+        assert report["message"] == "Integration successful."
+        return rows[1, 0]
+
+    assert wg.grad(decay)(1.0) == pytest.approx(-0.1 * np.exp(-0.1))
+
+
+@COMPILED_FIRST
 def test_a_jump_may_not_move(mode):
     def dosed(p, moves):
         def rates(t, y):
@@ -150,6 +173,7 @@ def test_failure_is_reported_and_has_no_gradient(mode):
     assert np.isnan(mode(wg.grad(explodes))(1.0, False))
 
 
+@pytest.mark.long
 def test_odeint_warns_of_failure():
     with pytest.warns(ODEintWarning):
         rows = wg.jit(lambda y0: odeint(lambda y, t: y * y, y0, TIMES))(1.0)

@@ -14,9 +14,10 @@ import numpy as np
 from scipy import integrate
 
 from withgrad.errors import Refusal
+from withgrad.library.complex.forms import takes_complex
 from withgrad.library.solvers.implicit import Elementwise, implicit
 from withgrad.library.solvers.jumps import Switches
-from withgrad.library.solvers.paths import EPS, Event, Field, Log, Path, Pieces, Problem, at
+from withgrad.library.solvers.paths import EPS, Event, Field, Log, Path, Pieces, Problem, at, shown
 from withgrad.library.solvers.radau import Radau
 from withgrad.library.solvers.results import Result
 from withgrad.library.solvers.runge_kutta import TABLEAUS, Explicit
@@ -67,7 +68,8 @@ def _solve(problem: Problem, name: str) -> tuple[Method, Log, Path]:
                 carrier.add(t, later, switches.guarded(piece))
             t = later
     # No derivative of a solution that failed is to be believed.
-    return method, log, Path(log.pieces, carrier, is_tracked, 1.0 if log.is_complete else np.nan)
+    trust = 1.0 if log.is_complete else np.nan
+    return method, log, Path(log.pieces, carrier, is_tracked, trust, problem.is_complex)
 
 
 def _cross(switches: Switches, problem: Problem, t: Array, later: Array, piece: Array) -> None:
@@ -81,22 +83,23 @@ def _initial_state(y0: Any) -> Array:
     state = np.asarray(y0)
     if state.ndim != 1:
         raise ValueError("`y0` must be 1-dimensional.")
-    if not np.all(np.isfinite(stop(state))):
-        raise ValueError("All components of the initial state `y0` must be finite.")
+    state = np.concatenate([state.real, state.imag]) if np.iscomplexobj(state) else state
     return state.astype(float)
 
 
-def _field(function: Field, is_vectorized: bool = False) -> Field:
+def _field(function: Field, is_vectorized: bool = False, is_complex: bool = False) -> Field:
     def field(t: Array, y: Array) -> Array:
-        slope = np.empty(len(y))
-        slope[:] = np.ravel(function(t, y[:, None].copy() if is_vectorized else y.copy()))
-        return slope
+        given = shown(y, is_complex)
+        slope = np.empty_like(given)
+        slope[:] = np.ravel(function(t, given[:, None].copy() if is_vectorized else given.copy()))
+        return np.concatenate([slope.real, slope.imag]) if is_complex else slope
 
     return field
 
 
-def _tolerances(rtol: Any, atol: Any, count: int) -> tuple[Array, Array]:
+def _tolerances(rtol: Any, atol: Any, count: int, is_complex: bool = False) -> tuple[Array, Array]:
     rtol, atol = stop(np.asarray(rtol, float)), stop(np.asarray(atol, float))
+    rtol, atol = [np.tile(x, 2) if is_complex and x.ndim else x for x in (rtol, atol)]
     if atol.ndim > 0 and atol.shape != (count,):
         raise ValueError("`atol` has wrong shape.")
     if np.any(atol < 0):
@@ -104,21 +107,25 @@ def _tolerances(rtol: Any, atol: Any, count: int) -> tuple[Array, Array]:
     return np.maximum(rtol, 100 * EPS), atol
 
 
-def _event(function: Callable[..., Any], args: Sequence[Any]) -> Event:
+def _event(function: Callable[..., Any], args: Sequence[Any], is_complex: bool) -> Event:
     most = getattr(function, "terminal", None) or np.inf
     if most != np.inf and (int(most) != most or most < 0):
         raise ValueError(
             "The `terminal` attribute of each event must be a boolean or positive integer."
         )
     direction = getattr(function, "direction", 0)
-    return Event(lambda t, y: np.ravel(function(t, y, *args))[0], direction, most)
+    return Event(
+        lambda t, y: np.ravel(function(t, shown(y, is_complex), *args))[0], direction, most
+    )
 
 
 def _times_of(event: Event, hits: list[float], path: Path, sign: float, last: float) -> Array:
     count = len(hits) - (len(hits) > 0 and sign * hits[-1] > sign * last)  # another came first
     times = np.empty(count)
     for k in range(count):
-        times[k] = implicit(lambda t: event.function(t, path(t)), hits[k], True, Elementwise)
+        times[k] = implicit(
+            lambda t: event.function(t, path.rows(np.array([t]))[0]), hits[k], True, Elementwise
+        )
     return times
 
 
@@ -138,18 +145,24 @@ def solve_ivp(
     atol: Any = 1e-6,
     first_step: Any = None,
     max_step: Any = np.inf,
+    min_step: Any = 0.0,
     jac: Any = None,
     jac_sparsity: Any = None,
     lband: Any = None,
     uband: Any = None,
 ) -> Result:
-    """What is given about the Jacobian could only save time, and goes unused."""
+    """`min_step`, and what is given about the Jacobian, could only save time, and go unused."""
     name = method if isinstance(method, str) else _NAMES.get(method)
     if name is None:
         raise Refusal("solve_ivp's `method` is a class of your own", "name one of SciPy's")
     if name not in TABLEAUS and name not in _STIFF:
         raise ValueError(f"`method` must be one of {[*TABLEAUS, *_STIFF]} or OdeSolver class.")
     extra, state = () if args is None else tuple(args), _initial_state(y0)
+    if not np.all(np.isfinite(stop(state))):
+        raise ValueError("All components of the initial state `y0` must be finite.")
+    is_complex = np.iscomplexobj(np.asarray(y0))
+    if is_complex and name in ("Radau", "LSODA"):
+        raise ValueError("`y0` is complex, but the chosen solver does not support complex values.")
     start, end = [np.float64(t) for t in t_span]
     sign = 1.0 if stop(end) >= stop(start) else -1.0
     times = np.empty(0) if t_eval is None else np.asarray(t_eval, float)
@@ -160,12 +173,13 @@ def solve_ivp(
         raise ValueError("`max_step` must be positive.")
     watched = () if events is None else (events,) if callable(events) else tuple(events)
     problem = Problem(
-        _field(lambda t, y: fun(t, y, *extra), vectorized),
+        _field(lambda t, y: fun(t, y, *extra), vectorized, is_complex),
         *(start, end, state, sign, stop(times)),
         t_eval is None or dense_output or events is not None,
-        tuple([_event(function, extra) for function in watched]),
-        *_tolerances(rtol, atol, len(state)),
+        tuple([_event(function, extra, is_complex) for function in watched]),
+        *_tolerances(rtol, atol, len(state), is_complex),
         *(0.0 if first_step is None else stop(first_step), stop(max_step), np.empty(0), np.inf),
+        is_complex,
     )
     solver, log, path = _solve(problem, name)
     has_failed = not (log.is_complete or log.is_repeat)
@@ -183,10 +197,10 @@ def solve_ivp(
         times = times[: np.count_nonzero(sign * stop(times) <= sign * last)].copy()
     return Result(
         t=times,
-        y=path.rows(times).T,
+        y=path(times),
         sol=path if dense_output else None,
         t_events=None if events is None else t_events,
-        y_events=None if events is None else [path.rows(hits) for hits in t_events],
+        y_events=None if events is None else [path(hits).T for hits in t_events],
         nfev=int(solver.work[0]),
         njev=int(solver.work[1]),
         nlu=int(solver.work[2]),
@@ -213,7 +227,7 @@ def odeint(
     args: Any = (),
     Dfun: Any = None,
     col_deriv: Any = 0,
-    *,
+    full_output: Any = 0,
     ml: Any = None,
     mu: Any = None,
     rtol: Any = None,
@@ -221,12 +235,16 @@ def odeint(
     tcrit: Any = None,
     h0: Any = 0.0,
     hmax: Any = 0.0,
+    hmin: Any = 0.0,
+    *,
     mxstep: int = 0,
     tfirst: bool = False,
-) -> Array:
+) -> Array | tuple[Array, Result]:
     """After a failure, the rows that were not reached hold NaN."""
     if not isinstance(args, tuple):
         raise TypeError("Extra arguments must be in a tuple.")
+    if np.iscomplexobj(np.asarray(y0)):
+        raise TypeError("Cannot cast a complex `y0` to float64; solve_ivp takes one.")
     state, times = _initial_state(np.atleast_1d(y0)), np.atleast_1d(np.asarray(t, float))
     sign = 1.0 if stop(times[-1]) >= stop(times[0]) else -1.0
     if np.any(sign * np.diff(stop(times)) < 0):
@@ -248,4 +266,10 @@ def odeint(
         warnings.warn(_EXCESS_WORK, integrate.ODEintWarning, stacklevel=2)
     rows = path.rows(times)
     is_reached = sign * stop(times) <= sign * log.mesh[-1]
-    return graft(np.where(is_reached[:, None], stop(rows), np.nan), rows)
+    rows = graft(np.where(is_reached[:, None], stop(rows), np.nan), rows)
+    if not full_output:
+        return rows
+    return rows, Result(message="Integration successful." if log.is_complete else _EXCESS_WORK)
+
+
+takes_complex(integrate.solve_ivp, integrate.odeint)

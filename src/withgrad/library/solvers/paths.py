@@ -10,13 +10,27 @@ import numpy as np
 
 from withgrad.library.solvers.brent import brent
 from withgrad.ops import probes
+from withgrad.ops.complex.pairs import joined
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import graft, stop
 from withgrad.ops.hints import growing
 
 EPS = sys.float_info.epsilon
 _TINY = 1e-200
+_STEADY_GROWTH = 4  # a gain that outgrows this power of the time elapsed is surging
+_MILD_SURGE, _MOST_STRICTNESS, _STRICTEST_RTOL = 2.0, 1e4, 1e-12
 Field = Callable[[Array, Array], Array]  # of the time and the state
+
+
+def shown(y: Array, is_complex: bool) -> Array:
+    """States along the last axis, as the user's functions take them."""
+    half = y.shape[-1] // 2
+    return joined(y[..., :half], y[..., half:]) if is_complex else y
+
+
+def _gain(y: Array) -> float:
+    """How large a state's rate is beside the state, or else 1."""
+    return np.sqrt(np.fmax(np.sum(probes.rate(y) ** 2) / (np.sum(stop(y) ** 2) + _TINY), 1.0))  # type: ignore[no-any-return]
 
 
 class Event(NamedTuple):
@@ -42,20 +56,24 @@ class Problem(NamedTuple):
     max_step: float
     barriers: Array  # times, in order, that no step may cross
     most_steps: float  # between two of `times`
+    is_complex: bool = False  # the state is real parts, then imaginary ones
+
+    def moduli(self, y: Array) -> Array:
+        return np.tile(np.abs(shown(y, True)), 2) if self.is_complex else np.abs(y)
 
     def size_of(self, error: Array, *states: Array) -> float:
         """The mean size of an error, in units of the tolerance at the largest of some states."""
-        largest = np.abs(states[0])
+        largest = self.moduli(states[0])
         for state in states[1:]:
-            largest = np.maximum(largest, np.abs(state))
-        return np.sqrt(np.mean((error / (self.atol + largest * self.rtol)) ** 2))  # type: ignore[no-any-return]
+            largest = np.maximum(largest, self.moduli(state))
+        mean = np.mean((error / (self.atol + largest * self.rtol)) ** 2)
+        return np.sqrt(2 * mean if self.is_complex else mean)  # type: ignore[no-any-return]
 
     def sizes_of(self, error: Array, before: Array, after: Array) -> tuple[float, float]:
         """That of a step's error in the state, and that of its error in the derivative."""
         rate, state = probes.rate(after), stop(after)
         # An element's rate that passes through zero is judged by how large the rates are in all.
-        gain = np.sqrt(np.fmax(np.sum(rate**2) / (np.sum(state**2) + _TINY), 1.0))
-        in_rate = self.size_of(probes.rate(error), rate, gain * state)
+        in_rate = self.size_of(probes.rate(error), rate, _gain(after) * state)
         return self.size_of(stop(error), stop(before), state), np.fmax(in_rate, 0.0)
 
     def opening_step(self, slope: Array, end: float, order: int) -> float:
@@ -120,9 +138,11 @@ class Pieces:
 class Path:
     """A solution as a function of time. One set of pieces gives values, and one derivatives."""
 
-    def __init__(self, values: Pieces, carrier: Pieces, is_tracked: bool, trust: float) -> None:
+    def __init__(
+        self, values: Pieces, carrier: Pieces, is_tracked: bool, trust: float, is_complex: bool
+    ) -> None:
         self._values, self._carrier, self._is_tracked = values, carrier, is_tracked
-        self._trust = trust
+        self._trust, self._is_complex = trust, is_complex
 
     ts = property(lambda self: np.array(self._values.ends))
     t_min = property(lambda self: min(self._values.ends[0], self._values.ends[-1]))
@@ -138,7 +158,8 @@ class Path:
         t = np.asarray(t, float)
         if t.ndim > 1:
             raise ValueError("`t` must be a float or a 1-D array.")
-        return self.rows(t).T if t.ndim else self.rows(t.reshape(1))[0]
+        rows = shown(self.rows(t.reshape(-1)), self._is_complex)
+        return rows.T if t.ndim else rows[0]
 
 
 class Log:
@@ -150,15 +171,14 @@ class Log:
     def __init__(self, problem: Problem, end: float, degree: int) -> None:
         t, y = np.float64(stop(problem.start)), stop(problem.state)
         self.problem, self.end, self.degree = problem, end, degree
-        self.mesh, self.is_kept = (
-            growing(t),
-            growing(False),
-        )  # each step's end, and if its piece is needed
+        # Each step's end, and if its piece is needed.
+        self.mesh, self.is_kept = growing(t), growing(False)
         self.pieces = Pieces(t, y, degree, problem.sign)
         self.wanted = self.passed = self.steps_since = 0  # times and barriers that are behind
         self.levels = np.array([stop(event.function(t, y)) for event in problem.events], float)
         self.hits: list[list[float]] = [[] for _ in problem.events]
         self.is_stopped = self.is_repeat = False
+        self.steady_gain = self.strictness = np.float64(1)
 
     @property
     def is_complete(self) -> bool:
@@ -169,6 +189,7 @@ class Log:
             self.mesh.pop()
             self.is_kept.pop()
         self.wanted, self.passed, self.is_repeat = 0, 0, True
+        self.steady_gain = self.strictness = np.float64(1)
 
     def next_time(self, t: float, step: float) -> float:
         sign, barriers, limit = self.problem.sign, self.problem.barriers, self.end
@@ -179,8 +200,22 @@ class Log:
         later = t + sign * step
         return limit if sign * (later - limit) > 0 else later
 
-    def add(self, t: float, later: float, piece: Array) -> bool:
-        """Whether the solution goes on."""
+    def _heed_surge(self, t: float, later: float, after: Array) -> None:
+        """Sets how many times tighter the next step's tolerance for the derivative is.
+
+        Where a sudden change comes earlier or later as the inputs move, the derivative surges and
+        falls back. Errors that were small beside the surge remain, and are large afterwards.
+        """
+        start, gain = self.mesh[0], _gain(after)
+        slowing = ((t - start) / (later - start)) ** _STEADY_GROWTH
+        steady = np.minimum(self.steady_gain / (slowing + _TINY), gain)
+        self.steady_gain = np.fmax(self.steady_gain, steady)
+        most = np.minimum(np.min(self.problem.rtol) / _STRICTEST_RTOL, _MOST_STRICTNESS)
+        self.strictness = np.fmax(np.minimum(gain / (_MILD_SURGE * self.steady_gain), most), 1.0)
+
+    def add(self, t: float, later: float, piece: Array, after: Array) -> bool:
+        """Whether the solution goes on. Only the state `after` the step may be tracked."""
+        self._heed_surge(t, later, after)
         problem, before = self.problem, self.wanted
         sign, times = problem.sign, problem.times
         while self.wanted < len(times) and sign * times[self.wanted] <= sign * later:

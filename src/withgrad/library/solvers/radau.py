@@ -105,17 +105,17 @@ class Radau:
         return np.where(np.isfinite(columns.T), columns.T, 0.0)
 
     def _iterate(
-        self, t: float, h: float, y: Array, changes: Array, inverses: Array
+        self, t: float, h: float, y: Array, changes: Array, inverses: Array, strictness: float
     ) -> tuple[int, float]:
         """Corrects the stages. Gives the iterations, or 0 on failure, and their contraction."""
         problem, before, contraction = self.problem, np.float64(np.inf), np.float64(0)
-        rtol = np.min(problem.rtol)
+        rtol = np.min(problem.rtol) / strictness
         goal = max(10 * EPS / rtol, min(0.03, np.sqrt(rtol)))
         count, has_converged = 0, False
         while not has_converged and count < _MOST_ITERATIONS and (count < 3 or contraction < 1):
             correction = self._correction(t, h, y, changes, inverses)
             changes += correction
-            size = np.maximum(*problem.sizes_of(correction, y, y + changes[2]))
+            size = strictness * np.maximum(*problem.sizes_of(correction, y, y + changes[2]))
             count, contraction, before = count + 1, size / before, size
             left = size * np.minimum(contraction / abs(1 - contraction), 1.0)
             has_converged = bool(size == 0 or (count > 1 and left <= goal))
@@ -141,11 +141,11 @@ class Radau:
                 self.inverses.append(inverses.copy())
                 self.work[2] += 1
             changes, is_fresh = _guess(previous, h / previous_h), is_fresh or is_stale
-            count, contraction = self._iterate(t, h, y, changes, inverses)
+            count, contraction = self._iterate(t, h, y, changes, inverses, log.strictness)
             estimate = inverses[0] @ (slope + _ERROR @ changes / h)
             if has_failed:  # it overstates the error in stiff parts of the state
                 estimate[:] = inverses[0] @ estimate * (_GAMMA / h)
-            error = np.maximum(*problem.sizes_of(estimate, y, y + changes[2]))
+            error = log.strictness * np.maximum(*problem.sizes_of(estimate, y, y + changes[2]))
             safety = 0.9 * (2 * _MOST_ITERATIONS + 1) / (2 * _MOST_ITERATIONS + count)
             factor = np.fmax(safety / np.maximum(error, EPS) ** 0.25, _MOST_SHRINKING)
             factor = np.minimum(factor, 1.0 if has_failed else _MOST_GROWTH)
@@ -155,7 +155,7 @@ class Radau:
                 step = abs(h) * (1.0 if is_stale else 0.5 if count == 0 else factor)
             else:
                 self.choices.append((len(self.inverses) - 1, count, h / previous_h))
-                goes_on = bool(log.add(t, later, _piece(stop(y), stop(changes))))
+                goes_on = bool(log.add(t, later, _piece(stop(y), stop(changes)), y + changes[2]))
                 t, previous_h, previous[:] = later, h, changes
                 y += changes[2]
                 slope[:] = problem.field(t, y)

@@ -13,7 +13,11 @@ from withgrad.ops.elementwise import stop
 from withgrad.trees import tree_map
 
 _COMPLEX = "withgrad needs real numbers for this solver, not complex ones"
-_ABSENT = "active_mask fjac grad hess hess_inv jac multipliers njev optimality qtf r".split()
+_ABSENT = """
+    active_mask fjac grad hess hess_inv jac multipliers njev optimality qtf r
+    covariance derive interval std_errors summary
+    hu mused nfe nje nqu nst tcur tolsf tsw
+    errors integrals intervals""".split()
 
 
 def as_tuple(args: object) -> tuple[object, ...]:
@@ -54,7 +58,7 @@ class Result:
         if name in _ABSENT:
             raise Refusal(
                 f"withgrad does not give `{name}` of this solver's result",
-                "compute it at the solution, with wg.grad, wg.jacobian or wg.hessian",
+                "leave it out; wg.jacobian and wg.hessian give derivatives at the solution",
             )
         raise AttributeError(name)
 

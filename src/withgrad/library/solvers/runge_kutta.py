@@ -14,8 +14,8 @@ from withgrad.ops.core import Array
 from withgrad.ops.elementwise import stop
 
 _SAFETY, _MOST_SHRINKING, _MOST_GROWTH = 0.9, 0.2, 10.0
-# In units of the tolerance. Past the first, in the mean, the derivative gets steps of its own.
-_TOLERATED_RATE_ERROR, _RATE_ERROR_SOUGHT = 20.0, 4.0
+# In units of the tolerance. Past this, in the mean, the derivative gets steps of its own.
+_TOLERATED_RATE_ERROR = 3.0
 
 
 class Tableau(NamedTuple):
@@ -112,11 +112,12 @@ class Explicit:
             slopes = self._stages(t, h, y, slope)
             after = self._after(h, y, slopes)
             error, in_rate = self._errors(h, y, after, slopes)
-            error = max(error, in_rate / _RATE_ERROR_SOUGHT) if log.is_repeat else error
+            in_rate = in_rate * log.strictness
+            error = max(error, in_rate) if log.is_repeat else error
             factor = _SAFETY * error ** (-1 / (tableau.error_order + 1)) if error != 0 else growth
             if error < 1:
                 step, growth, total = abs(h) * min(growth, factor), _MOST_GROWTH, total + in_rate
-                goes_on = log.add(t, later, self._piece(h, stop(y), stop(slopes)))
+                goes_on = log.add(t, later, self._piece(h, stop(y), stop(slopes)), after)
                 t, y, slope = later, after, slopes[tableau.last].copy()
                 if not goes_on:
                     break
