@@ -13,7 +13,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import Field, dataclass, field, replace
-from typing import Any, ClassVar, Final, Literal, Protocol, TypeGuard, final
+from typing import Any, ClassVar, Final, Literal, Protocol, TypeGuard, Union, final
 
 import numpy as np
 
@@ -29,7 +29,7 @@ TYPES = {"f": FLOAT, "i": INT, "u": INT, "b": BOOL}
 ZEROS = {FLOAT: 0.0, FLOAT32: 0.0, INT: 0, BOOL: False}
 _CONSTANT_TYPES = {float: FLOAT, int: INT, bool: BOOL}
 
-Value = Any  # a Node, or a Python int, float or bool
+Value = Union["Node", int, float, bool]
 Span = tuple[int, int]  # an integer's bounds
 Form = tuple[int, dict["Node", int]]  # an integer as a constant, plus a multiple of each node
 Block = list["Node"]
@@ -148,7 +148,7 @@ def element_type(buffer: Node) -> np.dtype[Any]:
     return scalar_type(buffer.attr.dtype)
 
 
-def same(a: Value, b: Value) -> bool:
+def same(a: Value | None, b: Value | None) -> bool:
     """Whether two operands are one value; 0.0, -0.0 and 0 are three."""
     return a is b or (type(a) is type(b) and type(a) is not Node and repr(a) == repr(b))
 

@@ -20,6 +20,7 @@ from withgrad.ir.nodes import (
     Node,
     Storage,
     Value,
+    as_node,
     blocks,
     clone,
     walk,
@@ -43,7 +44,7 @@ class _Segment:
 
     code: Block = field(default_factory=list)
     successors: tuple[_Segment, ...] = ()
-    condition: Value = None  # which picks the first of two
+    condition: Value = True  # which picks the first of two
     calls: bool = False  # the function runs again before the successor does
     live: set[Node] = field(default_factory=set)  # what it or later ones use of earlier ones
 
@@ -171,7 +172,9 @@ class _Machine:
             b.store(self.due, (), 0 if segment.calls else number)
 
         if len(segment.successors) == 2:
-            condition = values.get(segment.condition, segment.condition)
+            condition = segment.condition
+            if type(condition) is Node:
+                condition = values.get(condition, condition)
             branch = b.control("if", (condition,))
             for arm, successor in zip((branch.body, branch.orelse), segment.successors):
                 with b.inside(branch, arm):
@@ -211,6 +214,7 @@ class _Machine:
                 if node not in restored:
                     self.put(stack, depth, value)
                 continue
+            value = as_node(value)
             shape = value.args
             if node.attr.growable:
                 shape = (b.emit("length", (value,), INT), *shape[1:])

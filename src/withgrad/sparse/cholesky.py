@@ -22,7 +22,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
-from withgrad.backends.cpu.support import _MAX_GROWN_BYTES as MEMORY_LIMIT
+from withgrad.backends.cpu.support import MAX_GROWN_BYTES as MEMORY_LIMIT
 from withgrad.sparse import elimination, panels
 from withgrad.sparse.kernels import Kernel, padded, spare
 from withgrad.sparse.ordering import fill_reducing_order

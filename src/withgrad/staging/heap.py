@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from withgrad.staging.containers.stored import Stored
 
 _OWN = ("builtins", "collections")  # the methods of any other dict may be the user's
-RuledOut = tuple[Value, Collection[int]]  # an `Either`'s tag, and the values that it cannot have
+# An `Either`'s tag, and the values that it cannot have.
+RuledOut = tuple[Value | None, Collection[int]]
 
 
 class Variable:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn, TypeAlias, TypeGuard, TypeVar
 
@@ -240,7 +241,9 @@ class Array(Dynamic):
         self.buffer = buffer
         self.extents: Index = buffer.args
         self.origin: Index = (0,) * rank
-        self.steps = tuple([tuple([int(i == k) for i in range(rank)]) for k in range(rank)])
+        self.steps: tuple[Index, ...] = tuple(
+            [tuple([int(i == k) for i in range(rank)]) for k in range(rank)]
+        )
         self.permuted = permuted
         self.readonly = readonly
 
@@ -352,7 +355,7 @@ def item_or_array(array: Array) -> Any:
 
 
 def contents_if_known(array: Array) -> np.ndarray | None:
-    if not is_constant(array.extents) or now.builder.product(array.extents) > 128:
+    if not is_constant(array.extents) or math.prod(array.extents) > 128:
         return None
     values = [
         now.builder.contents(array.buffer, array.locate(i)) for i in np.ndindex(array.extents)

@@ -7,10 +7,10 @@ import sys
 
 MAX_BUFFER_BYTES = 2**35
 # An endless tape has to be refused before the system, which allocates lazily, kills the process.
-_MAX_GROWN_BYTES = MAX_BUFFER_BYTES
+MAX_GROWN_BYTES = MAX_BUFFER_BYTES
 if hasattr(os, "sysconf"):
     _physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    _MAX_GROWN_BYTES = min(MAX_BUFFER_BYTES, _physical // 4)
+    MAX_GROWN_BYTES = min(MAX_BUFFER_BYTES, _physical // 4)
 SLOT_BYTES = 24  # the allocation, its aligned start, and its capacity
 
 # Like NumPy, ask Linux for huge pages: scattered reads otherwise wait on address translation.
@@ -32,7 +32,7 @@ done:
   ret ptr %start
 limit:
   %fresh = icmp eq i64 %keep, 0
-  %most = select i1 %fresh, i64 {MAX_BUFFER_BYTES}, i64 {_MAX_GROWN_BYTES}
+  %most = select i1 %fresh, i64 {MAX_BUFFER_BYTES}, i64 {MAX_GROWN_BYTES}
   %excessive = icmp ugt i64 %bytes, %most
   br i1 %excessive, label %refuse, label %allocate
 refuse:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeGuard
 
 from withgrad.errors import CompileError
 from withgrad.ir import integers
@@ -22,7 +23,7 @@ def derivative_flow(node: Node) -> tuple[tuple[Node, ...], tuple[Value, ...]]:
     return operation.targets(node), operation.sources(node)
 
 
-def is_real(value: Value) -> bool:
+def is_real(value: Value) -> TypeGuard[Node]:
     return type(value) is Node and is_float(
         element_type(value) if value.type is BUFFER else value.type
     )

@@ -24,6 +24,7 @@ from withgrad.ir.nodes import (
     Request,
     Storage,
     Value,
+    as_node,
     walk,
 )
 from withgrad.passes.derive import forward
@@ -134,12 +135,15 @@ def _find_pattern(
 ) -> None:
     copies: dict[Node, Value] = {}
     code = replay.code(copies, knows_draws=False)
-    marks, output = [copies[x] for x in request.marks], copies.get(request.output, request.output)
+    marks, output = (
+        [as_node(copies[x]) for x in request.marks],
+        copies.get(request.output, request.output),
+    )
     seeds = {
         copy: Node("alloc", mark.args if mark.type is BUFFER else (), BUFFER, Storage(FLOAT))
         for copy, mark in zip(marks, request.marks)
     }
-    code, end = _with_tangents(code, seeds, output)
+    code, end = _with_tangents(code, seeds, as_node(output))
     while expand(code):  # a rule's tangent is itself a request
         pass
     found = Dependencies(code, list(seeds.values()), marks, [end])

@@ -11,22 +11,23 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from typing import cast
 
 import numpy as np
 
 from withgrad.errors import CompileError
 from withgrad.ir.builder import Builder, Index
 from withgrad.ir.effects import is_ordered, written_by
-from withgrad.ir.nodes import BOOL8, INT, Block, Node, Storage, Value, walk
+from withgrad.ir.nodes import BOOL8, INT, Block, Node, Storage, Value, as_node, walk
 from withgrad.ir.operations import OPERATIONS, is_access
 from withgrad.ir.products import Matrix, Product
 from withgrad.passes.derive.activity import find_active, influences, reachable, reversed_edges
 
 MOST_VERTICES = 2**27
 VERTEX = np.dtype(np.int32)
-_ANYWHERE = (None,)
+_ANYWHERE = cast(Index, (None,))
 
 
 def too_dense() -> CompileError:
@@ -65,7 +66,7 @@ class Dependencies:
         self.uncounted = {n.args[0] for n in self.unknown if n.op == "reserve"}
         self.vertices: dict[Node, Value] = {}  # for a buffer, the buffer of its vertices
         self.is_certain = True  # the code at hand runs at every point
-        self.loop_start: Value = None  # the first vertex of a loop whose length is unknown
+        self.loop_start: Value | None = None  # the first vertex of a loop whose length is unknown
         self.graph = b.alloc((0, 2), Storage(VERTEX, growable=True, role="pattern"))
         self.count = b.alloc((), Storage(VERTEX, role="pattern"))
         b.store(self.count, (), 1)
@@ -75,7 +76,7 @@ class Dependencies:
         self.block(code)
 
     def _number(self, seed: Node, index: Index) -> None:
-        self.builder.store(self.vertices[seed], index, self.vertex(0, 0, True))
+        self.builder.store(as_node(self.vertices[seed]), index, self.vertex(0, 0, True))
 
     def roots(self, end: Node) -> Node:
         """The vertices of an output's elements."""
@@ -85,7 +86,7 @@ class Dependencies:
                 "give it a fixed size, with np.where in place of a mask",
                 end.location,
             )
-        return self.vertices[end]
+        return as_node(self.vertices[end])
 
     def code(self, wanted: Sequence[Node]) -> Block:
         """As much of the code as some buffers need, so that it reads only the data that decide."""
@@ -145,6 +146,9 @@ class Dependencies:
             shape, Storage(VERTEX, not grows, grows, role="pattern")
         )
 
+    def union_of(self, vertices: Iterable[Value], start: Value = 0) -> Value:
+        return functools.reduce(self.union, vertices, start)
+
     def reserve(self, vertices: Node, rows: Value) -> None:
         b = self.builder
         before = b.emit("length", (vertices,), INT)
@@ -171,7 +175,7 @@ class Dependencies:
     @contextmanager
     def places(self, buffer: Node, index: Index) -> Iterator[tuple[Node, Index]]:
         """Builds for each element that an index may reach."""
-        vertices, place = self.vertices[buffer], []
+        vertices, place = as_node(self.vertices[buffer]), []
         with ExitStack() as stack:
             for i, extent in zip(index, self.extents(vertices, index) if vertices.args else ()):
                 if self.is_known(i):
@@ -257,7 +261,7 @@ class Dependencies:
         if buffer in self.carried and node is buffer:
             self.allocate(buffer)
         elif buffer in self.carried and not self.is_shapeless(buffer):
-            self.reserve(self.vertices[buffer], node.args[1])
+            self.reserve(as_node(self.vertices[buffer]), node.args[1])
 
     @contextmanager
     def uncertain(self, is_unknown: bool = True) -> Iterator[None]:
@@ -311,7 +315,7 @@ class Dependencies:
         elif node.op == "where" and self.is_known(node.args[0]):
             self.vertices[node] = b.apply("where", node.args[0], *map(self.of, sources))
         elif targets == (node,):
-            self.vertices[node] = functools.reduce(self.union, map(self.of, sources), 0)
+            self.vertices[node] = self.union_of(map(self.of, sources))
         elif node.op == "gemm" and all(map(self.is_known, node.args[3:])):
             product = Product.of(node.args)
             for p in product, product.transposed:
@@ -319,10 +323,11 @@ class Dependencies:
                     b.each((p.n,), functools.partial(self._column, p))
         elif node.op == "copy" and sources and not any(map(self.is_shapeless, node.args)):
             b.each(
-                targets[0].args, lambda i: self.write(targets[0], i, self.read(sources[0], i), True)
+                targets[0].args,
+                lambda i: self.write(targets[0], i, self.read(node.args[1], i), True),
             )
         else:
-            total = functools.reduce(self.union, [self.read(x, _ANYWHERE) for x in sources], 0)
+            total = self.union_of([self.read(as_node(x), _ANYWHERE) for x in sources])
             for target in filter(self.carried.__contains__, targets):
                 self.write(target, _ANYWHERE, total)
 

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from withgrad.errors import CompileError
 from withgrad.ir.builder import Builder, Index
 from withgrad.ir.integers import MAX_EXTENT
-from withgrad.ir.nodes import BUFFER, FLOAT, Block, Node, Request, Value, static_size, walk
+from withgrad.ir.nodes import BUFFER, FLOAT, Block, Node, Request, Value, as_node, static_size, walk
 from withgrad.passes.costs import guess
 from withgrad.passes.derive.activity import find_active
 from withgrad.passes.derive.replay import Replay
@@ -95,11 +95,13 @@ class Sweeps(NamedTuple):
         """Builds as many sweeps over copies of a region as `total` directions take."""
         copies, ending = dict[Node, Value](), Node("note", ())
         code = [*replay.code(copies), ending]
-        copy = self._replace(marks=[copies[mark] for mark in self.marks])
+        copy = self._replace(marks=[as_node(copies[mark]) for mark in self.marks])
         # A loop with no count gets neither lanes nor threads, which would multiply its memory.
         with b.when(b.apply("greater", total, 0)), b.loop(None) as loop:
             sweep = b.assume(loop, 0, MAX_EXTENT)
-            loop.body += copy.once(code, ending, [copies.get(x, x) for x in outputs], sweep, finish)
+            loop.body += copy.once(
+                code, ending, [as_node(copies.get(x, x)) for x in outputs], sweep, finish
+            )
             done = b.multiply(b.add(sweep, 1), self.layout.width)
             b.emit("leave", (b.apply("greater_equal", done, total),))
 
@@ -111,7 +113,7 @@ def position(b: Builder, buffer: Node, index: Index) -> Value:
 def starts_of(b: Builder, marks: Sequence[Node]) -> list[Value]:
     """Where each input's elements begin, and where the last one's end."""
     sizes = [b.product(mark.args) if mark.type is BUFFER else 1 for mark in marks]
-    return list(itertools.accumulate(sizes, b.add, initial=0))
+    return list(itertools.accumulate([0, *sizes], b.add))
 
 
 def _elements(buffer: Node) -> int:
@@ -146,7 +148,8 @@ def require_repeatable(region: Block, request: Node, active: set[Node]) -> None:
 
 def expand_forward(region: Block, request: Node) -> Block:
     """The region's last statement is the request, or holds it."""
-    columns, is_filled = Columns.of(request), False
+    columns = Columns.of(request)
+    is_filled: Value = False
     if columns.is_wanted is not False:
         with contextlib.suppress(*[CompileError] * columns.is_optional):
             region, is_filled = _with_columns(region, request, columns), columns.is_wanted

@@ -12,7 +12,7 @@ from withgrad.errors import CompileError
 from withgrad.ir.builder import Builder, Index
 from withgrad.ir.effects import loop_writes
 from withgrad.ir.functions import cotangent_dtype
-from withgrad.ir.nodes import FLOAT64, Block, Node, Storage, Value, clone, walk
+from withgrad.ir.nodes import FLOAT64, Block, Node, Storage, Value, as_node, clone, walk
 from withgrad.ir.operations import OPERATIONS, Derivative, is_pure
 from withgrad.passes.derive.activity import influences, reachable, reversed_edges
 
@@ -32,7 +32,7 @@ def push_through_rule(
     cotangents, results = [zeros(x) for x in outputs], [zeros(x) for x in outputs]
     for cotangent in cotangents:
         b.emit("copy", (cotangent, zeros(cotangent)), attr="track")
-    targets = [zeros(x) if tangent else None for x, tangent in zip(inputs, tangents)]
+    targets = [zeros(as_node(x)) if tangent else None for x, tangent in zip(inputs, tangents)]
     code = rule.attr.pullback(cotangents, rule.args, targets)
     if not _is_linear(code, cotangents, [target for target in targets if target]):
         raise CompileError(

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from withgrad.ir.builder import Builder, Index
 from withgrad.ir.effects import is_ordered, loop_writes, written_by
-from withgrad.ir.nodes import INT, INT64, Block, Node, Storage, Value, blocks, clone, walk
+from withgrad.ir.nodes import INT, INT64, Block, Node, Storage, Value, as_node, blocks, clone, walk
 from withgrad.passes.derive.tape import flat_index
 
 
@@ -59,13 +59,15 @@ class Replay:
         mapping.update({buffer: _copied(b, saved) for buffer, saved in self.saved.items()})
         body = clone([n for n in (*self.unfilled, *self.statements) if not is_given(n)], mapping)
         for node, source in self.inputs.items():
-            mapping[node].args = (*mapping[node].args[:-1], source)
+            copy = as_node(mapping[node])
+            copy.args = (*copy.args[:-1], source)
         effects: dict[Node, Block] = {}
         for node in walk([*self.unfilled, *self.statements]):
             if node.op == "alloc" and not is_given(node) and node.attr.position is not None:
-                mapping[node].attr = replace(node.attr, position=None, role="temporary")
+                as_node(mapping[node]).attr = replace(node.attr, position=None, role="temporary")
             elif is_ordered(node) if knows_draws else is_only_seen(node):
-                effects[mapping[node]] = self._from_log(node, mapping[node], b)
+                copy = as_node(mapping[node])
+                effects[copy] = self._from_log(node, copy, b)
         for block in blocks(body):
             block[:] = [part for node in block for part in effects.get(node, (node,))]
         return b.scopes[0].block + body

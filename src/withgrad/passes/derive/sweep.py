@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from dataclasses import replace
+from typing import TypeGuard
 
 from withgrad.ir.builder import Builder
 from withgrad.ir.effects import Summary, written_by
@@ -16,6 +17,7 @@ from withgrad.ir.nodes import (
     Node,
     Storage,
     Value,
+    as_node,
     blocks,
     clone,
     type_of,
@@ -64,7 +66,7 @@ class Sweep:
         self.reverse(self.region)
         return self.builder.scopes[0].block
 
-    def is_active(self, value: Value) -> bool:
+    def is_active(self, value: Value) -> TypeGuard[Node]:
         return type(value) is Node and value in self.active
 
     def add_adjoint(self, value: Value, g: Value, frame: Frame, factor: Value = 1.0) -> None:
@@ -83,7 +85,7 @@ class Sweep:
                 home.cells[value] = b.alloc((), Storage(value.type, True, role="cotangent"))
         b.accumulate(home.cells[value], (), b.apply("chain", g, factor))
 
-    def adjoint(self, node: Node, frame: Frame) -> tuple[Value, Value]:
+    def adjoint(self, node: Node, frame: Frame) -> tuple[Value | None, Value]:
         """A node's cotangent, as a product that is left undone if that shortens a recurrence."""
         b, terms = self.builder, frame.adjoints.get(node, {})
         if node in frame.cells:
@@ -91,7 +93,7 @@ class Sweep:
         if len(terms) == 1 and frame.waits_on_itself and is_pure(node):
             return next(iter(terms.items()))
         products = [b.apply("chain", g, factor) for g, factor in terms.items()]
-        return functools.reduce(b.add, products, -0.0) if terms else None, 1.0
+        return b.total(products, -0.0) if terms else None, 1.0
 
     def shadow(self, buffer: Node) -> Node:
         """The buffer that holds a buffer's cotangent."""
@@ -255,7 +257,7 @@ class Sweep:
                 found[value] = self.tape.fetch(value)
                 if value in self.active:
                     found[value] = self.builder.emit("identity", (found[value],), value.type)
-                    self.originals[found[value]] = value
+                    self.originals[as_node(found[value])] = value
         return found
 
     def replay(self, frame: Frame, state: set[Node], mapping: dict[Node, Value]) -> None:
@@ -263,13 +265,13 @@ class Sweep:
         for buffer in sorted(state, key=lambda node: node.serial):
             mapping[buffer] = self._saved_copy(buffer, frame.block[0], frame)
             if buffer in self.active:
-                self.shadows[mapping[buffer]] = self.shadow(buffer)
+                self.shadows[as_node(mapping[buffer])] = self.shadow(buffer)
         body = clone([node for node in frame.block if node.op != "leave"], mapping)
         for block in blocks(body):
             block[:] = [node for node in block if not is_only_seen(node)]
         code = frame.scope.block
-        self.active.update([mapping[n] for n in self.active.intersection(mapping)])
-        self.single.update([mapping[n] for n in self.single.intersection(mapping)])
+        self.active.update([as_node(mapping[n]) for n in self.active.intersection(mapping)])
+        self.single.update([as_node(mapping[n]) for n in self.single.intersection(mapping)])
         hoist_allocations(body)
         code += body
         outer, self.replays = self.replays, []

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from withgrad.ir.builder import Builder, Index
 from withgrad.ir.effects import written_by
 from withgrad.ir.formulas import Term, evaluate
-from withgrad.ir.nodes import BUFFER, INT, Block, Node, Storage, Value, element_type, walk
+from withgrad.ir.nodes import BUFFER, INT, Block, Node, Storage, Value, as_node, element_type, walk
 from withgrad.ir.operations import OPERATIONS, Derivative
 from withgrad.ir.products import GUARDED, Matrix, Product
 from withgrad.ops.elementwise import pull_back
@@ -232,7 +232,7 @@ class Tangents:
         b, target = self.builder, node.args[0]
 
         def fill(index: Index, k: Direction) -> None:
-            terms = [self.element(x, index, k) for x in OPERATIONS["copy"].sources(node)]
+            terms = [self.element(as_node(x), index, k) for x in OPERATIONS["copy"].sources(node)]
             if target in self.marks:
                 terms.append(self.seed(b, target, index, k))
             terms = [term for term in terms if not _is_zero(term)]

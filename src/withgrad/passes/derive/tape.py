@@ -136,7 +136,7 @@ class Tape:
 
     def fetch(self, value: Value) -> Value:
         """A forward value, in the backward pass."""
-        if self.in_scope(value):
+        if type(value) is not Node or self.in_scope(value):
             return value
         frame = self.homes[value]
         if value not in frame.values:
@@ -155,7 +155,7 @@ class Tape:
 
     def _missing(self, value: Value, depth: int) -> set[Node]:
         """The values that fetching this one would add to the tape."""
-        if self.in_scope(value) or value in self.homes[value].values:
+        if type(value) is not Node or self.in_scope(value) or value in self.homes[value].values:
             return set()
         if value.op == "load":
             repeatable = self.is_intact(value.args[0], value, self.homes[value])
@@ -191,7 +191,7 @@ class Tape:
             rows.reserve(tape)
         return tape
 
-    def _saved_whole(self, load: Node, frame: Frame) -> Value:
+    def _saved_whole(self, load: Node, frame: Frame) -> Value | None:
         """A load, from a copy of its whole buffer if that is smaller than a tape of the loads."""
         buffer, size = load.args[0], static_size(load.args[0])
         if load not in frame.root.positions:  # part of the taping code

@@ -22,6 +22,7 @@ from withgrad.ir.nodes import (
     Node,
     Storage,
     Value,
+    as_node,
     blocks,
     clone,
     walk,
@@ -195,7 +196,7 @@ def _nudge(region: Region, edits: Edits, own: Mover, inner: Mover) -> list[Value
         else:
             moved, changes[mark] = new_like(b, source), new_like(b, source)
             mover.buffer(b, moved, source, is_constant=False)
-            _subtract(b, changes[mark], moved, source)
+            _subtract(b, as_node(changes[mark]), moved, source)
         node.args = (*node.args[:-1], moved)
     return [changes[mark] for mark in marks]
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from withgrad.ir.builder import Builder, Index
 from withgrad.ir.effects import written_by
 from withgrad.ir.formulas import evaluate
-from withgrad.ir.nodes import BUFFER, FLOAT, INT, Block, Node, Storage, Value, walk
+from withgrad.ir.nodes import BUFFER, FLOAT, INT, Block, Node, Storage, Value, as_node, walk
 from withgrad.ir.operations import is_pure
 from withgrad.ops import ties
 from withgrad.ops.core import Array
@@ -47,7 +47,7 @@ class Mover:
     def __init__(self, size: Value, direction: Value = 0.0) -> None:
         self.size, self.direction, self.position = size, direction, 0
 
-    def number(self, b: Builder, x: Value, position: Value = None) -> Value:
+    def number(self, b: Builder, x: Value, position: Value | None = None) -> Value:
         if position is None:
             position, self.position = self.position, self.position + 1
 
@@ -160,7 +160,7 @@ class Twins:
 
     def mirror_input(self, b: Builder, node: Node, source: Value) -> None:
         if node.op == "copy":
-            self.mirror_buffer(b, node.args[0], source)
+            self.mirror_buffer(b, node.args[0], as_node(source))
         else:
             self.twins[node] = (
                 fitted(b, self.mover.number(b, source), node) if self.mover else source
@@ -170,4 +170,4 @@ class Twins:
         if self.mover is None:
             b.emit("copy", (self.twins[buffer], source), attr="stop")
         else:
-            self.mover.buffer(b, self.twins[buffer], source, is_constant=True)
+            self.mover.buffer(b, as_node(self.twins[buffer]), source, is_constant=True)

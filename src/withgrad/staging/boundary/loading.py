@@ -19,7 +19,7 @@ from withgrad.backends.cpu import layouts
 from withgrad.errors import is_internal
 from withgrad.foreign import computes_itself
 from withgrad.ir import integers
-from withgrad.ir.nodes import FLOAT64, INT, INT64, TYPES, Node, Value
+from withgrad.ir.nodes import FLOAT64, INT, INT64, TYPES, Node, Value, as_node
 from withgrad.ops import registry
 from withgrad.ops.elementwise import Elementwise
 from withgrad.ops.overloaded import Overloaded
@@ -186,7 +186,7 @@ class Loader(Guards):
         dtype, flavour = (value.dtype, NUMPY) if isinstance(value, np.number) else (FLOAT64, PYTHON)
         if isinstance(value, float | np.float32):
             number = Scalar(self.parameter(path, TYPES["f"]), dtype, flavour)
-            self.floats[number.node] = value
+            self.floats[as_node(number.node)] = value
             return number
         limit = integers.MAX_EXTENT
         if (
@@ -211,7 +211,7 @@ class Loader(Guards):
         self.guard(f"{low} <= {path} <= {high}")
         with now.builder.within(now.builder.scopes[0]):
             node = now.builder.assume(self.parameter(path, INT), low, high)
-        self.expressions[node] = path
+        self.expressions[as_node(node)] = path
         return node
 
     def _extents(self, shape: tuple[int, ...], template: str, path: str) -> tuple[Value, ...]:

@@ -27,8 +27,10 @@ _SPELLINGS = {
 
 
 def _known_before_call(extent: Value) -> str | None:
-    if type(extent) is not Node or extent in now.inputs.expressions:
-        return now.inputs.expressions.get(extent, str(extent))
+    if type(extent) is not Node:
+        return str(extent)
+    if extent in now.inputs.expressions:
+        return now.inputs.expressions[extent]
     parts = [_known_before_call(arg) for arg in extent.args] if extent.op in _SPELLINGS else [None]
     return None if None in parts else _SPELLINGS[extent.op].format(*parts)
 
@@ -43,9 +45,13 @@ def _view(base: np.ndarray, origin: Any, extents: Any, steps: Any, writeable: bo
 def _reach(array: Array, axis: int) -> tuple[float, float]:
     """The least and greatest index that a view may have along an axis of its buffer."""
     moves = [(n, steps[axis]) for n, steps in zip(array.extents, array.steps) if steps[axis] != 0]
-    if not is_constant((array.origin[axis], *itertools.chain(*moves))):
+    numbers = (array.origin[axis], *itertools.chain(*moves))
+    if not is_constant(numbers):
         return -math.inf, math.inf
-    start, spans = array.origin[axis], [max(n - 1, 0) * step for n, step in moves]
+    start, spans = (
+        numbers[0],
+        [max(n - 1, 0) * step for n, step in zip(numbers[1::2], numbers[2::2])],
+    )
     return start + sum(min(s, 0) for s in spans), start + sum(max(s, 0) for s in spans)
 
 

@@ -166,7 +166,7 @@ class Numeric(Layout):
 
 
 class Arrays(Layout):
-    def __init__(self, dtype: DType, extents: Index, mixed: bool = False) -> None:
+    def __init__(self, dtype: DType, extents: tuple[Any, ...], mixed: bool = False) -> None:
         self.dtype, self.extents, self.mixed = dtype, extents, mixed
 
     def admits(self, value: Staged) -> bool:
@@ -210,7 +210,7 @@ class Uniform(Arrays):
 class Ragged(Arrays):
     """Arrays end to end in a buffer. The columns hold the start and each extent that is None."""
 
-    def __init__(self, dtype: DType, extents: Index, mixed: bool = False) -> None:
+    def __init__(self, dtype: DType, extents: tuple[Any, ...], mixed: bool = False) -> None:
         super().__init__(dtype, tuple([n if type(n) is int else None for n in extents]), mixed)
 
     def columns(self) -> list[Column]:

@@ -247,7 +247,7 @@ def put(items: list[Staged], index: Staged, value: Any) -> None:
 def pop(items: list[Any], index: Any = -1) -> Any:
     changed(items)
     if not items or (is_plain(items) and not isinstance(index, Dynamic)):
-        if not items or not -len(items) <= as_index(index) < len(items):
+        if not items or as_index(index) not in range(-len(items), len(items)):
             raise Raised(IndexError("pop index out of range"))
         return items.pop(index)
     stored, b = _in_buffers(items), now.builder

@@ -213,12 +213,13 @@ def unpack(iterable: Staged, count: int | None = None) -> list[Any]:
 
 
 def _unrollable(count: Value) -> int:
-    if range(integer(count)).stop > MOST_UNROLLED:
+    length = range(integer(count)).stop
+    if length > MOST_UNROLLED:
         raise CompileError(
             f"more than {MOST_UNROLLED} unlike items would have to be unrolled",
             "keep the items in an array",
         )
-    return count
+    return length
 
 
 def either_stops(stop: Value, more: Callable[[], Value]) -> Value:
@@ -292,7 +293,7 @@ def _rolled_if_possible(count: Value, body: Body, hints: Hints) -> None:
         _unrolled(count, body)
 
 
-def _roll(count: Value, body: Body, hints: Hints) -> None:
+def _roll(count: Value | None, body: Body, hints: Hints) -> None:
     b = now.builder
     try:
         RolledLoop(count, body, hints, True).stage()
@@ -308,6 +309,7 @@ def _roll(count: Value, body: Body, hints: Hints) -> None:
 
         branch(count is None or b.apply("greater", count, 0), first_then_rest, lambda: None)
     except Rotates as rotation:
+        assert count is not None  # only a counted loop is rotated
         period = rotation.period
         rounds = b.apply("floor_divide", count, period)
 

@@ -52,7 +52,9 @@ def slot_of(variable: Variable) -> Slot:
 
 
 class RolledLoop:
-    def __init__(self, count: Value, body: Body, hints: Hints, may_restructure: bool) -> None:
+    def __init__(
+        self, count: Value | None, body: Body, hints: Hints, may_restructure: bool
+    ) -> None:
         self.count, self.body, self.hints = count, body, hints
         self.may_restructure = may_restructure
         self.buffers: set[Node] = set()
@@ -128,6 +130,7 @@ class RolledLoop:
 
     @property
     def trips(self) -> Value:
+        assert self.count is not None
         return now.builder.apply("minimum", self.count, integers.MAX_EXTENT)
 
     def length_at(self, slot: Slot, iteration: Value) -> Value:
@@ -178,7 +181,7 @@ class RolledLoop:
         self, starts: dict[Slot, Any], ends: dict[Slot, Any], region: Region, stop: Value
     ) -> bool:
         settled = True
-        if self.may_restructure and stop is False:
+        if self.may_restructure and stop is False and self.count is not None:
             self.detect_rotation(starts, ends, region)
         for slot, end in ends.items():
             entry = region.before(slot)

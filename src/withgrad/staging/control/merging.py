@@ -7,11 +7,12 @@ A kind describes every value that a variable may hold where paths meet. Once `op
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from withgrad.ir import integers
+from withgrad.ir.builder import Index
 from withgrad.ir.nodes import INT64, Node, Storage, Value, same, scalar_type
 from withgrad.staging.context import now
 from withgrad.staging.heap import rebuilt, state_of
@@ -188,7 +189,11 @@ class Block(Kind):
     """An array. An extent of None differs between the paths."""
 
     def __init__(
-        self, dtype: np.dtype[Any], extents: tuple[Value, ...], permuted: bool, mixed: bool = False
+        self,
+        dtype: np.dtype[Any],
+        extents: tuple[Value | None, ...],
+        permuted: bool,
+        mixed: bool = False,
     ) -> None:
         self.dtype, self.extents, self.permuted, self.mixed = dtype, extents, permuted, mixed
         self.latest: Array | None = None
@@ -208,7 +213,9 @@ class Block(Kind):
             k: allocate((), INT64, True).buffer for k, n in enumerate(self.extents) if n is None
         }
         storage = Storage(self.dtype, growable=bool(self.lengths))
-        self.buffer = now.builder.alloc((0,) if self.lengths else self.extents, storage)
+        self.buffer = now.builder.alloc(
+            (0,) if self.lengths else cast(Index, self.extents), storage
+        )
 
     def send(self, value: Array, transfer: Transfer) -> None:
         transfer.arrays.append((self, value))
@@ -237,7 +244,9 @@ class Block(Kind):
         found = {
             k: b.assume(b.load(cell), 0, integers.MAX_EXTENT) for k, cell in self.lengths.items()
         }
-        array = self._view(tuple([found.get(k, n) for k, n in enumerate(self.extents)]))
+        array = self._view(
+            tuple([found[k] if n is None else n for k, n in enumerate(self.extents)])
+        )
         if self.copies is None:
             self.latest = array
         else:

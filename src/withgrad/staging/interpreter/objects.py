@@ -11,6 +11,7 @@ import numpy as np
 
 from withgrad.errors import CompileError
 from withgrad.foreign import is_refused, plain_array, refusal
+from withgrad.ir.nodes import Value
 from withgrad.ops.complex.rules import stacked
 from withgrad.ops.dispatch import python_inside
 from withgrad.source import is_opaque
@@ -145,7 +146,8 @@ def _stacked(parts: list[Any]) -> Any:
         return result
     if not (unsure and now.plan.exact_numbers):
         return marked(result, True)
-    b, any_float = now.builder, False
+    b = now.builder
+    any_float: Value = False
     for either in unsure:
         for position, option in enumerate(either.options):
             if not may_be_whole(option):

@@ -230,7 +230,7 @@ def reshape(x: Operand, shape: Iterable[Staged]) -> Array:
     if is_contiguous(x) and not x.permuted:
         return dense_view(flat, extents)
     strides = tuple([step for (step,) in flat.steps])
-    if x.permuted or not is_constant((*x.extents, *extents, *strides)):
+    if x.permuted or not (is_constant(x.extents) and is_constant(extents) and is_constant(strides)):
         return dense_view(_view_or_copy(x).flattened(), extents)
     probe = np.lib.stride_tricks.as_strided(np.zeros(1, np.int8), x.extents, strides)
     try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +12,17 @@ from withgrad.eager.ties import resolve
 from withgrad.errors import CompileError
 from withgrad.foreign import require_plain_input
 from withgrad.ir.builder import Index, is_tiny
-from withgrad.ir.nodes import BOOL, FLOAT64, INT64, Node, Value, element_type, scalar_type, walk
+from withgrad.ir.nodes import (
+    BOOL,
+    FLOAT64,
+    INT64,
+    Node,
+    Value,
+    as_node,
+    element_type,
+    scalar_type,
+    walk,
+)
 from withgrad.ops import probes
 from withgrad.ops.elementwise import weigh
 from withgrad.passes.derive.compressed import Compressed, call_back
@@ -112,7 +121,8 @@ def marks_of(inputs: list[Any]) -> list[Node]:
 
 
 def pullback(outputs: list[Any], cotangents: list[Any], inputs: list[Any]) -> list[Any]:
-    b, total = now.builder, -0.0
+    b = now.builder
+    total: Value = -0.0
     for output, cotangent in zip(outputs, cotangents):
         total = b.add(total, as_scalar(distribute(_weighted, output, cotangent)).node)
     marks = dict.fromkeys(marks_of(inputs))
@@ -152,7 +162,7 @@ def count_of(buffers: Sequence[Node]) -> Value:
     """How many elements some buffers and scalars have between them."""
     b = now.builder
     sizes = [b.product(x.args) if x.op == "alloc" else 1 for x in buffers]
-    return functools.reduce(b.add, sizes, 0)
+    return b.total(sizes)
 
 
 def request(columns: Columns) -> Node:
@@ -205,7 +215,7 @@ def tangents_of(outputs: list[Any], level: Scalar) -> list[Any]:
     buffers = tuple(map(real_buffer, outputs))
     tables = [allocate((count_of([x]), 1), x.attr.dtype) for x in buffers]
     written = tuple([table.buffer for table in tables])
-    request(Columns(written, buffers, True, 1, (level.node,), False))
+    request(Columns(written, buffers, True, 1, (as_node(level.node),), False))
     found = [copy_of(arrays.reshape(table, Array(x).shape)) for table, x in zip(tables, buffers)]
     return now.heap.born(
         [t if type(x) is Array else item_or_array(t) for t, x in zip(found, outputs)]

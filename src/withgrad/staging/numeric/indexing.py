@@ -133,7 +133,8 @@ class Selection:
         dots = sum(part is Ellipsis for part in parts)
         if dots > 1:
             raise Raised(IndexError("an index can only have a single ellipsis ('...')"))
-        extents, steps = [], []
+        extents: list[Value] = []
+        steps: list[Index] = []
         starts: list[Value] = []
         self.lookups: list[tuple[Array, int]] = []
         places = []  # for each integer or array: its place in the index, and in the result
