@@ -26,9 +26,9 @@ def custom_gradient(
     a tuple with the cotangent of each argument (or just that, for a single argument). Keyword
     arguments are constants, passed to both. Compiled code calls a function that it cannot compile
     through the interpreter; `result(*args)` then returns an array of the result's shape and dtype.
-    Without it, the function is tried once on the arguments' shapes filled with 0.5. A compiled
-    rule reads outer variables as they were when the function returned. A rule that cannot be
-    compiled runs in the interpreter, and gives first derivatives only.
+    Without it, the function is tried once on the arguments' shapes filled with 0.5. A rule reads
+    outer variables as they were when the function returned. A rule that cannot be compiled runs in
+    the interpreter, and gives first derivatives only.
 
     >>> from withgrad import grad
     >>> @custom_gradient(lambda g, ans, x: g * np.clip(x, -1, 1))
@@ -45,9 +45,10 @@ def custom_gradient(
         found = _one_for_each(rule(g, ans, *args, **keywords), args)
         parts = [part for tree, arg in zip(found, args) for part in _leaf_by_leaf(tree, arg)]
         for wanted, part, leaf in zip(needed, parts, leaves):
-            if wanted and part is None:
-                raise TypeError("a custom gradient gave None for a tracked argument")
-            if wanted and np.ndim(part) < np.ndim(leaf):
+            if part is None:
+                if wanted:
+                    raise TypeError("a custom gradient gave None for a tracked argument")
+            elif wanted and np.ndim(part) < np.ndim(leaf):
                 raise ValueError(
                     f"a custom gradient has shape {np.shape(part)}, not {np.shape(leaf)}"
                 )

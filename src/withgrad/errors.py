@@ -59,11 +59,8 @@ def user_location() -> Location:
     return Location(frame.f_code.co_filename, frame.f_lineno)
 
 
-class NeedsCaution(Exception):
-    """A call has to be made again, with slower code that does not count on its going well.
-
-    A loop read a variable that an earlier iteration set, or a check failed after objects changed.
-    """
+class GuardFailed(Exception):
+    """Something that staging assumed did not hold, so the call is made again with slower code."""
 
 
 class CompileError(Exception):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections import defaultdict
 from collections.abc import Sequence
@@ -160,15 +161,16 @@ class Sweep:
         needed = tuple([self.needs(operand) for operand in node.operands])
         values = (tuple(g) if type(g) is list else g, *map(self.see, (node, *node.operands)))
         if op.is_custom:
-            values = private_copy(values)
-        if self.recording:
+            with op.as_it_was():
+                vjp = functools.partial(call, op.vjp) if self.recording else op.vjp
+                parts = vjp(needed, *private_copy(values), **node.detail)
+                results = custom_cotangents(node, needed, parts)
+        elif self.recording:
             results = call(op.vjp, needed, *values, **node.detail)
         else:
             results = op.vjp(needed, *values, **node.detail)
         for operand, wanted, result in zip(node.operands, needed, results, strict=True):
             if wanted and result is not None:
-                if op.is_custom:
-                    result = custom_cotangent(result, operand.value.shape)
                 self.add(node, operand, result if core.is_numeric(result) else np.float64(result))
 
     def apply_vector_rule(self, node: Node, g: Array) -> bool:
@@ -306,8 +308,15 @@ class Sweep:
         return writer[index] == order
 
 
-def custom_cotangent(result: Array, shape: tuple[int, ...]) -> Array:
-    """A copy of what a user's rule gave, in the argument's shape or one that was broadcast."""
+def custom_cotangents(node: Node, needed: Sequence[bool], parts: Sequence[Array]) -> list[Array]:
+    """Copies of what a user's rule gave, in the arguments' shapes or ones that were broadcast."""
+    return [
+        _checked_copy(part, np.shape(plain(x))) if wanted and part is not None else None
+        for part, x, wanted in zip(parts, node.operands, needed, strict=True)
+    ]
+
+
+def _checked_copy(result: Array, shape: tuple[int, ...]) -> Array:
     result = call(np.array, result)
     trailing = result.shape[result.ndim - len(shape) :]
     if result.ndim < len(shape) or any(n not in (1, m) for n, m in zip(shape, trailing)):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from withgrad.eager import labels
+from withgrad.eager.captures import CustomCall
 from withgrad.eager.constants import require_real
 from withgrad.eager.graph import PICK, Node, plain, watcher
 from withgrad.eager.rewrite import HOOK_TABLE
@@ -120,6 +121,7 @@ def apply_primitive(op: Primitive, operands: tuple[Any, ...], options: dict[str,
     values = [x.value if type(x) is Node else x for x in sources]
     if op.is_custom:
         value = _custom_result(op.forward(*map(private_copy, values), **options))
+        op = CustomCall(op, options)
     else:
         value = op.forward(*values, **options)
     if watch := watcher.get():

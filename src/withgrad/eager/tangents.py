@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from withgrad.eager import blocks
-from withgrad.eager.backward import custom_cotangent, handle, result_and_operands
+from withgrad.eager.backward import custom_cotangents, handle, result_and_operands
 from withgrad.eager.calls import call
 from withgrad.eager.graph import GATHER, INPUT, PICK, STORE, VIEW, Node, Tangents, Window, plain
 from withgrad.eager.tracked import Tracked, TrackedArray, _stack, private_copy
@@ -154,11 +154,9 @@ def _by_rule(
         values = (tuple(g) if is_tuple else g[0], *map(see, (node, *node.operands)))
         if not node.op.is_custom:
             return list(call(node.op.vjp, needed, *values, **node.detail))
-        parts = call(node.op.vjp, needed, *private_copy(values), **node.detail)
-        return [
-            custom_cotangent(part, np.shape(plain(x))) if wanted and part is not None else None
-            for part, x, wanted in zip(parts, node.operands, needed)
-        ]
+        with node.op.as_it_was():
+            parts = call(node.op.vjp, needed, *private_copy(values), **node.detail)
+            return custom_cotangents(node, needed, parts)
 
     level, cotangents = blocks.open_block([np.zeros_like(x)[()] for x in examples])
     try:

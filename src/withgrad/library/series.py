@@ -23,16 +23,16 @@ _DEFAULTS = {"skipna": True, "numeric_only": False, "keepdims": False, "min_coun
 _DEFAULTS |= dict.fromkeys(("dtype", "out", "level", "fill_value"))  # type: ignore[arg-type]
 
 
-def _spellings(*names: str) -> frozenset[object]:
+def _functions_for(*names: str) -> frozenset[object]:
     ufuncs = BINARY_OPERATORS | COMPARISONS
     return frozenset(
         [f for name in names for f in (getattr(operator, f"__{name}__"), ufuncs[name])]
     )
 
 
-_OPERATORS = _spellings(*BINARY_OPERATORS, *COMPARISONS)
-_WHOLE_DIVISIONS = _spellings("floordiv", "mod")
-_LOGICAL = _spellings("and", "or", "xor")
+_OPERATORS = _functions_for(*BINARY_OPERATORS, *COMPARISONS)
+_WHOLE_DIVISIONS = _functions_for("floordiv", "mod")
+_LOGICAL = _functions_for("and", "or", "xor")
 
 
 def refuse(what: str) -> NoReturn:

@@ -10,7 +10,7 @@ import numpy as np
 from withgrad.eager.calls import call
 from withgrad.eager.graph import observers
 from withgrad.eager.tracked import Tracked, promoted
-from withgrad.errors import NeedsCaution
+from withgrad.errors import GuardFailed
 from withgrad.trees import leaves
 from withgrad.wrapping import Wrapper
 
@@ -43,7 +43,7 @@ class Compiled(Wrapper):
                 variant = self.compile(args, kwargs)
                 if variant is not None:
                     return variant.first_call(args, kwargs)
-            except NeedsCaution:  # nothing that the call has done so far can be seen
+            except GuardFailed:  # nothing that the call has done so far can be seen
                 self.variants, self.speculates = [], False
                 again = True
             if again:

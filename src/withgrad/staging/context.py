@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
-from withgrad.errors import CompileError, NeedsCaution
+from withgrad.errors import CompileError, GuardFailed
 from withgrad.ir.builder import Builder
 from withgrad.ir.nodes import Value
 
@@ -80,7 +80,7 @@ def if_caught(kind: type[BaseException]) -> Callable[..., BaseException] | None:
         return None
     if now.plan.speculates and not now.heap.open_rules:
         now.plan.has_speculated = True
-        return lambda *found: NeedsCaution()
+        return lambda *found: GuardFailed()
     reason = f"{kind.__name__} is raised at run time, in a loop or branch inside a `try`"
     way_out = "put the `try` directly around the operation, or test for the condition with `if`"
     if now.plan.uses(Tactic.ASSUME_NO_ERROR):
@@ -146,7 +146,7 @@ def fail_unless(condition: Value, error: Callable[..., BaseException], *values: 
         exception = error(*found)
         if inputs.changes_objects and may_call_again:
             if inputs.is_repeatable:
-                return NeedsCaution()
+                return GuardFailed()
             exception.add_note(_CHANGES_LOST)
         return exception
 

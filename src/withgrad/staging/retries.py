@@ -12,7 +12,7 @@ turns out to need a slower one. From the innermost out:
 | the function | the plan has been revised | `Restage` |
 | the function | a derivative reached a rule that was not staged | `NeedsHigherOrder` |
 | the function | it was refused, and the plan has a fallback left | `CompileError` |
-| the function, after a call | a guard in the native code failed | `NeedsCaution` |
+| the function, after a call | a guard in the native code failed | `GuardFailed` |
 
 The loops' own signals are caught in `control/iteration.py`, and the last by `jit`. A plan only ever
 moves toward slower forms, of which there are finitely many, so restaging ends.

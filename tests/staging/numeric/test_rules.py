@@ -176,3 +176,50 @@ def test_a_staged_program_is_plain_data(monkeypatch):
     monkeypatch.setattr(pipeline, "observers", [keep])
     wg.jit(wg.grad(loss))(X)
     assert {"rule", "call", "check"} <= {node.op for node in walk(pickle.loads(saved[0]))}
+
+
+@pytest.mark.parametrize("place", ["variable", "attribute", "entry", "array", "last", "stack"])
+def test_an_uncompiled_rule_reads_what_its_own_call_saved(place):
+    holder, table, array, items = types.SimpleNamespace(slope=None), {}, np.zeros(3), []
+    latest, log, counts = None, [], {"function": 0, "rule": 0}
+
+    def set_variable(value):
+        nonlocal latest
+        latest = value
+
+    save, read = {
+        "variable": (set_variable, lambda: latest),
+        "attribute": (lambda v: setattr(holder, "slope", v), lambda: holder.slope),
+        "entry": (lambda v: table.update(slope=v), lambda: table["slope"]),
+        "array": (lambda v: np.copyto(array, v), lambda: array),
+        "last": (items.append, lambda: items[-1]),
+        "stack": (items.append, lambda: items.pop()),
+    }[place]
+
+    def rule(g, ans, x):
+        log.append("rule")
+        counts["rule"] += 1
+        return g * read()
+
+    @wg.custom_gradient(rule)
+    def sine(x):
+        log.append("function")
+        counts["function"] += 1
+        save(np.cos(x))
+        return np.sin(x)
+
+    expected = np.cos(X) * np.cos(np.sin(X)) * np.cos(np.sin(np.sin(X)))
+    np.testing.assert_allclose(wg.grad(lambda x: np.sum(sine(sine(sine(x)))))(X), expected)
+    assert log == 3 * ["function"] + 3 * ["rule"] and counts == {"function": 3, "rule": 3}
+    if place == "stack":
+        assert not items
+    else:
+        np.testing.assert_allclose(read(), np.cos(np.sin(np.sin(X))))
+        tall = wg.jacobian(lambda x: np.tile(sine(sine(sine(x))), 2))(X)
+        np.testing.assert_allclose(tall[:3], np.diag(expected))
+
+
+def test_a_rule_that_gives_none_for_a_constant_array_has_derivatives():
+    scaled = wg.custom_gradient(lambda g, ans, x, w: (g * w, None))(lambda x, w: x * w)
+    curvature = wg.jit(wg.hessian(lambda x, w: np.sum(scaled(x, w) ** 2)))
+    np.testing.assert_allclose(curvature(X, 2 * X), np.diag(8 * X**2))

@@ -8,7 +8,6 @@ from __future__ import annotations
 import builtins
 import collections
 import contextlib
-import dis
 import enum
 import functools
 import io
@@ -27,6 +26,7 @@ from typing import Any, TextIO
 
 import numpy as np
 
+from withgrad.bytecode import names_in
 from withgrad.eager.complex import TrackedComplexArray
 from withgrad.eager.rewrite import HOOK_TABLE
 from withgrad.eager.tracked import Tracked, TrackedArray
@@ -69,24 +69,6 @@ class Unrepeatable(Exception):
 
 def _package(name: object) -> str:
     return str(name).partition(".")[0].lstrip("_")
-
-
-def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if type(constant) is types.CodeType:
-            yield from _codes(constant)
-
-
-@functools.lru_cache(maxsize=1024)
-def _names(function: types.CodeType) -> tuple[set[str], set[str], set[str]]:
-    """All the names in some code, those of them that are globals, and the modules it imports."""
-    steps = [step for code in _codes(function) for step in dis.get_instructions(code)]
-    return (
-        {name for code in _codes(function) for name in code.co_names},
-        {step.argval for step in steps if step.opname.endswith(("_GLOBAL", "LOAD_NAME"))},
-        {step.argval for step in steps if step.opname == "IMPORT_NAME"},
-    )
 
 
 def _is_users_class(cls: type) -> bool:
@@ -156,7 +138,7 @@ class Snapshot:
             self.names.add(function.__name__)
             self.require_harmless(function.__globals__.get("__name__"))
         elif not is_internal(code.co_filename):
-            names, variables, imports = _names(code)
+            names, variables, imports = names_in(code)
             for name in imports:
                 self.require_harmless(name)
             self.names |= names

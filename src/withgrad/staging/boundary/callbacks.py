@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from withgrad.errors import CompileError, NeedsCaution
+from withgrad.errors import CompileError, GuardFailed
 from withgrad.ir.nodes import BOOL8, BUFFER, Callback, Value, type_of
 from withgrad.staging.boundary.rebuilding import Speller, is_unchanged
 from withgrad.staging.boundary.watching import watched
@@ -155,7 +155,7 @@ def raising(instead: Callable[..., BaseException] | None, make: Callable[..., An
     def attempt(*given: Any) -> Any:
         try:
             return make(*given)
-        except (CompileError, NeedsCaution):
+        except (CompileError, GuardFailed):
             raise
         except Exception as error:
             raise instead() from error  # type: ignore[misc]

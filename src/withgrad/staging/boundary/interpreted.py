@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.errors import CompileError, NeedsCaution
+from withgrad.errors import CompileError, GuardFailed
 from withgrad.foreign import name_of
 from withgrad.ir import integers
 from withgrad.ir.functions import Rule
@@ -179,7 +179,7 @@ def call(function: Any, args: Any, kwargs: dict[str, Any], is_pure: bool, exampl
             result = unless_caught(run, *found)
             if _form(result, fixes_shapes) != expected:
                 raise (
-                    NeedsCaution
+                    GuardFailed
                     if fixes_shapes
                     else CompileError(
                         f"`{name}` gave another type of result than while compiling",

@@ -18,7 +18,7 @@ from withgrad.staging.boundary.rebuilding import Speller
 from withgrad.staging.context import now
 from withgrad.staging.values import Array, Scalar, Staged, copy_of, integer, whole
 
-_SPELLINGS = {
+_PYTHON_FORMATS = {
     "add": "({} + {})",
     "multiply": "({} * {})",
     "maximum": "max({}, {})",
@@ -31,8 +31,10 @@ def _known_before_call(extent: Value) -> str | None:
         return str(extent)
     if extent in now.inputs.expressions:
         return now.inputs.expressions[extent]
-    parts = [_known_before_call(arg) for arg in extent.args] if extent.op in _SPELLINGS else [None]
-    return None if None in parts else _SPELLINGS[extent.op].format(*parts)
+    parts = (
+        [_known_before_call(arg) for arg in extent.args] if extent.op in _PYTHON_FORMATS else [None]
+    )
+    return None if None in parts else _PYTHON_FORMATS[extent.op].format(*parts)
 
 
 def _view(base: np.ndarray, origin: Any, extents: Any, steps: Any, writeable: bool) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.errors import CompileError, NeedsCaution
+from withgrad.errors import CompileError, GuardFailed
 from withgrad.staging.context import now
 from withgrad.staging.heap import state_of
 from withgrad.staging.values import UNBOUND, Deferred, Staged
@@ -85,7 +85,7 @@ def watched(make: Callable[..., Any], call: Deferred) -> Callable[..., Any]:
             if len(old) != len(new) or not all(map(_is_same, old, new)):
                 calls = 0
                 if can_repeat:
-                    raise NeedsCaution
+                    raise GuardFailed
                 raise CompileError(
                     f"a function that runs uncompiled changed {name}, which compiled code reads",
                     "have it return the new value, or keep what it changes apart",

@@ -8,17 +8,17 @@ while nothing but the contents of an array or container sets the two apart.
 from __future__ import annotations
 
 import contextlib
-import dis
 import functools
 import itertools
 from collections.abc import Callable, Hashable, Iterator
 from enum import Enum
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import NamedTuple
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 
+from withgrad.bytecode import names_in
 from withgrad.eager.calls import replace
 from withgrad.eager.tracked import TrackedArray, lift
 from withgrad.errors import OPAQUE_PACKAGES, is_internal
@@ -56,19 +56,13 @@ _latest: WeakValueDictionary[Hashable, Binding] = WeakValueDictionary()
 _reads_of: WeakKeyDictionary[Binding, _Read] = WeakKeyDictionary()
 
 
-@functools.lru_cache(maxsize=4096)
-def _global_names(code: CodeType) -> frozenset[str]:
-    own = [i.argval for i in dis.get_instructions(code) if i.opname == "LOAD_GLOBAL"]
-    return frozenset(own).union(*[_global_names(c) for c in code.co_consts if type(c) is CodeType])
-
-
 def _reads(function: object) -> Iterator[_Read]:
     if type(function) is FunctionType and not is_internal(function.__code__.co_filename):
         code, namespace = function.__code__, function.__globals__
         for name, cell in zip(code.co_freevars, function.__closure__ or ()):
             with contextlib.suppress(ValueError):  # it is not set yet
                 yield _Read(code, name, cell, cell.cell_contents)
-        for name in sorted(_global_names(code) & namespace.keys()):
+        for name in sorted(names_in(code).globals & namespace.keys()):
             yield _Read(code, name, namespace, namespace[name])
     elif type(function) is Closure and function.parent and not function.parent.internal:
         for name in function.outline.reads:

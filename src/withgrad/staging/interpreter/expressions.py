@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from withgrad.errors import CompileError, Location, NeedsCaution
+from withgrad.errors import CompileError, GuardFailed, Location
 from withgrad.ir.nodes import Value
 from withgrad.staging import prelude
 from withgrad.staging.containers import items
@@ -70,7 +70,7 @@ class Expressions:
         variable = self.frame.variable(node.id)
         if may_be_unbound(variable.value):
             if _speculates_on(variable):
-                return objects.bound_value(variable.value, NeedsCaution, node.id)
+                return objects.bound_value(variable.value, GuardFailed, node.id)
             variable.read_unbound = True
             error = UnboundLocalError if node.id in self.frame.variables else NameError
             return objects.bound_value(variable.value, error, f"name '{node.id}' is not defined")

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from withgrad.errors import NeedsCaution
+from withgrad.errors import GuardFailed
 from withgrad.ir.nodes import FLOAT64, INT64, Value
 from withgrad.staging.context import now
 from withgrad.staging.retries import Tactic
@@ -47,7 +47,7 @@ def require_alike(name: str, operands: Sequence[object], result: Scalar) -> None
     if alike is False or is_caught or not plan.may_call_again:
         plan.require(Tactic.EXACT_FLAVOURS)
     plan.guards_flavours = True
-    now.builder.check(alike, NeedsCaution)
+    now.builder.check(alike, GuardFailed)
 
 
 def _are_alike(name: str, numbers: list[Scalar], result: Scalar) -> Value:

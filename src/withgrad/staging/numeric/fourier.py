@@ -141,10 +141,8 @@ class Lines:
 
 def _at(*terms: Value) -> Value:
     """The sum of the products of neighbours: `_at(i, 8, j, 1)` is `8 i + j`."""
-    b, total = now.builder, 0
-    for index, step in zip(terms[::2], terms[1::2]):
-        total = b.add(total, b.multiply(index, step))
-    return total
+    b = now.builder
+    return b.total([b.multiply(index, step) for index, step in zip(terms[::2], terms[1::2])])
 
 
 def _passes(get: Source, n: int, width: Value, dtype: DType) -> Source:
@@ -194,7 +192,7 @@ def _each_block(
 
 
 def complex_passes(real: Array, imag: Array, axis: int) -> tuple[Array, ...]:
-    n = real.extents[axis]
+    n = real.shape[axis]
 
     def fill(source: Lines, target: Lines, width: Value) -> None:
         get = _passes(source.get, n, width, real.dtype)
@@ -205,7 +203,7 @@ def complex_passes(real: Array, imag: Array, axis: int) -> tuple[Array, ...]:
 
 def real_passes(x: Array, axis: int) -> tuple[Array, ...]:
     """Takes neighbours as the parts of half as many complex values, and untangles the result."""
-    b, half = now.builder, x.extents[axis] // 2
+    b, half = now.builder, x.shape[axis] // 2
 
     def fill(source: Lines, target: Lines, width: Value) -> None:
         root = _roots_of_unity(2 * half, 1, half, x.dtype)

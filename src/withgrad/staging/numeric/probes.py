@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from withgrad.errors import NeedsCaution
+from withgrad.errors import GuardFailed
 from withgrad.ir.formulas import Term
 from withgrad.ir.nodes import BOOL, FLOAT64, INT, Node, Value, is_float, type_of
 from withgrad.ops import hints, probes
@@ -127,7 +127,7 @@ def seldom(condition: object) -> object:
     if type(is_true) is not Node or not now.plan.speculates or now.heap.open_rules:
         return boolean(is_true)
     now.plan.has_speculated = True
-    now.builder.check(now.builder.apply("invert", is_true), NeedsCaution)
+    now.builder.check(now.builder.apply("invert", is_true), GuardFailed)
     return False
 
 
