@@ -9,19 +9,22 @@ import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 OPAQUE_PACKAGES = frozenset("numpy scipy pandas xarray matplotlib numba optree opt_einsum".split())
 
 
-class Location(NamedTuple):
-    """A line of source."""
+@dataclass(frozen=True, order=True)
+class Location:
+    """A line of source. `spot` is any number that tells the operations on it apart."""
 
     file: str
     line: int
+    spot: int = field(default=0, compare=False)
 
     @property
     def text(self) -> str:

@@ -104,6 +104,20 @@ def between_whole_numbers(x):
     return 2.0 * low if low == high else 2 * (low * (high - x) + high * (x - low))
 
 
+def leading_vector(p):
+    matrix, vector = np.array([[3.0, p], [p, 1.0]]), np.array([1.0, 0.0])
+    while True:
+        new = matrix @ vector / np.linalg.norm(matrix @ vector)
+        if np.linalg.norm(new - vector) < 1e-13:
+            return vector[1]
+        vector = new
+
+
+def many_kinks(x):
+    before = max(x, 0) + abs(x) + max(2 * x, 0)
+    return before + softplus(x) + max(3 * x, 0) + abs(2 * x) + max(4 * x, 0)
+
+
 def median_of_three(x):
     low = min(x[0], x[1])
     high = max(x[0], x[1])
@@ -166,6 +180,16 @@ SMOOTH = {
     "long decay": (lambda r: -math.expm1(-r * 3650) / r if r else 3650.0, 0.0, -6661250, None),
     "complex size": (lambda x: abs(x * (1 + 2j)) ** 2 + x, 0.0, 1.0, 10.0),
     "secant at its answer": (secant, 1.0, 1 / 3, None),
+    "squared distance": (
+        lambda p: np.linalg.norm(p - [1, 0, 0, 1]) ** 2,
+        *(np.array([1.0, 0.0, 0.0, 1.0]), np.zeros(4), 2 * np.eye(4)),
+    ),
+    "finite": (lambda x: np.where(np.isfinite(r := np.expm1(x) / x), r, 1), ZEROS[0], 0.5, None),
+    "as a condition": (lambda x: np.where(x, np.expm1(x) / x, 1.0), ZEROS[0], 0.5, None),
+    "as a mask": (lambda x: np.sum(np.sin(x[x.astype(bool)])), ZEROS, ZEROS + 1, None),
+    "nonzero": (lambda x: np.sum(np.sin(x[np.nonzero(x)])), ZEROS, ZEROS + 1, None),
+    "whole": (lambda x: 2.0 * int(x) if x.is_integer() else 2 * x, 1.0, 2.0, None),
+    "power iteration at its answer": (leading_vector, 0.0, 0.5, None),
 }
 
 KINKS = {
@@ -187,6 +211,8 @@ KINKS = {
 }
 
 MIXED = {
+    "on one line": (lambda x: np.sign(x) * np.log1p(abs(x)) + abs(x), 0.0, 1.0, None),
+    "many kinks": (many_kinks, 0.0, 10.5, None),
     "sigmoid and abs": (lambda x: sigmoid(x) + abs(x), 0.0, 0.25, None),
     "sigmoid and max": (lambda x: sigmoid(x) + max(x, 0), 0.0, 1.25, None),
     "softplus and if": (lambda x: softplus(x) + (3 * x if x > 0 else 0.0), 0.0, 0.5, 0.25),
@@ -273,7 +299,25 @@ def recursive_bisection(a, low=0.0, high=4.0):
     return recursive_bisection(a, low, middle)
 
 
+def coarse_bisection(a):
+    low, high = 0.0, 3.0
+    for _ in range(10):
+        middle = (low + high) / 2
+        low, high = (middle, high) if middle**3 < a else (low, middle)
+    return a + middle
+
+
+def halving(a):
+    x, step = 1.0, 0.5
+    for _ in range(45):
+        middle = x**3 - a
+        x, step = x - step * np.sign(middle), step / 2
+    return x
+
+
 SEARCHES = [
+    coarse_bisection,
+    halving,
     signed_bisection,
     lucky_bisection,
     recursive_bisection,

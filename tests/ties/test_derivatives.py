@@ -11,7 +11,7 @@ from tests.ties.functions import KINKS, MIXED, SEARCHES, SMOOTH
 pytestmark = pytest.mark.filterwarnings("ignore:invalid value")
 CASES = SMOOTH | KINKS | MIXED
 # Each takes three or four compilations, so one of each kind is tried.
-COMPILED = ["box cox", "newton at its answer", "two layers", "sigmoid and max"]
+COMPILED = ["box cox", "newton at its answer", "two layers", "on one line", "finite"]
 
 
 def direction(x):
@@ -83,7 +83,7 @@ def test_float32():
     assert found.dtype == np.float32 and np.allclose(found, 0.25, 1e-4)
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name != "between whole numbers"])
+@pytest.mark.parametrize("name", CASES)
 def test_a_block_is_right_or_refuses(name):
     f, x, gradient, _ = CASES[name]
 
@@ -115,6 +115,11 @@ def test_a_search_is_refused_when_compiled_and_in_a_block():
         root = functions.bisection(a)
     with pytest.raises(TypeError, match="brentq"):
         wg.gradient_of(root, a)
+
+
+def test_a_search_whose_answer_is_far_more_sensitive_than_its_input_is_large():
+    with pytest.raises(TypeError, match="brentq"):
+        wg.grad(lambda a: functions.signed_bisection(a - 1e6))(1e6 + 2)
 
 
 def test_a_search_whose_result_is_given_its_derivative():

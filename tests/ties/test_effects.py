@@ -2,9 +2,11 @@
 
 import itertools
 import logging
+import sys
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import withgrad as wg
 from tests.judge import slope as difference
@@ -51,6 +53,18 @@ def test_compiled_draws_are_made_once():
     rng, (first, second) = np.random.default_rng(0), np.random.default_rng(0).normal(size=2)
     assert np.isclose(wg.jit(wg.grad(noisy))(0.0, rng), first / 4)
     assert rng.normal() == second
+
+
+def test_a_librarys_draws_and_other_ways_to_print_are_seen_once(capsys):
+    def f(z):
+        stats.uniform.rvs()
+        sys.stdout.writelines(["a"])
+        sys.stdout.buffer.write(b"b")
+        return sigmoid(z)
+
+    position = np.random.get_state()[2]
+    assert np.isclose(wg.grad(f)(0.0), 0.25) and capsys.readouterr().out == "ab"
+    assert (np.random.get_state()[2] - position) % 624 == 2
 
 
 def test_what_cannot_be_repeated_is_refused_only_where_it_matters(tmp_path):

@@ -110,8 +110,10 @@ for _name, _ufunc in BINARY_OPERATORS.items():
     setattr(TrackedArray, f"__i{_name}__", _in_place(_name))
 for _name, _ufunc in UNARY_OPERATORS.items():
     setattr(Tracked, f"__{_name}__", _unary(_name, _ufunc))
-for _constant in (int, round, str, repr, format, math.floor, math.ceil, math.trunc):
+for _constant in (int, round, str, repr, format, math.trunc):
     setattr(Tracked, f"__{_constant.__name__}__", _on_value(_constant))
+Tracked.__floor__ = lambda self: int(np.floor(self))  # type: ignore[attr-defined]
+Tracked.__ceil__ = lambda self: int(np.ceil(self))  # type: ignore[attr-defined]
 Tracked.__bool__ = lambda self: bool(self != 0)  # type: ignore[attr-defined]
 Tracked.__pow__ = _power  # type: ignore[operator]
 
@@ -173,7 +175,9 @@ def _attribute(name: str, x: Tracked) -> Any:
         stand_in = MethodType(registry.METHODS[np.ndarray, name], x)
         return functools.partial(call, call_stand_in, getattr(_EXAMPLE, name, stand_in), stand_in)
     found = getattr(x.example, name)
-    if name in ("is_integer", "strides"):
+    if name == "is_integer":
+        return lambda: bool(np.isfinite(x.example) and x % 1 == 0)
+    if name == "strides":
         return found
     if x.is_open:
         raise no_derivative(f"the array attribute `{name}`")

@@ -26,7 +26,8 @@ class UncompiledWarning(UserWarning):
 
 def warn(message: str, category: type[Warning] = FitWarning) -> None:
     """Warns at the user's own line, however deep in the library this is called."""
-    warnings.warn_explicit(message, category, *user_location())
+    location = user_location()
+    warnings.warn_explicit(message, category, location.file, location.line)
 
 
 def listed(names: Sequence[str], chosen: np.ndarray) -> str:

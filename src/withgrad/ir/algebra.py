@@ -31,8 +31,8 @@ from withgrad.ops.ties import TIES
 
 COMPARISONS = frozenset({"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"})
 PREDICATES = COMPARISONS | {"signbit", "fits"}
-# One line's `abs(x)` may be a true kink, and another's part of a smooth function of x.
-_JUDGED_BY_LINE = COMPARISONS | {"absolute", "maximum", "minimum"}
+# One `abs(x)` may be a true kink, and another part of a smooth function of x.
+_JUDGED_BY_PLACE = COMPARISONS | {"absolute", "maximum", "minimum"}
 _LINEAR = ("add", "subtract", "multiply")
 _LONGEST_POWER = 16
 _ON_BOOLEANS = {
@@ -70,7 +70,7 @@ class Algebra:
     def __init__(self, hoists: bool = True) -> None:
         self.scopes = [Scope([], 0, None)]
         self.hoists = hoists
-        self.is_aside, self.keeps_lines = False, True  # these two serve the search for ties
+        self.is_aside, self.keeps_places = False, True  # these two serve the search for ties
         self.location: Location | None = None
         self.observers: tuple[Callable[[Node], None], ...] = ()
 
@@ -109,8 +109,8 @@ class Algebra:
             attr,
             *[a if type(a) is Node else repr(a) for a in args],
         )
-        if self.keeps_lines and op in _JUDGED_BY_LINE and any(is_float(type_of(a)) for a in args):
-            key += (self.location,)
+        if self.keeps_places and op in _JUDGED_BY_PLACE and any(is_float(type_of(a)) for a in args):
+            key += (self.location, self.location and self.location.spot)
         depth = self.depth_of(args) if self.hoists else 0
         for scope in self.scopes[depth:]:
             if key in scope.shared:

@@ -66,6 +66,8 @@ def copy_method(a: Array, order: str = "C") -> Array:
 @implements(np.astype)
 @method("astype")
 def astype(a: Array, dtype: Any, *, copy: bool = True) -> Array:
+    if np.dtype(dtype).kind == "b" and core.dtype_of(a).kind == "f" and np.ndim(a) > 0:
+        return a != 0  # a comparison, so that its ties are seen
     return core.cast(a, dtype=np.dtype(dtype)) if copy else asarray(a, dtype)
 
 

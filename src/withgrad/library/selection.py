@@ -34,7 +34,9 @@ def where(condition: ArrayLike, x: ArrayLike | None = None, y: ArrayLike | None 
         return nonzero(condition)
     if x is None or y is None:
         raise ValueError("either both or neither of x and y should be given")
-    return elementwise.where(as_operand(condition), as_operand(x), as_operand(y))
+    condition = as_operand(condition)
+    condition = condition != 0 if core.dtype_of(condition).kind == "f" else condition
+    return elementwise.where(condition, as_operand(x), as_operand(y))
 
 
 @implements(np.select)

@@ -274,7 +274,11 @@ declare(POSSIBLE_JUMP, np.arctan2, at_zero_of=0)
 
 # Piecewise constant
 
-define(np.sign, None, expansion=lambda x: where(x > 0, 1, where(x < 0, -1, where(x == 0, 0, x))))
+define(
+    np.sign,
+    None,
+    expansion=lambda x: where(x > 0, 1, where(x < 0, -1, where(x == 0, 0, stop(x)))),
+)
 define(np.isnan, None, expansion=lambda x: x != x)
 define(np.isinf, None, expansion=lambda x: abs(x) == math.inf)
 define(np.isfinite, None, expansion=lambda x: abs(x) < math.inf)

@@ -22,8 +22,8 @@ from withgrad.ops.ties import Kind, Site
 _FIRST_RUNG, _QUICK_RUNG = 4, 11
 _WEIGHTS = np.array([-1.0, 14.0, -56.0, 64.0]) / 21  # a cubic through four rungs, at 0
 _SETTLED, _USABLE = 1e-8, 1e-4  # relative errors
-_DIRECTIONS = 4
-_MOST_GUESSES = 40
+_DIRECTIONS, _GLANCES = 4, 10
+_MOST_GUESSES, _LONGEST_RUN = 40, 4
 SOLVERS = (
     "use scipy.optimize.brentq for a root or scipy.optimize.minimize_scalar for a minimum, or give "
     "the search its derivative with wg.custom_gradient"
@@ -100,11 +100,12 @@ class _Point:
         self.rounding = float(np.finfo(np.float64 if exact else np.float32).eps)
         self.fine_rung, self.last_rung = (28, 44) if exact else (17, 19)
         self.path = np.where(np.isfinite(centre.slopes), centre.slopes, 0.0)
+        self.cannot_jump = all(site.kind is Kind.KINK for site in sites)
 
     def is_staircase(self) -> bool:
         """Whether differences of values contradict the derivative, alike at three scales."""
         excesses = []
-        for rung in range(2, 16, 2):
+        for rung in [2, 3, 4, 5, *range(6, self.fine_rung, 2)]:
             step = 2.0**-rung
             up, down = (self.probe(Nudge(h, is_nested=False)) for h in (step, -step))
             if up is None or down is None:
@@ -115,17 +116,22 @@ class _Point:
             excesses.append(secant - (up.rise - down.rise) / (2 * step))
             noise = 1e-6 * abs(secant) + 100 * self.rounding * abs(up.values) / step
             if len(excesses) >= 3:
-                if (abs(excesses[-2]) > noise + 3 * np.ptp(excesses[-3:], axis=0)).any():
+                if (abs(excesses[-2]) > noise + 2 * np.ptp(excesses[-3:], axis=0)).any():
                     return True
+            if rung > _QUICK_RUNG + 2 and (abs(excesses[-1]) <= 1e3 * noise).all():
+                break
         return False
 
     def slopes(self) -> np.ndarray:
         if _Line(self, 0, None).confirms_path():
             return self.centre.slopes
-        for held in itertools.islice(self.guesses(), _MOST_GUESSES):
+        for held in self.guesses():
             line = _Line(self, 0, held)
-            limit = None if line.has_kink() else line.limit()
-            if limit is None:
+            if line.has_kink():
+                continue
+            if held is not None and self.cannot_jump and line.confirms_path():
+                break
+            if (limit := line.limit()) is None:
                 continue
             least = 10 * limit.error + self.tolerance(_SETTLED) * limit.scale
             differs = abs(limit.slopes - self.path) > least
@@ -145,8 +151,20 @@ class _Point:
     def guesses(self) -> Iterator[frozenset[Site] | None]:
         """Which sites may be the true kinks. At first, None: there is no kink anywhere."""
         yield None
-        for count in range(len(self.sites)):
-            yield from map(frozenset, itertools.combinations(self.sites, count))
+        subsets = (itertools.combinations(self.sites, count) for count in range(len(self.sites)))
+        yield from map(frozenset, itertools.islice(itertools.chain(*subsets), _MOST_GUESSES))
+        if 2 ** len(self.sites) > _MOST_GUESSES:
+            yield self.unpaired()
+
+    def unpaired(self) -> frozenset[Site]:
+        """The sites that are left once each short run of them whose kinks cancel has been freed."""
+        held = frozenset(self.sites)
+        for length in range(_LONGEST_RUN, 0, -1):
+            for start in range(min(len(self.sites) - length + 1, _MOST_GUESSES)):
+                fewer = held.difference(self.sites[start : start + length])
+                if fewer != held and not _Line(self, 0, fewer).has_kink():
+                    held = fewer
+        return held
 
     def tolerance(self, wanted: float) -> float:
         return max(wanted, (wanted * self.rounding) ** 0.5 * 10)
@@ -161,6 +179,14 @@ class _Point:
                 allowed = 10 * (limit.error + other.error) + 1e-3 * limit.scale
                 if (abs(other.slopes - limit.slopes) > allowed).any():
                     return False
+        # Where the shortest steps are exact, as in choosing an element, more lines come cheaply.
+        lines = [_Line(self, direction, held) for direction in range(_DIRECTIONS + _GLANCES)]
+
+        def miss(line: _Line) -> np.ndarray:
+            return abs(line.at(1, self.fine_rung).slopes - limit.slopes)
+
+        if all((miss(line) <= 1e-6 * limit.scale).all() for line in lines[:_DIRECTIONS]):
+            return not any((miss(line) > 0.01 * limit.scale.max()).any() for line in lines)
         return True
 
 
@@ -197,7 +223,7 @@ class _Line:
         """At a step too short to pass anything by and, if need be, one that leaves a tolerance."""
         point = self.point
         fine, allowed = self.miss(point.fine_rung)
-        if all(site.kind is Kind.KINK for site in point.sites) and (fine <= allowed).all():
+        if point.cannot_jump and (fine <= allowed).all():
             return True
         coarse, roomy = self.miss(_QUICK_RUNG)
         if not (fine <= np.fmax(allowed, roomy)).all():
@@ -209,11 +235,15 @@ class _Line:
 
     def has_kink(self) -> bool:
         """Whether the two sides differ by an amount that does not shrink with the step."""
-        fine = self.point.fine_rung
-        (up, down), (wide_up, wide_down) = self.both(fine), self.both(fine - 4)
-        jump = up - down
-        is_steady = abs(jump - (wide_up - wide_down)) < 0.01 * abs(jump)
-        return bool((is_steady & (abs(jump) > self.point.tolerance(1e-6) * abs(up))).any())
+        point = self.point
+        up, down = self.both(point.fine_rung)
+        jump, noise = up - down, 100 * point.rounding * np.fmax.reduce(abs(up), initial=0)
+        is_kink = abs(jump) > point.tolerance(1e-6) * abs(up) + noise
+        for wider in 4, 2:  # among many entries, some rounding errors agree at two steps by chance
+            if is_kink.any():
+                wide_jump = np.subtract(*self.both(point.fine_rung - wider))
+                is_kink &= abs(jump - wide_jump) < 0.01 * abs(jump)
+        return bool(is_kink.any())
 
     def sides(self) -> list[int]:
         """The sides in the domain. One will do, unless it could be just one side of a kink."""

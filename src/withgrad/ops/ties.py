@@ -26,11 +26,12 @@ class Kind(enum.Enum):
 
 
 class Site(NamedTuple):
-    """The operations of one kind on one line, whose ties are judged together."""
+    """The operations of one kind at one place in the source, whose ties are judged together."""
 
     kind: Kind
     name: str
     location: Location | None
+    spot: int = 0
 
 
 class Tie(NamedTuple):
@@ -40,7 +41,8 @@ class Tie(NamedTuple):
     edge: float | None = None
 
     def site(self, name: str, location: Location | None) -> Site:
-        return Site(self.kind, "" if self.kind is Kind.COMPARISON else name, location)
+        name = "" if self.kind is Kind.COMPARISON else name
+        return Site(self.kind, name, location, location.spot if location else 0)
 
     def sides(self, *operands: Array) -> tuple[Array, Array]:
         if self.edge is None:
@@ -56,12 +58,13 @@ class Tie(NamedTuple):
 ORDERINGS = frozenset({"less", "less_equal", "greater", "greater_equal"})
 EXTREMES = {"maximum": np.greater, "fmax": np.greater, "minimum": np.less, "fmin": np.less}
 SIGN_TESTS = ORDERINGS | {"sign", "signbit"}
+NAN_TESTS = frozenset({"isnan", "isfinite"})
 POWERS = frozenset({"power", "float_power"})
 TIES = {
     **dict.fromkeys([*ORDERINGS, "equal", "not_equal"], Tie(Kind.COMPARISON)),
     **dict.fromkeys(["sign", "signbit", "heaviside", "logical_not"], Tie(Kind.COMPARISON, 0.0)),
-    # These two have tests of their own: for a whole number, where it meets `floor`, and for 0 / 0.
-    **dict.fromkeys(["ceil", "isnan"], Tie(Kind.COMPARISON, 0.0)),
+    # These have tests of their own: for a whole number, where it meets `floor`, and for 0 / 0.
+    **dict.fromkeys(["ceil", *NAN_TESTS], Tie(Kind.COMPARISON, 0.0)),
     **dict.fromkeys(EXTREMES, Tie(Kind.KINK)),
     **dict.fromkeys(["absolute", "fabs", "copysign"], Tie(Kind.KINK, 0.0)),
     **dict.fromkeys(["sqrt", "cbrt", "hypot", *POWERS], Tie(Kind.ROOT, 0.0)),
@@ -81,7 +84,7 @@ def gap(name: str, first_moves: bool, *operands: Array) -> tuple[Array, Array]:
         return abs(left - right), reach(right if first_moves else left)
     if name == "ceil":
         return np.ceil(left) - left, 0.0
-    if name == "isnan":
+    if name in NAN_TESTS:
         return where(left != left, 0.0, 1.0), 0.0
     if name == "hypot":
         return abs(left) + abs(operands[1]), 0.0
@@ -112,9 +115,9 @@ def has_moved(twin_distance: Array, allowed: Array) -> Array:
     return (twin_distance > least) | (twin_distance != twin_distance)
 
 
-def is_by_a_hair(difference: Array, twin_difference: Array) -> Array:
-    """Whether moving the inputs a few times as far would turn a comparison round."""
-    return difference * (difference + 4.0 * (twin_difference - difference)) < 0.0
+def is_by_a_hair(difference: Array, twin_difference: Array, times: float = 10.0) -> Array:
+    """Whether moving the inputs some times as far would turn a comparison round."""
+    return difference * (difference + times * (twin_difference - difference)) < 0.0
 
 
 def offset(x: Array, position: Array, direction: Array) -> Array:

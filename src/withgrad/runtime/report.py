@@ -52,7 +52,7 @@ class Report:
         source = ", with machine code from the disk cache" if self.from_cache else ""
         lines = [f"Compiled in {self.compile_seconds:.2f} s{source}.", "", "Loops and calls:"]
         for location in sorted(
-            {step.location for step in self.steps}, key=lambda at: at or ("", 0)
+            {step.location for step in self.steps}, key=lambda at: at or Location("", 0)
         ):
             lines.append(f"  {location}  {location.text}" if location else "  (results)")
             ways = dict.fromkeys(f"{s.what}: {s.how}" for s in self.steps if s.location == location)

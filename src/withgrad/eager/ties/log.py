@@ -22,12 +22,13 @@ from withgrad.ops import core, ties
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import BY_NAME, Elementwise
 from withgrad.ops.limits import Nudge
-from withgrad.ops.ties import POWERS, SIGN_TESTS, TIES, Kind, Site
+from withgrad.ops.ties import NAN_TESTS, POWERS, SIGN_TESTS, TIES, Kind, Site
 
-WATCHED = frozenset(BY_NAME[name] for name in TIES)
+WATCHED = frozenset(BY_NAME[name] for name in (*TIES, "floor"))
 _NEAR = 2 * ties.LARGEST_TOLERANCE
 # A search is closing in once its gap has about three times running been far below its recent ones.
-_FORGETTING, _FAR_BELOW, _STREAK = 0.9, 0.03, 3
+# At first less will do, since a coarse search is soon over.
+_FORGETTING, _FAR_BELOW, _AT_FIRST, _STREAK = 0.9, 0.03, 0.75, 3
 # withgrad's own comparisons keep derivatives right, except those that it makes for the user.
 _FOR_THE_USER = tuple(
     PACKAGE_FOLDER + part.replace("/", os.sep)
@@ -36,7 +37,8 @@ _FOR_THE_USER = tuple(
 _SWEEPS = tuple(PACKAGE_FOLDER + f"eager{os.sep}{name}.py" for name in ("backward", "tangents"))
 _USERS, _ENGINE, _SWEEP, _LIBRARY = "user's", "engine", "sweep", "library"
 _PREDICATES = frozenset(
-    "isclose allclose array_equal array_equiv ceil nan_to_num any_ all_ count_nonzero".split()
+    """isclose allclose array_equal array_equiv ceil floor nan_to_num any_ all_ count_nonzero
+    nonzero flatnonzero argwhere where astype""".split()
 )
 
 
@@ -62,7 +64,9 @@ class Log:
     def __init__(self) -> None:
         self.ties: list[Decision] = []
         self.closing: list[Decision] = []
-        self.gaps: dict[tuple[int, int], tuple[float, float]] = {}  # by place: recent size, streak
+        # By place: the recent size, the share of it that is small, and the streak of small ones.
+        self.gaps: dict[tuple[int, int], tuple[float, float, float]] = {}
+        self.floored: set[bytes] = set()  # whole numbers, at which `floor` meets `ceil`
         self.inherited: list[Site] = []  # where a derivative inside it was corrected
         self.is_second_order = False  # it has followed another derivative being taken
         self.results: list[Array] = []  # the leaves of its function's result
@@ -72,10 +76,14 @@ class Log:
         if not 0 < gap < np.inf:
             return False
         place = _place(frame)
-        recent, streak = self.gaps.get(place, (0.0, 0.0))
-        is_small = gap < _FAR_BELOW * recent
+        recent, share, streak = self.gaps.get(place, (0.0, 1.0, 0.0))
+        is_small = gap < share * recent
         streak = min(streak + 1, _STREAK) if is_small else max(streak - 0.5, 0)
-        self.gaps[place] = max(gap, _FORGETTING * recent), streak
+        self.gaps[place] = (
+            max(gap, _FORGETTING * recent),
+            max(_AT_FIRST * share, _FAR_BELOW),
+            streak,
+        )
         return is_small and streak >= _STREAK
 
     @property
@@ -115,13 +123,15 @@ def _place(frame: FrameType) -> tuple[int, int]:
 
 
 def _site(name: str, frame: FrameType) -> Site:
-    return TIES[name].site(name, Location(frame.f_code.co_filename, frame.f_lineno))
+    return TIES[name].site(name, Location(frame.f_code.co_filename, frame.f_lineno, frame.f_lasti))
 
 
 def notice(op: Elementwise, sources: Sequence[Array], values: Sequence[Array], ans: Array) -> None:
     if is_aside.get():
         return
     name, most = op.name, 0.0
+    if name == "floor":
+        return _note_floor(sources[0], values[0], ans)
     if name in SIGN_TESTS:
         least, most = _gaps(values[0], values[1] if len(values) == 2 else 0.0)
         is_near = least <= _NEAR
@@ -158,10 +168,16 @@ def notice(op: Elementwise, sources: Sequence[Array], values: Sequence[Array], a
                 return
 
 
+def _note_floor(source: Node | Array, value: Array, ans: Array) -> None:
+    if type(source) is Node and np.any(value == ans):
+        for level in source.levels:
+            log_of(level).floored.add(np.asarray(value).tobytes())
+
+
 def _is_on_edge(name: str, values: Sequence[Array]) -> bool:
     if name in POWERS and type(values[1]) is int:
         return False
-    if name not in ("ceil", "isnan"):
+    if name != "ceil" and name not in NAN_TESTS:
         is_equal = operator.eq(*TIES[name].sides(*values))
         if not (is_equal.any() if type(is_equal) is np.ndarray else is_equal):
             return False
@@ -240,7 +256,7 @@ class Rehearsal:
         self.fuel -= 1
         if self.fuel < 0:
             raise OutOfFuel
-        if is_aside.get() or (self.nudge.size and not self.nudge.held):
+        if is_aside.get() or op.name not in TIES or (self.nudge.size and not self.nudge.held):
             return operands
         frame, _, in_derivative = _caller()
         # Complex and labelled operands come this way again, as the real arrays in them.

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextvars
 import functools
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -127,6 +128,10 @@ def _replaced(part: Array, value: np.ndarray) -> Array:
     return graft(value, part) if isinstance(part, Tracked) else value
 
 
+def _tally(ties: list[Decision]) -> Counter[tuple[Site, bool]]:
+    return Counter((decision.site, decision.is_repeat) for decision in ties)
+
+
 class _Tie:
     def __init__(
         self,
@@ -152,16 +157,17 @@ class _Tie:
 
     def slopes(self, is_exact: bool) -> np.ndarray:
         up = self.twins(1)
-        live, searches = self.live(up), up.searches(self.closing)
+        live = self.live(up)
+        searches = up.searches(self.closing, live)
         if not (self.has_graph or searches):
-            searches = self.twins(-1).searches(self.closing)
+            searches = self.twins(-1).searches(self.closing, live)
         self.sites = list(dict.fromkeys([*[d.site for d in live], *self.inherited]))
         if not (self.sites or searches or (self.ties and not self.has_graph)):
             return self.centre.slopes
         if self.prepare_to_repeat():
             if not searches:
                 self.read(Nudge(TWIN_STEP))
-                if not self.sites and len(self.nearby.ties) >= len(self.ties):
+                if not self.sites and not _tally(self.ties) - _tally(self.nearby.ties):
                     return self.centre.slopes  # tangents alone miss what moves as x * x does
                 searches = [d.site for d in self.nearby.closing]  # a tie may have cut one short
             if not self.has_graph:
@@ -177,9 +183,10 @@ class _Tie:
         if any(d.name in ORDERINGS for d in live):  # a long step outruns a few iterations
             near = self.twins(_SHORT_STEP)
             live = [decision for decision in live if not near.stays_converged(decision)]
-        site = doubtful(live, up, self.twins(-1), is_second_order) or next(
-            iter(self.inherited), None
-        )
+        floored = set().union(*[log.floored for log in self.logs])
+        ceilings = [d for d in live if d.name == "ceil" and d.values[0].tobytes() in floored]
+        others = [*[decision.site for decision in ceilings], *self.inherited]
+        site = doubtful(live, up, self.twins(-1), is_second_order) or next(iter(others), None)
         if site is None or not np.isfinite(self.centre.values).all():
             return self.centre.slopes
         raise limits.refusal(

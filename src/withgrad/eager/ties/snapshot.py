@@ -40,10 +40,10 @@ _HARMLESS_PACKAGES = frozenset(
 )
 # In those packages, these are the functions and methods that act on the world outside.
 _ACTS_OUTSIDE = re.compile(
-    r"save(z|z_compressed|txt|mat|_npz)?|tofile|dump|memmap|plot"
+    r"save(z|z_compressed|txt|mat|_npz)?|tofile|dump|memmap|plot|spawn|__std(out|err)__"
     r"|to_(csv|excel|hdf|json|parquet|pickle|sql)"
 )
-_BUILTINS_THAT_ACT = (input, exec, eval, breakpoint, __import__)
+_BUILTINS_THAT_ACT = (input, exec, eval, breakpoint, globals, __import__)
 _IMMUTABLE = (
     *(type(None), type(...), str, bytes, range, slice, numbers.Number, enum.Enum, re.Pattern),
     *(np.generic, np.dtype, np.ufunc, Tracked, logging.Logger, operator.itemgetter),
@@ -95,9 +95,9 @@ class Snapshot:
                 self.save_entries(vars(module), self.names & vars(module).keys())
         if any(map(_ACTS_OUTSIDE.fullmatch, self.names)):
             raise Unrepeatable
-        if "random" in self.names:
-            self.visit(random.random.__self__)  # type: ignore[attr-defined]
-            self.visit(np.random.rand.__self__)  # type: ignore[attr-defined]
+        # Libraries draw from these too, as `rvs` and `DataFrame.sample` do.
+        self.visit(random.random.__self__)  # type: ignore[attr-defined]
+        self.visit(np.random.rand.__self__)  # type: ignore[attr-defined]
 
     def restore(self) -> None:
         for undo in self.undoing:
@@ -266,8 +266,13 @@ class _Muted:
     def write(self, text: str) -> int:
         return len(text) if threading.get_ident() == self.thread else self.stream.write(text)
 
+    def writelines(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            self.write(line)
+
     def __getattr__(self, name: str) -> object:
-        return getattr(self.stream, name)
+        found = getattr(self.stream, name)
+        return _Muted(found) if name == "buffer" else found
 
 
 _muting = threading.RLock()  # the settings are the whole process's, so are put back in order

@@ -22,7 +22,8 @@ from withgrad.trees import leaves
 
 _TIGHT = 2.5e-11
 _ROUNDING = 1e-9  # of the values compared; a smaller difference may be noise
-_LEAST_FLIPS, _SHARE_OF_FLIPS = 2, 0.15
+_SHARE_OF_FLIPS = 0.15
+_COARSE = 12  # a search with no more close comparisons than this never gets very close
 
 
 class Twins:
@@ -36,6 +37,7 @@ class Twins:
         self.values: dict[Node, Array] = {}  # kept whole, since a change cannot undo a NaN
         self.sizes: set[Node] = set()  # the values that cannot just be passing through zero
         ends = [x for d in decisions for x in d.sources if type(x) is Node]
+        self.has_graph = not any(level.push for level in levels)
         for level in [level for level in levels if level.push]:  # it has tangents, and no graph
             for node in ends:
                 tangents = node.carried(level)
@@ -120,20 +122,28 @@ class Twins:
         is_tolerance = np.all(allowed > 0) and (decision.is_repeat or np.all(allowed < _TIGHT))
         return bool(is_tolerance and not np.any(ties.is_tied(distance, allowed) & is_far))
 
-    def searches(self, closing: Sequence[Decision]) -> list[Site]:
+    def searches(self, closing: Sequence[Decision], live: Sequence[Decision]) -> list[Site]:
         """The sites at which the nudge turns many a close comparison round."""
+        closing = [decision for decision in closing if not self.tests_convergence(decision)]
         flips, totals = Counter[Site](), Counter(decision.site for decision in closing)
         outcomes: dict[Site, set[bool]] = defaultdict(set)  # a mere decay has only one
+        for decision in live:  # a search that lands on its answer then keeps to one side
+            outcomes[decision.site].update((False, True))
         for decision in closing:
             sides = ties.TIES[decision.name].sides
             (x, y), change = sides(*decision.values), np.subtract(*sides(*self.all_of(decision)))
             outcomes[decision.site].update((bool(np.any(x > y)), bool(np.all(x > y))))
             is_real = abs(change) > _ROUNDING * abs(np.add(x, y))
-            flips[decision.site] += bool(
-                np.any(ties.is_by_a_hair(np.subtract(x, y), change) & is_real)
-            )
-        enough = {site: max(_LEAST_FLIPS, _SHARE_OF_FLIPS * totals[site]) for site in totals}
-        return [site for site in totals if flips[site] >= enough[site] and len(outcomes[site]) > 1]
+            times = 10.0 if totals[decision.site] <= _COARSE else 4.0
+            is_close = ties.is_by_a_hair(np.subtract(x, y), change, times)
+            flips[decision.site] += bool(np.any(is_close & is_real))
+        flipping = [site for site in totals if flips[site] >= _SHARE_OF_FLIPS * totals[site]]
+        return [site for site in flipping if len(outcomes[site]) > 1]
+
+    def tests_convergence(self, decision: Decision) -> bool:
+        """Whether it compares a size with a tolerance."""
+        sizes = [x in self.sizes for x in decision.sources if type(x) is Node]
+        return self.has_graph and sizes == [True] and bool(np.all(decision.gap(decision.values)[1]))
 
 
 def _calls_back(node: Node) -> bool:

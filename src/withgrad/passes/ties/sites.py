@@ -102,7 +102,7 @@ class Region:
 
     def is_tied(self, b: Builder, node: Node, operands: tuple[Value, ...]) -> Term:
         side = 0 if self.moves(node.args[0]) else 1
-        if node.op in ORDERINGS and node.args[side] in self.signed:
+        if _name(node) in ORDERINGS and node.args[side] in self.signed:
             terms = _constants(b, operands)
             return ties.is_exactly_tied(terms[side], terms[1 - side])  # type: ignore[no-any-return]
         return ties.is_tied(*self.gap(b, node, operands))  # type: ignore[no-any-return]
@@ -111,7 +111,7 @@ class Region:
         """A test for hot loops, in which whether a bound is a tolerance need be asked only once."""
         if node in self.searches:
             return True
-        if node.op in ORDERINGS:
+        if _name(node) in ORDERINGS:
             value, bound = node.args if self.moves(node.args[0]) else node.args[::-1]
             if value not in self.signed and type(bound) is Node and not self.moves(bound):
                 size, limit = _constants(b, (value, bound))
@@ -125,9 +125,9 @@ class Region:
         operands = node.args if tie.edge is None or node.op == "hypot" else node.args[:1]
         if not any(map(self.moves, operands)):
             return None
-        if node not in self.deciding or (tie.edge is None and any(map(_is_endless, node.args))):
+        if node not in self.deciding:
             return None
-        if tie.edge is None and node.args[0] is node.args[1]:
+        if tie.edge is None and (node.args[0] is node.args[1] or any(map(_is_endless, node.args))):
             if _name(node) != "isnan" or node.args[0] not in self.quotients:
                 return None
         if node.op in POWERS and _is_whole(node.args[1]):
@@ -142,7 +142,7 @@ class Region:
             if loop.op != "loop" or not loop.attr.source:
                 continue
             inside = list(walk(loop.body))
-            orderings = [node for node in inside if node.op in ORDERINGS and node in self.sites]
+            orderings = [node for node in inside if node in self.sites and _name(node) in ORDERINGS]
             if not orderings:
                 continue
             summary = Summary(loop)
@@ -157,9 +157,10 @@ class Region:
 
 
 def _name(node: Node) -> str:
-    return (
-        "isnan" if node.op in ("equal", "not_equal") and node.args[0] is node.args[1] else node.op
-    )
+    """The tests `x != x` and `abs(x) < inf` are for NaN."""
+    is_reflexive = node.op in ("equal", "not_equal") and node.args[0] is node.args[1]
+    is_for_finite = node.op == "less" and _is_endless(node.args[1])
+    return "isnan" if is_reflexive or is_for_finite else node.op
 
 
 def _only_raises(node: Node) -> bool:

@@ -46,7 +46,7 @@ class Expressions:
     def locate(self, node: ast.stmt | ast.expr) -> None:
         """Errors name the innermost line of the user's own code."""
         if not self.frame.internal:
-            now.builder.location = Location(self.frame.file, node.lineno)
+            now.builder.location = Location(self.frame.file, node.lineno, node.end_col_offset or 0)
 
     def visit(self, node: ast.AST) -> Any:
         method = getattr(self, "on_" + type(node).__name__, None)
@@ -181,6 +181,7 @@ class Expressions:
     def on_Compare(self, node: ast.Compare) -> Any:
         def from_link(position: int, left: Staged) -> Any:
             right = self.visit(node.comparators[position])
+            self.locate(node)
             result = _compare(node.ops[position], left, right)
             if position == len(node.ops) - 1:
                 return result

@@ -79,7 +79,7 @@ class Lowering(Simplifier):
 
     def __init__(self, program: Block, guarded: bool) -> None:
         super().__init__(program)
-        self.builder.keeps_lines = False
+        self.builder.keeps_places = False
         self.guarded = guarded
         self.batched = find_batched(program)
         self.sole_products = _sole_products(program)
