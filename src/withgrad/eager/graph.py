@@ -14,6 +14,9 @@ from withgrad.errors import Location, RefusalLog, user_location
 from withgrad.ops.core import Array
 
 clock = itertools.count()
+# glibc keeps free memory up to twice the largest block that has been freed. Without this one, it
+# gives each graph back to the system, and faulting those pages in again doubles the next call.
+np.empty(2**24, np.uint8)
 
 
 class Level:

@@ -169,13 +169,20 @@ def request(columns: Columns) -> Node:
     return now.builder.emit("forward", columns.args, BOOL, columns.attr)
 
 
+def _has_rules_since(marks: list[Node]) -> bool:
+    """Forward mode takes twice as long through a rule as reverse mode does."""
+    first = min(mark.serial for mark in marks)
+    later = [node for scope in now.builder.scopes for node in scope.block if node.serial > first]
+    return any(node.op == "rule" for node in walk(later))
+
+
 def columns(outputs: list[Any], inputs: list[Any], is_wanted: Any) -> tuple[Any, list[Array]]:
     marks, buffers = marks_of(inputs), tuple(map(real_buffer, outputs))
     total, dtype = count_of(marks), np.result_type(np.float32, *[x.dtype for x in inputs])
     tables = [allocate((count_of([x]), total), dtype, zeroed=True) for x in buffers]
     # Compiled, a small square such as a Hessian's is quicker in one sweep than in one for each row.
     if type(total) is int and 1 < total <= _SMALL_SQUARE and count_of(buffers) == total:
-        is_wanted = True
+        is_wanted = is_wanted if _has_rules_since(marks) else True
     is_filled = truth(is_wanted) if len(set(marks)) == len(marks) else False
     if is_filled is not False:
         written = tuple([table.buffer for table in tables])
