@@ -94,3 +94,10 @@ def test_files_and_the_loss_history(tmp_path):
     Layer(2, 2).draw_diagram(tmp_path / "net.pdf")
     assert (tmp_path / "loss.png").read_bytes().startswith(b"\x89PNG")
     assert (tmp_path / "net.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_tied_parameters_are_marked_inside_a_learner():
+    layer = Layer(2, 2)
+    net = learn.tie(layer >> layer)
+    shown = texts(to_learner(to_para(net, np.tanh), squared_error, 0.1).draw())
+    assert shown.count("params[0], tied") == 2

@@ -30,6 +30,8 @@ def _attribute(owner: Any, name: str) -> Any:
     kind = type(owner)
     if kind is not ModuleType and not isinstance(owner, Tracked):
         descriptor = getattr(kind, name, None)
+        if descriptor is None:
+            return current(getattr(owner, name))
         if type(descriptor) is property and is_followed(descriptor.fget):
             return lift(callee(descriptor.fget)(owner))
         if is_followed(getattr(type(descriptor), "__get__", None)) and _governs(

@@ -7,9 +7,9 @@ one frame, whose address each piece is given. A piece returns the number of its 
 
 from __future__ import annotations
 
+import functools
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import NamedTuple
 
 # In instructions. A loop's body is left whole for longer, as calls would slow every iteration.
@@ -34,6 +34,11 @@ class Sequence(list["Lines"]):
     def next_item(self) -> Lines:
         self.append([])
         return self[-1]
+
+    @functools.cached_property
+    def texts(self) -> list[str]:
+        """Of each item that has code, once all are written."""
+        return list(filter(None, map(_text, self)))
 
 
 Lines = list["str | Lines | Sequence"]
@@ -86,12 +91,10 @@ def _type_of(instruction: str) -> str:
     return types[-1 if opcode == "atomicrmw" or " to " in instruction else 0][0]
 
 
-def _flat(lines: Lines | Sequence) -> Iterator[str]:
-    for line in lines:
-        if isinstance(line, str):
-            yield line
-        else:
-            yield from _flat(line)
+def _text(lines: Lines | Sequence) -> str:
+    if isinstance(lines, Sequence):
+        return "\n".join(lines.texts)
+    return "\n".join(filter(None, [x if isinstance(x, str) else _text(x) for x in lines]))
 
 
 def _length(text: str) -> int:
@@ -114,10 +117,10 @@ def _cut(lines: Lines) -> list[str | _Piece]:
 
 
 def _cut_sequence(statements: Sequence) -> list[str | _Piece]:
-    texts = ["\n".join(_flat(statement)) for statement in statements]
+    texts = statements.texts
     longest = LONGEST_WHOLE_IN_LOOP if statements.depth else LONGEST_WHOLE
     if sum([_length(text) * (_LOOP_SHARE if _has_loop(text) else 1) for text in texts]) <= longest:
-        return list(filter(None, texts))
+        return list(texts)
     parts: list[str | _Piece] = []
     stretch: list[str] = []
     length = 0

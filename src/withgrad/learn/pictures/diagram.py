@@ -6,6 +6,7 @@ import collections
 import functools
 import itertools
 import textwrap
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -28,7 +29,7 @@ Heights = dict[int, float]  # of each string, by its first wire
 
 
 def draw(dom: int, steps: tuple[Step, ...]) -> Figure:
-    diagram = _Diagram(dom, steps, collections.Counter(k for step in steps for k in step.slots))
+    diagram = _Diagram(dom, steps, collections.Counter(_slots_used(steps)))
     total = 0
     while total < (total := diagram.spread_cuts()):
         pass
@@ -38,6 +39,13 @@ def draw(dom: int, steps: tuple[Step, ...]) -> Figure:
     )
     diagram.draw(_Pen(axes, scale), 0.0, 0.0)
     return figure
+
+
+def _slots_used(steps: Iterable[Step]) -> Iterator[int]:
+    for box, _, slots in steps:
+        yield from (
+            _slots_used(placed(box.steps, 0, slots)) if isinstance(box, GradientPart) else slots
+        )
 
 
 class _Diagram:

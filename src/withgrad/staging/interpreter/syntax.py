@@ -108,8 +108,15 @@ outline_of = _cached(Outline)
 
 
 @_cached
-def _uses(statement: ast.stmt) -> tuple[Counter[str], set[str]]:
-    return _reads([statement]), set(_bound_names([statement]))
+def _uses(node: ast.AST) -> tuple[Counter[str], set[str]]:
+    """What it reads and binds. An `if` adds up its parts, so a chain of `elif` is walked once."""
+    if not isinstance(node, ast.If):
+        return _reads([node]), set(_bound_names([node]))
+    reads, bound = Counter[str](), set[str]()
+    for part in ast.iter_child_nodes(node):
+        reads.update(_uses(part)[0])
+        bound |= _uses(part)[1]
+    return reads, bound
 
 
 def is_private(name: str, outline: Outline, statements: Sequence[ast.stmt]) -> bool:
