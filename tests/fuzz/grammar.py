@@ -175,6 +175,26 @@ STATEMENTS = _rules("""
     pull = wg.vjp(np.cos, {W})[1]\nfor _ in range(q):\n    r += pull({W})[0] ;; o[o > 0] = 1 ;;
     with wg.gradient({W}) as P:\n    e = np.sin(P * {F}).sum()\nr = r - wg.gradient_of(e, P)""")
 
+# Last statements, whose callbacks close over what the program has computed.
+SOLVER_IMPORTS = "import scipy.sparse.linalg\nfrom scipy import integrate, optimize, sparse\n"
+SOLVES = [
+    "c, e = np.tanh({F}), np.tanh({W})\n" + rule
+    for rule in _rules("""
+        b += optimize.brentq(lambda t: t**3 + t - c * np.cos(e.sum()), -2, 2) ;;
+        b += optimize.newton(lambda t, g: 3 * t + np.sin(t) - g, 0.0, args=(c,), tol=1e-13) ;;
+        b += optimize.fsolve(lambda t: 3 * t + np.sin(t[::-1]) - c, [0, 1], xtol=1e-12)[0] ;;
+        b += optimize.fixed_point(lambda t: np.cos(c + t) / 3, 0.0, xtol=1e-13) ;;
+        b += integrate.quad(lambda t: np.cos(t * e).sum(), c, 2)[0] ;;
+        b += integrate.quad_vec(lambda t: np.exp(1j * t * np.append(e, c)), 0, 1)[0].imag.sum() ;;
+        b += integrate.fixed_quad(lambda t: np.exp(c * t), -1, np.sin(e.sum()))[0] ;;
+        run = integrate.solve_ivp(lambda t, y: c * t - y / 9, (0, 1), np.append(e, c), "DOP853", \
+rtol=1e-10)\nb += run.y[:, -1].sum() ;;
+        b += integrate.odeint(lambda y, t: [c * t, y[0]], [c, e.sum()], [0, 1], rtol=1e-12, \
+atol=1e-12)[1, 1] ;;
+        band = sparse.diags(np.append(e, c) + 4) + sparse.eye(m + 1, k=1)\n\
+b += sparse.linalg.spsolve(band.tocsc(), np.ones(m + 1)).sum()""")
+]
+
 # `{new_I}` makes a variable of kind I for the block inside; `{loop}` is a block that may `break`.
 # Of the blocks, `{rows}` holds ROW_STATEMENTS, whose iterations are mostly independent.
 LOOPS = _rules("""

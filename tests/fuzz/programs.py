@@ -14,6 +14,7 @@ BLOCKS = ("block", "loop", "rows")
 MODES = ["value"] * 8 + ["grad"] * 8 + ["later", "later", "descent", "hvp", "jvp"]
 DTYPES = ["float32", "int8", "uint8", "int16", "int32", "uint32", "int64", "bool"]
 LENGTHS = [0, 1, *[2, 3, 4, 5, 6, 7, 8, 9, 12, 13, 16, 17, 21, 32, 33, 37, 41, 64, 70] * 2]
+PROGRAMS_FOR_A_SOLVE = 40  # a solver is slow to compile
 MOST_ITERATIONS = 700  # of an innermost loop, so that the interpreter keeps up
 
 
@@ -157,6 +158,7 @@ class Program:
         lines = ["n, m = A.shape", *[f"{name} = {self.starts[name]}" for name in used]]
         source = "\n    ".join([f"def f({', '.join(PARAMETERS)}):", *lines])
         source += f"{body}\n    return RESULT\n".replace("RESULT", result)
+        source = grammar.SOLVER_IMPORTS * _mentions(body, "(integrate|optimize|sparse)") + source
         helpers = [h for h in grammar.HELPERS if _mentions(body, re.search(r"def (\w+)", h)[1])]
         return self.settings._replace(source=source + "".join(h.strip() + "\n" for h in helpers))
 
@@ -184,7 +186,11 @@ def _shape(rng, body, least):
 
 def program_from(seed):
     rng = random.Random(seed)
-    body = Grower(rng).block(Scope(_joined(grammar.INPUTS, grammar.VARIABLES)), most=4)
+    grower, scope = Grower(rng), Scope(_joined(grammar.INPUTS, grammar.VARIABLES))
+    body = grower.block(scope, most=4)
+    if (seed + 1) % PROGRAMS_FOR_A_SOLVE == 0:
+        solve = grower.fill("statement", rng.choice(grammar.SOLVES), scope, 2)
+        body = body._replace(parts=(*body.parts, solve))
     starts = {name: rng.choice(options) for name, (options, _) in grammar.STARTS.items()}
     results = [name for name in starts if rng.random() < 0.85]
     results += [name for name in "xA" if re.search(rf"\n +{name}\b", str(body))]
