@@ -62,6 +62,8 @@ def cumulative_trapezoid(
 def simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: int = -1) -> Array:
     """The trapezoid rule, less the area between each chord and the parabola that spans it."""
     y, steps = _samples_and_steps(as_floats(y), None if x is None else as_floats(x), dx, axis)
+    if np.iscomplexobj(x) or np.iscomplexobj(dx):  # SciPy drops some of their imaginary parts
+        raise Refusal("withgrad's simpson needs real points in `x`", "use np.trapezoid")
     if np.any(steps == 0) or np.any(steps[..., 1:] == -steps[..., :-1]):
         raise Refusal("withgrad's simpson needs distinct points in `x`", "drop the repeats")
     total = np.sum(steps * (y[..., 1:] + y[..., :-1]), -1) / 2.0

@@ -59,7 +59,7 @@ def test_second_derivatives(mode):
 
 
 @MODES
-@pytest.mark.parametrize("method", cases(["RK45", "LSODA"], ["RK45"]))
+@pytest.mark.parametrize("method", cases(["RK45", "Radau"], ["RK45"]))
 def test_the_derivative_has_its_own_error_control(mode, method):
     """At zero amplitude nothing happens, and any step suits the state."""
 
@@ -97,6 +97,26 @@ def test_events_and_dense_output(mode):
     value, gradient = mode(wg.value_and_grad(throw))(x)
     assert value == pytest.approx(throw(x), 1e-12)
     np.testing.assert_allclose(gradient, slope(throw, x), 1e-6)
+
+
+@MODES
+def test_lsoda_starts_again_when_it_meets_stiffness(mode):
+    def relaxed(p):
+        def rates(t, y):
+            return [-p[0], -1e5 * (y[1] - y[0])]
+
+        run = solve_ivp(rates, (0, 1), [1.0, 1.0], "LSODA", events=lambda t, y: t - 1e-6)
+        assert run.nlu > 0 and len(run.t_events[0]) == 1 and np.all(np.diff(run.t) > 0)
+        return run.y[1, -1]
+
+    assert mode(wg.grad(relaxed))(P[:1]) == pytest.approx(-1 + 1e-5, 1e-6)
+
+
+def test_a_large_system_that_is_not_stiff_needs_no_matrix():
+    def total(rate):
+        return odeint(lambda y, t: -rate * y, np.ones(100_000), [0, 0.1])[1].mean()
+
+    assert wg.grad(total)(1.0) == pytest.approx(-0.1 * np.exp(-0.1))
 
 
 def robertson(k, rtol=1e-8):

@@ -35,20 +35,16 @@ _FAILED = integrate.OdeSolver.TOO_SMALL_STEP
 _EXCESS_WORK = "Excess work done on this call (perhaps wrong Dfun type)."
 _SHORTEST_SPAN = 1e-9  # stands in for none at all, so that a derivative in time has a step
 _STEPS_FOR_ONE_OF_ODEINT = 20  # whose methods are of higher order
-Method = Explicit | Radau
 
 
-def _solve(problem: Problem, name: str) -> tuple[Method, Log, Path]:
-    method: Method = Radau(problem) if name in _STIFF else Explicit(problem, TABLEAUS[name])
+def _solve(problem: Problem, name: str) -> tuple[Log, Path]:
+    """LSODA's way is to be explicit unless the problem proves stiff. Here it then starts again."""
+    is_switching, name = name == "LSODA", "RK45" if name == "LSODA" else name
+    method = Explicit(problem, TABLEAUS[name], is_switching) if name in TABLEAUS else Radau(problem)
     start, end = np.float64(stop(problem.start)), np.float64(stop(problem.end))
     if end == start:
         end = start + _SHORTEST_SPAN * max(abs(start), 1.0)
     log = Log(problem, end, method.degree)
-    is_tracked = (
-        probes.aside(lambda: method.choose_steps(log))
-        | probes.varies(problem.start)
-        | probes.varies(problem.end)
-    )
     carrier = Pieces(start, problem.state, method.degree, problem.sign)
     switches = Switches(
         "the right-hand side",
@@ -56,20 +52,30 @@ def _solve(problem: Problem, name: str) -> tuple[Method, Log, Path]:
         lambda x: problem.field(problem.start + x, problem.state + x),
         np.float64(0),
     )
-    if is_tracked | switches.are_possible:
-        t, y = problem.start, problem.state
-        memory = method.first_memory(t)
-        for k in range(1, len(log.mesh)):
-            later = problem.end if log.mesh[k] == stop(problem.end) else log.mesh[k]
-            y, memory, piece = method.repeat(k, t, later - t, y, memory)
-            if switches.are_possible:
-                _cross(switches, problem, t, later, piece)
-            if log.is_kept[k]:
-                carrier.add(t, later, switches.guarded(piece))
-            t = later
+
+    def follow(method: Explicit | Radau, is_last_resort: bool) -> bool:
+        is_tracked = probes.aside(lambda: method.choose_steps(log))
+        is_tracked = is_tracked | probes.varies(problem.start) | probes.varies(problem.end)
+        if (is_tracked | switches.are_possible) & (is_last_resort or log.is_complete):
+            t, y = problem.start, problem.state
+            memory = method.first_memory(t)
+            for k in range(1, len(log.mesh)):
+                later = problem.end if log.mesh[k] == stop(problem.end) else log.mesh[k]
+                y, memory, piece = method.repeat(k, t, later - t, y, memory)
+                if switches.are_possible:
+                    _cross(switches, problem, t, later, piece)
+                if log.is_kept[k]:
+                    carrier.add(t, later, switches.guarded(piece))
+                t = later
+        return is_tracked
+
+    is_tracked = follow(method, not is_switching)
+    if is_switching and not log.is_complete:
+        log.forget(end)
+        is_tracked = follow(Radau(problem), True)
     # No derivative of a solution that failed is to be believed.
     trust = 1.0 if log.is_complete else np.nan
-    return method, log, Path(log.pieces, carrier, is_tracked, trust, problem.is_complex)
+    return log, Path(log.pieces, carrier, is_tracked, trust, problem.is_complex)
 
 
 def _cross(switches: Switches, problem: Problem, t: Array, later: Array, piece: Array) -> None:
@@ -181,7 +187,7 @@ def solve_ivp(
         *(0.0 if first_step is None else stop(first_step), stop(max_step), np.empty(0), np.inf),
         is_complex,
     )
-    solver, log, path = _solve(problem, name)
+    log, path = _solve(problem, name)
     has_failed = not (log.is_complete or log.is_repeat)
     last = log.mesh[-1] if has_failed else log.end
     t_events = [_times_of(*pair, path, sign, last) for pair in zip(problem.events, log.hits)]
@@ -201,9 +207,9 @@ def solve_ivp(
         sol=path if dense_output else None,
         t_events=None if events is None else t_events,
         y_events=None if events is None else [path(hits).T for hits in t_events],
-        nfev=int(solver.work[0]),
-        njev=int(solver.work[1]),
-        nlu=int(solver.work[2]),
+        nfev=int(log.work[0]),
+        njev=int(log.work[1]),
+        nlu=int(log.work[2]),
         status=-1 if has_failed else int(log.is_stopped),
         message=_FAILED if has_failed else _STOPPED if log.is_stopped else _REACHED,
         success=not has_failed,
@@ -261,7 +267,7 @@ def odeint(
         np.empty(0) if tcrit is None else stop(np.atleast_1d(np.asarray(tcrit, float))),
         _STEPS_FOR_ONE_OF_ODEINT * (mxstep or 500),
     )
-    _, log, path = _solve(problem, "LSODA")
+    log, path = _solve(problem, "LSODA")
     if seldom(not log.is_complete):
         warnings.warn(_EXCESS_WORK, integrate.ODEintWarning, stacklevel=2)
     rows = path.rows(times)

@@ -28,9 +28,16 @@ def shown(y: Array, is_complex: bool) -> Array:
     return joined(y[..., :half], y[..., half:]) if is_complex else y
 
 
-def _gain(y: Array) -> float:
-    """How large a state's rate is beside the state, or else 1."""
-    return np.sqrt(np.fmax(np.sum(probes.rate(y) ** 2) / (np.sum(stop(y) ** 2) + _TINY), 1.0))  # type: ignore[no-any-return]
+def _gain(y: Array, least: Array = 0.0) -> float:
+    """How large a state's rate is beside the state or some `least` size, or else 1."""
+    size = np.sum(stop(y) ** 2 + least**2) + _TINY
+    return np.sqrt(np.fmax(np.sum(probes.rate(y) ** 2) / size, 1.0))  # type: ignore[no-any-return]
+
+
+def _cut(length: int, *lists: list[Array]) -> None:
+    for items in lists:
+        while len(items) > length:
+            items.pop()
 
 
 class Event(NamedTuple):
@@ -107,11 +114,14 @@ class Pieces:
         first = np.zeros((degree + 1, len(y)))
         first[0] = y
         self.starts, self.ends = growing(t - sign), growing(t)
-        self.coefficients, self.sign = growing(first), sign
+        self.coefficients, self.sign, self.length = growing(first), sign, degree + 1
 
     def add(self, start: Array, end: Array, coefficients: Array) -> None:
         self.starts.append(start)
         self.ends.append(end)
+        if len(coefficients) < self.length:
+            missing = np.zeros((self.length - len(coefficients), coefficients.shape[1]))
+            coefficients = np.concatenate([coefficients, missing])
         self.coefficients.append(coefficients)
 
     def _number_at(self, t: float, guess: int) -> int:
@@ -175,7 +185,9 @@ class Log:
         self.mesh, self.is_kept = growing(t), growing(False)
         self.pieces = Pieces(t, y, degree, problem.sign)
         self.wanted = self.passed = self.steps_since = 0  # times and barriers that are behind
-        self.levels = np.array([stop(event.function(t, y)) for event in problem.events], float)
+        self.first_levels = np.array([stop(e.function(t, y)) for e in problem.events], float)
+        self.levels = self.first_levels.copy()
+        self.work = np.zeros(3, int)  # calls, Jacobians and inversions
         self.hits: list[list[float]] = [[] for _ in problem.events]
         self.is_stopped = self.is_repeat = False
         self.steady_gain = self.strictness = np.float64(1)
@@ -185,11 +197,17 @@ class Log:
         return self.problem.sign * (self.mesh[-1] - self.end) >= 0
 
     def start_again(self) -> None:
-        while len(self.mesh) > 1:
-            self.mesh.pop()
-            self.is_kept.pop()
-        self.wanted, self.passed, self.is_repeat = 0, 0, True
+        _cut(1, self.mesh, self.is_kept)
+        self.wanted, self.passed, self.steps_since, self.is_repeat = 0, 0, 0, True
         self.steady_gain = self.strictness = np.float64(1)
+
+    def forget(self, end: float) -> None:
+        """Everything, so that another method can try."""
+        self.start_again()
+        _cut(1, self.pieces.starts, self.pieces.ends, self.pieces.coefficients)
+        _cut(0, *self.hits)
+        self.end, self.levels[:] = end, self.first_levels
+        self.is_stopped = self.is_repeat = False
 
     def next_time(self, t: float, step: float) -> float:
         sign, barriers, limit = self.problem.sign, self.problem.barriers, self.end
@@ -206,7 +224,7 @@ class Log:
         Where a sudden change comes earlier or later as the inputs move, the derivative surges and
         falls back. Errors that were small beside the surge remain, and are large afterwards.
         """
-        start, gain = self.mesh[0], _gain(after)
+        start, gain = self.mesh[0], _gain(after, self.problem.atol / self.problem.rtol)
         slowing = ((t - start) / (later - start)) ** _STEADY_GROWTH
         steady = np.minimum(self.steady_gain / (slowing + _TINY), gain)
         self.steady_gain = np.fmax(self.steady_gain, steady)

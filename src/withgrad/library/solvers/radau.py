@@ -84,7 +84,6 @@ class Radau:
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.degree = problem, len(_NODES)
-        self.work = np.zeros(3, int)  # calls, Jacobians and inversions
         self.inverses = growing(np.zeros((3, len(problem.state), len(problem.state))))
         self.choices = growing((0, 0, np.float64(0)))  # each step's inverses, iterations and ratio
 
@@ -105,21 +104,21 @@ class Radau:
         return np.where(np.isfinite(columns.T), columns.T, 0.0)
 
     def _iterate(
-        self, t: float, h: float, y: Array, changes: Array, inverses: Array, strictness: float
+        self, t: float, h: float, y: Array, changes: Array, inverses: Array, log: Log
     ) -> tuple[int, float]:
         """Corrects the stages. Gives the iterations, or 0 on failure, and their contraction."""
         problem, before, contraction = self.problem, np.float64(np.inf), np.float64(0)
-        rtol = np.min(problem.rtol) / strictness
+        rtol = np.min(problem.rtol) / log.strictness
         goal = max(10 * EPS / rtol, min(0.03, np.sqrt(rtol)))
         count, has_converged = 0, False
         while not has_converged and count < _MOST_ITERATIONS and (count < 3 or contraction < 1):
             correction = self._correction(t, h, y, changes, inverses)
             changes += correction
-            size = strictness * np.maximum(*problem.sizes_of(correction, y, y + changes[2]))
+            size = log.strictness * np.maximum(*problem.sizes_of(correction, y, y + changes[2]))
             count, contraction, before = count + 1, size / before, size
             left = size * np.minimum(contraction / abs(1 - contraction), 1.0)
             has_converged = bool(size == 0 or (count > 1 and left <= goal))
-        self.work[0] += 3 * count
+        log.work[0] += 3 * count
         return count * has_converged, contraction
 
     def choose_steps(self, log: Log) -> bool:
@@ -135,13 +134,13 @@ class Radau:
             h = later - t
             if is_stale:
                 jacobian[:] = self._jacobian(t, stop(y), stop(slope))
-                self.work[:2] += len(y), 1
+                log.work[:2] += len(y), 1
             if is_stale or abs(h - inverted_h) > 1e-3 * abs(h):
                 inverses[:], inverted_h = _inverses(jacobian, h), h
                 self.inverses.append(inverses.copy())
-                self.work[2] += 1
+                log.work[2] += 1
             changes, is_fresh = _guess(previous, h / previous_h), is_fresh or is_stale
-            count, contraction = self._iterate(t, h, y, changes, inverses, log.strictness)
+            count, contraction = self._iterate(t, h, y, changes, inverses, log)
             estimate = inverses[0] @ (slope + _ERROR @ changes / h)
             if has_failed:  # it overstates the error in stiff parts of the state
                 estimate[:] = inverses[0] @ estimate * (_GAMMA / h)

@@ -16,6 +16,7 @@ from withgrad.ops.elementwise import stop
 _SAFETY, _MOST_SHRINKING, _MOST_GROWTH = 0.9, 0.2, 10.0
 # In units of the tolerance. Past this, in the mean, the derivative gets steps of its own.
 _TOLERATED_RATE_ERROR = 3.0
+_STIFF_STEPS, _BEARABLE_STEPS = 10, 200
 
 
 class Tableau(NamedTuple):
@@ -62,12 +63,12 @@ TABLEAUS = {
 class Explicit:
     """What a step remembers of the one before is the slope at its start."""
 
-    def __init__(self, problem: Problem, tableau: Tableau) -> None:
+    def __init__(self, problem: Problem, tableau: Tableau, is_trial: bool) -> None:
         nodes, weights, last, errors, order, powers = tableau
         errors = tuple([np.array(row) for row in errors])
         self.tableau = Tableau(nodes, weights, last, errors, order, powers)
         self.problem, self.degree = problem, len(powers)
-        self.work = np.array([1 + (problem.first_step == 0), 0, 0])  # calls, as SciPy counts them
+        self.is_trial = is_trial  # it gives up at stiffness, and its steps need not be SciPy's
 
     def _stages(self, t: Array, h: Array, y: Array, slope: Array) -> Array:
         nodes, weights = self.tableau.nodes, self.tableau.weights
@@ -94,13 +95,23 @@ class Explicit:
         state, rate = [x * x / np.hypot(x, 0.1 * y) if x != 0 else x for x, y in zip(*sizes)]
         return state, rate
 
+    def _is_stiff(self, slopes: Array) -> bool:
+        """Whether the step is longer than the fastest time scale, by RK45's two last stages."""
+        weights, last = self.tableau.weights, self.tableau.last
+        apart = (weights[last] - weights[last - 1]) @ slopes
+        change, way = [
+            np.sum(stop(x) ** 2 + probes.rate(x) ** 2)
+            for x in (slopes[last] - slopes[last - 1], apart)
+        ]
+        return bool(change > way)
+
     def _attempt(self, log: Log) -> tuple[bool, float]:
         """Whether the solution is tracked, and the steps' mean error in its rate."""
         problem, tableau = self.problem, self.tableau
         t, y = log.mesh[0], problem.state
         slope = problem.field(t, y)
         step = problem.opening_step(slope, log.end, tableau.error_order)
-        total, growth = 0.0, _MOST_GROWTH
+        total, growth, stiff_steps = 0.0, _MOST_GROWTH, 0
         while True:
             if growth == _MOST_GROWTH:  # this is a step's first try
                 step = max(min(step, problem.max_step), problem.shortest_step(t))
@@ -108,17 +119,22 @@ class Explicit:
                 break
             later = log.next_time(t, step)
             h = later - t
-            self.work[0] += 0 if log.is_repeat else tableau.last
+            log.work[0] += 0 if log.is_repeat else tableau.last
             slopes = self._stages(t, h, y, slope)
             after = self._after(h, y, slopes)
             error, in_rate = self._errors(h, y, after, slopes)
             in_rate = in_rate * log.strictness
-            error = max(error, in_rate) if log.is_repeat else error
+            error = max(error, in_rate) if self.is_trial or log.is_repeat else error
             factor = _SAFETY * error ** (-1 / (tableau.error_order + 1)) if error != 0 else growth
             if error < 1:
                 step, growth, total = abs(h) * min(growth, factor), _MOST_GROWTH, total + in_rate
                 goes_on = log.add(t, later, self._piece(h, stop(y), stop(slopes)), after)
                 t, y, slope = later, after, slopes[tableau.last].copy()
+                if self.is_trial:
+                    stiff_steps = max(stiff_steps + (1 if self._is_stiff(slopes) else -1), 0)
+                    # An implicit step costs more, and far more in a large system.
+                    is_far = abs(log.end - t) > abs(h) * (_BEARABLE_STEPS + len(y) ** 2 / 4)
+                    goes_on = goes_on and not (stiff_steps > _STIFF_STEPS and is_far)
                 if not goes_on:
                     break
             else:
@@ -127,6 +143,9 @@ class Explicit:
 
     def choose_steps(self, log: Log) -> bool:
         """Whether the solution is tracked. If so, the mesh is left as its derivative needs it."""
+        log.work[0] = 1 + (self.problem.first_step == 0)  # calls, as SciPy counts them
+        if self.is_trial:
+            return self._attempt(log)[0]
         while True:  # a loop, so that it is compiled once
             is_tracked, in_rate = self._attempt(log)
             if log.is_repeat or in_rate <= _TOLERATED_RATE_ERROR or not log.is_complete:
