@@ -14,8 +14,6 @@ from withgrad.ops.core import Array
 from withgrad.ops.elementwise import stop
 
 _SAFETY, _MOST_SHRINKING, _MOST_GROWTH = 0.9, 0.2, 10.0
-# In units of the tolerance. Past this, in the mean, the derivative gets steps of its own.
-_TOLERATED_RATE_ERROR = 3.0
 _STIFF_STEPS, _BEARABLE_STEPS = 10, 200
 
 
@@ -146,9 +144,12 @@ class Explicit:
         log.work[0] = 1 + (self.problem.first_step == 0)  # calls, as SciPy counts them
         if self.is_trial:
             return self._attempt(log)[0]
+        # The derivative gets steps of its own past this mean error, in units of the tolerance.
+        # Long steps leave it less room, since their estimates of error understate it.
+        tolerated = np.clip(0.02 / np.sqrt(np.max(self.problem.rtol)), 2.0, 20.0)
         while True:  # a loop, so that it is compiled once
             is_tracked, in_rate = self._attempt(log)
-            if log.is_repeat or in_rate <= _TOLERATED_RATE_ERROR or not log.is_complete:
+            if log.is_repeat or in_rate <= tolerated or not log.is_complete:
                 return is_tracked
             log.start_again()
 
