@@ -336,8 +336,13 @@ class Builder(Algebra):
 def _distinct(key: Any, index: Index, buffer: Node) -> bool:
     if key is _REST_IS_ZERO:
         return is_constant(index) and len(index) == len(buffer.args)
-    if len(key) == len(index):
-        for a, b in zip(key, index):
+    return is_distinct(key, index)
+
+
+def is_distinct(one: Index, other: Index) -> bool:
+    """Whether two indices into a buffer are sure to differ."""
+    if len(one) == len(other):
+        for a, b in zip(one, other):
             if type(a) is not Node and type(b) is not Node:
                 if a != b:
                     return True

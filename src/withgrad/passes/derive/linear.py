@@ -34,7 +34,7 @@ def push_through_rule(
         b.emit("copy", (cotangent, zeros(cotangent)), attr="track")
     targets = [zeros(as_node(x)) if tangent else None for x, tangent in zip(inputs, tangents)]
     code = rule.attr.pullback(cotangents, rule.args, targets)
-    if not _is_linear(code, cotangents, [target for target in targets if target]):
+    if not is_linear(code, cotangents, [target for target in targets if target]):
         raise CompileError(
             f"forward mode needs the gradient of {rule.attr.name} to be linear in its cotangent",
             "use wg.grad, wg.vjp or wg.jacobian",
@@ -59,7 +59,7 @@ def push_through_rule(
     return results
 
 
-def _is_linear(code: Block, cotangents: list[Node], targets: list[Node]) -> bool:
+def is_linear(code: Block, cotangents: list[Node], targets: list[Node]) -> bool:
     # What a primitive's kernel does with a cotangent is hidden behind the primitive's own rule.
     nodes = [node for node in walk(code) if node.op != "copy" or node.attr != "seal"]
     edges = influences(nodes)

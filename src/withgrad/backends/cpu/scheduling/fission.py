@@ -6,6 +6,8 @@ itself, then what is only added to totals.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from withgrad.backends.cpu.scheduling.costs import is_one_instruction, operation_cost, runs_in_lanes
@@ -16,7 +18,7 @@ from withgrad.ir.operations import is_pure
 from withgrad.passes.costs import trips
 from withgrad.passes.dependence import Footprint
 
-_STRETCH = 64
+STRETCH = 64
 _WORTH_MOVING = 8  # cycles
 
 
@@ -32,7 +34,7 @@ def split_recurrences(block: Block) -> None:
             footprint is not None
             and node.args
             and node.body[-1].op != "leave"
-            and trips(node) >= _STRETCH // 2
+            and trips(node) >= STRETCH // 2
         ):
             early = _early_part(node, footprint)
             late = _late_part(node, footprint, set(early))
@@ -76,9 +78,19 @@ def _late_part(loop: Node, footprint: Footprint, early: set[Node]) -> Block:
     return list(moved) if _is_worth_it(list(moved)) else []
 
 
+@contextmanager
+def stretches(b: Builder, loop: Node) -> Iterator[tuple[Node, Value, Value]]:
+    """A loop over another's stretches, in its order: the number, first step and length of each."""
+    count = b.trips(loop)
+    info = Loop(reverse=loop.attr.reverse, source=loop.attr.source)
+    with b.loop(b.ceiling(count, STRETCH), info) as stretch:
+        start = b.multiply(stretch, STRETCH)
+        yield stretch, start, b.apply("minimum", b.subtract(count, start), STRETCH)
+
+
 def _in_stretches(loop: Node, early: Block, late: Block) -> Block:
     b = Builder(hoists=False)
-    b.location, count = loop.location, b.trips(loop)
+    b.location = loop.location
     costly: dict[Node, None] = {}
     for node in early:
         if not is_one_instruction(node) or any(arg in costly for arg in node.args):
@@ -87,11 +99,8 @@ def _in_stretches(loop: Node, early: Block, late: Block) -> Block:
     main = [node for node in loop.body if node not in costly and node not in after]
     crossing = [a for node in walk(main) for a in node.args if a in costly]
     crossing += [a for node in late for a in node.args if a in inner and a not in after]
-    stretches = b.ceiling(count, _STRETCH)
-    with b.loop(stretches, Loop(reverse=loop.attr.reverse, source=loop.attr.source)) as stretch:
-        start = b.multiply(stretch, _STRETCH)
-        length = b.apply("minimum", b.subtract(count, start), _STRETCH)
-        rows = {node: b.alloc((_STRETCH,), Storage(node.type)) for node in dict.fromkeys(crossing)}
+    with stretches(b, loop) as (_, start, length):
+        rows = {node: b.alloc((STRETCH,), Storage(node.type)) for node in dict.fromkeys(crossing)}
         for part, info in (
             (early, Loop()),
             (main, replace(loop.attr, source=False)),

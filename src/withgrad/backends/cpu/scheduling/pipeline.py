@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from withgrad.backends.cpu.scheduling.fission import split_recurrences
+from withgrad.backends.cpu.scheduling.linear_recurrences import split_linear_recurrences
 from withgrad.backends.cpu.scheduling.lowering import spell_out
 from withgrad.backends.cpu.scheduling.reuse import reuse_memory
 from withgrad.backends.cpu.scheduling.schedule import schedule
@@ -18,6 +19,8 @@ from withgrad.passes.simplify.fusion import fuse
 
 def lower(program: Block, guarded: bool, lanes: int) -> Block:
     """A new program, ready to be written as LLVM text."""
+    if not guarded:  # or a zero that comes of cancelling would no longer stop an infinite slope
+        program = after("linear", split_linear_recurrences(program, lanes))
     program = after("lower", spell_out(program, guarded))
     program = after("fuse", spell_out(fuse(program), guarded))
     skip_clearing(program)
