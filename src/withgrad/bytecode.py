@@ -13,6 +13,7 @@ class Names(NamedTuple):
     all: set[str]  # of attributes too
     globals: set[str]
     imports: set[str]
+    strings: set[str]  # as which rewritten code names attributes
 
 
 def _codes(code: CodeType) -> Iterator[CodeType]:
@@ -29,4 +30,5 @@ def names_in(function: CodeType) -> Names:
         {name for code in _codes(function) for name in code.co_names},
         {step.argval for step in steps if step.opname.endswith(("_GLOBAL", "LOAD_NAME"))},
         {step.argval for step in steps if step.opname == "IMPORT_NAME"},
+        {x for code in _codes(function) for x in code.co_consts if type(x) is str},
     )

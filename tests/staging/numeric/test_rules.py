@@ -178,10 +178,15 @@ def test_a_staged_program_is_plain_data(monkeypatch):
     assert {"rule", "call", "check"} <= {node.op for node in walk(pickle.loads(saved[0]))}
 
 
-@pytest.mark.parametrize("place", ["variable", "attribute", "entry", "array", "last", "stack"])
+class Slotted:
+    __slots__ = ("slope",)
+    shared = None
+
+
+@pytest.mark.parametrize("place", "variable attribute slot class entry array last stack".split())
 def test_an_uncompiled_rule_reads_what_its_own_call_saved(place):
     holder, table, array, items = types.SimpleNamespace(slope=None), {}, np.zeros(3), []
-    latest, log, counts = None, [], {"function": 0, "rule": 0}
+    slotted, latest, log, counts = Slotted(), None, [], {"function": 0, "rule": 0}
 
     def set_variable(value):
         nonlocal latest
@@ -189,6 +194,8 @@ def test_an_uncompiled_rule_reads_what_its_own_call_saved(place):
 
     save, read = {
         "variable": (set_variable, lambda: latest),
+        "slot": (lambda v: setattr(slotted, "slope", v), lambda: slotted.slope),
+        "class": (lambda v: setattr(Slotted, "shared", v), lambda: Slotted.shared),
         "attribute": (lambda v: setattr(holder, "slope", v), lambda: holder.slope),
         "entry": (lambda v: table.update(slope=v), lambda: table["slope"]),
         "array": (lambda v: np.copyto(array, v), lambda: array),
@@ -217,6 +224,16 @@ def test_an_uncompiled_rule_reads_what_its_own_call_saved(place):
         np.testing.assert_allclose(read(), np.cos(np.sin(np.sin(X))))
         tall = wg.jacobian(lambda x: np.tile(sine(sine(sine(x))), 2))(X)
         np.testing.assert_allclose(tall[:3], np.diag(expected))
+
+
+def test_an_uncompiled_rule_does_not_see_tracked_values_written_later():
+    def loss(x):
+        w = types.SimpleNamespace(factor=np.ones(3))
+        y = wg.custom_gradient(lambda g, ans, t: g * w.factor)(lambda t: t * w.factor)(x)
+        w.factor[:] = x
+        return np.sum(y * y * w.factor)
+
+    np.testing.assert_allclose(wg.hessian(loss)(X), np.diag(6 * X))
 
 
 def test_a_rule_that_gives_none_for_a_constant_array_has_derivatives():

@@ -138,7 +138,7 @@ class Snapshot:
             self.names.add(function.__name__)
             self.require_harmless(function.__globals__.get("__name__"))
         elif not is_internal(code.co_filename):
-            names, variables, imports = names_in(code)
+            names, variables, imports, _ = names_in(code)
             for name in imports:
                 self.require_harmless(name)
             self.names |= names
