@@ -15,6 +15,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import scipy.sparse as sp
 
 SCRIPT = """
 suppressMessages({library(TMB); library(jsonlite)})
@@ -48,7 +49,7 @@ def _packed(tree):
         values = np.ravel(x, order="F").astype(float)
         return {"shape": np.shape(x), "values": [None if v != v else v for v in values.tolist()]}
 
-    return {name: pack(x) for name, x in tree.items()}
+    return {name: pack(x) for name, x in tree.items() if not sp.issparse(x)}
 
 
 def _source(folder):

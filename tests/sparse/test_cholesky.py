@@ -53,15 +53,6 @@ def test_agrees_with_dense_algebra(name):
     assert_allclose(factor.inverse_diagonal(), np.diag(inverse))
 
 
-def test_the_compiled_analysis_is_the_interpreted_one(monkeypatch):
-    lower = sp.tril(MATRICES["plane"]).tocoo()
-    interpreted = Analysis(lower.shape[0], lower.row, lower.col)
-    monkeypatch.setattr(cholesky, "_MOST_INTERPRETED", 0)
-    compiled = Analysis(lower.shape[0], lower.row, lower.col)
-    for name in "order", "layout", "rows", "updates", "places":
-        assert np.array_equal(getattr(compiled, name), getattr(interpreted, name))
-
-
 def test_the_order_avoids_fill():
     lower = sp.tril(arrow(150)).tocoo()
     assert Analysis(150, lower.row, lower.col).stored < 3 * 150

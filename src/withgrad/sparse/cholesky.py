@@ -16,8 +16,6 @@ True
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
@@ -27,8 +25,9 @@ from withgrad.sparse import elimination, panels
 from withgrad.sparse.kernels import Kernel, padded, spare
 from withgrad.sparse.ordering import fill_reducing_order
 
-_MOST_INTERPRETED = 30_000  # entries; Python analyses so few faster than the kernels compile
-_KERNELS: dict[Callable[..., None], Kernel[None]] = {}
+_find_tree, _find_postorder = Kernel(elimination.find_tree), Kernel(elimination.find_postorder)
+_count_columns, _list_rows = Kernel(elimination.count_columns), Kernel(elimination.list_rows)
+_group_columns = Kernel(elimination.group_columns)
 _load, _factorize = Kernel(panels.load), Kernel(panels.factorize)
 _solve, _invert = Kernel(panels.solve), Kernel(panels.invert)
 
@@ -64,7 +63,6 @@ class Analysis:
         if size < 1 or rows.ndim != 1 or rows.shape != columns.shape:
             raise ValueError("a pattern needs at least one unknown, and as many rows as columns")
         self.size = size = int(size)
-        self._is_small = len(rows) + size <= _MOST_INTERPRETED
         rank = _inverted(fill_reducing_order(_graph(size, rows, columns)))
         self.rank, parent = self._in_postorder(rank, _graph(size, rank[rows], rank[columns]))
         self.order = _inverted(self.rank)
@@ -74,16 +72,12 @@ class Analysis:
         self.places = padded(self._place(np.maximum(rows, columns), np.minimum(rows, columns)))
         self.diagonal = self._place(self.rank, self.rank)
 
-    def _run(self, function: Callable[..., None], *arrays: np.ndarray) -> None:
-        kernel = function if self._is_small else _KERNELS.setdefault(function, Kernel(function))
-        kernel(self.size, *arrays)
-
     def _in_postorder(self, rank: np.ndarray, graph: sp.csr_array) -> tuple[np.ndarray, np.ndarray]:
         """An order with the same fill that keeps related columns together, and its tree."""
         size, pattern = self.size, (padded(graph.indptr), padded(graph.indices))
         parent, renumbered = spare(size), spare(size, fill=1)
-        self._run(elimination.find_tree, *pattern, parent, spare(size))
-        self._run(elimination.find_postorder, parent, renumbered, spare(size))
+        _find_tree(size, *pattern, parent, spare(size))
+        _find_postorder(size, parent, renumbered, spare(size))
         renumbered[size] = size
         parent[renumbered[:size]] = renumbered[parent[:size]]
         return renumbered[rank], parent
@@ -92,8 +86,8 @@ class Analysis:
         size, pattern = self.size, (padded(graph.indptr), padded(graph.indices))
         counts, owner = spare(size), spare(size)
         scratch = spare(size, fill=-1), padded(np.arange(size + 1))
-        self._run(elimination.count_columns, *pattern, parent, counts, *scratch)
-        self._run(elimination.group_columns, parent, counts, owner)
+        _count_columns(size, *pattern, parent, counts, *scratch)
+        _group_columns(size, parent, counts, owner)
         widths = np.bincount(owner[:size])
         firsts = _starts(widths)
         lasts = firsts[1:] - 1
@@ -107,7 +101,7 @@ class Analysis:
             )
         self.rows = spare(row_starts[-1], np.int32)
         above = padded(owner[parent[lasts]])
-        self._run(elimination.list_rows, *pattern, owner, above, padded(row_starts), self.rows)
+        _list_rows(size, *pattern, owner, above, padded(row_starts), self.rows)
         self._owner, self._tallest = owner[:size], int(heights.max())
         update_starts = self._list_updates(row_starts)
         self._fields = np.column_stack([firsts, row_starts, value_starts, update_starts])

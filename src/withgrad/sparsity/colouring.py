@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from withgrad.sparsity.patterns import Kernel
+from withgrad.sparse.kernels import Kernel, bounded, padded
 
 _BITS = 62
 _REVERSE_COST = 4  # of a row's colour, in columns' colours
@@ -23,12 +23,13 @@ class Colouring(NamedTuple):
 
 
 @Kernel
-def _first_fit(indptr: np.ndarray, indices: np.ndarray, rows: int) -> np.ndarray:
+def _first_fit(
+    rows: int, columns: int, left: int, indptr: np.ndarray, indices: np.ndarray
+) -> np.ndarray:
     """Gives each column the lowest colour that none of its rows has, trying a word at a time."""
-    colours = np.full(len(indptr) - 1, -1, np.int32)
-    left, first = int(np.sum(indptr[1:] > indptr[:-1])), 0
+    colours, first = np.full(bounded(columns), -1, np.int32), 0
     while left:
-        taken = np.zeros(rows, np.int64)
+        taken = np.zeros(bounded(rows), np.int64)
         for column in range(len(colours)):
             if colours[column] >= 0 or indptr[column] == indptr[column + 1]:
                 continue
@@ -49,7 +50,9 @@ def _first_fit(indptr: np.ndarray, indices: np.ndarray, rows: int) -> np.ndarray
 def colour_columns(pattern: csr_array) -> np.ndarray:
     """Columns that share a row get different colours, and an empty one gets -1."""
     by_columns = pattern.tocsc()
-    return np.asarray(_first_fit(by_columns.indptr, by_columns.indices, pattern.shape[0]))
+    filled = int(np.count_nonzero(np.diff(by_columns.indptr)))
+    lists = padded(by_columns.indptr), padded(by_columns.indices)
+    return _first_fit(*map(int, pattern.shape), filled, *lists)
 
 
 def rows_of(pattern: csr_array) -> np.ndarray:

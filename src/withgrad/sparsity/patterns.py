@@ -2,43 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 from scipy.sparse import csr_array
 
 from withgrad.passes.derive.dependencies import MOST_VERTICES, too_dense
-from withgrad.runtime.compiled import jit
+from withgrad.sparse.kernels import Kernel, bounded, padded, window
 
-_WORTH_COMPILING = 30_000  # elements
 _SHALLOW = 8
 
 
-class Kernel:
-    """A function of arrays that is compiled only for large ones."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.plain, self.compiled = function, jit(function)
-
-    def __call__(self, *args: np.ndarray | int) -> Any:
-        is_large = sum(map(np.size, args)) > _WORTH_COMPILING
-        return (self.compiled if is_large else self.plain)(*args)
-
-
 @Kernel
-def _listed(graph: np.ndarray, roots: np.ndarray, inputs: int) -> tuple[np.ndarray, ...]:
-    """Where the inputs behind each root are listed, how many there are, and the lists.
+def _listed(
+    count: int, pairs: np.ndarray, outputs: int, roots: np.ndarray, inputs: int
+) -> tuple[np.ndarray, ...]:
+    """Where the inputs behind each vertex are listed, how many there are, and the lists.
 
     A list for every vertex would make a long sum quadratic, and a search from every root would do
     that to a long recurrence. So a vertex is listed once the search is deeper than the list long.
     """
-    count = len(graph)
+    count = bounded(count)
+    graph = window(pairs, 0, count, 2)
     starts, sizes = np.full(count, -1), np.zeros(count, np.int32)  # unlisted: a lower bound
     depths, seen = np.zeros(count, np.int32), np.zeros(count, np.int32)
     pending, lists = np.empty(count + 1, np.int32), [0]
     starts[0] = 0
-    for turn in range(1, count + len(roots)):
+    for turn in range(1, count + outputs):
         top = turn if turn < count else int(roots[turn - count])
         if inputs < turn < count:
             left, right = graph[top, 0], graph[top, 1]
@@ -63,14 +51,16 @@ def _listed(graph: np.ndarray, roots: np.ndarray, inputs: int) -> tuple[np.ndarr
         starts[top], sizes[top], depths[top] = start, len(lists) - start, 0
         if len(lists) > MOST_VERTICES:
             break
-    return starts[roots], sizes[roots], np.array(lists)
+    return starts, sizes, np.array(lists)
 
 
 def pattern_of(graph: np.ndarray, roots: np.ndarray, inputs: int) -> csr_array:
     """A matrix of booleans, in canonical form, with a row for each root."""
     if not len(graph):
         return csr_array((len(roots), inputs), dtype=bool)
-    starts, sizes, lists = _listed(graph, roots, inputs)
+    pairs = padded(graph.ravel(), np.int32)
+    starts, sizes, lists = _listed(len(graph), pairs, len(roots), padded(roots), int(inputs))
+    starts, sizes = starts[roots], sizes[roots]
     ends = np.cumsum(sizes, dtype=np.int64)
     if len(lists) > MOST_VERTICES or np.any(ends > MOST_VERTICES):
         raise too_dense()

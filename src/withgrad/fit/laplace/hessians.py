@@ -20,21 +20,11 @@ from withgrad.fit.laplace import joint
 from withgrad.fit.laplace.joint import Joint, Split, Vector
 
 _MOST_UNCOMPILED = 300  # random effects, whose Hessian is then taken to be dense
-_FEW_COLOURS = 24
+_FEW_COLOURS, _MANY_COLOURS = 10, 24
 _PRODUCTS_FOR_A_PAIR = 2  # what a pair of colours costs
-_MOST_KEPT = 2**24  # elements of seeds
+_BATCH = 2**21  # elements of products
 
-
-class Seeds:
-    """For each colour, the vector that is one at the effects of that colour."""
-
-    def __init__(self, colours: np.ndarray) -> None:
-        self.colours, self.count = colours, int(colours.max()) + 1
-        is_small = self.count * len(colours) <= _MOST_KEPT
-        self.kept = [1.0 * (colours == c) for c in range(self.count)] if is_small else []
-
-    def __getitem__(self, colour: int) -> Vector:
-        return self.kept[colour] if self.kept else 1.0 * (self.colours == colour)
+Slopes = tuple[Vector, Vector]  # in the parameters, and in the effects
 
 
 class Structure:
@@ -48,50 +38,85 @@ class Structure:
         self.diagonal = np.flatnonzero(self.rows == self.columns)
         self.copies = np.where(self.rows == self.columns, 1.0, 2.0)  # in the whole matrix
         self.analysis = Analysis(size, self.rows, self.columns)
-        self.colouring = colour_hessian(pattern)
-        self.by_products = ByProducts(self, self.colouring.others[is_lower])
+        self.colours, _, others = colour_hessian(pattern)
+        self.is_mirrored = others[is_lower]
 
     def times(self, entries: Vector, v: Vector) -> Vector:
-        lower = sp.csr_array((entries, (self.rows, self.columns)), (self.size, self.size))
-        return lower @ v + v @ lower - entries[self.diagonal] * v
+        lower = np.bincount(self.rows, entries * v[self.columns])
+        return lower + np.bincount(self.columns, (self.copies - 1) * entries * v[self.rows])
+
+    def batches(self, width: int) -> list[tuple[Vector, Vector, Vector]]:
+        """For each run of so many colours: its ends, its entries, and their places in its products.
+
+        A colour's seed is one at the effects of that colour, and its product is that with H.
+        """
+        rows = np.where(self.is_mirrored, self.columns, self.rows)
+        batch, turn = np.divmod(self.colours[self.rows + self.columns - rows], np.int64(width))
+        parts = np.split(np.argsort(batch, kind="stable"), np.cumsum(np.bincount(batch))[:-1])
+        ends = np.minimum(width * np.arange(len(parts) + 1), self.colours.max() + 1)
+        places = turn * self.size + rows
+        return [(ends[k : k + 2], chosen, places[chosen]) for k, chosen in enumerate(parts)]
+
+
+def _seeds(colours: Vector) -> list[Vector]:
+    return [1.0 * (colours == colour) for colour in range(colours.max() + 1)]
 
 
 class ByProducts:
-    """Each entry is read from the product of H with one colour's seed."""
+    """For a few colours: one pass of forward mode for each, which is the quickest to compile."""
 
-    def __init__(self, structure: Structure, is_mirrored: np.ndarray) -> None:
-        colours, rows, columns = structure.colouring.of_columns, structure.rows, structure.columns
-        rows, columns = np.where(is_mirrored, columns, rows), np.where(is_mirrored, rows, columns)
-        self.seeds, self.count = Seeds(colours), len(rows)
-        order = np.argsort(colours[columns], kind="stable")
-        ends = np.cumsum(np.bincount(colours[columns], minlength=self.seeds.count))
-        self.reads = [(chosen, rows[chosen]) for chosen in np.split(order, ends[:-1])]
+    def __init__(self, structure: Structure) -> None:
+        self.count = len(structure.rows)
+        self.passes = list(zip(_seeds(structure.colours), structure.batches(1)))
 
     def entries(self, model: Joint, theta: Vector, u: Vector) -> Vector:
         entries = np.empty(self.count)
-        for colour, (chosen, rows) in enumerate(self.reads):
-            entries[chosen] = model.run(joint.second, theta, u, self.seeds[colour])[2][rows]
+        for seed, (_, chosen, places) in self.passes:
+            entries[chosen] = model.run(joint.product, theta, u, seed).take(places)
         return entries
 
-    def directions(self, weights: Vector) -> Iterator[tuple[Vector, ...]]:
-        """Arguments for `joint.third`, whose results add up to the gradient of `weights @ H`."""
-        for colour, (chosen, rows) in enumerate(self.reads):
-            partner = np.zeros(len(self.seeds.colours))
-            partner[rows] = weights[chosen]
-            yield self.seeds[colour], partner
+    def slopes(self, model: Joint, theta: Vector, u: Vector, weights: Vector) -> Iterator[Slopes]:
+        """Parts that add up to the gradients of `weights @ entries`."""
+        for seed, (_, chosen, places) in self.passes:
+            partner = np.zeros(len(u))
+            partner[places] = weights.take(chosen)
+            yield model.run(joint.slopes_of_curvature, theta, u, seed, partner)
+
+
+class ByBatches:
+    """For many colours, which then share such work as factorising a covariance matrix."""
+
+    def __init__(self, structure: Structure) -> None:
+        self.count, self.colours, size = len(structure.rows), structure.colours, structure.size
+        # This shape does not depend on the pattern, so other data need no other code.
+        self.partners = np.zeros((min(size, max(_BATCH // size, 1)), size))
+        self.batches = structure.batches(len(self.partners))
+
+    def entries(self, model: Joint, theta: Vector, u: Vector) -> Vector:
+        entries = np.empty(self.count)
+        for ends, chosen, places in self.batches:
+            entries[chosen] = model.run(joint.products, theta, u, self.colours, ends).take(places)
+        return entries
+
+    def slopes(self, model: Joint, theta: Vector, u: Vector, weights: Vector) -> Iterator[Slopes]:
+        for ends, chosen, places in self.batches:
+            self.partners[: ends[1] - ends[0]] = 0
+            self.partners.reshape(-1)[places] = weights.take(chosen)
+            yield model.run(joint.slopes_of_products, theta, u, self.colours, ends, self.partners)
 
 
 class ByTerms:
     """No term has two effects of one colour, so a pair of colours picks one entry from each."""
 
-    def __init__(self, structure: Structure, terms: sp.csr_array, seeds: Seeds) -> None:
-        self.seeds, self.count, self.ones = seeds, len(structure.rows), np.ones(terms.shape[0])
-        effects = np.full((seeds.count, terms.shape[0]), -1)
+    def __init__(self, structure: Structure, terms: sp.csr_array, colours: Vector) -> None:
+        self.seeds, self.count = _seeds(colours), len(structure.rows)
+        self.ones = np.ones(terms.shape[0])
+        effects = np.full((len(self.seeds), terms.shape[0]), -1)
         owners = np.repeat(np.arange(terms.shape[0]), np.diff(terms.indptr))
-        effects[seeds.colours[terms.indices], owners] = terms.indices
+        effects[colours[terms.indices], owners] = terms.indices
         keys = np.append(structure.rows * structure.size + structure.columns, -1)
         self.pairs = []
-        for c, d in itertools.combinations_with_replacement(range(seeds.count), 2):
+        for c, d in itertools.combinations_with_replacement(range(len(self.seeds)), 2):
             low, high = np.minimum(effects[c], effects[d]), np.maximum(effects[c], effects[d])
             wanted = high * structure.size + low
             places = np.searchsorted(keys[:-1], wanted)
@@ -107,13 +132,14 @@ class ByTerms:
             entries += np.bincount(places, shares, len(entries))
         return entries[:-1]
 
-    def directions(self, weights: Vector) -> Iterator[tuple[Vector, ...]]:
+    def slopes(self, model: Joint, theta: Vector, u: Vector, weights: Vector) -> Iterator[Slopes]:
         weights = np.append(weights, 0.0)
         for c, d, places in self.pairs:
-            yield self.seeds[c], self.seeds[d], weights[places]
+            seeds = self.seeds[c], self.seeds[d]
+            yield model.run(joint.slopes_of_curvature, theta, u, *seeds, weights.take(places))
 
 
-Assembly = ByProducts | ByTerms
+Assembly = ByProducts | ByBatches | ByTerms
 _structures: dict[int, Structure] = {}  # for as long as compiled code remembers the pattern
 
 
@@ -142,18 +168,18 @@ def find_structure(model: Joint, split: Split, theta: Vector, u: Vector) -> Stru
 
 
 def cheapest_assembly(model: Joint, structure: Structure, theta: Vector, u: Vector) -> Assembly:
-    products = structure.by_products.seeds.count
-    if products > _FEW_COLOURS and not model.refusal:
+    products = structure.colours.max() + 1
+    if products > _MANY_COLOURS and not model.refusal:
         with contextlib.suppress(CompileError):
             ones = np.ones(model.compiled(joint.term_count)(model.bound, theta, u))
             terms = model.compiled(joint.term_pattern)(model.bound, ones, theta, u)[:, : len(u)]
             if _cost_of_pairs(np.diff(terms.indptr).max(initial=1)) < products:
-                seeds = Seeds(colour_columns(terms))
-                if _cost_of_pairs(seeds.count) < products:
-                    by_terms = ByTerms(structure, terms, seeds)
+                colours = colour_columns(terms)
+                if _cost_of_pairs(colours.max() + 1) < products:
+                    by_terms = ByTerms(structure, terms, colours)
                     if _agrees(by_terms, model, structure, theta, u):
                         return by_terms
-    return structure.by_products
+    return ByProducts(structure) if products <= _FEW_COLOURS else ByBatches(structure)
 
 
 def _cost_of_pairs(colours: int) -> float:
@@ -164,5 +190,5 @@ def _agrees(terms: ByTerms, model: Joint, structure: Structure, theta: Vector, u
     """Whether the terms account for all of H, by its product with a random vector."""
     v = np.random.default_rng(0).uniform(1, 2, len(u))
     entries = terms.entries(model, theta, u)
-    misfit = structure.times(entries, v) - model.run(joint.second, theta, u, v)[2]
+    misfit = structure.times(entries, v) - model.run(joint.product, theta, u, v)
     return bool(np.all(np.abs(misfit) <= 1e-8 * structure.times(np.abs(entries), v)))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from withgrad import grad, jvp, no_gradient
+from withgrad import grad, jvp, no_gradient, vjp
 from withgrad.extend import count_terms, jacobian_pattern, with_weighted_terms
 from withgrad.fit.model import BoundFunction, Function, Model, finite_gradient
 from withgrad.fit.parameters import Layout, Parameters, Tree
@@ -108,17 +108,49 @@ def _weighted(f: BoundFunction, weights: Vector | None, theta: Vector, u: Vector
     return with_weighted_terms(lambda x: np.float64(f.scalar(theta, x)), u, weights)
 
 
-def second(f: BoundFunction, theta: Vector, u: Vector, v: Vector) -> tuple[Vector, ...]:
-    """The gradient in `theta`, and how it and that in `u` change as `u` moves along `v`."""
-    slopes, changes = jvp(functools.partial(grad(f.scalar, (0, 1)), theta), (u,), (v,))
-    return slopes[0], changes[0], changes[1]
+def fixed_slopes(f: BoundFunction, theta: Vector, u: Vector, v: Vector) -> Vector:
+    """The gradient in `theta`, plus its derivative as `u` moves along `v`."""
+    slopes, changes = jvp(functools.partial(grad(f.scalar), theta), (u,), (v,))
+    return slopes + changes
+
+
+def product(f: BoundFunction, theta: Vector, u: Vector, v: Vector) -> Vector:
+    """`H @ v`."""
+    return jvp(functools.partial(grad(f.scalar, 1), theta), (u,), (v,))[1]
+
+
+def _multiplier(f: BoundFunction, theta: Vector, u: Vector) -> Function:
+    """Multiplies by H, and shares among all products whatever work does not depend on them."""
+    return vjp(functools.partial(grad(f.scalar, 1), theta), u)[1]
+
+
+def products(f: BoundFunction, theta: Vector, u: Vector, colours: Vector, ends: Vector) -> Vector:
+    """A row for each colour between two ends: the product of H with that colour's seed."""
+    times, rows = _multiplier(f, theta, u), np.empty((ends[1] - ends[0], len(u)))
+    for k in range(len(rows)):
+        rows[k] = times(1.0 * (colours == ends[0] + k))[0]
+    return rows
+
+
+def slopes_of_products(
+    f: BoundFunction, theta: Vector, u: Vector, colours: Vector, ends: Vector, weights: Vector
+) -> tuple[Vector, Vector]:
+    """The gradients of a weighted sum of those products."""
+
+    def total(theta: Vector, u: Vector) -> float:
+        times, found = _multiplier(f, theta, u), 0.0
+        for k in range(ends[1] - ends[0]):
+            found += times(1.0 * (colours == ends[0] + k))[0] @ weights[k]
+        return found
+
+    return grad(total, (0, 1))(theta, u)
 
 
 def _twice(g: Function, u: Vector, v: Vector, w: Vector) -> Tree:
     return jvp(lambda x: jvp(g, (x,), (v,))[1], (u,), (w,))[1]
 
 
-def third(
+def slopes_of_curvature(
     f: BoundFunction, theta: Vector, u: Vector, v: Vector, w: Vector, weights: Vector | None = None
 ) -> tuple[Vector, Vector]:
     """The gradients of `v @ H @ w`, where the terms of H may have weights."""

@@ -144,18 +144,17 @@ class Laplace:
         Its part in the effects reaches the parameters through the mode's movement.
         """
         if mode.gradient is None:
-            theta, u, run = mode.theta, mode.u, self.model.run
+            theta, u = mode.theta, mode.u
             weights = mode.factor.selected_inverse() * self.structure.copies
             direct, through = np.zeros(len(theta)), np.zeros(len(u))
-            for directions in self.assembly.directions(weights):
-                parts = run(joint.third, theta, u, *directions)
+            for parts in self.assembly.slopes(self.model, theta, u, weights):
                 direct += parts[0]
                 through += parts[1]
             if abs(change := through @ mode.step / 2) > _UNSTEADY:
                 raise NoMode("its curvature in {} vanishes", _largest(through * mode.step))
             move = mode.step - mode.factor.solve(through) / 2
-            slopes, changes, _ = run(joint.second, theta, u, move)
-            mode.value, mode.gradient = mode.value + change, slopes + direct / 2 + changes
+            slopes = self.model.run(joint.fixed_slopes, theta, u, move)
+            mode.value, mode.gradient = mode.value + change, slopes + direct / 2
         return mode.gradient
 
 
