@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from withgrad.eager.tracked import Tracked
 from withgrad.errors import Refusal, probing, user_location
 from withgrad.missing import CALLS, SKIPPED, Tally, tally
+from withgrad.ops.complex.leaves import leaves as real_leaves
 from withgrad.ops.continuity import Continuity
 from withgrad.ops.core import Array, is_numeric, is_scalar, known
 from withgrad.ops.elementwise import declare, define, graft, stop, where
@@ -65,7 +66,7 @@ _ON_FIRST_USE = (
 
 __all__ = [
     # Values that may have derivatives
-    "Array", "Tracked", "is_numeric", "is_scalar", "known", "real",
+    "Array", "Tracked", "is_numeric", "is_scalar", "known", "real", "real_leaves",
     "graft", "stop", "untracked", "where",
     # New elementwise operations
     "declare", "define",

@@ -105,6 +105,8 @@ class MatrixFree(Quadratic):
 class Spectral(Quadratic):
     """Knows the eigenvalues of the Hessian among the free parameters."""
 
+    hessian: np.ndarray
+
     def solve(
         self, values: np.ndarray, vectors: np.ndarray, slopes: np.ndarray, flat: float
     ) -> None:
@@ -145,7 +147,8 @@ def from_hessian(
     point: Point, hessian: np.ndarray, low: np.ndarray, high: np.ndarray, exact: bool = True
 ) -> Spectral:
     fit = Spectral(point, np.diag(hessian), low, high)
-    scaled = ((hessian + hessian.T) / 2 / fit.scale / fit.scale[:, None])[fit.free][:, fit.free]
+    fit.hessian = (hessian + hessian.T) / 2
+    scaled = (fit.hessian / fit.scale / fit.scale[:, None])[fit.free][:, fit.free]
     values, vectors = np.linalg.eigh(_checked(scaled, fit.free))
     slopes = (point.gradient / fit.scale)[fit.free] @ vectors
     fit.solve(values, vectors, slopes, _FLAT_HESSIAN if exact else _FLAT_DIFFERENCES)
@@ -157,7 +160,9 @@ def from_jacobian(
 ) -> Spectral:
     """The Gauss-Newton model of half the sum of squares."""
     point = Point(x, 0.5 * residuals @ residuals, residuals @ jacobian)
-    fit = Spectral(point, np.sum(jacobian**2, axis=0), low, high)
+    hessian = jacobian.T @ jacobian
+    fit = Spectral(point, np.diag(hessian), low, high)
+    fit.hessian = hessian
     scaled = _checked((jacobian / fit.scale)[:, fit.free], fit.free)
     missing = max(scaled.shape[1] - len(scaled), 0)  # rows of zeros bring out the null space
     left, singular, right = np.linalg.svd(np.pad(scaled, ((0, missing), (0, 0))), False)

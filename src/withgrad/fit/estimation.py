@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
 
 import numpy as np
-from tqdm import tqdm
 
-from withgrad.fit import escapes
-from withgrad.fit.curvature import NotFinite
-from withgrad.fit.model import DOMAIN_ERRORS, Function, Model
-from withgrad.fit.notices import listed, progress_bar, warn
-from withgrad.fit.objectives import Loss, Objective, OutOfEvaluations, SumOfSquares
+from withgrad.fit.coordinates import Coordinates
+from withgrad.fit.model import Function, Model
+from withgrad.fit.notices import progress_bar
+from withgrad.fit.objectives import Loss, Objective, SumOfSquares
 from withgrad.fit.parameters import Parameters, Tree
 from withgrad.fit.partitioned import PartitionedLoss, PartitionedModel
 from withgrad.fit.results import Fit
-from withgrad.fit.verdict import cut_short, judged
+from withgrad.fit.search import Problem, Search
+from withgrad.fit.starts import Starts, best_fit
 
 _MOST_FOR_A_HESSIAN = 2000
 
@@ -29,13 +28,18 @@ def minimize(
     *,
     random: str | Iterable[str | int] = (),
     std_errors: bool | None = None,
+    starts: Starts = 1,
+    rng: np.random.Generator | int | None = 0,
     max_evaluations: int = 100_000,
     progress: bool | None = None,
 ) -> Fit:
     """The parameters that minimise `loss(p, *args)`, with their standard errors.
 
-    The errors read the loss as a summed negative log likelihood. They need the whole Hessian,
-    which is formed for up to 2000 parameters unless `std_errors` says otherwise.
+    The loss is a number, or an array with a term for each observation. The errors read its sum as
+    a negative log likelihood. They need the whole Hessian, which is formed for up to 2000
+    parameters unless `std_errors` says otherwise.
+
+    `starts` is a list of further starts, or how many to try in all, drawn about `start` by `rng`.
 
     With `random`, the loss is a negative log joint density, and the entries of `start` that it
     names are integrated out by Laplace's method.
@@ -44,42 +48,34 @@ def minimize(
     >>> print(fit.converged, round(fit.params["mean"], 6), round(fit.std_errors["mean"], 6))
     True 3.0 2.0
     """
-    parameters = Parameters(start, bounds)
-    if names := [random] if isinstance(random, str | int) else list(random or ()):
-        with progress_bar(progress, desc="minimize", unit=" evaluations") as bar:
-            return _integrating_out(names, loss, parameters, args, _budget(max_evaluations), bar)
-    layout = parameters.layout
-    model = (
-        PartitionedModel(loss, layout, args)
-        if isinstance(loss, PartitionedLoss)
-        else Model(loss, layout, args)
-    )
+    names = [random] if isinstance(random, str | int) else list(random or ())
+    budget, is_partitioned = _budget(max_evaluations), isinstance(loss, PartitionedLoss)
+    result: Callable[[Search], Fit] = Fit
+    if names:
+        if is_partitioned:
+            raise TypeError(
+                "a PartitionedLoss cannot have random effects: pass the function itself"
+            )
+        # These bring in the compiler and the sparse factorisation, which are slow to import.
+        from withgrad.fit.laplace import joint, marginal, results
+
+        result = results.LaplaceFit
+
+    def objective(space: Coordinates) -> Objective:
+        if names:
+            split = joint.Split(space)
+            return marginal.Marginal(joint.Joint(loss, split, args), split, budget, bar)
+        model = (
+            PartitionedModel(loss, space.layout, args)
+            if isinstance(loss, PartitionedLoss)
+            else Model(loss, space.layout, args)
+        )
+        total = Loss(model, space, budget, bar)
+        total.dense = len(space.values) <= _MOST_FOR_A_HESSIAN if std_errors is None else std_errors
+        return total
+
     with progress_bar(progress, desc="minimize", unit=" evaluations") as bar:
-        objective = Loss(model, parameters, _budget(max_evaluations), bar)
-        few = len(parameters.names) <= _MOST_FOR_A_HESSIAN
-        objective.dense = few if std_errors is None else std_errors
-        return _fit(objective)
-
-
-def _integrating_out(
-    random: Sequence[str | int],
-    loss: Function,
-    parameters: Parameters,
-    args: object,
-    budget: int,
-    bar: tqdm,
-) -> Fit:
-    # These bring in the compiler and the sparse factorisation, which are slow to import.
-    from withgrad.fit.laplace import joint, marginal, results
-
-    if isinstance(loss, PartitionedLoss):
-        raise TypeError("a PartitionedLoss cannot have random effects: pass the function itself")
-    split = joint.Split(parameters, random)
-    parameters.check_start()
-    objective = marginal.Marginal(joint.Joint(loss, split, args), split, budget, bar)
-    fit = _fit(objective)
-    with np.errstate(all="ignore"):
-        return results.LaplaceFit(fit, objective)
+        return best_fit(Problem(Parameters(start, bounds), names, objective), starts, rng, result)
 
 
 def least_squares(
@@ -89,6 +85,8 @@ def least_squares(
     bounds: Tree = None,
     *,
     absolute_sigma: bool = False,
+    starts: Starts = 1,
+    rng: np.random.Generator | int | None = 0,
     max_evaluations: int = 100_000,
     progress: bool | None = None,
 ) -> Fit:
@@ -99,38 +97,18 @@ def least_squares(
     """
     if isinstance(residuals, PartitionedLoss):
         raise TypeError("a PartitionedLoss is a sum, not residuals: pass it to wg.minimize")
-    parameters = Parameters(start, bounds)
-    model = Model(residuals, parameters.layout, args)
+    budget = _budget(max_evaluations)
+
+    def objective(space: Coordinates) -> Objective:
+        squares = SumOfSquares(Model(residuals, space.layout, args), space, budget, bar)
+        squares.absolute_sigma = absolute_sigma
+        return squares
+
     with progress_bar(progress, desc="least squares", unit=" evaluations") as bar:
-        objective = SumOfSquares(model, parameters, _budget(max_evaluations), bar)
-        objective.absolute_sigma = absolute_sigma
-        return _fit(objective)
+        return best_fit(Problem(Parameters(start, bounds), (), objective), starts, rng, Fit)
 
 
 def _budget(max_evaluations: int) -> int:
     if operator.index(max_evaluations) < 1:
         raise ValueError(f"max_evaluations must be at least 1, not {max_evaluations}")
     return max_evaluations
-
-
-def _fit(objective: Objective) -> Fit:
-    objective.parameters.check_start()
-    with np.errstate(all="ignore"):
-        try:
-            objective.check_start()
-            fit = judged(objective, escapes.search(objective))
-        except OutOfEvaluations:
-            fit = cut_short(objective, f"it reached max_evaluations={objective.budget}")
-        except NotFinite as error:
-            names = listed(objective.parameters.names, error.args[0])
-            fit = cut_short(objective, f"the curvature in {names} is not finite")
-        except (KeyboardInterrupt, *DOMAIN_ERRORS) as error:
-            if not objective.evaluations:
-                raise
-            interrupted = isinstance(error, KeyboardInterrupt)
-            reason = "it was interrupted" if interrupted else f"the derivatives failed ({error})"
-            fit = cut_short(objective, reason)
-    objective.model.missing.check_start()
-    if not fit.converged:
-        warn(fit.message)
-    return fit

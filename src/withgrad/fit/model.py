@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from withgrad import CompileError, hvp, jacobian, jit, vjp
-from withgrad.extend import Tally, arrays_written, tally
+from withgrad import CompileError, hvp, jacobian, jit, sparse_jacobian, vjp
+from withgrad.extend import Tally, arrays_written, real_leaves, tally
 from withgrad.fit.notices import UncompiledWarning, warn
-from withgrad.fit.parameters import Layout
+from withgrad.fit.parameters import Layout, Tree
 from withgrad.fit.skipping import MissingValues
-from withgrad.ops.complex.leaves import leaves as real_leaves
+from withgrad.fit.uncertainty import Jacobian
 from withgrad.trees import leaves
 
 Function = Callable[..., Any]  # a user's, of a tree and their own arguments
@@ -21,6 +21,7 @@ Result = TypeVar("Result")
 
 # What a function may raise at a point outside its domain. LinAlgError is a ValueError.
 DOMAIN_ERRORS = (ArithmeticError, ValueError)
+_FEW_ROWS, _MOST_DENSE = 32, 2**20  # of a Jacobian, and its elements
 
 
 class BoundFunction(NamedTuple):
@@ -31,13 +32,23 @@ class BoundFunction(NamedTuple):
     args: tuple[object, ...]
     tally: Tally = tally
 
-    def scalar(self, *x: np.ndarray) -> float:
-        value = self.function(self.layout.tree(*x), *self.args)
-        if value is None or np.size(value) != 1:
-            raise TypeError("the function must return one number: sum its terms")
+    def terms(self, tree: Tree) -> np.ndarray:
+        value = self.function(tree, *self.args)
+        if value is None or isinstance(value, (tuple, dict)):
+            raise TypeError(
+                "the function must return one number, or an array of terms to be summed"
+            )
         if np.iscomplexobj(value):
             raise TypeError("the function must return a real number, not a complex one")
-        return np.sum(value)
+        return value
+
+    def scalar(self, *x: np.ndarray) -> float:
+        return np.sum(self.terms(self.layout.tree(*x)))
+
+    def log_density(self, x: np.ndarray) -> float:
+        """The function as a density on the user's scale, made one on that of the coordinates."""
+        tree = self.layout.tree(x)
+        return self.layout.log_jacobian(x, tree) + np.sum(self.terms(tree))
 
     def vector(self, x: np.ndarray) -> np.ndarray:
         found = leaves(self.function(self.layout.tree(x), *self.args))
@@ -47,8 +58,18 @@ class BoundFunction(NamedTuple):
         return np.concatenate([np.ravel(part) for part in parts])
 
 
-def _value_and_gradient(f: BoundFunction, x: np.ndarray) -> tuple[float, np.ndarray]:
-    return finite_gradient(f.scalar, x)
+def _value_and_gradient(f: BoundFunction, x: np.ndarray) -> tuple[float, np.ndarray, int]:
+    """Also how many terms there are, without those that pandas skips as missing."""
+    counts = []
+
+    def total(x: np.ndarray) -> float:
+        terms = f.terms(f.layout.tree(x))
+        is_pandas = hasattr(terms, "iloc")
+        counts.append(np.sum(~np.isnan(np.asarray(terms))) if is_pandas else np.size(terms))
+        return np.sum(terms)
+
+    value, slopes = finite_gradient(total, x)
+    return value, slopes, counts[0]
 
 
 def finite_gradient(f: Function, x: np.ndarray) -> tuple[float, np.ndarray]:
@@ -97,6 +118,7 @@ class Model:
         code = getattr(function, "__code__", type(function).__qualname__)
         self.kind: Hashable = (code, layout.offsets, shapes)
         self.quiet, self.missing = quiet, MissingValues()
+        self.term_count = 1  # in the latest value
         self.refusal = ""  # why it runs uncompiled, if it does
         self.compiled_kernels: dict[Function, Function] = {}
 
@@ -137,7 +159,8 @@ class Model:
         self.refusal = self.refusal or reason
 
     def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
-        return self.run(_value_and_gradient, x)
+        value, slopes, self.term_count = self.run(_value_and_gradient, x)
+        return value, slopes
 
     def hessian_times(self, x: np.ndarray, v: np.ndarray) -> np.ndarray:
         return self.run(_hessian_times, x, v)
@@ -150,6 +173,15 @@ class Model:
 
     def jacobian(self, x: np.ndarray) -> np.ndarray:
         return self.run(_jacobian, x)
+
+    def compact_jacobian(self, x: np.ndarray, rows: int) -> Jacobian:
+        """The same, sparse if it would be large."""
+        if rows > _FEW_ROWS and rows * len(x) > _MOST_DENSE:
+            try:
+                return sparse_jacobian(self.bound.vector)(x)
+            except CompileError as error:
+                self.note_refusal(str(error))
+        return self.jacobian(x)
 
 
 def as_arguments(args: object) -> tuple[object, ...]:

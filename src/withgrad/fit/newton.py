@@ -37,6 +37,12 @@ def descend(objective: Objective) -> Quadratic:
     return here
 
 
+def resume(objective: Objective) -> Quadratic:
+    """As `descend`, for a best point that is likely to be near enough for Newton's method."""
+    here = _polish(objective, objective.quadratic(objective.best_x))
+    return here if _is_minimum(objective, here, GOOD_ENOUGH) else descend(objective)
+
+
 def _is_minimum(objective: Objective, here: Quadratic, error: float) -> bool:
     return not (objective.unsettled(here, error).any() or here.curving_down.any())
 

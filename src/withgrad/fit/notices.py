@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import os
 import warnings
 from collections.abc import Sequence
@@ -38,7 +39,12 @@ def listed(names: Sequence[str], chosen: np.ndarray) -> str:
 
 
 class Text(str):
-    """A string that a prompt or notebook shows as it would be printed."""
+    """A string that a prompt shows as it would be printed, and a notebook as its `html`."""
+
+    html: str | None = None
+
+    def _repr_html_(self) -> str | None:
+        return self.html
 
     def __repr__(self) -> str:
         return str(self)
@@ -52,7 +58,22 @@ def table(names: Sequence[str], columns: dict[str, list[str]], notes: Sequence[s
         "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
         for name, *cells in rows
     ]
-    return Text("\n".join([*lines, "", *notes] if notes else lines))
+    text = Text("\n".join([*lines, "", *notes] if notes else lines))
+    head = "".join(_element("th", cell) for cell in rows[0])
+    body = "".join(
+        f"<tr>{_element('th', name)}{''.join(_element('td', cell) for cell in cells)}</tr>"
+        for name, *cells in rows[1:]
+    )
+    # The classes keep a notebook from reading dollar signs in names as mathematics.
+    text.html = (
+        f'<div class="tex2jax_ignore mathjax_ignore"><table><thead><tr>{head}</tr></thead>'
+        f"<tbody>{body}</tbody></table>{''.join(_element('p', note) for note in notes)}</div>"
+    )
+    return text
+
+
+def _element(tag: str, text: str) -> str:
+    return f"<{tag}>{html.escape(text)}</{tag}>"
 
 
 def formatted(values: np.ndarray, form: str) -> list[str]:

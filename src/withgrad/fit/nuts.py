@@ -85,7 +85,7 @@ def _log_density(
 
     def on_free_scale(free: np.ndarray) -> np.ndarray | float:
         x, log_jacobian = constraints.apply(free)
-        return f.scalar(x) + log_jacobian
+        return f.log_density(x) + log_jacobian
 
     skipped = f.tally.counts
     assert skipped is not None

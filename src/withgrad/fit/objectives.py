@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from withgrad.fit import blas, curvature
 from withgrad.fit.curvature import Point, Quadratic, Spectral
+from withgrad.fit.likelihood import Likelihood
 from withgrad.fit.model import DOMAIN_ERRORS, Model, columns
 from withgrad.fit.parameters import Parameters
 
@@ -36,6 +37,7 @@ class Objective(abc.ABC):
         self.best_x, self.best_value = parameters.values, np.inf
         self.typical = np.where(parameters.values == 0, 1.0, np.abs(parameters.values))
         self.evaluations = 0
+        self.observations: int | None = None  # if the function has a term for each
         self.notes: list[str] = []
 
     def record(self, x: np.ndarray, value: float) -> None:
@@ -86,9 +88,25 @@ class Objective(abc.ABC):
         """The factor on the inverse Hessian, with its degrees of freedom if it is estimated."""
         return 1.0, None
 
+    def likelihood(self, reported: float) -> Likelihood:
+        estimated = int(np.sum(self.parameters.low < self.parameters.high))
+        return Likelihood(reported, estimated, "a likelihood")
+
+    def scores(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient of each observation's term, as a row, and whether it is present."""
+        if self.observations is None:
+            raise ValueError(
+                "robust errors need a loss that returns an array with one term for each "
+                "observation, rather than their sum, and has no random effects or partitions"
+            )
+        return self.model.jacobian(x), ~np.isnan(self.model.vector(x))
+
     @abc.abstractmethod
     def check_start(self) -> None:
         """Whatever goes wrong at the start is the user's to see."""
+
+    @abc.abstractmethod
+    def point(self, x: np.ndarray) -> Point: ...
 
     @abc.abstractmethod
     def value(self, x: np.ndarray) -> float:
@@ -123,6 +141,9 @@ class Loss(Objective):
         if not np.isfinite(value):
             raise ValueError(f"the loss is {value} at the start: check the start and the data")
         self.parameters.refuse(~np.isfinite(slopes), "at the start, the slope in {} is not finite")
+        if not self.model.term_count:
+            raise ValueError("the loss has no terms")
+        self.observations = int(self.model.term_count) if self.model.term_count > 1 else None
         self.model.missing.expect(self.model.value_and_gradient, self.parameters)
         self.start_value = value
         self.record(self.best_x, value)
@@ -225,9 +246,21 @@ class SumOfSquares(Objective):
     def reported(self, value: float) -> float:
         return 2 * value
 
+    def likelihood(self, reported: float) -> Likelihood:
+        """That of normal errors, whose variance is one more parameter unless it is known."""
+        estimated, n = super().likelihood(reported).parameters, self.count
+        if self.absolute_sigma:
+            return Likelihood(reported / 2, estimated, "squares with known errors")
+        with np.errstate(divide="ignore"):
+            negative_log = n / 2 * (np.log(2 * np.pi * reported / n) + 1)
+        return Likelihood(float(negative_log), estimated + 1, "a likelihood")
+
+    def scores(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.residuals(x)[:, None] * self.model.jacobian(x), np.ones(self.count, bool)
+
     def check_start(self) -> None:
         residuals = self.model.vector(self.best_x)
-        self.count = len(residuals)
+        self.observations = self.count = len(residuals)
         if not self.count:
             raise ValueError("there are no residuals")
         if wrong := np.flatnonzero(~np.isfinite(residuals)).tolist():
@@ -247,6 +280,14 @@ class SumOfSquares(Objective):
             if len(residuals) == self.count and not self.model.missing.has_grown():
                 return residuals
         return np.full(self.count, np.inf)
+
+    def point(self, x: np.ndarray) -> Point:
+        with contextlib.suppress(*DOMAIN_ERRORS):
+            residuals = self.residuals(x)
+            point = Point(x, _half_square(residuals), residuals @ self.model.jacobian(x))
+            if point.is_finite:
+                return point
+        return Point(x, np.inf, np.zeros(len(x)))
 
     def value(self, x: np.ndarray) -> float:
         return _half_square(self.residuals(x))

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import functools
 import math
-import numbers
-from collections.abc import Hashable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from withgrad.fit import charts
+from withgrad.fit.bounds import Rule, ends, rule_of, walk, with_arrays
+from withgrad.fit.charts import Chart, Labelled, Stages, stack_of
+from withgrad.fit.charts import Tree as Tree
+from withgrad.fit.constraints import Constraint
 from withgrad.fit.notices import listed
-from withgrad.trees import flatten, leaves, unflatten
+from withgrad.trees import flatten, leaves, leaves_like, unflatten
 
-Tree = Any
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,12 +28,17 @@ class Layout:
 
     template: Tree
     offsets: tuple[int, ...]
+    stages: Stages = ()
 
     def tree(self, x: np.ndarray) -> Tree:
         """The tree for a vector. Leading axes of `x` become leading axes of each leaf."""
         examples, structure = flatten(self.template)
         parts = [self.leaf(x, offset, example) for example, offset in zip(examples, self.offsets)]
-        return unflatten(structure, parts)
+        return charts.assembled(structure, parts, self.stages)
+
+    def log_jacobian(self, x: np.ndarray, tree: Tree) -> float:
+        """Of the map from a vector to its `tree`, up to a constant."""
+        return charts.log_jacobian(Layout(self.template, self.offsets).tree(x), tree, self.stages)
 
     @staticmethod
     def leaf(x: np.ndarray, offset: int, example: np.ndarray) -> np.ndarray:
@@ -40,7 +49,7 @@ class Layout:
         return part.reshape(x.shape[:-1] + np.shape(example))
 
     def vector(self, tree: Tree) -> np.ndarray:
-        """The inverse of `tree`."""
+        """The entries of a tree. Without constraints, this is the inverse of `tree`."""
         parts = leaves(tree)
         order = sorted(range(len(parts)), key=lambda k: self.offsets[k])
         return np.concatenate([np.ravel(parts[k]) for k in order])
@@ -50,155 +59,169 @@ class Parameters:
     """The entries of a tree, in the order in which the user wrote them."""
 
     def __init__(self, tree: Tree, bounds: Tree = None, root: str = "p") -> None:
-        items, structure = flatten(tree)
+        items, structure = flatten(with_arrays(tree, bounds, root))
         offsets, count = [0] * len(items), 0
+        self.root = root
         self.leaves: dict[str, tuple[int, tuple[int, ...]]] = {}
-        lows, highs = [], []
-        for name, k, pair in _walk(unflatten(structure, range(len(items))), bounds, "", root):
+        self.slots: dict[str, int] = {}  # each leaf's place in the flattened tree
+        self.labels: dict[str, pd.Index] = {}
+        self.rules: dict[str, Rule] = {}
+        lows, highs, redundant = [], [], []
+        # As arrays, since a list of plain numbers would be taken for one leaf.
+        numbered = unflatten(structure, [np.array([k]) for k in range(len(items))])
+        for name, (k,), given in walk(numbered, bounds, "", root):
             array = _real_array(items[k], name)
-            items[k], offsets[k] = array[()], count
-            self.leaves[name] = (offsets[k], array.shape)
+            if name in self.leaves:
+                raise ValueError(f"two entries are both named {name}: rename one")
+            if (labels := _labels(items[k], name)) is not None:
+                self.labels[name] = labels
+            if rule := rule_of(given):
+                self.rules[name] = rule
+                low, high = _limits(rule, array.shape, name)
+            else:
+                low, high = ends(given, array.shape, name, labels)
+                array = np.where(low == high, low, array.ravel()).reshape(array.shape)
+            items[k], offsets[k], self.slots[name] = array[()], count, int(k)
+            self.leaves[name] = (count, array.shape)
             count += array.size
-            low, high = _ends(pair, array.shape, name)
             lows.append(low)
             highs.append(high)
+            redundant.append(_repeats(rule, array.shape) | bool(rule) & (low == high))
         if not count:
             raise ValueError("there are no parameters: the tree holds no numbers")
-        self.layout = Layout(unflatten(structure, items), tuple(offsets))
+        stages = self.staged([dict.fromkeys(self.leaves, Chart())]) if self.labels else ()
+        self.layout = Layout(unflatten(structure, items), tuple(offsets), stages)
         self.values = self.layout.vector(self.layout.template)
         self.low, self.high = np.concatenate(lows), np.concatenate(highs)
+        self.redundant = np.concatenate(redundant)  # as a symmetric matrix's upper half is
         self.refuse(~(self.low <= self.high), "the bounds must be numbers with low <= high for {}")
+
+    def staged(self, stages: list[dict[str, Chart]]) -> Stages:
+        """Charts by name, as a layout holds them."""
+        names = sorted(self.slots, key=self.slots.__getitem__)
+
+        def labelled(chart: Chart | None, name: str) -> Chart | None:
+            return Labelled(chart, self.labels[name]) if chart and name in self.labels else chart
+
+        return tuple(tuple(labelled(stage.get(name), name) for name in names) for stage in stages)
 
     @functools.cached_property
     def names(self) -> list[str]:
         return [
-            _entry_name(name, index)
+            self._entry_name(name, index)
             for name, (_, shape) in self.leaves.items()
             for index in np.ndindex(shape)
         ]
 
     def name(self, i: int) -> str:
         """One of the `names`, without the cost of all."""
-        name = next(name for name in self.leaves if i < self.span(name).stop)
+        name = self.leaf_of(i)
         offset, shape = self.leaves[name]
-        return _entry_name(name, tuple(map(int, np.unravel_index(i - offset, shape))))
+        return self._entry_name(name, tuple(map(int, np.unravel_index(i - offset, shape))))
+
+    def _entry_name(self, leaf: str, index: tuple[int, ...]) -> str:
+        if leaf not in self.labels:
+            return leaf + (str(list(index)) if index else "")
+        label, is_alone = self.labels[leaf][index[0]], list(self.leaves) == [self.root]
+        text = ", ".join(map(str, label)) if isinstance(label, tuple) else str(label)
+        return text if is_alone and isinstance(label, str) else f"{leaf}[{text}]"
+
+    def leaf_of(self, i: int) -> str:
+        return next(name for name in self.leaves if i < self.span(name).stop)
 
     def span(self, leaf: str) -> slice:
         offset, shape = self.leaves[leaf]
         return slice(offset, offset + math.prod(shape))
 
-    def among(self, chosen: np.ndarray) -> Parameters:
-        """Some of the entries, as one vector that keeps their names."""
-        part = copy.copy(self)
-        part.values, part.low, part.high = self.values[chosen], self.low[chosen], self.high[chosen]
-        part.layout, part.leaves = Layout(part.values, (0,)), {}
-        part.names = [self.name(i) for i in np.flatnonzero(chosen).tolist()]
-        return part
+    def within(self, names: Iterable[str]) -> np.ndarray:
+        """Marks the entries of some leaves."""
+        marks = np.zeros(len(self.values), bool)
+        for name in names:
+            marks[self.span(name)] = True
+        return marks
 
-    def check_start(self) -> None:
-        self.refuse(~np.isfinite(self.values), "the start is not finite at {}")
-        outside = (self.values < self.low) | (self.values > self.high)
-        self.refuse(outside, "the start is outside the bounds at {}")
+    def part(self, x: np.ndarray, leaf: str) -> np.ndarray:
+        return x[self.span(leaf)].reshape(self.leaves[leaf][1])
+
+    def blamed(self, chosen: np.ndarray) -> str:
+        """The names by which the user knows some of the entries."""
+        return listed(self.names, chosen)
+
+    def read(self, start: Tree) -> np.ndarray:
+        """The entries of another start, with those that are held fixed put in."""
+        try:
+            given = leaves_like(flatten(self.layout.template)[1], start)
+        except ValueError:
+            raise ValueError("every start must have the structure of the first") from None
+        x = np.empty(len(self.values))
+        for name, (_, shape) in self.leaves.items():
+            leaf = given[self.slots[name]]
+            array, labels = _real_array(leaf, name), _labels(leaf, name)
+            is_relabelled = labels is not None and not labels.equals(self.labels.get(name, labels))
+            if array.shape != shape or is_relabelled:
+                raise ValueError(f"{name} must have the same shape and labels in every start")
+            x[self.span(name)] = array.ravel()
+        return np.where((self.low == self.high) & ~self.within(self.rules), self.low, x)
+
+    def ends_of(self, name: str, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The bounds of a leaf, where they are a function of the parameters."""
+        rule = self.rules[name]
+        assert callable(rule)
+        pair = rule(self.layout.tree(x))
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise ValueError(f"the bounds of {name} must be a (low, high) pair, not {pair!r}")
+        return ends(tuple(pair), self.leaves[name][1], name, labels=self.labels.get(name))
+
+    def check_start(self, x: np.ndarray) -> None:
+        self.refuse(~np.isfinite(x), "the start is not finite at {}")
+        low, high, is_ruled = self.low.copy(), self.high.copy(), self.within(self.rules)
+        self.refuse(((x < low) | (x > high)) & ~is_ruled, "the start is outside the bounds at {}")
+        low[:], high[:] = -np.inf, np.inf
+        for name, rule in self.rules.items():
+            if not isinstance(rule, Constraint):
+                low[self.span(name)], high[self.span(name)] = self.ends_of(name, x)
+            elif unmet := rule.unmet(stack_of(self.part(x, name), rule)):
+                raise ValueError(f"the start of {name} is outside {rule}: {unmet}")
+        self.refuse(~((low <= x) & (x <= high)), "the start is outside the bounds at {}")
 
     def refuse(self, wrong: np.ndarray, message: str) -> None:
         if wrong.any():
-            raise ValueError(message.format(listed(self.names, wrong)))
+            raise ValueError(message.format(self.blamed(wrong)))
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"rules": {}}  # a result has no use for them, and lambdas do not pickle
 
 
-def _entry_name(leaf: str, index: tuple[int, ...]) -> str:
-    return leaf + (str(list(index)) if index else "")
+def _limits(rule: Rule, shape: tuple[int, ...], name: str) -> tuple[np.ndarray, np.ndarray]:
+    if not isinstance(rule, Constraint):
+        return ends(None, shape, name)
+    if len(shape) < rule.axes or 0 in shape or shape[-rule.axes] != shape[-1]:
+        needed = "a vector" if rule.axes == 1 else "a square matrix"
+        raise ValueError(f"{name} has shape {shape}, but {rule} needs {needed}, or a stack of them")
+    low, high = rule.limits(shape[-1])
+    return np.broadcast_to(low, shape).ravel(), np.broadcast_to(high, shape).ravel()
+
+
+def _repeats(rule: Rule | None, shape: tuple[int, ...]) -> np.ndarray:
+    is_symmetric = isinstance(rule, Constraint) and rule.axes == 2
+    return np.broadcast_to(is_symmetric and ~np.tri(shape[-1], dtype=bool), shape).ravel()
+
+
+def _labels(leaf: Tree, name: str) -> pd.Index | None:
+    """Those of a Series, unless they are only its positions."""
+    if not hasattr(leaf, "to_dict") or not hasattr(leaf, "iloc"):
+        return None
+    if leaf.ndim > 1:
+        if any(isinstance(label, str) for label in leaf.keys()):
+            raise TypeError(f"{name} has labels, which would be lost: pass .to_numpy()")
+        return None
+    if not leaf.index.is_unique:
+        raise ValueError(f"the labels of {name} are to name its entries, but some are repeated")
+    return None if list(leaf.index) == list(range(len(leaf))) else leaf.index
 
 
 def _real_array(leaf: Tree, name: str) -> np.ndarray:
     array = np.asarray(leaf)
-    if hasattr(leaf, "to_dict") and any(isinstance(label, str) for label in leaf.keys()):
-        raise TypeError(f"{name} has labels, which would be lost: pass .to_dict() or .to_numpy()")
     if array.dtype.kind not in "fiub" or np.ma.is_masked(leaf):
         raise TypeError(f"{name} must be a real number or an array of them, not {leaf!r}")
     return array.astype(float, order="C")
-
-
-def _children(node: Tree) -> dict[Hashable, Tree] | None:
-    if isinstance(node, dict):
-        return node
-    if dataclasses.is_dataclass(node):
-        return {field.name: getattr(node, field.name) for field in dataclasses.fields(node)}
-    if isinstance(node, list | tuple):
-        return dict(zip(getattr(node, "_fields", range(len(node))), node))
-    return None
-
-
-def _is_plain_pair(bounds: Tree) -> bool:
-    return (
-        type(bounds) in (tuple, list)
-        and len(bounds) == 2
-        and all(end is None or isinstance(end, numbers.Real) for end in bounds)
-    )
-
-
-def _walk(node: Tree, bounds: Tree, path: str, root: str) -> Iterator[tuple[str, int, Tree]]:
-    """The name, number and bounds of each leaf, for a tree whose leaves are their numbers."""
-    children, name = _children(node), path or root
-    if children is None:
-        if node is not None:
-            yield name, node, bounds
-        return
-    if bounds is None or _is_plain_pair(bounds):
-        given = dict.fromkeys(children, bounds)
-    elif isinstance(bounds, list | tuple) and isinstance(node, list | tuple):
-        if len(bounds) != len(node):
-            raise ValueError(f"{name} has {len(node)} entries, but its bounds have {len(bounds)}")
-        given = dict(zip(children, bounds))
-    else:
-        found = _children(bounds)
-        if found is None or isinstance(bounds, list):
-            raise ValueError(f"the bounds of {name} must mirror it, but are {bounds!r}")
-        given = found
-    for key in given:
-        if key not in children:
-            raise ValueError(f"the bounds name {key!r}, but {name} has only {list(children)}")
-    for key, child in children.items():
-        step = f"{path}.{key}" if path else str(key)
-        yield from _walk(
-            child, given.get(key), step if isinstance(key, str) else f"{name}[{key}]", root
-        )
-
-
-def _ends(pair: Tree, shape: tuple[int, ...], name: str) -> tuple[np.ndarray, np.ndarray]:
-    """The low and high end of each entry of a leaf."""
-    if pair is None:
-        pair = (None, None)
-    elif hasattr(pair, "lb"):  # SciPy's Bounds
-        pair = (pair.lb, pair.ub)
-    elif isinstance(pair, list | tuple) and shape == (len(pair),) and not _is_plain_pair(pair):
-        pair = _from_pairs(pair, name)
-    try:
-        low, high = pair
-        return _filled(low, -np.inf, shape), _filled(high, np.inf, shape)
-    except (TypeError, ValueError):
-        raise ValueError(
-            f"the bounds of {name} must be a (low, high) pair that fits its shape {shape}, "
-            f"not {pair!r}"
-        ) from None
-
-
-def _from_pairs(given: Sequence[Tree], name: str) -> Sequence[Tree]:
-    """Turns SciPy's form, a pair for each entry of a vector, into a pair of sequences."""
-    if not all(entry is None or _is_plain_pair(entry) for entry in given):
-        return given
-    if len(given) == 2:  # it could be either form, and only the brackets can tell
-        inner = {type(entry) for entry in given if entry is not None}
-        if type(given) in inner:
-            raise ValueError(
-                f"the bounds of {name} are ambiguous: write ([low, low], [high, high]) "
-                "or [(low, high), (low, high)]"
-            )
-        if isinstance(given, tuple):
-            return given
-    return tuple(zip(*[entry or (None, None) for entry in given]))
-
-
-def _filled(end: Tree, open_end: float, shape: tuple[int, ...]) -> np.ndarray:
-    entries = np.asarray(end, object)
-    numeric = np.where(np.equal(entries, np.array(None)), open_end, entries).astype(float)
-    return np.broadcast_to(numeric, shape).ravel()

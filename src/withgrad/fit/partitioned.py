@@ -161,6 +161,7 @@ class PartitionedModel(Model):
         penalty = [super().value_and_gradient(x)] if self.source.penalty else []
         terms = self.terms("value_and_gradient", x) + penalty
         values, slopes = zip(*terms)
+        self.term_count = 1  # whatever the penalty's own
         return sum(values), np.sum(slopes, axis=0)
 
     def hessian_times(self, x: np.ndarray, v: np.ndarray) -> np.ndarray:

@@ -38,6 +38,7 @@ class Posterior:
     ) -> None:
         self._layout, self._leaves, self._x = parameters.layout, parameters.leaves, x
         self.names = parameters.names
+        self._varies = (parameters.low < parameters.high) & ~parameters.redundant
         self.draws = self._layout.tree(x)
         self.stats: dict[str, np.ndarray] = {
             name: statistics[..., k].astype(_KINDS.get(name, float))
@@ -73,6 +74,7 @@ class Posterior:
             "Too few effective draws of {}: draw more, or reparameterise.": np.isnan(r_hat)
             | (np.fmin(bulk, tail) < _LEAST_ESS_PER_CHAIN * chains),
         }
+        doubts = {text: at & self._varies for text, at in doubts.items()}
         found = [text.format(listed(self.names, at)) for text, at in doubts.items() if at.any()]
         return problems + found
 

@@ -13,6 +13,7 @@ from tqdm import tqdm
 from withgrad.extend import thread_count
 from withgrad.fit import blas, nuts
 from withgrad.fit.chain import Chain, Settings
+from withgrad.fit.coordinates import Coordinates
 from withgrad.fit.model import Function, Model
 from withgrad.fit.notices import progress_bar, warn
 from withgrad.fit.parameters import Parameters, Tree
@@ -55,8 +56,9 @@ def sample(
         raise ValueError(f"max_depth must be from 1 to {nuts.DEEPEST}, not {max_depth}")
     if not 0 < target_accept < 1:
         raise ValueError(f"target_accept must be between 0 and 1, not {target_accept}")
-    parameters = Parameters(start, bounds)
-    parameters.check_start()
+    parameters = Coordinates(Parameters(start, bounds), drop_fixed=True)
+    if not len(parameters.values):
+        raise ValueError("there is nothing to sample: every parameter is held fixed")
     on_bound = (parameters.values == parameters.low) | (parameters.values == parameters.high)
     parameters.refuse(on_bound, "the start must be strictly inside the bounds at {}")
 
@@ -80,7 +82,9 @@ def sample(
     kept = min(chain.kept for chain in runs)
     x, statistics = map(np.array, zip(*[chain.results(kept) for chain in runs]))
     failure = max(chain.failure for chain in runs)
-    posterior = Posterior(parameters, x, statistics, settings, failure)
+    x, log_jacobians = parameters.to_entries(x)
+    statistics[..., nuts.LOG_DENSITY] -= log_jacobians
+    posterior = Posterior(parameters.entries, x, statistics, settings, failure)
     if posterior.problems:
         warn(" ".join(posterior.problems))
     return posterior

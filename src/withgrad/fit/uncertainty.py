@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
+from scipy import special
 from scipy.sparse import csr_array
 
 _SHARE_OF_ERROR = 0.01
-
+STRICTLY = 1e4  # the factor on a blind move that a quantity may hardly depend on at all
 
 Jacobian: TypeAlias = np.ndarray | csr_array
 
@@ -21,6 +22,10 @@ class Errors(Protocol):
     def covariance(self) -> np.ndarray: ...
 
     def derived(self, jacobian: Jacobian, undefined: np.ndarray) -> Errors: ...
+
+    def holding(self, chosen: np.ndarray) -> Errors: ...
+
+    def blind_to(self, moves: np.ndarray) -> Errors: ...
 
 
 class Uncertainty(NamedTuple):
@@ -56,3 +61,23 @@ class Uncertainty(NamedTuple):
         return Uncertainty(
             axes, blind, self.depends(blind, errors) | undefined | ~np.isfinite(errors)
         )
+
+    def holding(self, chosen: np.ndarray) -> Uncertainty:
+        """With some entries taken as fixed."""
+        return self._replace(blind=np.where(chosen[:, None], 0.0, self.blind))
+
+    def blind_to(self, moves: np.ndarray) -> Uncertainty:
+        return self._replace(blind=np.hstack([self.blind, moves]))
+
+
+def moves_alone(chosen: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """A column for each chosen entry, which moves it alone by its size."""
+    return (np.arange(len(chosen))[:, None] == np.flatnonzero(chosen)) * sizes[chosen]
+
+
+def quantile(level: float, degrees_of_freedom: int | None) -> float:
+    """How many standard errors to each side an interval reaches."""
+    if not 0 < level < 1:
+        raise ValueError(f"level must be between 0 and 1, not {level}")
+    tail, freedom = (1 + level) / 2, degrees_of_freedom
+    return float(special.ndtri(tail) if freedom is None else special.stdtrit(freedom, tail))

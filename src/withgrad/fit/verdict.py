@@ -3,36 +3,45 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from withgrad.fit import escapes
+from withgrad.fit.coordinates import Solution
 from withgrad.fit.curvature import Spectral
 from withgrad.fit.doubts import NEGLIGIBLE_GAIN, Doubts
 from withgrad.fit.notices import listed
 from withgrad.fit.objectives import Objective
-from withgrad.fit.results import Fit
-from withgrad.fit.uncertainty import Uncertainty
-
-_STRICTLY = 1e4  # a quantity may depend a little on a runaway, but hardly at all on these
+from withgrad.fit.uncertainty import STRICTLY, Uncertainty, moves_alone
 
 
-def cut_short(objective: Objective, reason: str) -> Fit:
-    return Fit(
-        objective.parameters,
-        objective.best_x,
+class Outcome(NamedTuple):
+    found: Solution
+    value: float
+    converged: bool
+    message: str
+    variance: float = 1.0  # the factor on the inverse Hessian
+    degrees_of_freedom: int | None = None
+    interrupted: bool = False
+
+
+def cut_short(objective: Objective, reason: str) -> Outcome:
+    none = np.zeros(len(objective.best_x), bool)
+    return Outcome(
+        Solution(objective.best_x, None, none, none),
         objective.reported(objective.best_value),
         converged=False,
         message=f"Not converged: {reason}. These are the best parameters so far.",
-        evaluations=objective.evaluations,
     )
 
 
-def judged(objective: Objective, doubts: Doubts) -> Fit:
-    here, names = doubts.here, objective.parameters.names
+def judged(objective: Objective, doubts: Doubts, idle: np.ndarray) -> Outcome:
+    """The coordinates that are `idle` move no parameter, since others are at their bounds."""
+    here = doubts.here
     x = here.point.x
     if escapes.has_fallen(objective, doubts):
-        moved = listed(names, objective.best_x != x)
+        moved = objective.parameters.blamed(objective.best_x != x)
         return cut_short(objective, f"the loss still falls as {moved} moves, against its slope")
     if objective.model.departs_from_python(x):
         return cut_short(
@@ -40,26 +49,21 @@ def judged(objective: Objective, doubts: Doubts) -> Fit:
             "the function has another value when it is not being differentiated (it may be "
             "random, or catch an error that arises only then)",
         )
-    verdict = _Verdict(objective, doubts)
-    return Fit(
-        objective.parameters,
-        x,
+    verdict = _Verdict(objective, doubts, idle)
+    return Outcome(
+        Solution(x, verdict.uncertainty(), verdict.on_bound, verdict.flat | verdict.running),
         objective.reported(here.point.value),
         converged=not verdict.faults,
         message=" ".join([*verdict.sentences(), *objective.notes]),
-        evaluations=objective.evaluations,
-        uncertainty=verdict.uncertainty(),
+        variance=doubts.variance,
         degrees_of_freedom=doubts.degrees_of_freedom,
-        at_bound=verdict.on_bound,
-        unidentified=verdict.flat | verdict.running,
-        reading=objective.reading,
     )
 
 
 class _Verdict:
     """What became of each parameter, as masks."""
 
-    def __init__(self, objective: Objective, doubts: Doubts) -> None:
+    def __init__(self, objective: Objective, doubts: Doubts, idle: np.ndarray) -> None:
         here, parameters, variance = doubts.here, objective.parameters, doubts.variance
         x, slopes = here.point.x, here.point.gradient
         self.doubts, self.names = doubts, parameters.names
@@ -71,7 +75,7 @@ class _Verdict:
         falling = at_an_end & ((np.abs(slopes) * gaps > doubts.real_fall) | (x == objective.fences))
         self.on_bound = at_an_end & ~(falling | doubts.level)
 
-        self.runaway = np.hstack([doubts.runaway, _moves(doubts, objective.stranded)])
+        self.runaway = np.hstack([doubts.runaway, moves_alone(objective.stranded, doubts.size)])
         errors = np.sqrt(variance) * np.linalg.norm(doubts.axes, axis=1)
         errors = np.minimum(errors, doubts.size)  # or one vague direction would hide another
         self.flat = here.flat | doubts.level & here.held
@@ -88,6 +92,7 @@ class _Verdict:
         self.is_no_minimum = curving_down.any() or moving.any()
         limits = objective.explain_limits(x, self.flat | self.running | self.on_bound)
         self.explanations, at_limit = limits.values(), np.isin(np.arange(len(x)), list(limits))
+        at_limit |= idle
         self.flat, self.running = self.flat & ~at_limit, self.running & ~at_limit
         self.on_bound |= at_limit
         faults = {
@@ -97,7 +102,7 @@ class _Verdict:
             "{} unidentified: the loss levels off towards infinity, or another limit": self.running,
         }
         self.faults = [
-            text.format(listed(self.names, at)) for text, at in faults.items() if at.any()
+            text.format(parameters.blamed(at)) for text, at in faults.items() if at.any()
         ]
 
     def sentences(self) -> Iterator[str]:
@@ -119,15 +124,17 @@ class _Verdict:
         if not isinstance(here, Spectral):
             return None
         if self.is_no_minimum:
-            return Uncertainty(doubts.axes[:, :0], _moves(doubts, ~self.fixed), ~self.fixed)
+            return Uncertainty(
+                doubts.axes[:, :0], moves_alone(~self.fixed, doubts.size), ~self.fixed
+            )
         level = here.level_directions()
         level = level / np.max(np.abs(level) / doubts.size[:, None], axis=0)
-        alone = _moves(doubts, self.on_bound | self.fading | doubts.level & here.held)
-        blind = [self.runaway, _moves(doubts, doubts.level), _STRICTLY * level, _STRICTLY * alone]
+        alone = moves_alone(self.on_bound | self.fading | doubts.level & here.held, doubts.size)
+        blind = [
+            self.runaway,
+            moves_alone(doubts.level, doubts.size),
+            STRICTLY * level,
+            STRICTLY * alone,
+        ]
         unknown = (self.flat | self.running | self.fading | self.on_bound) & ~self.fixed
         return Uncertainty(np.sqrt(doubts.variance) * doubts.axes, np.hstack(blind), unknown)
-
-
-def _moves(doubts: Doubts, chosen: np.ndarray) -> np.ndarray:
-    """A column for each chosen parameter, which moves it alone by its own size."""
-    return (np.arange(len(chosen))[:, None] == np.flatnonzero(chosen)) * doubts.size[chosen]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +10,11 @@ from scipy.sparse import csr_array
 
 from withgrad import grad, jvp, no_gradient, vjp
 from withgrad.extend import count_terms, jacobian_pattern, with_weighted_terms
+from withgrad.fit.charts import Stages, assembled
+from withgrad.fit.coordinates import Coordinates, Subset
 from withgrad.fit.model import BoundFunction, Function, Model, finite_gradient
-from withgrad.fit.parameters import Layout, Parameters, Tree
-from withgrad.trees import flatten, unflatten
+from withgrad.fit.parameters import Layout, Tree
+from withgrad.trees import flatten
 
 Vector = np.ndarray
 
@@ -21,15 +22,9 @@ Vector = np.ndarray
 class Split:
     """Which leaves of a tree of parameters are random."""
 
-    def __init__(self, parameters: Parameters, random: Sequence[str | int]) -> None:
-        self.parameters, leaves = parameters, parameters.leaves
-        self.random = [name for name in leaves if any(_is_in(name, key) for key in random)]
-        for key in random:
-            if not any(_is_in(name, key) for name in leaves):
-                raise ValueError(f"random names {key!r}, but the start has only {list(leaves)}")
-        self.is_random = np.zeros(len(parameters.values), bool)
-        for name in self.random:
-            self.is_random[parameters.span(name)] = True
+    def __init__(self, parameters: Coordinates) -> None:
+        self.parameters = parameters
+        self.random, self.is_random = parameters.random, parameters.is_random
         if not self.is_random.any():
             raise ValueError(f"there are no random effects: {self.random} hold no numbers")
         parameters.refuse(
@@ -37,7 +32,7 @@ class Split:
             "the random effects {} have bounds, which Laplace's method cannot honour: leave them "
             "free, and transform them in the function, as by np.exp",
         )
-        self.fixed = parameters.among(~self.is_random)
+        self.fixed = Subset(parameters, ~self.is_random)
 
     def whole(self, fixed: Vector, effects: Vector) -> Vector:
         """One vector, or the rows of one matrix, in the order of the user's tree."""
@@ -54,12 +49,7 @@ class Split:
         sizes = map(np.size, flatten(whole.template)[0])
         sides = tuple(int(before[k + size] > before[k]) for k, size in zip(whole.offsets, sizes))
         offsets = (before[k] if side else k - before[k] for k, side in zip(whole.offsets, sides))
-        return SplitLayout(whole.template, tuple(offsets), sides)
-
-
-def _is_in(name: str, key: str | int) -> bool:
-    path = key if isinstance(key, str) else f"p[{key}]"
-    return name == path or name.startswith((f"{path}.", f"{path}["))
+        return SplitLayout(whole.template, tuple(offsets), sides, whole.stages)
 
 
 class SplitLayout(NamedTuple):
@@ -68,6 +58,7 @@ class SplitLayout(NamedTuple):
     template: Tree
     offsets: tuple[int, ...]
     sides: tuple[int, ...]
+    stages: Stages
 
     def tree(self, *vectors: Vector) -> Tree:
         examples, structure = flatten(self.template)
@@ -75,7 +66,7 @@ class SplitLayout(NamedTuple):
             Layout.leaf(vectors[side], offset, example)
             for example, offset, side in zip(examples, self.offsets, self.sides)
         ]
-        return unflatten(structure, parts)
+        return assembled(structure, parts, self.stages)
 
 
 class Joint(Model):

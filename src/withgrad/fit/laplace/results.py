@@ -9,18 +9,18 @@ import numpy as np
 import scipy.sparse as sp
 from scipy import special
 
-from withgrad import CompileError, sparse_jacobian
 from withgrad.extend import Analysis, Cholesky
+from withgrad.fit.coordinates import Solution
 from withgrad.fit.laplace import joint
 from withgrad.fit.laplace.marginal import Marginal
 from withgrad.fit.laplace.modes import Mode
 from withgrad.fit.model import DOMAIN_ERRORS, Model
 from withgrad.fit.notices import Text, table, warn
 from withgrad.fit.results import Fit
+from withgrad.fit.search import Search
 from withgrad.fit.uncertainty import Jacobian, Uncertainty
 
 _MOST_LISTED = 12  # random effects of one leaf, in a summary
-_MOST_DENSE = 2**20  # elements of a Jacobian
 _LONG_ROW = 32
 _FEW_EFFECTIVE = 0.02  # as a share of the draws
 
@@ -81,6 +81,12 @@ class Prediction(NamedTuple):
         marginal = marginal._replace(unknown=undefined | ~np.isfinite(marginal.axes).all(axis=1))
         return Prediction(marginal, self.conditional, sp.csr_array(jacobian) @ self.jacobian)
 
+    def holding(self, chosen: np.ndarray) -> Prediction:
+        return self._replace(marginal=self.marginal.holding(chosen))
+
+    def blind_to(self, moves: np.ndarray) -> Prediction:
+        return self._replace(marginal=self.marginal.blind_to(moves))
+
 
 class LaplaceCheck(NamedTuple):
     """The negative log likelihood at the estimate, by Laplace's method and by sampling."""
@@ -105,32 +111,30 @@ class LaplaceCheck(NamedTuple):
 class LaplaceFit(Fit):
     """`params` and `std_errors` include the random effects. `names` and `covariance` do not."""
 
-    def __init__(self, fit: Fit, objective: Marginal) -> None:
+    def __init__(self, search: Search) -> None:
+        objective, (x, uncertainty, *marks) = search.objective, search.outcome.found
+        assert isinstance(objective, Marginal)
         split, structure = objective.split, objective.laplace.structure
-        self._fixed, self._split = fit, split
-        self._model: Model | None = objective.model
-        with objective.precisely():
-            mode = objective.mode(fit._x) if fit._uncertainty else objective.lowest
-        assert mode is not None
-        self._u, self._conditional = mode.u, Conditional(mode, structure.rows, structure.columns)
-        super().__init__(
-            split.parameters,
-            split.whole(mode.theta, mode.u + mode.step),
-            mode.value,
-            converged=fit.converged,
-            message=fit.message,
-            evaluations=fit.evaluations,
-            uncertainty=self._prediction(objective.movement),
-            reading=objective.reading,
-        )
-        self.at_bound, self.unidentified = fit.at_bound, fit.unidentified
+        with np.errstate(all="ignore"), objective.precisely():
+            mode = objective.mode(x) if uncertainty else objective.lowest
+            assert mode is not None
+            self._conditional = Conditional(mode, structure.rows, structure.columns)
+            found = Solution(
+                split.whole(mode.theta, mode.u + mode.step),
+                self._prediction(search, objective),
+                *(split.whole(chosen, np.zeros(len(mode.u), bool)) for chosen in marks),
+            )
+            outcome = search.outcome._replace(value=mode.value)
+            super().__init__(search._replace(outcome=outcome), found)
+        self._random, self._is_random = split.random, self._entries.within(split.random)
 
-    def _prediction(self, movement: np.ndarray) -> Prediction | None:
-        fixed, whole = self._fixed._uncertainty, self._split.whole
+    def _prediction(self, search: Search, objective: Marginal) -> Prediction | None:
+        fixed, whole = search.outcome.found.uncertainty, objective.split.whole
         if not isinstance(fixed, Uncertainty):
             return None
-        is_random, size = self._split.is_random, len(movement)
-        has_failed = fixed.unknown.any() and not fixed.axes.size and not self._fixed.converged
+        movement = objective.movement
+        is_random, size = objective.split.is_random, len(movement)
+        has_failed = fixed.unknown.any() and not fixed.axes.size and not search.outcome.converged
         # The effects' errors take as fixed whatever has no error of its own.
         marginal = Uncertainty(
             whole(fixed.axes, movement @ fixed.axes),
@@ -142,27 +146,26 @@ class LaplaceFit(Fit):
             marginal, self._conditional, sp.csr_array(chooser, (len(is_random), size))
         )
 
+    def _named(self) -> np.ndarray:
+        return np.flatnonzero(~self._is_random)
+
     @functools.cached_property
     def names(self) -> list[str]:
-        return self._fixed.names
+        return [self._entries.name(i) for i in self._named().tolist()]
 
     @functools.cached_property
     def covariance(self) -> np.ndarray:
-        return self._fixed.covariance
-
-    def _jacobian(self, model: Model, rows: int) -> Jacobian:
-        if rows > _LONG_ROW and rows * len(self._x) > _MOST_DENSE:
-            try:
-                return sparse_jacobian(model.bound.vector)(self._x)
-            except CompileError as error:
-                model.note_refusal(str(error))
-        return super()._jacobian(model, rows)
+        named = self._named()
+        if not isinstance(self._uncertainty, Prediction):
+            return np.broadcast_to(np.nan, (len(named), len(named)))
+        axes, blind, _ = self._uncertainty.marginal
+        return Uncertainty(axes[named], blind[named], np.isnan(self._errors[named])).covariance()
 
     def summary(self, level: float = 0.95) -> Text:
         """A table of the parameters, and a line for each large group of random effects."""
-        parameters, lines = self._split.parameters, []
-        is_shown = np.ones(len(self._x), bool)
-        for name in self._split.random:
+        parameters, lines = self._entries, []
+        is_shown = ~parameters.redundant
+        for name in self._random:
             modes, errors = self._x[parameters.span(name)], self._errors[parameters.span(name)]
             if len(modes) > _MOST_LISTED:
                 is_shown[parameters.span(name)] = False
@@ -172,7 +175,7 @@ class LaplaceFit(Fit):
                 )
         shown = np.flatnonzero(is_shown)
         names = [parameters.name(i) for i in shown.tolist()]
-        remarks = np.where(self._split.is_random[shown], "random", self._remarks(names)).tolist()
+        remarks = np.where(self._is_random[shown], "random", self._remarks(names)).tolist()
         columns = {**self._columns(level, shown), "": remarks}
         return table(names, columns, [*lines, *self._notes()])
 
@@ -183,16 +186,18 @@ class LaplaceFit(Fit):
 
         The draws come in opposite pairs from the normal distribution that the method assumes.
         """
-        if self._model is None:
-            raise ValueError("a fit that has been pickled has no function: check it before that")
+        search = self._resumed()
         if draws < 4:
             raise ValueError(f"the check needs at least 4 draws, not {draws}")
-        rng, mode = np.random.default_rng(rng), self._x[self._split.is_random]
-        least, logs = self._joint(mode), np.empty((draws // 2, 2))
+        rng, mode = np.random.default_rng(rng), self._z[search.space.is_random]
+        joint_at = functools.partial(
+            _joint, search.objective.model, self._z[~search.space.is_random]
+        )
+        least, logs = joint_at(mode), np.empty((draws // 2, 2))
         for pair in logs:
             z = rng.standard_normal(len(mode))
             move = self._conditional.factor.correlate(z)
-            pair[:] = [least + z @ z / 2 - self._joint(mode + side * move) for side in (1, -1)]
+            pair[:] = [least + z @ z / 2 - joint_at(mode + side * move) for side in (1, -1)]
         shares = special.softmax(logs)
         check = LaplaceCheck(
             self.value,
@@ -207,13 +212,10 @@ class LaplaceFit(Fit):
             )
         return check
 
-    def _joint(self, u: np.ndarray) -> float:
-        assert self._model is not None
-        try:
-            value = float(self._model.run(joint.value, self._x[~self._split.is_random], u))
-        except DOMAIN_ERRORS:
-            return np.inf
-        return np.inf if np.isnan(value) or self._model.missing.has_grown() else value
 
-    def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_model": None}
+def _joint(model: Model, theta: np.ndarray, u: np.ndarray) -> float:
+    try:
+        value = float(model.run(joint.value, theta, u))
+    except DOMAIN_ERRORS:
+        return np.inf
+    return np.inf if np.isnan(value) or model.missing.has_grown() else value
