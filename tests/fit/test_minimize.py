@@ -267,9 +267,9 @@ def test_bad_input_is_named(start, bounds, text):
         wg.minimize(normal_loss, start, Y, bounds)
 
 
-def test_a_loss_must_be_one_number():
-    with pytest.raises(TypeError, match="one number"):
-        wg.minimize(lambda x: x**2, np.ones(2))
+def test_a_value_with_something_else_is_not_summed():
+    with pytest.raises(TypeError, match="one number, or an array of terms"):
+        wg.minimize(lambda x: (x**2, 2 * x), 1.0)
 
 
 def test_scipys_bounds():

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from withgrad import CompileError, hvp, jacobian, jit, sparse_jacobian, vjp
+from withgrad import CompileError, hvp, jacobian, jit, vjp
 from withgrad.extend import Tally, arrays_written, real_leaves, tally
 from withgrad.fit.notices import UncompiledWarning, warn
 from withgrad.fit.parameters import Layout, Tree
@@ -177,6 +177,8 @@ class Model:
     def compact_jacobian(self, x: np.ndarray, rows: int) -> Jacobian:
         """The same, sparse if it would be large."""
         if rows > _FEW_ROWS and rows * len(x) > _MOST_DENSE:
+            from withgrad import sparse_jacobian  # which brings in the compiler, slowly
+
             try:
                 return sparse_jacobian(self.bound.vector)(x)
             except CompileError as error:
