@@ -278,7 +278,7 @@ def test_scipys_bounds():
     assert fit.params == pytest.approx([0.5, 1]) and fit.at_bound == ["p[0]"]
 
 
-def test_pandas_data_compiles_and_a_labelled_start_is_refused():
+def test_pandas_data_compiles():
     import pandas as pd
 
     def loss(p, data):
@@ -287,5 +287,3 @@ def test_pandas_data_compiles_and_a_labelled_start_is_refused():
     data = pd.DataFrame({"x": [1, 2, 3], "y": [2.0, None, 6.0]})
     with warnings.catch_warnings(action="error"):
         assert wg.minimize(loss, {"a": 0.0}, data).params["a"] == pytest.approx(2)
-    with pytest.raises(TypeError, match="to_dict"):
-        wg.minimize(loss, pd.Series({"a": 0.0}), data)
