@@ -36,7 +36,7 @@ class Machine:
             value = method(node, *args) if method else BY_NAME[node.op].function(*args)
             self.values[node] = node.type.type(value) if isinstance(node.type, np.dtype) else value
 
-    def on_identity(self, node, x):
+    def on_identity(self, node, x, *scale):
         return x
 
     on_cast = on_convert = on_assume = on_track = on_identity

@@ -53,6 +53,15 @@ def test_products_and_jacobians():
     assert is_close(wg.grad(wg.jit(f))(0.0), 0.25)
 
 
+@pytest.mark.parametrize("mode", [lambda f: f, wg.jit])
+def test_the_length_of_a_tangent_does_not_matter(mode):
+    slope = mode(lambda k, v: wg.jvp(functions.yeo_johnson, (k,), (v,))[1])
+    for length in 1e-12, 1e12:
+        assert is_close(slope(2.0, length) / length, CASES["yeo johnson"][2])
+        with pytest.raises(TypeError, match="brentq"):
+            wg.jvp(functions.bisection, (2.0,), (length,))
+
+
 def test_an_inner_tie_that_the_outer_input_does_not_move():
     def slope(a):
         return wg.grad(lambda z: a * a * functions.sigmoid(z))(0.0)

@@ -24,7 +24,7 @@ from withgrad.eager.graph import (
 )
 from withgrad.eager.promotion import write
 from withgrad.eager.tangents import pushed
-from withgrad.eager.ties.log import rehearsing
+from withgrad.eager.ties.log import log_of, rehearsing
 from withgrad.eager.tracked import Tracked, lift
 from withgrad.errors import Refusal, probing
 from withgrad.ops import core
@@ -58,6 +58,7 @@ def open_block(leaves: list[Array], tangents: list[Array]) -> tuple[Level, list[
     for leaf, tangent in zip(tracked, tangents):
         tangent = core.cast(blocks.settled(tangent), dtype=leaf.dtype)
         leaf.origin.carry(level, {0: tangent[()] if core.is_scalar(leaf) else tangent})
+    log_of(level).origins = [leaf.origin for leaf in tracked]
     forward_levels.append(level)
     return level, tracked
 

@@ -258,8 +258,11 @@ _RECORDS = (
         "draw", Cost.FUNCTION, _starts_with(INT), Derivative.NONE,
         is_ordered=_always, is_essential=True,
     ),
-    # x, an input to differentiate in
-    Operation("track", Cost.WRITE, _keeps_type, Derivative.IDENTITY, _itself, _args(0)),
+    # x, an input to differentiate in; the scale of a nudge to it, if that is not x
+    Operation(
+        "track", Cost.WRITE, lambda n: _has_type(n.args[0], n.type), Derivative.IDENTITY, _itself,
+        _args(0, 1),
+    ),
     # *outputs, *inputs, *captured values; `functions.Rule`, which gives the outputs' derivative
     Operation(
         "rule", Cost.WRITE, _has_output_buffers, Derivative.RULES, _outputs,

@@ -131,5 +131,17 @@ def offset(x: Array, position: Array, direction: Array) -> Array:
     return sign * (0.5 + 0.5 * scrambled) * where((x == 0.0) | np.isinf(x), 1.0, abs(x))
 
 
+def pace_terms(x: Array, tangent: Array) -> tuple[Array, Array, Array, Array]:
+    """What one input adds to each of the sums that `unit_of_time` takes."""
+    speed = abs(tangent)
+    return speed, speed * speed, speed * abs(x), where(x == 0.0, speed, 0.0)
+
+
+def unit_of_time(speeds: Array, squares: Array, sizes: Array, at_zero: Array) -> Array:
+    """How long inputs take to move along their tangents by their own size, or by 1 from zero."""
+    time = where(at_zero > 0.0, speeds, sizes) / squares
+    return where((time > 0.0) & (time < np.inf), time, 1.0)
+
+
 def _fraction(x: Array) -> Array:
     return x - np.floor(x)

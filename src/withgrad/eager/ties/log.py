@@ -68,6 +68,7 @@ class Log:
         self.gaps: dict[tuple[int, int], tuple[float, float, float]] = {}
         self.floored: set[bytes] = set()  # whole numbers, at which `floor` meets `ceil`
         self.inherited: list[Site] = []  # where a derivative inside it was corrected
+        self.origins: list[Node] = []  # its inputs, in forward mode
         self.is_second_order = False  # it has followed another derivative being taken
         self.results: list[Array] = []  # the leaves of its function's result
         self.again: Callable[[], tuple[object, object]] | None = None  # runs that function

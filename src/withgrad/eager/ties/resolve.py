@@ -28,7 +28,7 @@ from withgrad.eager.ties.log import (
     rehearsing,
 )
 from withgrad.eager.ties.snapshot import Snapshot, Unrepeatable, silence
-from withgrad.eager.ties.twins import Twins, doubtful
+from withgrad.eager.ties.twins import Twins, doubtful, unit_of_time
 from withgrad.eager.tracked import Tracked, lift, promoted
 from withgrad.errors import probing, user_location
 from withgrad.missing import tally
@@ -147,13 +147,14 @@ class _Tie:
         self.ties = [decision for log in logs for decision in log.ties]
         self.closing = [decision for log in logs for decision in log.closing]
         self.has_graph = not any(level.push for level in self.levels)
+        self.time = 1.0 if self.has_graph else unit_of_time(logs[0].origins)
         self.tied: dict[Visit, tuple[Array, list[Array]]] = {}
         self.nearby = Log()  # of the latest run
         self.inherited = [site for log in logs for site in log.inherited]
         self.sites: list[Site] = []
 
     def twins(self, side: float) -> Twins:
-        return Twins([*self.ties, *self.closing], self.levels, side)
+        return Twins([*self.ties, *self.closing], self.levels, side, self.time)
 
     def slopes(self, is_exact: bool) -> np.ndarray:
         up = self.twins(1)

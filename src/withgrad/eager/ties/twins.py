@@ -30,7 +30,7 @@ class Twins:
     """How far each value that leads to some decisions moves. One that is missing does not."""
 
     def __init__(
-        self, decisions: Sequence[Decision], levels: frozenset[Level], side: float
+        self, decisions: Sequence[Decision], levels: frozenset[Level], side: float, time: float
     ) -> None:
         self.size, self.steps = side * ties.TWIN_STEP, Rehearsal(Nudge(0.0), {})
         self.changes: dict[Node, dict[int, Array]] = {}
@@ -40,9 +40,8 @@ class Twins:
         self.has_graph = not any(level.push for level in levels)
         for level in [level for level in levels if level.push]:  # it has tangents, and no graph
             for node in ends:
-                tangents = node.carried(level)
-                if type(tangents) is dict and tangents:
-                    self.changes[node] = {0: self.size * plain_value(tangents[0])}
+                if (tangent := _tangent(node, level)) is not None:
+                    self.changes[node] = {0: self.size * time * tangent}
             self.sizes.update(ends)
             return
         for node in sorted(ancestors(ends, levels), key=operator.attrgetter("serial")):
@@ -144,6 +143,18 @@ class Twins:
         """Whether it compares a size with a tolerance."""
         sizes = [x in self.sizes for x in decision.sources if type(x) is Node]
         return self.has_graph and sizes == [True] and bool(np.all(decision.gap(decision.values)[1]))
+
+
+def unit_of_time(origins: Sequence[Node]) -> float:
+    """For the inputs of a block of forward mode."""
+    pairs = [(origin.value, _tangent(origin, origin.detail)) for origin in origins]
+    terms = [ties.pace_terms(np.float64(x), np.float64(v)) for x, v in pairs]
+    return float(ties.unit_of_time(*[sum(map(np.sum, kind)) for kind in zip(*terms)]))
+
+
+def _tangent(node: Node, level: Level) -> Array | None:
+    found = node.carried(level)
+    return plain_value(found[0]) if type(found) is dict and found else None
 
 
 def _calls_back(node: Node) -> bool:

@@ -19,7 +19,7 @@ from withgrad.ir.integers import MAX_EXTENT
 from withgrad.ir.nodes import BUFFER, FLOAT, Block, Node, Request, Value, as_node, static_size, walk
 from withgrad.passes.costs import guess
 from withgrad.passes.derive.activity import find_active
-from withgrad.passes.derive.replay import Replay
+from withgrad.passes.derive.replay import Replay, source_of
 from withgrad.passes.derive.tangents import Direction, Layout, Tangents
 from withgrad.passes.derive.tape import flat_index
 
@@ -137,7 +137,7 @@ def layout_for(total: Value, region: Block, active: set[Node]) -> Layout:
 
 def require_repeatable(region: Block, request: Node, active: set[Node]) -> None:
     """A copy of a region starts afresh at each input that is tracked in it."""
-    sources = [n.args[-1] for n in region if n.op == "track" or (n.op, n.attr) == ("copy", "track")]
+    sources = [source_of(n) for n in region if "track" in (n.op, n.op == "copy" and n.attr)]
     if region[-1] is not request or not active.isdisjoint(sources):
         raise CompileError(
             "a function that is swept several times leaves a block or a branch unfinished",

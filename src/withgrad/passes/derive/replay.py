@@ -10,6 +10,15 @@ from withgrad.ir.nodes import INT, INT64, Block, Node, Storage, Value, as_node, 
 from withgrad.passes.derive.tape import flat_index
 
 
+def source_of(mark: Node) -> Value:
+    """What a `track`, or a copy that tracks, starts from."""
+    return mark.args[mark.op == "copy"]
+
+
+def with_source(mark: Node, source: Value) -> tuple[Value, ...]:
+    return (mark.args[0], source) if mark.op == "copy" else (source, *mark.args[1:])
+
+
 def is_given(node: Node) -> bool:
     return node.op == "parameter" or (node.op == "alloc" and node.attr.role == "argument")
 
@@ -60,7 +69,7 @@ class Replay:
         body = clone([n for n in (*self.unfilled, *self.statements) if not is_given(n)], mapping)
         for node, source in self.inputs.items():
             copy = as_node(mapping[node])
-            copy.args = (*copy.args[:-1], source)
+            copy.args = with_source(copy, source)
         effects: dict[Node, Block] = {}
         for node in walk([*self.unfilled, *self.statements]):
             if node.op == "alloc" and not is_given(node) and node.attr.position is not None:

@@ -106,8 +106,8 @@ class Simplifier:
 
     on_varies = on_rate
 
-    def on_track(self, node: Node, x: Value) -> Value:
-        return self.builder.emit("track", (x,), node.type) if node in self.tracked else x
+    def on_track(self, node: Node, x: Value, *scale: Value) -> Value:
+        return self.builder.emit("track", (x, *scale), node.type) if node in self.tracked else x
 
     def on_copy(self, node: Node, target: Node, source: Node) -> None:
         finished = node.attr == "track" and node.args[0] not in self.tracked

@@ -29,7 +29,7 @@ from withgrad.ir.nodes import (
 )
 from withgrad.ops import ties
 from withgrad.passes.derive.compressed import Compressed
-from withgrad.passes.derive.replay import is_given
+from withgrad.passes.derive.replay import is_given, source_of, with_source
 from withgrad.passes.simplify.dead_code import remove_dead_code
 from withgrad.passes.ties.sites import Region, mark_made_by, marks_of, outputs_of
 from withgrad.passes.ties.twins import Edits, Mover, Twins, copy_of, fitted, new_like, regrown
@@ -189,15 +189,15 @@ def _nudge(region: Region, edits: Edits, own: Mover, inner: Mover) -> list[Value
         mark = mark_made_by(node)
         if mark not in region.marks:
             continue
-        b, source, mover = edits.builder(node), node.args[-1], own if mark in marks else inner
+        b, source, mover = edits.builder(node), source_of(node), own if mark in marks else inner
         if node.op == "track":
-            moved = fitted(b, mover.number(b, source), node)
+            moved = fitted(b, mover.number(b, source, node.args[-1]), node)
             changes[mark] = b.subtract(moved, source)
         else:
             moved, changes[mark] = new_like(b, source), new_like(b, source)
             mover.buffer(b, moved, source, is_constant=False)
             _subtract(b, as_node(changes[mark]), moved, source)
-        node.args = (*node.args[:-1], moved)
+        node.args = with_source(node, moved)
     return [changes[mark] for mark in marks]
 
 

@@ -12,6 +12,7 @@ from withgrad.ir.operations import is_pure
 from withgrad.ops import ties
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import BY_NAME, stop, where
+from withgrad.passes.derive.replay import source_of
 from withgrad.passes.derive.tape import flat_index
 from withgrad.passes.ties.sites import Region, mark_made_by
 
@@ -47,15 +48,15 @@ class Mover:
     def __init__(self, size: Value, direction: Value = 0.0) -> None:
         self.size, self.direction, self.position = size, direction, 0
 
-    def number(self, b: Builder, x: Value, position: Value | None = None) -> Value:
+    def number(self, b: Builder, x: Value, scale: Value, position: Value | None = None) -> Value:
         if position is None:
             position, self.position = self.position, self.position + 1
 
-        def moved(x: Array, position: Array, size: Array, direction: Array) -> Array:
-            return x + size * ties.offset(stop(x), position, direction)
+        def moved(x: Array, scale: Array, position: Array, size: Array, direction: Array) -> Array:
+            return x + size * ties.offset(stop(scale), position, direction)
 
-        wide = b.convert(x, FLOAT)
-        return evaluate(b, moved, wide, b.convert(position, FLOAT), self.size, self.direction)
+        wide = [b.convert(value, FLOAT) for value in (x, scale, position)]
+        return evaluate(b, moved, *wide, self.size, self.direction)
 
     def buffer(self, b: Builder, target: Node, source: Node, is_constant: bool) -> None:
         start, self.position = self.position, self.position + _POSITIONS_PER_BUFFER
@@ -63,7 +64,7 @@ class Mover:
         def move(index: Index) -> None:
             x = b.load(source, index)
             x = b.apply("stop", x) if is_constant else x
-            moved = self.number(b, x, flat_index(b, index, source.args, start))
+            moved = self.number(b, x, x, flat_index(b, index, source.args, start))
             b.store(target, index, fitted(b, moved, x))
 
         b.each(source.args, move)
@@ -136,7 +137,7 @@ class Twins:
                 copy_of(b, node) if node.attr.role == "argument" else new_like(b, node)
             )
         elif mark_made_by(node) in self.region.marks:
-            self.mirror_input(b, node, self.of(b, node.args[-1]))
+            self.mirror_input(b, node, self.of(b, source_of(node)))
         elif node.op in ties.EXTREMES:
             wins = ties.EXTREMES[node.op]
 
@@ -161,10 +162,10 @@ class Twins:
     def mirror_input(self, b: Builder, node: Node, source: Value) -> None:
         if node.op == "copy":
             self.mirror_buffer(b, node.args[0], as_node(source))
+        elif self.mover:
+            self.twins[node] = fitted(b, self.mover.number(b, source, node.args[-1]), node)
         else:
-            self.twins[node] = (
-                fitted(b, self.mover.number(b, source), node) if self.mover else source
-            )
+            self.twins[node] = source
 
     def mirror_buffer(self, b: Builder, buffer: Node, source: Node) -> None:
         if self.mover is None:

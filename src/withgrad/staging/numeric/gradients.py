@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from withgrad.eager.ties import resolve
 from withgrad.errors import CompileError
 from withgrad.foreign import require_plain_input
 from withgrad.ir.builder import Index, is_tiny
+from withgrad.ir.formulas import Term, evaluate
 from withgrad.ir.nodes import (
     BOOL,
     FLOAT64,
@@ -23,7 +25,7 @@ from withgrad.ir.nodes import (
     scalar_type,
     walk,
 )
-from withgrad.ops import probes
+from withgrad.ops import probes, ties
 from withgrad.ops.elementwise import weigh
 from withgrad.passes.derive.compressed import Compressed, call_back
 from withgrad.passes.derive.dependencies import VERTEX
@@ -190,11 +192,26 @@ def columns(outputs: list[Any], inputs: list[Any], is_wanted: Any) -> tuple[Any,
     return boolean(is_filled), now.heap.born(tables)
 
 
+def _unit_of_time(leaves: list[Any], tangents: list[Any]) -> Value:
+    """The scale of a nudge to the time. Until a tie occurs, this is dead code."""
+    b, sums = now.builder, [allocate((), FLOAT64, zeroed=True).buffer for _ in range(4)]
+
+    def add(x: Array, v: Array, index: Index) -> None:
+        values = [b.apply("stop", converted(y.element(index), y.dtype, FLOAT64)) for y in (x, v)]
+        for total, term in zip(sums, ties.pace_terms(*[Term(b, value) for value in values])):
+            b.accumulate(total, (), term.value)
+
+    for leaf, tangent in zip(leaves, tangents):
+        x, v = (arrays.as_array(y).read() for y in (_as_input(leaf)[0], tangent))
+        b.each(x.extents, functools.partial(add, x, v))
+    return evaluate(b, ties.unit_of_time, *map(b.load, sums))
+
+
 def open_forward_block(leaves: list[Any], tangents: list[Any]) -> tuple[Scalar, list[Any]]:
     """The leaves become x + t v, for one tracked number t that is zero and soon folds away."""
     now.heap.open_blocks += _FORWARD_ORDERS
     b = now.builder
-    time = b.emit("track", (0.0,), FLOAT64)
+    time = b.emit("track", (0.0, _unit_of_time(leaves, tangents)), FLOAT64)
 
     def moved(leaf: Any, tangent: Any) -> Scalar | Array:
         (x, dtype), v = _as_input(leaf), arrays.as_array(tangent).read()
