@@ -212,6 +212,7 @@ KINKS = {
 
 MIXED = {
     "on one line": (lambda x: np.sign(x) * np.log1p(abs(x)) + abs(x), 0.0, 1.0, None),
+    "sigmoid times a step": (lambda x: sigmoid(x) * (2.0 if x >= 0 else 1.0), 0.0, 0.5, None),
     "many kinks": (many_kinks, 0.0, 10.5, None),
     "sigmoid and abs": (lambda x: sigmoid(x) + abs(x), 0.0, 0.25, None),
     "sigmoid and max": (lambda x: sigmoid(x) + max(x, 0), 0.0, 1.25, None),

@@ -87,6 +87,15 @@ def test_a_solver_that_never_stops_on_one_side():
     assert is_close(wg.grad(f)(0.0), 1.0) and is_close(wg.jit(wg.grad(f))(0.0), 1.0)
 
 
+def test_a_tie_that_cannot_be_left_is_refused():
+    def f(p):
+        assert abs(p.sum() - 1) < 1e-9
+        return functions.sigmoid(p[0] - p[1])
+
+    with pytest.raises(TypeError, match="fails nearby"):
+        wg.jit(wg.grad(f))(np.array([0.5, 0.5]))
+
+
 def test_float32():
     found = wg.grad(lambda x: np.sum(functions.sigmoid(x)))(np.zeros(2, np.float32))
     assert found.dtype == np.float32 and np.allclose(found, 0.25, 1e-4)

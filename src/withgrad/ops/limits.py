@@ -125,28 +125,51 @@ class _Point:
     def slopes(self) -> np.ndarray:
         if _Line(self, 0, None).confirms_path():
             return self.centre.slopes
+        fewest = len(self.sites)  # that have been enough to hold, and left the path as it was
         for held in self.guesses():
-            line = _Line(self, 0, held)
-            if line.has_kink():
-                continue
-            if held is not None and self.cannot_jump and line.confirms_path():
+            if len(held or ()) > fewest:
                 break
-            if (limit := line.limit()) is None:
-                continue
-            least = 10 * limit.error + self.tolerance(_SETTLED) * limit.scale
-            differs = abs(limit.slopes - self.path) > least
-            differs = np.where(np.isfinite(self.centre.slopes), differs, held is None)
-            if differs.any() and not self.holds_all_round(limit, held):
-                continue
-            if (limit.error > self.tolerance(_USABLE) * limit.scale)[differs].any():
-                raise refusal(
-                    self.sites[0],
-                    "this line is tied here, and the derivatives nearby are too inexact to give "
-                    "the derivative at the tie",
-                    "move off the tie, or give this part its derivative with wg.custom_gradient",
-                )
-            return np.where(differs, limit.slopes, self.centre.slopes)
+            found = self.slopes_holding(held)
+            if found is not None and (found is not self.centre.slopes or not held):
+                return found
+            if found is not None:  # half of a smooth tie may be held, and a jump left free
+                fewest = len(held or ())
+        if self.is_cornered():
+            reason = "the function fails nearby, so its derivative at the tie cannot be found"
+            raise self.refusal(reason)
         return self.centre.slopes
+
+    def slopes_holding(self, held: frozenset[Site] | None) -> np.ndarray | None:
+        """The limit, if there is one while some sites keep their conventions."""
+        line, path = _Line(self, 0, held), self.centre.slopes
+        if line.has_kink():
+            return None
+        if held is not None and line.confirms_path():
+            return path
+        if (limit := line.limit()) is None:
+            return None
+        least = 10 * limit.error + self.tolerance(_SETTLED) * limit.scale
+        differs = np.where(np.isfinite(path), abs(limit.slopes - self.path) > least, held is None)
+        if not differs.any():
+            return path
+        if not self.holds_all_round(limit, held):
+            return None
+        if (limit.error > self.tolerance(_USABLE) * limit.scale)[differs].any():
+            reason = "the derivatives nearby are too inexact to give the derivative at the tie"
+            raise self.refusal(reason)
+        return np.where(differs, limit.slopes, path)
+
+    def is_cornered(self) -> bool:
+        """Whether ties that may cancel cannot be looked into, as where inputs must sum to 1."""
+        corners = [site for site in self.sites if site.kind is not Kind.ROOT]
+        if len(corners) < 1 + self.cannot_jump or not np.isfinite(self.centre.slopes).all():
+            return False
+        lines = (_Line(self, 0, held) for held in (None, frozenset(self.sites)))
+        return not any(line.inside() for line in lines)
+
+    def refusal(self, reason: str) -> Refusal:
+        way_out = "move off the tie, or give this part its derivative with wg.custom_gradient"
+        return refusal(self.sites[0], f"this line is tied here, and {reason}", way_out)
 
     def guesses(self) -> Iterator[frozenset[Site] | None]:
         """Which sites may be the true kinks. At first, None: there is no kink anywhere."""
@@ -245,10 +268,14 @@ class _Line:
                 is_kink &= abs(jump - wide_jump) < 0.01 * abs(jump)
         return bool(is_kink.any())
 
-    def sides(self) -> list[int]:
-        """The sides in the domain. One will do, unless it could be just one side of a kink."""
+    def inside(self) -> list[int]:
+        """The sides in the domain."""
         rungs = (_QUICK_RUNG, self.point.fine_rung - 4)
-        inside = [s for s in (1, -1) if any(np.isfinite(self.at(s, k).values).all() for k in rungs)]
+        return [s for s in (1, -1) if any(np.isfinite(self.at(s, k).values).all() for k in rungs)]
+
+    def sides(self) -> list[int]:
+        """One side will do, unless it could be just one side of a kink."""
+        inside = self.inside()
         free = [site for site in self.point.sites if site not in (self.held or ())]
         has_root = any(site.kind is Kind.ROOT for site in free)
         may_kink = any(site.kind is not Kind.ROOT for site in free) and has_root
