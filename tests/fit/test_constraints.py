@@ -93,7 +93,7 @@ def test_estimates_at_the_edges():
     assert_allclose(errors["w"], [[*[np.sqrt(0.25 * 0.75 / 20)] * 2, nan, nan], [nan] * 4], 1e-6)
     assert_allclose([p["cuts"], errors["cuts"]], [[0.5, 0.5, 3], [0.5**0.5, nan, 1]], 1e-6)
     assert_allclose(p["S"], vectors * np.maximum(values, 0) @ vectors.T, atol=1e-7)
-    assert p["R"][0, 1] == -1 and np.isnan(errors["R"][0, 1])
+    assert p["R"][0, 1] == pytest.approx(-1, 1e-9) and np.isnan(errors["R"][0, 1])
     assert_allclose([p["a"], p["b"], errors["a"], errors["b"]], [0.6, 0.4, 0.005**0.5, nan], 1e-6)
     assert {"w[0, 2]", "w[1, 1]", "cuts[1]", "R[0, 1]", "b"} < set(fit.at_bound)
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import abc
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +29,6 @@ class Box(NamedTuple):
 
 class Constraint(abc.ABC):
     axes = 1  # how many of an array's last axes it acts on
-    at_edge = ""  # what to say of an estimate there
 
     @abc.abstractmethod
     def unmet(self, x: np.ndarray) -> str:
@@ -55,6 +54,10 @@ class Constraint(abc.ABC):
 
     def order(self, x: np.ndarray) -> np.ndarray:
         return np.broadcast_to(np.arange(x.shape[-1]), x.shape[:2])
+
+    def for_use(self, is_random: bool, margin: float) -> Constraint:
+        """The form for a random effect or not, and for a search that stops short of the edge."""
+        return self
 
 
 def _column(value: float, like: np.ndarray) -> np.ndarray:
@@ -177,9 +180,12 @@ class SumToZero(Constraint):
         k = np.arange(1, x.shape[-1])
         return (np.cumsum(x, axis=-1)[:, :-1] - k * x[:, 1:]) / np.sqrt(k * (k + 1))
 
+    def for_use(self, is_random: bool, margin: float) -> Constraint:
+        return _Differences() if is_random else self
+
 
 @dataclass(frozen=True)
-class Differences(SumToZero):
+class _Differences(SumToZero):
     """The same set for random effects: their Hessian stays sparse, and the Jacobian is one."""
 
     def forward(self, z: np.ndarray, size: int) -> np.ndarray:
@@ -212,7 +218,15 @@ class Covariance(Constraint):
     """A symmetric matrix with no negative eigenvalue, on the last two axes."""
 
     axes = 2
-    at_edge = "{} is singular."
+    # Correlations stop this far short of the edge, where rounding would give an eigenvalue any
+    # sign and a normal density any value.
+    _margin: float = field(default=0.0, repr=False, kw_only=True)
+
+    def for_use(self, is_random: bool, margin: float) -> Constraint:
+        return replace(self, _margin=margin)
+
+    def _shrinkage(self, size: int) -> np.ndarray:
+        return 1 - self._margin * (1 - np.eye(size))
 
     def unmet(self, x: np.ndarray) -> str:
         sd = np.sqrt(np.abs(np.diagonal(x, 0, 1, 2)))
@@ -228,11 +242,11 @@ class Covariance(Constraint):
 
     def forward(self, z: np.ndarray, size: int) -> np.ndarray:
         factor = _lower_triangle(z, size, 0)
-        return factor @ np.swapaxes(factor, 1, 2)
+        return (factor @ np.swapaxes(factor, 1, 2)) * self._shrinkage(size)
 
     def inverse(self, x: np.ndarray) -> np.ndarray:
         rows, columns = np.tril_indices(x.shape[-1])
-        return _cholesky(x)[:, rows, columns]
+        return _cholesky(x / self._shrinkage(x.shape[-1]))[:, rows, columns]
 
     def log_jacobian(self, z: np.ndarray, size: int) -> float:
         k = np.arange(size)
@@ -265,10 +279,12 @@ class Correlation(Covariance):
     def forward(self, z: np.ndarray, size: int) -> np.ndarray:
         t = _lower_triangle(z, size, -1) + np.eye(size)
         factor = 2 * t / (1 + t * t) * _products_before((1 - t * t) / (1 + t * t))[:, :, :-1]
-        return (factor @ np.swapaxes(factor, 1, 2)) * (1 - np.eye(size)) + np.eye(size)
+        off_diagonal = self._shrinkage(size) - np.eye(size)
+        return (factor @ np.swapaxes(factor, 1, 2)) * off_diagonal + np.eye(size)
 
     def inverse(self, x: np.ndarray) -> np.ndarray:
-        factor, (rows, columns) = _cholesky(x), np.tril_indices(x.shape[-1], -1)
+        factor = _cholesky(x / self._shrinkage(x.shape[-1]))
+        rows, columns = np.tril_indices(x.shape[-1], -1)
         left = np.sqrt(np.cumsum(factor[:, :, ::-1] ** 2, axis=-1)[:, :, ::-1])
         return shares(factor[:, rows, columns], left[:, rows, columns] + left[:, rows, columns + 1])
 

@@ -9,13 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from withgrad.fit.charts import Between, Chart, Held, Stacked
-from withgrad.fit.constraints import Constraint, Differences, SumToZero
+from withgrad.fit.constraints import Constraint, Covariance
 from withgrad.fit.model import BoundFunction, Function, Model
 from withgrad.fit.notices import listed
 from withgrad.fit.parameters import Layout, Parameters, Tree
 from withgrad.fit.uncertainty import STRICTLY, Errors, moves_alone
 from withgrad.trees import flatten, unflatten
 
+LEAST_MARGIN = 1e-10  # by which a matrix's correlations stop short of its being singular
 _IDLE = 1e-9  # a change in an entry, relative to its leaf
 
 
@@ -42,8 +43,10 @@ class Coordinates(Parameters):
         random: Sequence[str | int] = (),
         drop_fixed: bool = False,
         near: np.ndarray | None = None,
+        margin: float = LEAST_MARGIN,
     ) -> None:
         self.entries, self.random = entries, _leaves_named(entries, random)
+        self.margin = margin
         start = entries.values if start is None else start
         entries.check_start(start)
         near = start if near is None else near
@@ -69,8 +72,7 @@ class Coordinates(Parameters):
     def _chart(self, name: str, near: np.ndarray, drop_fixed: bool) -> Chart:
         entries, rule = self.entries, self.entries.rules.get(name)
         if isinstance(rule, Constraint):
-            if name in self.random and isinstance(rule, SumToZero):
-                rule = Differences()
+            rule = rule.for_use(name in self.random, self.margin)
             return Stacked.near(rule, entries.part(near, name))
         if rule:
             return _between(rule, entries, name)
@@ -185,17 +187,16 @@ class Coordinates(Parameters):
         marks = np.zeros(len(self.entries.values), bool)
         marks[self.owners[chosen]] = True
         for name, rule in self.entries.rules.items():
-            if isinstance(rule, Constraint) and rule.axes == 2:
+            if isinstance(rule, Covariance):
                 part = self.entries.part(marks, name)
                 part |= part.mT
         return marks
 
-    def edge_remarks(self, at_bound: np.ndarray) -> list[str]:
-        return [
-            rule.at_edge.format(name)
-            for name, rule in self.entries.rules.items()
-            if isinstance(rule, Constraint) and rule.at_edge and at_bound[self.span(name)].any()
-        ]
+    def singular(self, at_bound: np.ndarray) -> list[str]:
+        """The matrices that some coordinates make singular, by being at their bounds."""
+        rules = self.entries.rules
+        matrices = [name for name in rules if isinstance(rules[name], Covariance)]
+        return [name for name in matrices if at_bound[self.span(name)].any()]
 
     @functools.cached_property
     def names(self) -> list[str]:

@@ -14,7 +14,7 @@ from withgrad.fit import charts
 from withgrad.fit.bounds import Rule, ends, rule_of, walk, with_arrays
 from withgrad.fit.charts import Chart, Labelled, Stages, stack_of
 from withgrad.fit.charts import Tree as Tree
-from withgrad.fit.constraints import Constraint
+from withgrad.fit.constraints import Constraint, Covariance
 from withgrad.fit.notices import listed
 from withgrad.trees import flatten, leaves, leaves_like, unflatten
 
@@ -203,7 +203,7 @@ def _limits(rule: Rule, shape: tuple[int, ...], name: str) -> tuple[np.ndarray, 
 
 
 def _repeats(rule: Rule | None, shape: tuple[int, ...]) -> np.ndarray:
-    is_symmetric = isinstance(rule, Constraint) and rule.axes == 2
+    is_symmetric = isinstance(rule, Covariance)
     return np.broadcast_to(is_symmetric and ~np.tri(shape[-1], dtype=bool), shape).ravel()
 
 

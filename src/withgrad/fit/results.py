@@ -136,7 +136,7 @@ class Fit(_Uncertain):
         self._likelihood = objective.likelihood(outcome.value)
         self.params = self._layout.tree(x)
         self.value, self.converged = float(outcome.value), outcome.converged
-        self.message = " ".join([outcome.message, *space.edge_remarks(found.at_bound)])
+        self.message = outcome.message
         self.evaluations, self.observations = objective.evaluations, objective.observations
         self.at_bound = [self._entries.name(i) for i in np.flatnonzero(at_bound).tolist()]
         self.unidentified = [self._entries.name(i) for i in np.flatnonzero(unidentified).tolist()]

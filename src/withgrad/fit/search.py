@@ -9,15 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from withgrad.fit import escapes
-from withgrad.fit.coordinates import Coordinates
+from withgrad.fit.coordinates import LEAST_MARGIN, Coordinates
 from withgrad.fit.curvature import ROUNDING, NotFinite
-from withgrad.fit.doubts import Doubts
+from withgrad.fit.doubts import NEGLIGIBLE_GAIN, Doubts
 from withgrad.fit.model import DOMAIN_ERRORS
 from withgrad.fit.objectives import Objective, OutOfEvaluations
 from withgrad.fit.parameters import Parameters
 from withgrad.fit.verdict import Outcome, cut_short, judged
 
-_MOST_CHANGES = 3  # of coordinates
+_MOST_CHANGES = 5  # of coordinates
+_STALLED = 1e-7  # a fall of the loss, relative to it
+_LAPLACE_MARGIN = 1e-4  # the error of its gradient grows as the inverse square of this
 _AT_AN_EDGE = 1e-6  # a gap, relative to the coordinate
 
 
@@ -31,6 +33,12 @@ class Search(NamedTuple):
         """Where it ended, with any random effects at their start."""
         return self.space.entries_at(self.space.whole(self.outcome.found.x))
 
+    @property
+    def singular(self) -> list[str]:
+        at_bound = np.zeros(len(self.space.values), bool)
+        at_bound[~self.space.is_random] = self.outcome.found.at_bound
+        return self.space.singular(at_bound)
+
 
 @dataclass
 class Problem:
@@ -40,23 +48,41 @@ class Problem:
     refusal: str = ""  # of the compiler, which the user is told once
 
     def solved(self, start: np.ndarray) -> Search:
-        """A chart may be singular on part of its set's edge, so a search that ends at the edge
-        goes on in a chart that is regular there.
+        """A search that ends at the edge of a set goes on in a chart that is regular there, and
+        with a narrower margin if that would matter.
         """
-        search = self._search(Coordinates(self.entries, start, random=self.random))
+        margin = _LAPLACE_MARGIN if self.random else LEAST_MARGIN
+        search = self._search(self._space(start, start, margin))
+        is_falling, has_stalled = self._loses_by_margin(search, start, start), False
         for _ in range(_MOST_CHANGES):
             space, objective, outcome = before = search
             at_bound = outcome.found.at_bound & space.within(space.charted)[~space.is_random]
             is_spent = outcome.interrupted or objective.evaluations + 2 >= objective.budget
             if is_spent or not space.charted or outcome.converged and not at_bound.any():
                 break
-            better = Coordinates(self.entries, start, random=self.random, near=search.entries)
-            if np.array_equal(better.owners, space.owners):
+            margin = max(margin / 100, LEAST_MARGIN) if is_falling else margin
+            better = self._space(start, before.entries, margin)
+            is_same_order = has_stalled or np.array_equal(better.owners, space.owners)
+            if is_same_order and margin == space.margin:
                 break
             search = self._search(better, before)
-            if search.outcome.value >= outcome.value - 1e6 * ROUNDING * abs(outcome.value):
-                break
-        return search
+            is_falling = self._loses_by_margin(search, start, before.entries)
+            has_stalled = search.outcome.value >= outcome.value - _STALLED * abs(outcome.value)
+        return _with_singular_matrices(search, is_falling)
+
+    def _space(self, start: np.ndarray, near: np.ndarray, margin: float) -> Coordinates:
+        return Coordinates(self.entries, start, random=self.random, near=near, margin=margin)
+
+    def _loses_by_margin(self, search: Search, start: np.ndarray, near: np.ndarray) -> bool:
+        """Whether doubling the margin costs much, so that removing it might gain as much."""
+        if not search.singular:
+            return False
+        wider = self.objective(self._space(start, near, 2 * search.space.margin))
+        wider.model.quiet, x = True, search.outcome.found.x
+        with np.errstate(all="ignore"):
+            wider.check_start()
+            cost = wider.value(x) - search.objective.value(x)
+        return not cost < NEGLIGIBLE_GAIN * search.outcome.variance
 
     def _search(self, space: Coordinates, before: Search | None = None) -> Search:
         objective = self.objective(space)
@@ -84,6 +110,17 @@ class Problem:
         objective.model.missing.check_start()
         self.refusal = self.refusal or objective.model.refusal
         return Search(space, objective, outcome)
+
+
+def _with_singular_matrices(search: Search, is_falling: bool) -> Search:
+    outcome, names = search.outcome, search.singular
+    if is_falling:
+        reason = f"the loss still falls as {', '.join(names)} becomes singular"
+        outcome = cut_short(search.objective, reason)._replace(interrupted=outcome.interrupted)
+    else:
+        remarks = [f"{name} is singular." for name in names]
+        outcome = outcome._replace(message=" ".join([outcome.message, *remarks]))
+    return search._replace(outcome=outcome)
 
 
 def _concluded(objective: Objective, space: Coordinates) -> Outcome:
