@@ -71,6 +71,20 @@ def test_rows_with_branches_and_inner_loops_run_in_lanes():
     assert all(s.how.startswith("SIMD") for s in report.steps if s.location.text.startswith("for"))
 
 
+def test_rows_that_make_arrays_of_their_own_lengths_run_in_lanes():
+    def total(a, counts, x):
+        result = 0.0
+        for count, value in zip(counts, x):
+            terms = np.zeros((count, 2))
+            for k in range(1, count):
+                terms[k] = np.sin(a * value + terms[k // 2, 1]), np.exp(-terms[k - 1, 0])
+            result += np.sum(terms) / (1 + len(terms))
+        return result
+
+    report = check(total, 1.3, RNG.integers(0, 9, 103), RNG.uniform(0.1, 3, 103))
+    assert any(s.how.startswith("SIMD") for s in report.steps if "zip" in s.location.text)
+
+
 @pytest.mark.parametrize(
     ("shape", "how"),
     [

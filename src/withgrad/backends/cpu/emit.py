@@ -100,9 +100,15 @@ class Statements:
             size = Val(w.call("i64", "llvm.smul.fix.sat.i64", *operands), "i64")
         return size
 
+    def largest(self, count: Val) -> Val:
+        """Over the lanes that are running."""
+        if not count.varies:
+            return count
+        return access.reduce_lanes(self.w, "maximum", access.running_part(self.w, "maximum", count))
+
     def on_alloc(self, node: Node, *shape: Val) -> Memory:
         w, storage = self.w, node.attr
-        memory = Memory("", storage.dtype, list(shape), w.lanes, w.mask)
+        memory = Memory("", storage.dtype, [*map(self.largest, shape)], w.lanes, w.mask)
         if storage.growable:
             memory.pointer, memory.length, memory.slot = w.stack("ptr"), w.stack("i64"), self.slot()
             w.do(f"store ptr {self.grow(memory.slot, '0')}, ptr {memory.pointer}")
@@ -129,10 +135,8 @@ class Statements:
 
     def on_reserve(self, node: Node, memory: Memory, rows: Val) -> None:
         w = self.w
-        if rows.varies:
-            rows = access.reduce_lanes(w, "maximum", access.running_part(w, "maximum", rows))
         length = self.on_length(node, memory)
-        rows = w.intrinsic("smax", rows, length)
+        rows = w.intrinsic("smax", self.largest(rows), length)
         size = self.bytes_of(memory, [rows, *memory.shape[1:]])
         capacity = w.let(f"load i64, ptr {w.let(f'getelementptr i64, ptr {memory.slot}, i64 2')}")
         with w.when(w.let(f"icmp uge i64 {size.text}, {capacity}"), RARELY):
@@ -291,10 +295,8 @@ class Statements:
             self.poll(cycles)
 
     def plain_loop(self, node: Node, count: Val | None) -> None:
-        w, outer, limit = self.w, self.w.mask, count
+        w, outer, limit = self.w, self.w.mask, None if count is None else self.largest(count)
         ends_early = bool(node.body) and node.body[-1].op == "leave"
-        if count is not None and count.varies:
-            limit = access.reduce_lanes(w, "maximum", access.running_part(w, "maximum", count))
         running = None
         if ends_early and w.lanes > 1:
             running = w.stack(w.wide("i1"))

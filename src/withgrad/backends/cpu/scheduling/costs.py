@@ -157,8 +157,8 @@ class SimdCost:
                 total += self.access(node)
             elif node.op in ("gemm", "call", "draw"):
                 return math.inf
-            elif node.op == "alloc" and any(extent in self.varying for extent in node.args):
-                return math.inf
+            elif node.op == "alloc" and any(extent in self.varying for extent in node.args[1:]):
+                return math.inf  # only the number of rows can be padded to the longest lane's
             else:
                 one_by_one = not runs_in_lanes(node) and node in self.varying
                 total += operation_cost(node) * (self.lanes if one_by_one else 1)
