@@ -38,12 +38,16 @@ STEPS = {
     "division": lambda x: 0.5 + 0.5 * x / abs(x),
     "logarithm": lambda x: 0.5 + 0.5 * x * np.exp(-np.log(abs(x))),
     "singular matrix": lambda x: 0.5 + 0.5 * np.linalg.solve([[abs(x)]], [x])[0],
+    "inverse": lambda x: (np.arctan(x) + np.arctan(np.linalg.inv([[x]])[0, 0])) / np.pi + 0.5,
+    "gamma": lambda x: 0.5 + 0.5 * np.tanh(special.gamma(1e-3 * np.tanh(x))),
+    "hinge": lambda x: special.softmax(np.log(np.maximum([x, -x], 0)))[0],
     "pole": lambda x: (np.arctan(x) + np.arctan(x**-1)) / np.pi + 0.5,
     "branch cut": lambda x: (np.arctan2(x, -1.0) + np.arctan(x)) / (2 * np.pi) + 0.5,
     "custom gradient": step,
     "exception": root_or_zero,
     "integer array": stored_as_integer,
 }
+NOT_INTEGRATED = {"exception", "integer array", "logarithm", "inverse", "gamma", "hinge"}
 
 
 def mean(m, f, samples=None, rng=None):
@@ -65,7 +69,7 @@ def test_a_jump_is_noticed(name):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("name", sorted(STEPS.keys() - {"exception", "integer array", "logarithm"}))
+@pytest.mark.parametrize("name", sorted(STEPS.keys() - NOT_INTEGRATED))
 def test_quadrature_finds_how_a_jump_moves(name):
     assert wg.grad(mean)(0.3, STEPS[name]) == pytest.approx(phi(0.3), abs=1e-7)
 
@@ -120,7 +124,7 @@ def test_an_event_after_a_division_that_moves(compile):
         lambda x: np.exp(x) / np.sum(np.exp(x * GRID)) + special.logsumexp(x * GRID),
         lambda x: np.interp(x, GRID, GRID**2) + np.max(x * GRID) + np.sinc(x),
         lambda x: stats.gamma.logpdf(np.exp(x), 2.0) + math.log(1 + math.exp(x)),
-        lambda x: np.log(9 + x) + np.linalg.solve([[9 + x, 1], [1, 9]], [abs(x), 1])[0],
+        lambda x: np.log(9 + x) + np.linalg.solve([[9, 1], [1, 9]], [abs(x), 1])[0],
     ],
 )
 def test_what_is_provably_continuous_is_differentiated_through(f):

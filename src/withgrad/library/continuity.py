@@ -32,7 +32,7 @@ COMPARISONS = frozenset(ufunc.__name__ for ufunc in _COMPARISON_OPERATORS.values
 ORDERING = "max, min or sorted"  # stands for the module in a call of one of these builtins
 NO_DERIVATIVE = "no derivative"  # stands for any operation on whole arrays that passes none on
 _SOLVES = frozenset(["solve", "solve_triangular"])
-_UNBOUNDED = _SOLVES | {"divide", "reciprocal", "log", "log2", "log10"}
+_LOGARITHMS = frozenset(["log", "log2", "log10"])
 
 
 class Call(NamedTuple):
@@ -111,11 +111,11 @@ def in_range(
             return max(found, UNLIKELY_JUMP)
         return SMOOTH if gap.avoids_zero else found
     position = _deciding_position(operation)
-    if position is None:
+    if position is None or operation in _SOLVES:
         return found
     if ranges.of(operands[position]).avoids_zero:
         return SMOOTH
-    if found is KINK and operation in _UNBOUNDED:
+    if found is KINK and operation in _LOGARITHMS:
         # Zero is the edge of the domain, unless the operand comes back from it as abs(x) does.
         return POSSIBLE_JUMP if operands[position] in ranges.may_touch_zero else SMOOTH
     if operation == "arctan2" and ranges.of(operands[1]).low > 0:
@@ -140,9 +140,7 @@ _SMOOTH_SPECIAL = (
     "gammaincinv gammainccinv betainc betaincc betaincinv betainccinv stdtr stdtrit j0 j1 y0 y1 i0 "
     "i1 k0 k1 k0e k1e jv yv yn iv kv kn kve exp1 expi expn ellipk ellipe owens_t"
 )
-# These have poles, but only at the negative whole numbers, far from any use of them on a draw.
-_GAMMA_FAMILY = "gamma psi beta poch binom"
-declare(SMOOTH, *[getattr(special, name) for name in f"{_SMOOTH_SPECIAL} {_GAMMA_FAMILY}".split()])
+declare(SMOOTH, *[getattr(special, name) for name in _SMOOTH_SPECIAL.split()])
 declare(SMOOTH, special_ufuncs.hurwitz_zeta)
 declare(KINK, special.i0e, special.i1e, special.cbrt, at_zero_of=0)
 
@@ -160,7 +158,7 @@ def _apart_from_kinks(operation: str, variables: Variables) -> Continuity:
 
 
 def _unless_singular(operation: str, variables: Variables) -> Continuity:
-    return KINK if operation in _UNBOUNDED else SMOOTH
+    return POSSIBLE_JUMP if operation in ("divide", "reciprocal", *_SOLVES) else SMOOTH
 
 
 def _ordering(operation: str, variables: Variables) -> Continuity:

@@ -142,7 +142,7 @@ class Ranges:
     def _turns_at_zero(self, term: Term) -> bool:
         operation, operands, _ = term
         folds = operation in _FOLDS or (operation == "multiply" and operands[0] is operands[1])
-        if folds and self.of(operands[0]).low < 0:
+        if operation in ("maximum", "minimum") or (folds and self.of(operands[0]).low < 0):
             return True
         return not self.may_touch_zero.isdisjoint(operands)
 
