@@ -7,21 +7,29 @@ function) makes it foreign. pandas' are followed by `library/pandas_api.py`; the
 
 from __future__ import annotations
 
+import enum
 import functools
 from collections.abc import Callable, Iterable
-from types import ModuleType
+from types import FunctionType, ModuleType
 
 import numpy as np
 
 from withgrad.errors import Refusal
-from withgrad.ops.overloaded import Overloaded
+from withgrad.ops.overloaded import BINARY_OPERATORS, COMPARISONS, Overloaded
 
 _HOOKS = ("__array_ufunc__", "__array_function__", "__array_wrap__", "__array_priority__")
 _CALLED_BY_NUMPY = (
     "all any argmax argmin argsort choose clip compress cumprod cumsum max mean min nonzero prod "
     "repeat reshape round searchsorted squeeze std sum swapaxes take transpose var"
 ).split()
+_OPERATORS = [
+    f"__{side}{name}__"
+    for name in (*BINARY_OPERATORS, *COMPARISONS, "neg", "abs", "float")
+    for side in ("", "r")
+]
 _CONVERSIONS = {
+    "float": "float(x)",
+    "int": "int(x)",
     "MaskedArray": "x.filled(value) or x.compressed(), with np.ma.getmaskarray(x) for the mask",
     "matrix": "np.asarray(x), and then write its products with @",
 }
@@ -82,11 +90,14 @@ def takes_sparse(function: object) -> bool:
 
 @_remembered
 def has_own_rules(kind: type) -> bool:
-    """Whether instances hold an array, but may compute differently from it."""
+    """Whether instances hold an array or a number, but may compute differently from it."""
     if is_labelled(kind) or is_sparse_stand_in(kind):
         return True
     if kind in (np.ndarray, np.memmap) or issubclass(kind, (np.generic, Overloaded)):
         return False
+    if issubclass(kind, int | float | complex):
+        is_overridden = [type(getattr(kind, name, None)) is FunctionType for name in _OPERATORS]
+        return any(is_overridden) and not issubclass(kind, enum.Enum)
     holds_array = hasattr(kind, "__array__") or hasattr(kind, "__len__") or hasattr(kind, "tocsr")
     is_ours = kind.__module__.startswith("withgrad.")
     return (

@@ -106,9 +106,9 @@ class Variant:
         yield f"if not program.matches({expected}, {', '.join(inputs.layouts)}): return MISS"
         if written:
             others = [array.path for array in inputs.arrays if array.path not in self.written]
-            if inputs.pandas_paths:
+            if inputs.foreign_paths:
                 others.append(
-                    f"*{inputs.constant(arrays_behind)}({', '.join(inputs.pandas_paths)})"
+                    f"*{inputs.constant(arrays_behind)}({', '.join(inputs.foreign_paths)})"
                 )
             yield f"arrays = {len(written)}, {', '.join([*self.written, *others])}"
             yield "if program.may_overlap(*arrays): refuse_overlap(*arrays)"

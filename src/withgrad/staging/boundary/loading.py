@@ -17,7 +17,7 @@ import numpy as np
 
 from withgrad.backends.cpu import layouts
 from withgrad.errors import is_internal
-from withgrad.foreign import computes_itself
+from withgrad.foreign import computes_itself, has_own_rules, refusal
 from withgrad.ir import integers
 from withgrad.ir.nodes import FLOAT64, INT, INT64, TYPES, Node, Value, as_node
 from withgrad.ops import registry
@@ -80,7 +80,7 @@ class Loader(Guards):
         self.generators: list[str] = []
         self.container_paths: list[str] = []  # things that could be one object in a later call
         self.changes_objects = False
-        self.pandas_paths: list[str] = []
+        self.foreign_paths: list[str] = []
         self.changed_lists: set[int] = set()
         self.packed: set[int] = set()  # lists whose arrays the native code has only copies of
         self.seen: dict[int, tuple[Any, Any, str]] = {}
@@ -107,6 +107,8 @@ class Loader(Guards):
         if isinstance(value, _BY_EQUALITY):
             self.guard(f"{path} == {self.constant(value)}")
             return value
+        if isinstance(value, int | float | complex) and has_own_rules(kind):
+            raise refusal(kind)
         if isinstance(value, complex | np.complexfloating):
             real = self._number(value.real, self.step("{}.real", path))
             return Complex(real, self._number(value.imag, self.step("{}.imag", path)))
@@ -174,7 +176,7 @@ class Loader(Guards):
             self.guard(f"{path}.__code__ is {self.constant(value.__code__)}")
             self.guard(f"{path}.__globals__ is {self.constant(value.__globals__)}")
         if computes_itself(kind) or is_inert(value):
-            self.pandas_paths.append(path)
+            self.foreign_paths.append(path)
         return value  # its attributes are loaded as they are read
 
     def _has_varied(self, path: str, value: int, times: int = 1) -> bool:
