@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import integrate, optimize
+from scipy import optimize
 
 import withgrad as wg
 
@@ -117,7 +117,5 @@ def test_allocations_show_arrays_that_are_filled_in():
 
 
 def test_a_refusal_names_the_library_function():
-    with pytest.raises(TypeError, match="cannot differentiate scipy's brentq"):
-        wg.grad(lambda a: optimize.brentq(lambda x: x**3 - a, 0, 5))(2.0)
-    with pytest.raises(TypeError, match="cannot differentiate scipy's quad"):
-        wg.grad(lambda a: integrate.quad(lambda x: x**a, 0, 1)[0])(2.0)
+    with pytest.raises(TypeError, match="cannot differentiate scipy's direct"):
+        wg.grad(lambda a: optimize.direct(lambda x: (x[0] - a) ** 2, [(0, 5)]).fun)(2.0)

@@ -212,6 +212,8 @@ def _compare_values(program, read, found, expected):
         if part.dtype != wanted.dtype and not is_wider:
             return "dtype", f"{part.dtype} for {wanted.dtype}"
     eps = _precision(program, expected)
+    if program.call.is_split:  # as in `_copies`, an infinity and a NaN are all one
+        found = [np.where(np.isfinite(a) | np.isfinite(b), a, b) for a, b in zip(found, expected)]
     if not _is_within([leaf.value for leaf in program.leaves], 1e100):
         # Where the real function has overflowed or underflowed, ours need not.
         found = [np.where(np.isfinite(b) & (b != 0), a, b) for a, b in zip(found, expected)]
@@ -360,7 +362,8 @@ def difference(call, mode, rng):
         if isinstance(expected, Exception):
             return f"no {_builtin_kind(expected).__name__}", repr(expected)
         found = [np.asarray(part) for part in found]
-        if (wrong := _compare_values(program, read, found, expected)) or mode == "plain":
+        wrong = _compare_values(program, read, found, expected)
+        if wrong or mode == "plain" or not call.has_slope:
             return wrong
         run = wg.jit if mode == "compiled" else lambda function: function
         derivative = functools.partial(_forward if rng.random() < 0.3 else _reverse, run)

@@ -46,6 +46,8 @@ class Call:
     original: object = None  # the real function whose signature `args` and `keywords` follow
     changes: tuple = ()
     is_arbitrary: bool = False  # whether a part may have NaN for a derivative, having no one value
+    has_slope: bool = True  # whether finite differences can show its derivative
+    is_split: bool = False  # whether the result holds the real and imaginary parts of another
     rounding: float = 0.0  # the size of the numbers whose rounding even a tiny result inherits
 
     @classmethod

@@ -17,7 +17,7 @@ from tests.library.check import evaluate_plainly
 from tests.library.differential import difference
 from tests.library.mutations import Call, Laid, mutated, pick
 from tests.library.test_coverage import all_samples
-from tests.library.undefined import DISTRIBUTION, is_undefined
+from tests.library.undefined import DISTRIBUTION, NO_SLOPE, is_undefined
 from withgrad.eager import calls
 from withgrad.library import signatures
 from withgrad.ops import registry
@@ -124,7 +124,12 @@ def findings(name, seed, count, compiled):
             continue
         if re.search(DISTRIBUTION + "|test_sampled|Interpolator|Spline|PPoly|detrend|log_?s", name):
             call = dataclasses.replace(call, rounding=1.0)
-        call = dataclasses.replace(call, is_arbitrary=bool(re.search("svd|qr", name)))
+        call = dataclasses.replace(
+            call,
+            is_arbitrary=bool(re.search("svd|qr", name)),
+            has_slope=not is_undefined(name, call, NO_SLOPE),
+            is_split=name.startswith("test_complex"),
+        )
         is_tracked = any(x.value.dtype.kind == "f" and not x.is_constant for x in call.arrays())
         mode = "compiled" if k >= count else "tracked" if is_tracked else "plain"
         if found := difference(call, mode, rng):
@@ -160,6 +165,7 @@ def test_complex_arguments_give_the_real_functions_result_or_a_refusal(effort):
                 continue
             is_compiled = effort.long and rng.random() < 0.1
             mode = "compiled" if is_compiled else "tracked"
+            call = dataclasses.replace(call, has_slope=not is_undefined(name, call, NO_SLOPE))
             if found := difference(call.mapped(_made_complex), mode, rng):
                 report.append(f"{name}, {mode}: {found}")
     assert not report, "\n".join(report)

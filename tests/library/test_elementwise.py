@@ -37,7 +37,7 @@ UFUNCS = [
     sample(np.exp, [0.5, 1]),
     sample(elementwise.where, ANY > 0, ANY, OTHER),
     sample(elementwise.chain, ANY, OTHER),
-    sample(lambda x: elementwise.weigh(x, OTHER), ANY).but(compiles=False),
+    sample(lambda x: elementwise.weigh(x, OTHER), ANY),
     sample(elementwise.stop, ANY).but(order=0),
     sample(lambda x: elementwise.graft(np.sin(x), np.sin(x) + 1), ANY),
 ]

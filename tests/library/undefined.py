@@ -1,6 +1,7 @@
 """The calls that the differential test leaves out, since the real function has no one answer.
 
 Each entry is a pattern for the function's name and a test of the call, with the reason above it.
+The calls in `NO_SLOPE` are compared, but not with finite differences.
 """
 
 import re
@@ -67,20 +68,35 @@ def _has_invalid_parameters(call):
         return False
 
 
+def _is_not_finite(x):
+    return ~np.isfinite(x)
+
+
+def _makes_integers(call):
+    dtype = _argument(call, 2, "dtype") or np.asarray(_argument(call, 0, "a")).dtype
+    return np.dtype(dtype).kind in "iu"
+
+
+def _tolerances(call):
+    given = [call.keywords.get(name) for name in ("rtol", "atol", "tol")]
+    return [getattr(x, "value", x) for x in given if x is not None]
+
+
 _LATER = slice(1, None)
+_ITERATIVE = r"\b(cg|gmres|bicgstab)\b"
 UNDEFINED = [
     # The contents are unset.
     ("empty", lambda call: True),
     ("pad", lambda call: "empty" in (*call.args[2:3], call.keywords.get("mode"))),
     # SciPy rejects these types and layouts, or lets them wrap around, with no thought for the data.
     (
-        r"simpson|logm|_are$|\.T$|lyapunov|sylvester|vectorize|2d$|signal.correlate|spatial|factorial|iqr|softmax|eigh|special\.comb|\.perm$",
+        r"simpson|logm|_are$|\.T$|lyapunov|sylvester|vectorize|2d$|signal.correlate|spatial|factorial|iqr|softmax|eigh|eigvalsh|freq[sz]|special\.comb|\.perm$",
         _any(_is_byte),
     ),
     ("sosfilt", lambda call: any(x.layout not in ("C", "list", "tuple") for x in call.arrays())),
     (
         r"signal\.(convolve|correlate)$",
-        lambda call: _any(lambda x: ~np.isfinite(x))(call) and "dtype" in call.changes,
+        lambda call: _any(_is_not_finite)(call) and "dtype" in call.changes,
     ),
     # Nothing at all is computed, and so the other arguments go unchecked.
     (
@@ -89,14 +105,13 @@ UNDEFINED = [
     ),
     # Repeated eigenvalues of a general matrix split in no particular order.
     (r"eigvals\b|linalg\.eig\b|\.eig_", lambda call: {"tie", "dtype", "zero"} & set(call.changes)),
-    # A difference cannot show the jump in a sign of zero.
-    ("copysign", lambda call: all(np.any(x == 0) for x in _data(call))),
     # Which part of a complex value a NaN or an infinity spoils depends on the order of operations.
-    (r"test_complex|fft|cmath|hilbert|freq[sz]", _any(lambda x: ~np.isfinite(x))),
+    (r"test_complex|fft|oaconvolve|cmath|hilbert|freq[sz]", _any(_is_not_finite)),
     # SciPy does not scale the eigenvalues of such a matrix back.
-    (r"scipy\.linalg\.eig(vals)?$|test_complex.eig_", _any(_is_far)),
+    (r"scipy\.linalg\.eig(vals)?(_banded)?$|test_complex.eig_", _any(_is_far)),
     # The input may be spoiled.
     ("", _may_overwrite),
+    # NumPy adds to a negative `start` in place, if that is an array.
     ("rollaxis", lambda call: "option" in call.changes),
     # LAPACK trusts the pivots, and overruns its memory.
     ("linalg.lu_solve", lambda call: not _has_valid_pivots(call)),
@@ -112,6 +127,12 @@ UNDEFINED = [
     # A NaN has no integer, and SciPy multiplies a NaN coefficient by zeros that pad its state.
     (r"int\d+$|bernoulli_gen.entropy", _any(lambda x: ~np.isfinite(x) | _is_far(x))),
     ("lfilter", _any(np.isnan, slice(2))),
+    (r"\.full(_like)?$", lambda call: _any(_is_not_finite)(call) and _makes_integers(call)),
+    # SciPy's norms overflow or underflow, and only rounding decides if a tolerance of 0 is met.
+    (_ITERATIVE, _any(lambda x: _is_not_finite(x) | (_is_far(x) & (x.ndim > 0)))),
+    (_ITERATIVE, lambda call: "rtol" in call.keywords and np.any(_tolerances(call)[0] <= 0)),
+    # Whether a zero multiplies a NaN, and the dtype of nothing, depend on what SciPy stores.
+    ("sparse.kron", _any(lambda x: _is_not_finite(x).any() or not x.any())),
     # The signature's default is not one that NumPy accepts.
     (r"numpy\.array$", lambda call: "ndmax" in call.keywords),
     # SciPy takes this upper tail from 1 - cdf, which keeps few digits.
@@ -136,7 +157,7 @@ UNDEFINED = [
     ("linalg", lambda call: call.keywords.get("check_finite") is False and _any(np.isnan)(call)),
     # Whether infinities meet and cancel depends on the order of the operations.
     (
-        r"filt|simpson|gradient|test_sampled|PPoly|Spline|Interpolator|iqr|val$|dirichlet|stats.var",
+        r"filt|simpson|gradient|test_sampled|PPoly|Spline|Interpolator|iqr|val$|dirichlet|stats.var|spsolve_triangular",
         _any(np.isinf),
     ),
     # SciPy takes weights for symmetric unless they differ by more than the machine's precision.
@@ -148,11 +169,8 @@ UNDEFINED = [
         _any(_is_far),
     ),
     (r"hyp\d", _any(np.isinf)),
-    # A difference would step over many jumps, or be lost in the rounding of a knot.
-    (
-        r"floor|ceil|trunc$|rint|round|fix|mod|remainder|unwrap|spacing|(Poly|Spline|Interpolator).__call|test_sampled\.$",
-        _any(_is_far),
-    ),
+    # The result is lost in the rounding of a period or a knot.
+    (r"unwrap|(Poly|Spline|Interpolator).__call|test_sampled\.$", _any(_is_far)),
     # SciPy computes in the parameters' own narrow type, and takes no limit at an infinite one.
     (DISTRIBUTION, _any(_is_byte, _LATER)),
     (r"_gen\.(mean|var|std|entropy|median)|^scipy\.stats\.(?!.*mean$)", _any(_is_byte)),
@@ -164,15 +182,23 @@ UNDEFINED = [
     (r"(?<!norm)_gen\.(mean|var|std|entropy|median)", _any(np.isinf)),
     # Above a discrete support, SciPy forgets that the parameters are invalid.
     (r"\.logcdf$", _has_invalid_parameters),
-    # SciPy's versions differ in how they continue this off the simplex.
-    ("multinomial", _any(lambda x: x.dtype.kind == "f" and np.any(x % 1))),
     # Arrays are not numbers, though some of one element pass for them.
     ("statistics", _any(lambda x: x.ndim > 0)),
     # Whole numbers give an int or a float, depending on their values; ours is the equal float.
     ("statistics", lambda call: all(x.dtype.kind != "f" for x in _data(call))),
 ]
+NO_SLOPE = [
+    # A difference cannot show the jump in a sign of zero.
+    ("copysign", lambda call: all(np.any(x == 0) for x in _data(call))),
+    # A difference would step over many jumps or periods.
+    (r"floor|ceil|trunc$|rint|round|fix|mod|remainder|spacing|negative_and_others", _any(_is_far)),
+    # SciPy's versions differ in how they continue this off the simplex.
+    ("multinomial", _any(lambda x: x.dtype.kind == "f" and np.any(x % 1))),
+    # The derivative is the solution's, and the value is still far from that.
+    (_ITERATIVE, lambda call: any(np.any(x > 1e-9) for x in _tolerances(call))),
+]
 
 
-def is_undefined(name, call):
+def is_undefined(name, call, table=UNDEFINED):
     with np.errstate(all="ignore"):
-        return any(re.search(pattern, name) and test(call) for pattern, test in UNDEFINED)
+        return any(re.search(pattern, name) and test(call) for pattern, test in table)

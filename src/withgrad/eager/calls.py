@@ -374,9 +374,9 @@ def _taking_function(function: Any, position: int | None, keyword: str) -> Calla
     return dispatch
 
 
-def _fromiter(items: Any, *args: Any, **kwargs: Any) -> Any:
+def _fromiter(iter: Any, *args: Any, **kwargs: Any) -> Any:
     count = kwargs.get("count", args[1] if len(args) > 1 else -1)
-    drawn = list(itertools.islice(items, None if count < 0 else count))
+    drawn = list(itertools.islice(iter, None if count < 0 else count))
     registry.load_library()
     return if_tracked(np.fromiter, registry.FUNCTIONS[np.fromiter])(drawn, *args, **kwargs)
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from withgrad.errors import Refusal
-from withgrad.library.basics import as_axes, as_shape, asarray, is_fortran, size_of
+from withgrad.library.basics import as_axes, as_shape, asarray, convertible, is_fortran, size_of
 from withgrad.ops import core
 from withgrad.ops.core import Array, Shape
 from withgrad.ops.registry import array_property, implements, method
@@ -17,7 +17,7 @@ from withgrad.ops.registry import array_property, implements, method
 
 @implements(np.asarray, np.asanyarray)
 def asarray_in_order(a: Any, dtype: Any = None, order: Any = None) -> Array:
-    a = asarray(a, dtype)
+    a = asarray(convertible(a, dtype) if core.is_scalar(a) else a, dtype)
     if order in (None, "K", "A") or a.ndim == 0:
         return a
     return asfortranarray(a) if is_fortran(order) else ascontiguousarray(a)
@@ -47,6 +47,8 @@ def fromiter(iter: Any, dtype: Any, count: Any = -1) -> Array:
     items = asarray(list(iter), dtype)
     if items.ndim != 1:
         raise ValueError("setting an array element with a sequence.")
+    if count < -1:
+        raise Refusal("withgrad's fromiter takes no `count` below -1", "leave it out")
     if count > len(items):
         raise ValueError("iterator too short")
     return items[: len(items) if count < 0 else count]

@@ -157,6 +157,8 @@ def linspace(
     start, stop = as_operand(start), as_operand(stop)
     intervals = num - 1 if endpoint else num
     step = asarray(1.0 * stop - start) / max(intervals, 1)
+    if retstep and step.ndim > 0 and intervals < 1:
+        raise Refusal("withgrad's linspace has no `retstep` for arrays with no interval")
     counting = along(core.arange(num), 0, step.ndim + 1)
     points = asarray(counting, step.dtype) * step + start
     if endpoint:

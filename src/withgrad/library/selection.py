@@ -54,6 +54,8 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
 def piecewise(x: ArrayLike, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Array:
     x = asarray(x)
     several = isinstance(condlist, list | tuple) and np.ndim(condlist[0]) == x.ndim
+    if several and isinstance(condlist[0], tuple):
+        raise Refusal("withgrad's piecewise takes no tuples as conditions", "use np.array")
     several = several or np.ndim(condlist) > x.ndim
     masks = [np.ravel(asarray(mask, bool)) for mask in (condlist if several else [condlist])]
     if len(funclist) == len(masks) + 1:

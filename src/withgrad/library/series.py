@@ -113,6 +113,8 @@ def elementwise(function: Callable[..., Array], *given: Any) -> Any:
     parts = [x for x in operands if isinstance(x, pd.Series)]
     values = [x.data if isinstance(x, pd.Series) else x for x in operands]
     if not parts:
+        if any([isinstance(x, pd.Index) and np.any(np.isnan(np.asarray(x))) for x in given]):
+            refuse("an Index that holds NaN is in arithmetic with computed values")
         return function(*values)
     first, name = parts[0], parts[0].name
     for other in parts[1:]:
@@ -251,6 +253,8 @@ class Series:
                 refuse("a Series is sliced by labels")
             return key
         if not isinstance(key, str) and np.asarray(key).dtype == bool:
+            if np.ndim(key) == 0:
+                refuse("a Series is indexed by a single boolean")
             return key
         labels = self.index
         if isinstance(key, str | int | np.integer) and core.known(key):
@@ -421,6 +425,8 @@ class Series:
     def clip(self, lower: Any = None, upper: Any = None, **options: object) -> Series:
         """pandas puts the bounds in order, and takes NaN for no bound."""
         _require_defaults("clip", None, options)
+        if lower is None and upper is None:
+            refuse("a Series' `clip` has no bounds, and so may or may not copy")
         low, high = self._bound(lower, -np.inf), self._bound(upper, np.inf)
         if low is not None and high is not None:
             low, high = np.minimum(low, high), np.maximum(low, high)

@@ -25,7 +25,8 @@ def laplacian(
     if graph.values.dtype.kind not in "fi":
         raise Refusal("withgrad's laplacian takes signed real weights", "use .astype(float)")
     rows, columns = graph.coordinates()
-    weights = np.where(rows == columns, 0, graph.values)
+    loops = 0 * graph.values if is_sparse(csgraph) else 0  # SciPy adds and subtracts sparse ones
+    weights = np.where(rows == columns, loops, graph.values)
     diagonal = degrees = gathered(graph.shape[0], rows if use_out_degree else columns, weights)
     if normed:
         is_isolated = degrees == 0

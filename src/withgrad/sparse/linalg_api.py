@@ -178,8 +178,10 @@ def _iterated(
     if len(b) != size or b.size != size or start.size != size:
         raise ValueError("the shapes of the matrix and a vector are incompatible")
     rtol, atol, maxiter = limits
-    if atol < 0 or (maxiter is not None and maxiter < 1):
-        raise ValueError("`atol` must not be negative, and `maxiter` must be positive")
+    if atol < 0:
+        raise ValueError("`atol` must not be negative")
+    if maxiter is not None and maxiter < 1:
+        raise Refusal("withgrad's iterative solvers need a positive `maxiter`", "leave it out")
     limits = no_gradient(np.array([rtol, atol, 10 * size if maxiter is None else maxiter], float))
     arrays = [a.values.astype(dtype), b.reshape(size).astype(dtype), a.major, a.minor]
     arrays += [start.reshape(size).astype(dtype), limits]

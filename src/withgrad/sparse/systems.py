@@ -92,7 +92,7 @@ def solve(
         _factors.put(int(ticket[0]), factor, factor.bytes)
     if is_derivative and factor.is_singular:
         raise LinAlgError(
-            "a sparse matrix is singular to working precision, so its solution has no derivative"
+            "withgrad gives no derivative for a sparse matrix that is singular to working precision"
         )
     return factor.solve(np.asarray(b, np.float64), transposed).astype(b.dtype, copy=False)
 
@@ -138,10 +138,10 @@ def _iterate_vjp(
     own = np.zeros(len(b), b.dtype), np.array([rtol, 0.0, max(limits[2], 10.0 * len(b))])
     options = {"method": method, "transposed": not transposed, "settings": settings}
     if ans[1] != 0:
-        raise LinAlgError("an iterative solver did not converge, so its result has no derivative")
+        raise LinAlgError("withgrad gives no derivative where an iterative solver did not converge")
     to_b, status = iterate(values, g[0], major, minor, *own, *preconditioner, **options)
     if status != 0:
-        raise LinAlgError("an iterative solver did not converge on the system for its derivative")
+        raise LinAlgError("withgrad's iterative solve for the derivative did not converge")
     to_values = _to_values(ans[0], to_b, major, minor, transposed) if needed[0] else None
     return (to_values, to_b, *[None] * (4 + len(preconditioner)))
 

@@ -110,7 +110,7 @@ def add_in_place(d, b):
         lambda d, b: d.sample(2).x.sum(),
         lambda d, b: d.fillna(0, inplace=True),
         lambda d, b: list(reversed(d.x)),
-        lambda d, b: (d.x * b[0]).median(),
+        lambda d, b: (d.x * b[0]).rank(),
         lambda d, b: np.maximum.accumulate(d.y * b[0]),
         lambda d, b: np.fix(d.x * b[0]).std(),
         add_in_place,

@@ -149,6 +149,8 @@ def _implement(name: str, one: Transform, several: Callable[..., Array]) -> None
     def in_1d(
         a: Array, n: int | None = None, axis: int = -1, norm: Norm = None, out: Array = None
     ) -> Array:
+        if out is not None and one is hfft:  # some versions of NumPy leave it unwritten
+            raise Refusal("withgrad's hfft takes no `out`", "assign the result")
         return into(out, one(a, n, axis, norm))
 
     def in_2d(a: Array, s: Ints = None, axes: Ints = (-2, -1), norm: Norm = None) -> Array:
@@ -183,8 +185,12 @@ def ifftshift(x: Array, axes: Ints = None) -> Array:
 
 
 def _spacing(n: int, d: Array) -> Array:
-    if core.dtype_of(n).kind not in "iu" or n < 0:
-        raise ValueError("n should be an integer, and not negative")
+    if core.dtype_of(n).kind not in "iu":
+        raise ValueError("n should be an integer")
+    if n < 0:
+        raise Refusal(
+            "withgrad gives no frequencies for a negative `n`", "pass the signal's length"
+        )
     return 1.0 / (n * d)
 
 

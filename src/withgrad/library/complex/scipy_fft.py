@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 import scipy.fft
 
+from withgrad.errors import Refusal
 from withgrad.library.basics import as_floats
 from withgrad.library.complex import fft
 from withgrad.library.complex.fft import Ints, Norm, irfft, rfft
@@ -163,8 +164,10 @@ def _implement_real(name: str, is_sine: bool, is_inverse: bool) -> None:
             return joined(
                 *[in_1d(y, kind, n, axis, norm, orthogonalize=orthogonalize) for y in parts(x)]
             )
-        if kind not in (1, 2, 3, 4) or isinstance(orthogonalize, str):
-            raise ValueError("invalid `type` or `orthogonalize`")
+        if kind not in (1, 2, 3, 4):
+            raise ValueError("invalid `type`")
+        if not isinstance(orthogonalize, bool | np.bool_ | None):
+            raise Refusal(f"withgrad's {name} takes a bool as `orthogonalize`", "use bool(...)")
         kind = 5 - kind if is_inverse and kind in (2, 3) else kind
         rows = np.moveaxis(fft.resized(x, n, axis), axis, -1)
         period = 2 * (rows.shape[-1] + (kind == 1) * (1 if is_sine else -1))

@@ -61,6 +61,23 @@ def _trigamma(z: Array) -> Array:
     return where(is_left, np.pi**2 * (1 + cotangent**2) - total, total)
 
 
+def _erfcx_slope(ans: Array, z: Array) -> Array:
+    """Far out, the two terms of `2 z ans - 2 / sqrt(pi)` cancel, so a series takes their place."""
+    is_far = stop(abs(z)) > 100
+    w = where(is_far, z, 100.0)
+    u = 0.5 / w / w
+    series = -_SCALE * u * (1.0 - 3.0 * u * (1.0 - 5.0 * u * (1.0 - 7.0 * u)))
+    is_left = is_far & (stop(z.real) < 0)  # where erfcx(z) = 2 exp(z^2) - erfcx(-z)
+    w = where(is_left, z, 0.0)
+    return where(is_far, series + 4 * w * np.exp(w * w), 2 * z * ans - _SCALE)
+
+
+def _dawson_slope(ans: Array, z: Array) -> Array:
+    """By dawsn(z) = (erfcx(-iz) - erfcx(iz)) / (2i _SCALE), for the same reason."""
+    slopes = [_erfcx_slope(sp.erfcx(w), w) for w in (1j * z, -1j * z)]
+    return (slopes[0] + slopes[1]) / (-2 * _SCALE)
+
+
 def _between_orders(ufunc: np.ufunc, below: float, above: float) -> Callable[..., Array]:
     return lambda ans, z, order: below * ufunc(order - 1, z) + above * ufunc(order + 1, z)
 
@@ -69,8 +86,8 @@ for _ufunc, _slope in {
     sp.erf: lambda ans, z: _SCALE * np.exp(-z * z),
     sp.erfc: lambda ans, z: -_SCALE * np.exp(-z * z),
     sp.erfi: lambda ans, z: _SCALE * np.exp(z * z),
-    sp.erfcx: lambda ans, z: 2 * z * ans - _SCALE,
-    sp.dawsn: lambda ans, z: 1 - 2 * z * ans,
+    sp.erfcx: _erfcx_slope,
+    sp.dawsn: _dawson_slope,
     sp.gamma: lambda ans, z: ans * sp.psi(z),
     sp.loggamma: lambda ans, z: sp.psi(z),
     sp.psi: lambda ans, z: _trigamma(z),
@@ -81,7 +98,7 @@ for _ufunc, _slope in {
 }.items():
     FORMULAS[BY_FUNCTION[_ufunc].name] = holomorphic(_ufunc, _slope)
 
-_faddeeva = holomorphic(sp.wofz, lambda ans, z: _SCALE * 1j - 2 * z * ans)
+_faddeeva = holomorphic(sp.wofz, lambda ans, z: -1j * _erfcx_slope(ans, -1j * z))
 
 
 @implements(sp.wofz)

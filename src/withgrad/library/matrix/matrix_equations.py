@@ -61,7 +61,9 @@ def _sqrtm_vjp(needed: tuple[bool, ...], g: Array, root: Array, a: Array) -> tup
 
 @primitive(vjp=_sqrtm_vjp, result=like)
 def sqrtm(a: Array) -> Array:
-    return _real(la.sqrtm(a), "square root").astype(a.dtype, copy=False)
+    _, power = np.frexp(np.sqrt(np.max(abs(a), initial=0)))  # SciPy squares the entries
+    root = _real(la.sqrtm(np.ldexp(a, -2 * power)), "square root")
+    return np.ldexp(root, power).astype(a.dtype, copy=False)
 
 
 def _sylvester_vjp(

@@ -138,7 +138,8 @@ def arctanh(z: Pair) -> Pair:
     x = side * x
     gap = np.hypot(1.0 - x, y)
     angle = np.arctan2(2.0 * y, (1.0 - x) * (1.0 + x) - y * y)
-    return 0.25 * side * np.log1p(4.0 * x / gap / gap), 0.5 * angle
+    share = where(stop(gap) == math.inf, 0.0, x / gap)
+    return 0.25 * side * np.log1p(4.0 * share / gap), 0.5 * angle
 
 
 def sign(z: Pair) -> Pair:
