@@ -15,7 +15,6 @@ import runpy
 import sys
 import time
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 
@@ -23,7 +22,7 @@ import withgrad as wg
 from benchmarks import tmb
 from withgrad.sparsity.structure import PatternSite
 
-MODELS = sorted((Path(__file__).parent / "latent_models").glob("*.py"))
+MODELS = sorted((tmb.FOLDER / ("further" if "--further" in sys.argv else "")).glob("*.py"))
 CLOCK = "cpu" if "--cpu" in sys.argv else "wall"
 
 

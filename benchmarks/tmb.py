@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse as sp
 
+FOLDER = Path(__file__).parent / "latent_models"
 SCRIPT = """
 suppressMessages({library(TMB); library(jsonlite)})
 job <- fromJSON(commandArgs(TRUE)[1], simplifyDataFrame = FALSE)
@@ -52,11 +53,11 @@ def _packed(tree):
     return {name: pack(x) for name, x in tree.items() if not sp.issparse(x)}
 
 
-def _source(folder):
-    """All of a folder's models in one library, because each compile takes minutes."""
+def _source():
+    """All the models in one library, because each compile takes minutes."""
     cases = "".join(
         f'if (which == "{path.stem}") {{{runpy.run_path(path)["TMB"]}}}\n'
-        for path in sorted(folder.glob("[a-z]*.py"))
+        for path in sorted(FOLDER.rglob("[a-z]*.py"))
     )
     head = "#include <TMB.hpp>\ntemplate<class Type> Type objective_function<Type>::operator()()"
     return f"{head} {{\nDATA_STRING(which);\n{cases}return 0;\n}}\n"
@@ -81,7 +82,7 @@ def _run(job, folder, environment):
 
 def fit(path, start, data, afresh=False):
     """TMB's `wall`, `cpu`, `value`, `message`, `params` and `std_errors` for a file's model."""
-    model, source = runpy.run_path(path), _source(path.parent)
+    model, source = runpy.run_path(path), _source()
     environment = Path(os.environ["TMB_ENV"])
     folder = environment / "models" / _digest(source)
     folder.mkdir(parents=True, exist_ok=True)

@@ -37,7 +37,10 @@ class Structure:
         self.rows, self.columns = rows[is_lower], pattern.indices[is_lower].astype(np.int64)
         self.diagonal = np.flatnonzero(self.rows == self.columns)
         self.copies = np.where(self.rows == self.columns, 1.0, 2.0)  # in the whole matrix
-        self.analysis = Analysis(size, self.rows, self.columns)
+        try:
+            self.analysis = Analysis(size, self.rows, self.columns)
+        except MemoryError as error:
+            raise MemoryError(f"too many of the random effects are linked: {error}") from None
         self.colours, _, others = colour_hessian(pattern)
         self.is_mirrored = others[is_lower]
 

@@ -20,6 +20,7 @@ _LONGEST_STEP = 1e-2  # in standard errors
 _WELL_CONDITIONED = 1e-2
 _SAME_HESSIAN = 1e-3, 1e-4  # moves, in standard errors and relative to the parameters
 _COLLAPSED = 0.03
+_NEXT_TO = 1e-2  # in standard errors
 
 
 class Marginal(Loss):
@@ -145,7 +146,7 @@ class Marginal(Loss):
     def explain_limits(self, x: Vector, running: np.ndarray) -> dict[int, str]:
         """A variance is zero if effects that the start let vary have collapsed."""
         found = {}
-        for i in np.flatnonzero(running).tolist():
+        for i in np.flatnonzero(running | self._may_be_at_limit(x)).tolist():
             with contextlib.suppress(*DOMAIN_ERRORS):
                 here = self.mode(x)
                 there = self.mode(np.where(np.arange(len(x)) == i, self.parameters.values, x))
@@ -156,10 +157,18 @@ class Marginal(Loss):
                     )
         return found
 
+    def _may_be_at_limit(self, x: Vector) -> np.ndarray:
+        """Rounding can stop a search just short of a limit, at what looks like a minimum."""
+        assert self.measured is not None
+        low, high = self.parameters.low, self.parameters.high
+        gaps = np.min([np.abs(x), x - low, high - x], axis=0)
+        return (gaps * np.sqrt(np.abs(np.diag(self.measured[1]))) < _NEXT_TO) & (low < high)
+
     def _collapsed(self, here: Mode, there: Mode) -> str:
         """The leaves, or their columns, whose spread has gone or whose modes have gone to zero."""
-        spread = here.factor.inverse_diagonal() / there.factor.inverse_diagonal()
-        signs = np.column_stack([np.sqrt(spread), np.abs(here.u / there.u)])
+        spread, before = (np.sqrt(mode.factor.inverse_diagonal()) for mode in (here, there))
+        modes = np.abs(here.u) / np.minimum(np.abs(there.u), spread)
+        signs = np.column_stack([spread / before, modes])
         signs = self.split.whole(np.ones((len(self.low), 2)), np.nan_to_num(signs, nan=1.0))
         names, parameters = [], self.split.parameters
         for name in self.split.random:
