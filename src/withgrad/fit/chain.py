@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import time
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,29 +12,10 @@ from withgrad.fit.metric import unit_metric
 from withgrad.fit.model import DOMAIN_ERRORS, Model
 from withgrad.fit.parameters import Parameters
 from withgrad.fit.unbounding import constraints_for
+from withgrad.fit.warmup import Settings, WarmUp
 
 _BATCH_SECONDS = 0.1  # short enough for a progress bar and for Ctrl-C
 _UNKNOWN_DENSITY = -1e300
-_SHORT_TRAJECTORY = 12  # steps
-
-
-@dataclass(frozen=True)
-class Settings:
-    draws: int
-    warmup: int
-    target_accept: float
-    max_depth: int
-    correlations: bool
-
-
-def window_ends(warmup: int) -> list[int]:
-    """When the metric is learnt: after windows that grow, leaving time to tune the step size."""
-    last = warmup - max(warmup // 8, 20)
-    ends, length = [0], 10
-    while ends[-1] + 3 * length <= last:
-        ends.append(ends[-1] + length)
-        length *= 2
-    return [*ends[1:], last] if last >= 10 else []
 
 
 class Chain:
@@ -46,38 +25,40 @@ class Chain:
         self.model, self.parameters, self.settings, self.rng = model, parameters, settings, rng
         self.constraints = constraints_for(parameters.values, parameters.low, parameters.high)
         self.done, self.batch, self.seconds_each = 0, 10, 0.0
-        self.windows = window_ends(settings.warmup)
-        self.window: list[np.ndarray] = []
-        self.window_steps = 0.0
         self.failure = ""  # the last thing that the model raised after warm-up
 
         n = len(parameters.values)
         rows = min(max(2**17 // n, 1), 1000)
         self.metric = unit_metric(n)
         self.state = nuts.State(np.zeros(n), np.zeros(n), np.zeros(nuts.NUMBERS))
+        self.warm_up = WarmUp(settings, self.state, self.metric, self.constraints)
         self.records = np.zeros((rows, 2 * n + len(nuts.STATISTICS)))
         self.positions = np.empty((self.settings.draws, n))
         self.statistics = np.empty((self.settings.draws, len(nuts.STATISTICS)))
 
-    def start(self) -> None:
-        """Moves to a random point about the start, so that R-hat has something to compare."""
-        start = self.constraints.invert(self.parameters.values)
+    def start(self, own: np.ndarray | None, name: str) -> None:
+        """Moves to its own start, or else to a random point about the common one."""
+        start = self.constraints.invert(self.parameters.values if own is None else own)
         n, density = len(start), self._move_to(start)
         if density == _UNKNOWN_DENSITY:
             raise ValueError(
-                "the log density or its gradient is not finite at the start: "
+                f"the log density or its gradient is not finite at {name}: "
                 "check the start and the data"
             )
         if self.model.missing.expected is None:
             self.model.missing.expect(self._evaluate_at, self.parameters)
         offset = self.rng.uniform(-1, 1, n)
-        for shrink in [*0.25 ** np.arange(15), 0.0]:
+        for shrink in [*0.25 ** np.arange(15), 0.0] if own is None else [0.0]:
             with contextlib.suppress(*DOMAIN_ERRORS):
                 if self._move_to(start + shrink * offset) > density - 10 - 2 * n:
                     break
-        self.metric.scale[:] = np.maximum(np.abs(self.state.slopes), 1.0) ** -0.5
-        self.state.numbers[nuts.MAX_DEPTH] = self.settings.max_depth
-        self._restart_tuning()
+        self.warm_up.begin()
+
+    def join(self, other: Chain) -> None:
+        """Takes over the place of a chain that is as far along, and all that it has learnt."""
+        own = (*self.state, *self.metric, self.constraints.knee)
+        for array, new in zip(own, (*other.state, *other.metric, other.constraints.knee)):
+            array[:] = new
 
     def _move_to(self, position: np.ndarray) -> float:
         """A step of length zero from a hopeless density: evaluates with no second compilation."""
@@ -97,30 +78,20 @@ class Chain:
             nuts.advance, self.constraints, self.metric, self.state, self.records, self.rng
         )
 
-    def _restart_tuning(self) -> None:
-        numbers = self.state.numbers
-        step = len(self.state.position) ** -0.25  # about right for a standard normal
-        numbers[nuts.TUNED] = numbers[nuts.SHORTFALL] = 0.0
-        numbers[nuts.LOG_AVERAGE], numbers[nuts.LOG_CENTRE] = math.log(step), math.log(2 * step)
-        numbers[nuts.STEP_SIZE] = step
-        numbers[nuts.TARGET] = self.settings.target_accept if self.settings.warmup else 0.0
-
     @property
     def kept(self) -> int:
         return max(self.done - self.settings.warmup, 0)
 
     def results(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """The first draws and their statistics, on the user's scale."""
+        """The first draws and their statistics, inside the bounds."""
         x, log_jacobian = self.constraints.apply(self.positions[:count])
         statistics = self.statistics[:count].copy()
         statistics[:, nuts.LOG_DENSITY] -= log_jacobian
         return np.clip(x, self.parameters.low, self.parameters.high), statistics
 
     def next_batch(self) -> int:
-        warmup = self.settings.warmup
-        end = next(
-            e for e in (*self.windows, warmup, warmup + self.settings.draws) if e > self.done
-        )
+        stops = (*self.warm_up.stops, self.settings.warmup + self.settings.draws)
+        end = next(stop for stop in stops if stop > self.done)
         return min(self.batch, end - self.done, len(self.records))
 
     def advance(self) -> None:
@@ -134,11 +105,9 @@ class Chain:
         if self.done >= warmup:
             self.positions[self.kept : self.kept + count] = rows[:, :n]
             self.statistics[self.kept : self.kept + count] = rows[:, 2 * n :]
-        elif self.windows and self.done < self.windows[-1]:
-            self.window.append(rows[:, : 2 * n].copy())
-            self.window_steps += rows[:, 2 * n + nuts.STEPS].sum()
+        else:
+            self.warm_up.record(rows, self.done + count)
         self.done += count
-        self._adapt()
 
     def _transitions(self, count: int) -> None:
         numbers = self.state.numbers
@@ -152,23 +121,3 @@ class Chain:
                 numbers[nuts.DIVERGED] = 1
                 if self.done >= self.settings.warmup:
                     self.failure = f"{type(error).__name__}: {error}"
-
-    def _adapt(self) -> None:
-        if self.done in self.windows:
-            window = np.concatenate(self.window)
-            # While trajectories are short, finer work than scaling can wait for the last window.
-            thorough = (
-                self.done == self.windows[-1]
-                or self.window_steps > _SHORT_TRAJECTORY * len(window)
-                or self.metric.rank[0] > 0
-            )
-            self.window, self.window_steps = [], 0.0
-            with np.errstate(all="ignore"):
-                if thorough:
-                    self.state.numbers[nuts.LOG_DENSITY] += self.constraints.learn(window)
-                    self.state.position[:], self.state.slopes[:] = window[-1].reshape(2, -1)
-                if self.metric.learn(window, thorough and self.settings.correlations):
-                    self._restart_tuning()
-        if self.done == self.settings.warmup:
-            numbers = self.state.numbers
-            numbers[[nuts.STEP_SIZE, nuts.TARGET]] = np.exp(numbers[nuts.LOG_AVERAGE]), 0.0

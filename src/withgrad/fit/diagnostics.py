@@ -15,6 +15,7 @@ from scipy import fft, special
 _FEWEST_DRAWS = 4
 _DRAWS_AT_ONCE = 2**16  # so that the temporaries stay in the processor's cache
 _MOST_DIRECT_LAGS = 24  # beyond this, an FFT is faster
+_FAR_BELOW = 5.0  # in log density
 
 
 class Diagnostics(NamedTuple):
@@ -37,6 +38,20 @@ def diagnose(draws: np.ndarray) -> Diagnostics:
             block = draws[..., first : first + width].transpose(2, 0, 1)
             blocks.append(_diagnosed(np.concatenate([block[..., :half], block[..., -half:]], 1)))
     return Diagnostics(*np.concatenate(blocks, axis=1))
+
+
+def stuck_chains(densities: np.ndarray) -> dict[int, float]:
+    """Those whose log densities stay under the best chain's, and how far under on average."""
+    count = densities.shape[1]
+    if count < _FEWEST_DRAWS:
+        return {}
+    means = densities.mean(axis=1)
+    gaps = means.max() - means
+    if gaps.max() <= _FAR_BELOW:
+        return {}
+    lows, highs = np.quantile(densities, [0.05, 0.95], axis=1)
+    stuck = (gaps > _FAR_BELOW) & (highs < lows[means.argmax()])
+    return {k: gaps[k] for k in np.flatnonzero(stuck).tolist()}
 
 
 def _diagnosed(halves: np.ndarray) -> Diagnostics:

@@ -2,6 +2,11 @@
 
 This is the multinomial form, with Stan's extra checks across the seams of subtrees. Momentum is
 kept in whitened coordinates, where it is standard normal and a U-turn is a plain dot product.
+
+On a normal posterior, leapfrog's error in energy is a fixed share of the fall in log density. Kicks
+that are longer than the drifts by that share cancel it, so a nearly normal posterior of any size is
+crossed in three steps. The steps still keep volume and can be reversed, so any share is valid.
+Warm-up finds it by regression, and it is zero where it would not help.
 """
 
 from __future__ import annotations
@@ -18,13 +23,20 @@ from withgrad.fit.unbounding import Constraints
 
 DEEPEST = 20
 _DIVERGENT_ERROR = 1000.0
+_ROUGH_ERROR = 10.0  # a step that came near to diverging
 _LARGEST_LOG_WEIGHT = 600.0  # keeps sums of weights finite when the start is far out in a tail
+_LARGEST_SHARE = 0.45
+_LEAST_AIM = 0.03  # where caution stops
+_DISTRUST = 1.7  # of an error that the longer kicks have made small
 
-# The numbers that a chain keeps. Those before TUNED are recorded with each draw.
+# The numbers that a chain keeps. Those before MIN_DEPTH are recorded with each draw.
 STATISTICS = ("lp", "energy", "acceptance_rate", "n_steps", "tree_depth", "diverging", "step_size")
 LOG_DENSITY, ENERGY, ACCEPTANCE, STEPS, DEPTH, DIVERGED, STEP_SIZE = range(len(STATISTICS))
-TUNED, SHORTFALL, LOG_AVERAGE, LOG_CENTRE, TARGET, MAX_DEPTH, DONE, WANTED = range(7, 15)
-EXPECTED_SKIPS, NUMBERS = 15, 17  # the two counts of `MissingValues.expected`
+MIN_DEPTH, MAX_DEPTH, DONE, WANTED = range(7, 11)
+# The step size is tuned until AIM, if it is not zero, is the mean rate of rejection.
+AIM, CAUTION, LONGEST_STEP, SURPLUS, REVERSALS, WAS_ROUGH, PLAIN_ACCEPTANCE = range(11, 18)
+ERROR_BY_FALL, FALL_SQUARED = 18, 19  # the regression's sums
+EXPECTED_SKIPS, NUMBERS = 20, 22  # the two counts of `MissingValues.expected`
 
 
 class State(NamedTuple):
@@ -54,23 +66,35 @@ def advance(
             _transition(f, constraints, metric, state, subtrees, rng)
         numbers[ACCEPTANCE] /= numbers[STEPS]
         records[row, :n], records[row, n : 2 * n] = state.position, state.slopes
-        records[row, 2 * n :] = numbers[:TUNED]
-        if numbers[TARGET] > 0:
+        records[row, 2 * n :] = numbers[:MIN_DEPTH]
+        if numbers[AIM] > 0:
             _tune_step_size(numbers)
         numbers[DIVERGED] = 0
         numbers[DONE] = row + 1
 
 
 def _tune_step_size(numbers: np.ndarray) -> None:
-    """Dual averaging, with Hoffman and Gelman's constants."""
-    numbers[TUNED] += 1
-    count = numbers[TUNED]
-    miss = numbers[TARGET] - numbers[ACCEPTANCE]
-    numbers[SHORTFALL] += (miss - numbers[SHORTFALL]) / (count + 10)
-    root = np.sqrt(count)
-    log_step = numbers[LOG_CENTRE] - 20 * root * numbers[SHORTFALL]
-    numbers[LOG_AVERAGE] += (log_step - numbers[LOG_AVERAGE]) / (root * np.sqrt(root))
-    numbers[STEP_SIZE] = np.exp(log_step)
+    """Stochastic approximation whose gain falls each time that it changes direction (Kesten)."""
+    if numbers[WAS_ROUGH] and numbers[AIM] > _LEAST_AIM:
+        numbers[AIM] *= 1 - numbers[CAUTION]
+        numbers[STEP_SIZE] *= 1 - numbers[CAUTION] / 2
+    # Long kicks hide the error in the bulk, but do not make a step safer in the tails.
+    rejection, plain = 1 - numbers[ACCEPTANCE], 1 - numbers[PLAIN_ACCEPTANCE] / numbers[STEPS]
+    surplus = 1 - max(rejection, min(plain, _DISTRUST * rejection)) / numbers[AIM]
+    numbers[REVERSALS] += surplus * numbers[SURPLUS] < 0
+    numbers[SURPLUS] = surplus
+    change = max(0.4 * surplus / (numbers[REVERSALS] + 1), -2.0)
+    numbers[STEP_SIZE] = min(numbers[STEP_SIZE] * np.exp(change), numbers[LONGEST_STEP])
+
+
+def _note_error(numbers: np.ndarray, error: float, fall: float, ratio: float) -> None:
+    """Learns from the error in energy at a point whose log density is `fall` below the start's."""
+    plain = (error + (ratio - 1) * fall) / ratio  # as it would be with kicks as long as drifts
+    expected = 0.25 * numbers[STEP_SIZE] ** 2 * fall  # and that, for a standard normal
+    weighted = expected / ((1 + error**2) * (1 + expected**2))
+    numbers[ERROR_BY_FALL] += weighted * plain
+    numbers[FALL_SQUARED] += weighted * expected
+    numbers[PLAIN_ACCEPTANCE] += np.exp(-max(plain, 0.0))
 
 
 def _log_density(
@@ -119,13 +143,17 @@ def _transition(
     total, first = np.empty(n), np.empty(n)
     candidate, candidate_slopes = np.empty(n), np.empty(n)
 
-    start_energy = 0.5 * np.sum(momentum * momentum) - numbers[LOG_DENSITY]
+    start_density = numbers[LOG_DENSITY]
+    start_energy = 0.5 * np.sum(momentum * momentum) - start_density
     numbers[ENERGY], numbers[ACCEPTANCE], numbers[STEPS] = start_energy, 0.0, 0.0
-    step, old_weight = numbers[STEP_SIZE], np.float64(1.0)
+    numbers[PLAIN_ACCEPTANCE] = numbers[WAS_ROUGH] = 0.0
+    curvature = max(numbers[ERROR_BY_FALL] / (numbers[FALL_SQUARED] + 0.01), 0.0)
+    ratio = 1 / (1 - min(0.25 * curvature * numbers[STEP_SIZE] ** 2, _LARGEST_SHARE))
+    drift, old_weight = numbers[STEP_SIZE] / np.sqrt(ratio), np.float64(1.0)
     for depth in range(int(numbers[MAX_DEPTH])):
         numbers[DEPTH] = depth + 1
         if rng.random() < 0.5:
-            step = -step
+            drift = -drift
             for i in range(n):
                 position[i], far_position[i] = far_position[i], position[i]
                 force[i], far_force[i] = far_force[i], force[i]
@@ -136,18 +164,23 @@ def _transition(
         turned: bool | np.bool_ = False
         for leaf in range(1 << depth, 2 << depth):
             numbers[STEPS] += 1
-            momentum += 0.5 * step * force
+            momentum += 0.5 * ratio * drift * force
             metric.colour(momentum, velocity)
-            position += step * velocity
+            position += drift * velocity
             floor = -start_energy - _DIVERGENT_ERROR
             density = _log_density(f, constraints, position, slopes, floor, numbers)
             metric.whiten(slopes, force)
-            momentum += 0.5 * step * force
+            momentum += 0.5 * ratio * drift * force
             energy = 0.5 * np.sum(momentum * momentum) - density
-            if not -np.inf < energy - start_energy < _DIVERGENT_ERROR:
+            error = energy - start_energy
+            if _ROUGH_ERROR < error < np.inf:
+                numbers[WAS_ROUGH] = 1
+            if not -np.inf < error < _DIVERGENT_ERROR:
                 numbers[DIVERGED] = 1
                 return
-            weight = np.exp(min(start_energy - energy, _LARGEST_LOG_WEIGHT))
+            if numbers[AIM] > 0:
+                _note_error(numbers, error, start_density - density, ratio)
+            weight = np.exp(min(-error, _LARGEST_LOG_WEIGHT))
             numbers[ACCEPTANCE] += min(weight, 1.0)
             new_weight += weight
             if rng.random() * new_weight < weight:
@@ -159,9 +192,10 @@ def _transition(
             level = 0
             while (leaf >> level) & 1:
                 turned = _joined(sums[level], firsts[level], lasts[level], total, first, momentum)
-                if turned and level < depth:
-                    return
                 level += 1
+                turned = turned and level >= numbers[MIN_DEPTH]
+                if turned and level <= depth:
+                    return
             sums[level], firsts[level], lasts[level] = total, first, momentum
 
         # Favouring the new half leaves the target invariant, and moves further.

@@ -81,3 +81,26 @@ def history(curves: dict[str, np.ndarray], best_epoch: int | None) -> Figure:
     axes.xaxis.set_major_locator(matplotlib_module("ticker").MaxNLocator("auto", integer=True))
     axes.spines[["top", "right"]].set_visible(False)
     return figure
+
+
+def traces(series: list[tuple[str, np.ndarray]], diverged: np.ndarray) -> Figure:
+    """A row for each name, from values by chain and draw. Ticks mark the divergent draws."""
+    figure = new_figure(8, 0.7 + 1.1 * len(series), layout="constrained")
+    rows = figure.subplots(len(series), 2, squeeze=False, sharey="row", width_ratios=(5, 1))
+    ticks = np.flatnonzero(diverged.any(axis=0))
+    for (name, values), (trace, histogram) in zip(series, rows):
+        edges = np.histogram_bin_edges(values[np.isfinite(values)].astype(float), 30)
+        for k, chain in enumerate(values):
+            trace.plot(chain, linewidth=0.5, alpha=0.7, label=f"chain {k}", rasterized=True)
+            histogram.stairs(np.histogram(chain, edges)[0], edges, orientation="horizontal")
+        trace.vlines(ticks, 0, 0.08, color=INK, transform=trace.get_xaxis_transform())
+        trace.set_ylabel(name, parse_math=False, usetex=False)
+        trace.margins(x=0)
+        trace.spines[["top", "right"]].set_visible(False)
+        histogram.set_axis_off()
+    rows[-1, 0].set_xlabel("draw")
+    lines = rows[0, 0].get_lines()
+    legend = figure.legend(handles=lines, loc="outside upper center", ncols=6, frameon=False)
+    for line in legend.get_lines():
+        line.set_linewidth(2)
+    return figure

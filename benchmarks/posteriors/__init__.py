@@ -1,0 +1,1 @@
+"""Eight models of posteriordb, each written for withgrad, for NumPyro and for Stan."""

@@ -1,0 +1,104 @@
+"""Runs NumPyro and Stan. Each gives its draws by chain, draw and parameter, and processor time."""
+
+import json
+import os
+import re
+import resource
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import timing
+
+CHAINS, WARMUP, DRAWS = 4, 1000, 1000
+
+
+def numpyro_sampler(name, data, start, dense, folder):
+    """NumPyro's own kernel. Its MCMC class would compile again on every run, so it is not used."""
+    jax = timing.fair_jax()
+    import numpyro
+    from numpyro.infer.hmc import hmc
+    from numpyro.infer.util import initialize_model
+
+    from benchmarks.posteriors import in_numpyro
+
+    numpyro.enable_validation(False)
+    info = initialize_model(
+        jax.random.key(0),
+        getattr(in_numpyro, name),
+        init_strategy=numpyro.infer.init_to_value(values=start),
+        model_kwargs=data,
+    )
+    initialise, transition = hmc(info.potential_fn, algo="NUTS")
+
+    def step(state, _):
+        state = transition(state)
+        return state, state.z
+
+    def chain(key):
+        state = initialise(info.param_info, WARMUP, dense_mass=dense, rng_key=key)
+        return jax.lax.scan(step, state, length=WARMUP + DRAWS)[1]
+
+    compiled = jax.jit(chain).lower(jax.random.key(0)).compile()
+    constrained = jax.jit(jax.vmap(info.postprocess_fn))
+
+    def run(seed):
+        keys = list(jax.random.split(jax.random.key(seed), CHAINS))
+        began = time.process_time()
+        paths = [jax.block_until_ready(compiled(key)) for key in keys]
+        seconds = time.process_time() - began
+        draws = [
+            np.hstack([x[WARMUP:].reshape(DRAWS, -1) for x in constrained(path).values()])
+            for path in paths
+        ]
+        return np.array(draws), seconds
+
+    return run
+
+
+def stan_sampler(name, data, start, dense, folder):
+    """The program is built in `folder`, by the CmdStan that the variable CMDSTAN names."""
+    program = folder.resolve() / name
+    if not program.exists():
+        source = Path(__file__).with_name(f"{name}.stan")
+        program.with_suffix(".stan").write_text(source.read_text())
+        subprocess.run(
+            ["make", "-sC", os.environ["CMDSTAN"], "STANCFLAGS=--O1", program], check=True
+        )
+
+    def chain(seed, k):
+        with tempfile.TemporaryDirectory() as scratch:
+            for file, contents in {"data.json": data, "start.json": start}.items():
+                Path(scratch, file).write_text(json.dumps(contents, default=np.ndarray.tolist))
+            options = (
+                f"id={k + 1} random seed={seed + 1} data file=data.json init=start.json "
+                f"output refresh=0 sample num_warmup={WARMUP} num_samples={DRAWS} "
+                f"algorithm=hmc metric={'dense_e' if dense else 'diag_e'}"
+            )
+            began = children_seconds()
+            subprocess.run(
+                [program, *options.split()], cwd=scratch, check=True, capture_output=True
+            )
+            seconds = children_seconds() - began
+            output = Path(scratch, "output.csv").read_text()
+        header, *rows = [line for line in output.splitlines() if not line.startswith("#")]
+        # Stan's own clock leaves out its start, but runs on while other processes have their turn.
+        seconds = min(seconds, float(re.search(r"(\S+) seconds \(Total\)", output)[1]))
+        return np.loadtxt(rows, delimiter=",")[:, header.count("__") :], seconds
+
+    def run(seed):
+        draws, seconds = zip(*[chain(seed, k) for k in range(CHAINS)])
+        return np.array(draws), sum(seconds)
+
+    return run
+
+
+def children_seconds():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+SAMPLERS = {"NumPyro": numpyro_sampler, "Stan": stan_sampler}
