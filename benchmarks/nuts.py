@@ -1,150 +1,111 @@
-"""Effective samples per second of `wg.sample` and NumPyro's NUTS, on the same log densities.
+"""Effective samples a second of `wg.sample`, NumPyro and Stan, on eight models of posteriordb.
 
-Both run 4 chains of 1000 warm-up steps and 1000 draws in float64, with default settings and all
-cores: NumPyro's chains run in parallel, as one compiled program.
+Each runs 4 chains of 1000 warm-up steps and 1000 draws in float64, from the same start. The time is
+the processor's, summed over chains, without compiling. A rival has the better of a diagonal and a
+dense metric. Stan needs the variable CMDSTAN to name a CmdStan folder.
 """
 
 import argparse
-import functools
+import itertools
+import json
 import math
-import os
+import statistics
 import time
 import warnings
+from pathlib import Path
 
 import numpy as np
 
 import withgrad as wg
 from benchmarks import timing
-from benchmarks.workloads import garch, logistic_glmm
+from benchmarks.posteriors import plain, rivals
+from withgrad.fit.diagnostics import diagnose
 
-CHAINS, WARMUP, DRAWS = 4, 1000, 1000
-
-
-def schools_density(p, effect, error, xp=np):
-    theta = p["mu"] + p["tau"] * p["z"]
-    prior = -0.5 * xp.sum(p["z"] ** 2) - 0.5 * (p["mu"] / 5) ** 2 - xp.log1p((p["tau"] / 5) ** 2)
-    return prior - 0.5 * xp.sum(((effect - theta) / error) ** 2)
+MODELS = sorted(path.stem for path in Path(plain.__file__).parent.glob("*.stan"))
+MOST_RUNS = 10
 
 
-def eight_schools():
-    import jax.numpy as jnp
-
-    effect = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
-    error = np.array([15.0, 10, 16, 11, 9, 11, 10, 18])
-    start = {"mu": 0.0, "tau": 1.0, "z": np.zeros(8)}
-    densities = schools_density, lambda p, *data: schools_density(p, *data, jnp)
-    return densities, start, (effect, error), {"tau": (0, None)}
-
-
-def negated(workload):
-    return lambda p, *data: -workload.loss(p, *data), lambda p, *data: -workload.jax_loss(p, *data)
+def read(folder, name):
+    """The data, and the reference's mean and sd by the name that withgrad gives each entry."""
+    found = json.loads((folder / f"{name}.json").read_text())
+    data = {k: np.array(v) if isinstance(v, list) else v for k, v in found["data"].items()}
+    reference = {}
+    for entry, summary in found["reference"].items():
+        leaf, _, index = entry.rstrip("]").partition("[")
+        reference[f"{leaf}[{int(index) - 1}]" if index else leaf] = summary["mean"], summary["sd"]
+    return data, reference
 
 
-def hierarchical_logistic():
-    return negated(logistic_glmm), *logistic_glmm.inputs("small", 0), {}
+def repeated(run, seconds):
+    """The least bulk ESS, seconds and divergences of each run, for the seeds that fit the time."""
+    runs = []
+    while len(runs) < MOST_RUNS and (not runs or sum(run[1] for run in runs) < seconds):
+        draws, spent, divergences = run(len(runs))
+        runs.append((diagnose(draws).bulk_ess.min(), spent, int(divergences)))
+    return runs
 
 
-def garch_model():
-    start, (returns,) = garch.inputs("small", 0)
-    bounds = dict.fromkeys(["omega", "alpha", "gamma", "beta"], (0, 1))
-    return negated(garch), start, (returns[:1000],), bounds
+def rate(runs):
+    return statistics.median(ess / seconds for ess, seconds, _ in runs)
 
 
-MODELS = {
-    "eight schools": eight_schools,
-    "hierarchical logistic": hierarchical_logistic,
-    "GARCH": garch_model,
-}
+def measure(name, data, reference, seconds):
+    """Also the worst distance of any run's mean from the reference's, in standard deviations."""
+    density, start, bounds, derived = getattr(plain, name)(**data)
+    distances = []
+
+    def run(seed):
+        began = time.process_time()
+        posterior = wg.sample(density, start, bounds=bounds, rng=seed)
+        spent = time.process_time() - began
+        means = dict(posterior.to_frame()["mean"])
+        means |= dict(posterior.derive(derived).to_frame()["mean"]) if derived else {}
+        distances.extend(abs(means[entry] - mean) / sd for entry, (mean, sd) in reference.items())
+        return rivals.by_entry(posterior.draws, leading=2), spent, posterior.divergences
+
+    wg.sample(density, start, bounds=bounds, draws=10, warmup=10, chains=1, rng=0)  # compiles
+    return repeated(run, seconds), max(distances)
 
 
-def withgrad_sampler(density, start, data, bounds):
-    return lambda seed: wg.sample(density, start, data, bounds, DRAWS, WARMUP, CHAINS, seed).draws
-
-
-def numpyro_sampler(density, start, data, bounds):
-    """NumPyro's own kernel. Its MCMC class would compile again on every run, so it is not used."""
-    import jax
-    import jax.numpy as jnp
-    from numpyro.distributions import biject_to, constraints
-    from numpyro.infer.hmc import hmc
-
-    def transform(pair):
-        if pair is None:
-            return biject_to(constraints.real)
-        return biject_to(constraints.positive if pair[1] is None else constraints.interval(*pair))
-
-    maps = {name: transform(bounds.get(name)) for name in start}
-    data = jax.tree.map(jnp.asarray, data)
-
-    def potential(free):
-        p = {name: maps[name](free[name]) for name in free}
-        return -density(p, *data) - sum(
-            jnp.sum(maps[name].log_abs_det_jacobian(free[name], p[name])) for name in free
-        )
-
-    initialise, transition = hmc(potential, algo="NUTS")
-
-    def chain(key):
-        def step(state, _):
-            state = transition(state)
-            return state, state.z
-
-        free = {name: maps[name].inv(jnp.asarray(start[name])) for name in start}
-        state = initialise(free, WARMUP, rng_key=key)
-        _, path = jax.lax.scan(step, state, length=WARMUP + DRAWS)
-        return {name: maps[name](path[name][WARMUP:]) for name in path}
-
-    chains = jax.pmap(chain)
-    return lambda seed: jax.device_get(chains(jax.random.split(jax.random.PRNGKey(seed), CHAINS)))
-
-
-def smallest_ess(draws):
-    import arviz
-
-    entries = np.concatenate([np.reshape(x, (CHAINS, DRAWS, -1)) for x in draws.values()], axis=2)
-    return min(float(arviz.ess(entries[..., i])) for i in range(entries.shape[2]))
-
-
-def measure(*samplers):
-    """For each: mean ESS, seconds of the first run with its compilation, and of the median later.
-
-    They take turns, so a change in machine load hits all alike.
-    """
-    runs = [[] for _ in samplers]
-    while len(runs[0]) < 21 and max(sum(t for t, _ in own[1:]) for own in runs) < 10:
-        for sampler, own in zip(samplers, runs):
-            time.sleep(0.1)  # lets the last run's worker threads stop spinning
-            own.append(timing.timed(functools.partial(sampler, len(own))))
-    return [
-        (np.mean(list(map(smallest_ess, draws))), seconds[0], np.median(seconds[1:]))
-        for seconds, draws in (zip(*own) for own in runs)
-    ]
+def measure_rival(rival, name, data, folder, seconds):
+    """Its runs with the better metric. Those that `folder` holds are not run again."""
+    start, found = getattr(plain, name)(**data)[1], {}
+    for metric in "diagonal", "dense":
+        kept = folder / f"{name}.{rival}.{metric}.json"
+        if not kept.exists():
+            run = rivals.SAMPLERS[rival](name, data, start, metric == "dense", folder)
+            kept.write_text(json.dumps(repeated(run, seconds)))
+        found[metric] = json.loads(kept.read_text())
+    return max(found.items(), key=lambda item: rate(item[1]))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", choices=MODELS, help="run only this one")
+    parser.add_argument("data", type=Path, help="a folder with MODEL.json: data and reference")
+    parser.add_argument("--keep", type=Path, default=Path("build/nuts"), help="the rivals' folder")
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
+    parser.add_argument("--rivals", nargs="*", choices=rivals.SAMPLERS, default=[*rivals.SAMPLERS])
+    parser.add_argument("--seconds", type=float, default=3, help="after which no new run begins")
     options = parser.parse_args()
-    flags = os.environ.get("XLA_FLAGS", "")
-    os.environ["XLA_FLAGS"] = f"{flags} --xla_force_host_platform_device_count={CHAINS}"
-    timing.fair_jax().numpy.zeros(1)  # starts the runtime, which is not compile time
-    warnings.simplefilter("ignore")
+    options.keep.mkdir(parents=True, exist_ok=True)
+    warnings.simplefilter("ignore", wg.fit.FitWarning)
 
-    rows = []
-    for name in [options.model] if options.model else MODELS:
-        (ours, theirs), *problem = MODELS[name]()
-        with timing.empty_cache():
-            found, rival = measure(
-                withgrad_sampler(ours, *problem), numpyro_sampler(theirs, *problem)
-            )
-        for label, k in [("with compiling", 1), ("compiled", 2)]:
-            rates = [result[0] / result[k] for result in (found, rival)]
-            cells = [f"{r[0]:.0f} in {timing.duration(r[k])}" for r in (found, rival)]
-            ratio = f"{math.floor(10 * rates[0] / rates[1]) / 10}x"
-            rows.append([f"{name}, {label}", *cells, *(f"{rate:.0f}" for rate in rates), ratio])
-    header = ["model", "withgrad ESS", "NumPyro ESS", "withgrad ESS/s", "NumPyro ESS/s", "ratio"]
-    print(timing.table(header, rows))
-    print(f"\nSmallest bulk ESS of {CHAINS} x {DRAWS} draws, on {timing.hardware()}.")
+    rows, ratios = [], []
+    for name in options.models:
+        data, reference = read(options.data, name)
+        runs, distance = measure(name, data, reference, options.seconds)
+        ess, seconds, divergences = np.median(runs, axis=0)
+        row = [name, f"{distance:.3f}", f"{ess:.0f}", f"{divergences:g}", timing.duration(seconds)]
+        theirs = [
+            measure_rival(rival, name, data, options.keep, options.seconds)
+            for rival in options.rivals
+        ]
+        row += [f"{rate(runs):.0f}", *(f"{rate(own):.0f}, {metric}" for metric, own in theirs)]
+        ratios.append(rate(runs) / max((rate(own) for _, own in theirs), default=math.nan))
+        rows.append([*row, f"{ratios[-1]:.1f}x"])
+    rates = [f"{sampler} ESS/s" for sampler in itertools.chain(["withgrad"], options.rivals)]
+    print(timing.table(["model", "off by", "ESS", "divergent", "time", *rates, "ratio"], rows))
+    print(f"\nGeometric mean {np.exp(np.log(ratios).mean()):.1f}x, on {timing.hardware()}.")
 
 
 if __name__ == "__main__":

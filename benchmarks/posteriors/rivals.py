@@ -1,4 +1,4 @@
-"""Runs NumPyro and Stan. Each gives its draws by chain, draw and parameter, and processor time."""
+"""Runs NumPyro and Stan. A run gives its draws, its processor time and its divergences."""
 
 import json
 import os
@@ -14,6 +14,11 @@ import numpy as np
 from benchmarks import timing
 
 CHAINS, WARMUP, DRAWS = 4, 1000, 1000
+
+
+def by_entry(draws, leading):
+    """A dict of arrays as one, with all the entries on the last axis."""
+    return np.concatenate([np.reshape(x, (*x.shape[:leading], -1)) for x in draws.values()], -1)
 
 
 def numpyro_sampler(name, data, start, dense, folder):
@@ -36,7 +41,7 @@ def numpyro_sampler(name, data, start, dense, folder):
 
     def step(state, _):
         state = transition(state)
-        return state, state.z
+        return state, (state.z, state.diverging)
 
     def chain(key):
         state = initialise(info.param_info, WARMUP, dense_mass=dense, rng_key=key)
@@ -50,11 +55,8 @@ def numpyro_sampler(name, data, start, dense, folder):
         began = time.process_time()
         paths = [jax.block_until_ready(compiled(key)) for key in keys]
         seconds = time.process_time() - began
-        draws = [
-            np.hstack([x[WARMUP:].reshape(DRAWS, -1) for x in constrained(path).values()])
-            for path in paths
-        ]
-        return np.array(draws), seconds
+        draws = [by_entry(constrained(path), leading=1)[WARMUP:] for path, _ in paths]
+        return np.array(draws), seconds, sum(diverged[WARMUP:].sum() for _, diverged in paths)
 
     return run
 
@@ -87,11 +89,13 @@ def stan_sampler(name, data, start, dense, folder):
         header, *rows = [line for line in output.splitlines() if not line.startswith("#")]
         # Stan's own clock leaves out its start, but runs on while other processes have their turn.
         seconds = min(seconds, float(re.search(r"(\S+) seconds \(Total\)", output)[1]))
-        return np.loadtxt(rows, delimiter=",")[:, header.count("__") :], seconds
+        table = np.loadtxt(rows, delimiter=",")
+        diverged = table[:, header.split(",").index("divergent__")]
+        return table[:, header.count("__") :], seconds, diverged.sum()
 
     def run(seed):
-        draws, seconds = zip(*[chain(seed, k) for k in range(CHAINS)])
-        return np.array(draws), sum(seconds)
+        draws, seconds, divergences = zip(*[chain(seed, k) for k in range(CHAINS)])
+        return np.array(draws), sum(seconds), sum(divergences)
 
     return run
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import withgrad as wg
-from benchmarks.nuts import schools_density
+from benchmarks.posteriors import plain
 from withgrad.fit import FitWarning, UncompiledWarning
 
 
@@ -82,15 +82,15 @@ def test_a_model_with_its_own_scratch_array_runs_on_one_thread():
     scratch, threads = np.zeros(1), set()
     note_thread = wg.uncompiled(lambda: threads.add(threading.current_thread()))
 
-    def plain(x):
+    def clean(x):
         note_thread()
         return -0.5 * x**2
 
     def scribbling(x):
         scratch[0] += 1
-        return plain(x)
+        return clean(x)
 
-    for density, several in [(plain, True), (scribbling, False)]:
+    for density, several in [(clean, True), (scribbling, False)]:
         threads.clear()
         wg.sample(density, 0.0, rng=0, threads=4)
         assert (len(threads - {threading.current_thread()}) > 1) == several
@@ -163,9 +163,7 @@ def test_eight_schools_against_quadrature():
     log_likelihood = np.interp(tau, tau[::10], [normal.logpdf(effect) for normal in marginal])
     cumulative = np.cumsum(np.exp(log_likelihood) * stats.cauchy.pdf(tau, scale=5))
 
-    start, bounds = {"mu": 0, "tau": 1, "z": np.zeros(8)}, {"tau": (0, None)}
-    found = wg.sample(
-        schools_density, start, (effect, error), bounds, 20_000, rng=0, target_accept=0.95
-    )
+    density, start, bounds, _ = plain.eight_schools(effect, error)
+    found = wg.sample(density, start, (), bounds, 20_000, rng=0, target_accept=0.95)
     levels = np.interp(found.draws["tau"], tau, cumulative / cumulative[-1])
     assert_allclose(np.quantile(levels, [0.05, 0.5, 0.95]), [0.05, 0.5, 0.95], atol=0.007)

@@ -239,8 +239,8 @@ class Posterior:
     ) -> Any:
         """The draws and statistics, for ArviZ's plots and comparisons.
 
-        `log_likelihood(p)` gives a term for each observation, and `predictive(p, rng)` new data like
-        `observed`. A dict names its arrays, and a lone array is called y.
+        `log_likelihood(p)` gives a term for each observation, and `predictive(p, rng)` new data
+        like `observed`. A dict names its arrays, and a lone array is called y.
         """
         arviz, sources = _arviz(), {"posterior": self}
         if log_likelihood is not None:
