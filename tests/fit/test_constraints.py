@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import special
 
 import withgrad as wg
 from withgrad.fit import Correlation, Covariance, FitWarning, Ordered, Simplex, SumToZero
@@ -197,3 +198,15 @@ def test_shares_that_the_data_cannot_tell_apart():
         )
     assert fit.unidentified == ["w[0]", "w[2]"]
     assert_allclose([fit.params["w"][1], fit.std_errors["w"][1]], [0.7, 0.021**0.5], 1e-6)
+
+
+def test_a_mixture_keeps_its_components_from_a_poor_start():
+    def loss(p, y):
+        logs = np.log(p["w"] / p["sd"]) - 0.5 * ((y[:, None] - p["mean"]) / p["sd"]) ** 2
+        return -special.logsumexp(logs, axis=1)
+
+    rng = np.random.default_rng(1)
+    y = rng.normal(*np.repeat([[-2, 2, 6], [1, 0.5, 1]], [100, 60, 40], axis=1))
+    start = {"w": np.ones(3) / 3, "mean": [-1, 0, 1], "sd": np.ones(3)}
+    fit = wg.minimize(loss, start, (y,), {"w": Simplex(), "mean": Ordered(), "sd": (0.1, None)})
+    assert_allclose(fit.params["w"], [0.5, 0.3, 0.2], atol=0.02)

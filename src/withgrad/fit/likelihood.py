@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse, special
 
 from withgrad.fit.uncertainty import Uncertainty
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Likelihood(NamedTuple):
@@ -40,7 +43,7 @@ def lr_test(larger: Likelihood, smaller: Likelihood) -> LRTest:
             "the smaller model fits better, so it is not nested in this one, or has other data, or "
             "this fit is at a local optimum: start it from the smaller one's estimates"
         )
-    statistic = max(statistic, 0.0)
+    statistic = max(float(statistic), 0.0)
     return LRTest(statistic, df, float(special.chdtrc(df, statistic)))
 
 
@@ -66,6 +69,18 @@ def sandwich(
         pulls, kind = np.sqrt(count / (count - 1)) * (members @ pulls), f"for {count} clusters"
     axes = usual.axes @ np.linalg.qr(pulls, mode="r").T
     return usual._replace(axes=axes), f"The standard errors are sandwich errors, {kind}."
+
+
+def aligned(cluster: pd.Series, terms: pd.Series | ArrayLike) -> pd.Series:
+    """In the order of the terms, if those have an index too."""
+    if not hasattr(terms, "iloc") or (index := terms.index).equals(cluster.index):
+        return cluster
+    if not (cluster.index.is_unique and index.isin(cluster.index).all()):
+        raise ValueError(
+            "the index of cluster does not match that of the loss's terms: to match them by "
+            "position, pass cluster.to_numpy()"
+        )
+    return cluster.loc[index]
 
 
 def _groups(cluster: ArrayLike, present: np.ndarray) -> np.ndarray:

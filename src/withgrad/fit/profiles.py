@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _STIFFNESS = 100.0  # of the spring, beside a profile whose standard error is one stride
-_HARDEST = 1e9  # a force, in variances for each stride, that only a limit can resist
+_HARDEST = 1e9  # a force, in variances for each unit of scale, that only a limit can resist
 _FARTHEST = 1e9  # first strides
 _POINTS_A_SIDE = 15  # of a plot
 
@@ -112,13 +112,16 @@ class _Pulled(Loss):
 class _Side:
     """The half of the profile on which a quantity rises. It is traced as far as it is needed."""
 
-    def __init__(self, search: Search, quantity: _Quantity, stride: float, limit: float) -> None:
+    def __init__(
+        self, search: Search, quantity: _Quantity, stride: float, scale: float, limit: float
+    ) -> None:
+        """`scale` is a change that is not negligible, however far the estimate has run."""
         self.base, self.quantity, self.unit = search.objective, quantity, search.outcome.variance
         x = search.outcome.found.x
         self.centre = _Stop(quantity.point(x).value, self.base.value(x), 0.0, x)
         self.path, self.known = [self.centre], [self.centre]
         self.first_stride = self.stride = stride
-        self.limit, self.is_traced = limit, False
+        self.scale, self.limit, self.is_traced = scale, limit, False
 
     def root(self, stop: _Stop) -> float:
         """The square root of the deviance, which is nearly linear in the quantity."""
@@ -151,13 +154,13 @@ class _Side:
         while True:
             stop = self._held(_Spring(last.place, stiffness, last.slope + extra))
             self.path.append(stop)
-            if self.limit - stop.place < 1e-6 * self.first_stride:
+            if self.limit - stop.place < 1e-6 * self.scale:
                 self.is_traced = True
             elif stop.place - self.centre.place > _FARTHEST * self.first_stride:
                 self.is_traced = True
             elif stop.place - last.place > self.stride / 2 or self.root(stop) > self.root(last) + 1:
                 self.stride *= 1.5 if self.root(stop) > self.root(last) + 0.2 else 4.0
-            elif extra * self.stride > _HARDEST * self.unit:
+            elif extra * self.scale > _HARDEST * self.unit:
                 self.is_traced, self.limit = True, stop.place
             else:
                 extra *= 10
@@ -203,7 +206,7 @@ class _Side:
             end = self.centre.place + 10 * self.first_stride
         stride = (end - self.centre.place) / _POINTS_A_SIDE
         stops = [self.centre]
-        for _ in range(_POINTS_A_SIDE if stride > 1e-6 * self.first_stride else 0):
+        for _ in range(_POINTS_A_SIDE if stride > 1e-6 * self.scale else 0):
             place = self.centre.place + len(stops) * stride
             stiffness = _STIFFNESS * self.unit / stride**2
             stops.append(self._held(_Spring(place, stiffness, stops[-1].slope)))
@@ -218,11 +221,8 @@ class Profile:
     """The profile likelihood of one quantity: `name`, `estimate`, `interval` and `plot`."""
 
     def __init__(self, search: Search, z: np.ndarray, what: str | Function, args: object) -> None:
-        space, entries, uncertainty = (
-            search.space,
-            search.space.entries,
-            search.outcome.found.uncertainty,
-        )
+        space, uncertainty = search.space, search.outcome.found.uncertainty
+        entries = space.entries
         if uncertainty is None:
             raise ValueError("a profile needs a fit that has ended and has formed its Hessian")
         limits = -np.inf, np.inf
@@ -247,17 +247,13 @@ class Profile:
         if not search.outcome.variance > 0:
             raise ValueError("the residuals say nothing of the noise, so there is no profile")
         with np.errstate(all="ignore"):
-            stride = uncertainty.derived(slopes[None, outer], np.zeros(1, bool)).errors()[0]
+            stride = scale = uncertainty.derived(slopes[None, outer], np.zeros(1, bool)).errors()[0]
             if not stride > 1e-10 * abs(self.estimate):
-                stride = (
-                    0.1
-                    * np.nanmax(
-                        [abs(self.estimate), abs(model.value_and_gradient(space.values)[0])]
-                    )
-                    or 0.1
-                )
+                at_start = abs(model.value_and_gradient(space.values)[0])
+                scale = 0.1 * (at_start if 0 < at_start < np.inf else 1.0)
+                stride = max(scale, 0.1 * abs(self.estimate))
             self._sides = [
-                _Side(search, _Quantity(model, z, outer, sign), stride, sign * limit)
+                _Side(search, _Quantity(model, z, outer, sign), stride, scale, sign * limit)
                 for sign, limit in zip((-1, 1), limits)
             ]
 

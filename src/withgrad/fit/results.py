@@ -69,13 +69,9 @@ class _Uncertain:
     def _statistics(self, level: float) -> dict[str, np.ndarray]:
         """The tests are of zero, and two-sided."""
         with np.errstate(all="ignore"):
-            z, freedom = (
-                np.where(self._errors > 0, self._x / self._errors, np.nan),
-                self.degrees_of_freedom,
-            )
-        p = 2 * (
-            special.ndtr(-np.abs(z)) if freedom is None else special.stdtr(freedom, -np.abs(z))
-        )
+            z = np.where(self._errors > 0, self._x / self._errors, np.nan)
+        freedom, below = self.degrees_of_freedom, -np.abs(z)
+        p = 2 * (special.ndtr(below) if freedom is None else special.stdtr(freedom, below))
         low, high = self._ends(level)
         return dict(estimate=self._x, std_error=self._errors, z=z, p=p, low=low, high=high)
 
@@ -185,8 +181,8 @@ class Fit(_Uncertain):
     def bic(self) -> float:
         if self.observations is None:
             raise ValueError(
-                "BIC needs the number of observations: have the loss return an array with a term "
-                "for each, or set fit.observations"
+                "BIC needs the number of observations: set fit.observations or, without random "
+                "effects or partitions, have the loss return an array with a term for each"
             )
         penalty = float(np.log(self.observations)) * self._likelihood.parameters
         return 2 * self._likelihood.negative_log + penalty
@@ -224,6 +220,11 @@ class Fit(_Uncertain):
         if not isinstance(usual, Uncertainty):
             raise ValueError("robust errors need a fit that has ended and has formed its Hessian")
         with np.errstate(all="ignore"):
+            if hasattr(cluster, "iloc"):
+                bound = search.objective.model.bound
+                cluster = likelihood.aligned(
+                    cluster, bound.function(self._layout.tree(self._x), *bound.args)
+                )
             errors, reading = likelihood.sandwich(usual, outcome.variance, scores, present, cluster)
         fit = Fit(search, outcome.found._replace(uncertainty=errors))
         fit._reading, fit._is_robust, fit.degrees_of_freedom = reading, True, None

@@ -93,6 +93,8 @@ class Problem:
                 if before:
                     objective.evaluations += before.objective.evaluations
                     objective.probe(space.at(before.entries)[~space.is_random])
+                else:
+                    _approach_from_inside(objective, space.within(space.charted)[~space.is_random])
                 outcome = _concluded(objective, space)
             except OutOfEvaluations:
                 outcome = cut_short(objective, f"it reached max_evaluations={objective.budget}")
@@ -121,6 +123,20 @@ def _with_singular_matrices(search: Search, is_falling: bool) -> Search:
         remarks = [f"{name} is singular." for name in names]
         outcome = outcome._replace(message=" ".join([outcome.message, *remarks]))
     return search._replace(outcome=outcome)
+
+
+def _approach_from_inside(objective: Objective, charted: np.ndarray) -> None:
+    """Goes at most half way to any edge. A first long step would land on one, where a mixture's
+    component has no weight, and so no slope to bring it back.
+    """
+    x, low, high = objective.best_x, objective.low, objective.high
+    if not np.isfinite([low[charted], high[charted]]).any():
+        return
+    objective.low, objective.high = (np.where(charted, (x + end) / 2, end) for end in (low, high))
+    try:
+        objective.approach(x, None, briefly=True)
+    finally:
+        objective.low, objective.high = low, high
 
 
 def _concluded(objective: Objective, space: Coordinates) -> Outcome:

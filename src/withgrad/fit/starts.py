@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from scipy import special
@@ -18,7 +18,8 @@ from withgrad.fit.search import Problem, Search
 
 Starts = int | Sequence[Tree]
 _SAME = 1e-4  # a distance between optima, relative to the parameters or to their errors
-_SPREADS = 1.0, 0.5, 0.25, 0.1  # tried in turn, until the loss is defined
+_FAR = 4  # times a free parameter's size
+_SHARES = 1.0, 0.5, 0.1, 0.01  # of the way to a start, tried until the loss is defined
 _MOST_LISTED = 5
 
 
@@ -55,40 +56,52 @@ def best_fit(
 def _searches(problem: Problem, starts: Starts, rng: np.random.Generator) -> list[Search]:
     entries = problem.entries
     if isinstance(starts, list | tuple):
-        others: list[np.ndarray | None] = []
-        for start in starts:
-            entries.check_start(x := entries.read(start))
-            others.append(x)
+        given = [entries.read(start) for start in starts]
+        for x in given:
+            entries.check_start(x)
     elif not isinstance(starts, int | np.integer) or starts < 1:
         raise ValueError(f"starts must be a count of at least 1 or a list of trees, not {starts!r}")
-    else:
-        others = [None] * (operator.index(starts) - 1)
     searches = [problem.solved(entries.values)]
-    for other in others:
-        if searches[-1].outcome.interrupted:
-            break
-        if other is not None:
-            searches.append(problem.solved(other))
-            continue
-        for spread in _SPREADS:
-            with contextlib.suppress(*DOMAIN_ERRORS):
-                searches.append(problem.solved(_scattered(searches[0].space, spread, rng)))
-                break
+    if isinstance(starts, list | tuple):
+        others: Iterator[Search] = map(problem.solved, given)
+    else:
+        others = _from_scattered(problem, searches[0].space, operator.index(starts) - 1, rng)
+    while not searches[-1].outcome.interrupted and (search := next(others, None)):
+        searches.append(search)
     return searches
 
 
-def _scattered(space: Coordinates, spread: float, rng: np.random.Generator) -> np.ndarray:
-    """Entries about the start: within its own size, or on a log or logit scale if bounded."""
+def _from_scattered(
+    problem: Problem, space: Coordinates, count: int, rng: np.random.Generator
+) -> Iterator[Search]:
+    """Half are near the start and half far from it, each half a Latin hypercube."""
+    for is_far, size in (True, count - count // 2), (False, count // 2):
+        strata = rng.random((size, len(space.values))).argsort(axis=0)
+        for quantiles in (strata + rng.random(strata.shape)) / size:
+            place = _scattered(space, quantiles, is_far)
+            for share in _SHARES:
+                with contextlib.suppress(*DOMAIN_ERRORS):
+                    z = np.clip(
+                        space.values + share * (place - space.values), space.low, space.high
+                    )
+                    yield problem.solved(space.entries_at(z))
+                    break
+
+
+def _scattered(space: Coordinates, quantiles: np.ndarray, is_far: bool) -> np.ndarray:
+    """Coordinates about the start: by its own size, or on a log or logit scale if it is bounded.
+    Far ones are uniform between two bounds.
+    """
     z, low, high = space.values, space.low, space.high
-    noise, size = spread * rng.standard_normal(len(z)), np.where(z == 0, 1.0, np.abs(z))
+    noise, size = special.ndtri(quantiles), np.where(z == 0, 1.0, np.abs(z))
     with np.errstate(all="ignore"):
-        logit = special.logit(np.clip((z - low) / (high - low), 0.02, 0.98))
-        between = low + (high - low) * special.expit(logit + 1.5 * noise)
-        above = low + np.where(z > low, z - low, size) * np.exp(noise)
-        below = high - np.where(z < high, high - z, size) * np.exp(noise)
+        logit = special.logit(np.where((low < z) & (z < high), (z - low) / (high - low), 0.5))
+        between = low + (high - low) * (quantiles if is_far else special.expit(logit + noise))
+        above = low + np.where(z > low, z - low, size) * np.exp((1 + is_far) * noise)
+        below = high - np.where(z < high, high - z, size) * np.exp((1 + is_far) * noise)
     has_low, has_high = np.isfinite(low), np.isfinite(high)
     cases = [space.is_random | (low == high), has_low & has_high, has_low, has_high]
-    return space.entries_at(np.select(cases, [z, between, above, below], z + size * noise))
+    return np.select(cases, [z, between, above, below], z + (_FAR if is_far else 1) * size * noise)
 
 
 def _agree(a: Search, b: Search) -> bool:
