@@ -158,7 +158,7 @@ def keep_dims(result: Array, a: Array, axes: tuple[int, ...], keepdims: bool) ->
     return core.reshape(result, shape=tuple([1 if k in axes else n for k, n in enumerate(a.shape)]))
 
 
-def into(out: Array | None, result: Array) -> Array:
+def into(out: Array | None, result: Array, broadcasts: bool = False) -> Array:
     """The result of a function, delivered through its `out` argument if that was given."""
     if out is None:
         return result
@@ -169,5 +169,7 @@ def into(out: Array | None, result: Array) -> Array:
         )
     if result.ndim > out.ndim:
         raise ValueError("the output has too few dimensions")
+    if not broadcasts and result.shape != out.shape:
+        raise Refusal("withgrad needs an `out` of the result's own shape", "assign to out[...]")
     out[...] = result
     return out

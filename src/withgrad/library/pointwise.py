@@ -51,7 +51,7 @@ def clip(
         low = builtins.max(low, limits.min) if isinstance(low, int) else low
         high = builtins.min(high, limits.max) if isinstance(high, int) and a.itemsize < 8 else high
     a = a.copy() if low is None else np.maximum(a, as_operand(low))
-    return into(out, a if high is None else np.minimum(a, as_operand(high)))
+    return into(out, a if high is None else np.minimum(a, as_operand(high)), broadcasts=True)
 
 
 @method("clip")

@@ -214,7 +214,7 @@ def copyto(dst: Array, src: ArrayLike, *, where: ArrayLike = True) -> None:
     src = asarray(src, np.result_type(src, dst) if core.is_scalar(src) else None)
     while src.ndim > dst.ndim:
         src = np.squeeze(src, 0)
-    into(dst, src if where is True else np.where(where_mask(where, dst), src, dst))
+    into(dst, src if where is True else np.where(where_mask(where, dst), src, dst), broadcasts=True)
 
 
 @implements(np.put_along_axis)

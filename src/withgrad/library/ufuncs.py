@@ -56,11 +56,12 @@ def call_ufunc(
         loop = ufunc.resolve_dtypes((*given, None), signature=(None,) * ufunc.nin + (dtype,))
         operands = [asarray(x, wanted) for x, wanted in zip(operands, loop)]
     if where is None or where is True:
-        return into(target, ufunc(*operands))
+        return into(target, ufunc(*operands), broadcasts=True)
     where = asarray(where)
     # The skipped elements compute on ones, so that they raise no warnings.
     result = ufunc(*[x if core.is_scalar(x) else np.where(where, x, True) for x in operands])
-    return into(target, elementwise.where(where, result, False if target is None else target))
+    result = elementwise.where(where, result, False if target is None else target)
+    return into(target, result, broadcasts=True)
 
 
 def _in_own_dtype(ufunc: np.ufunc, array: ArrayLike) -> Array:
