@@ -32,12 +32,15 @@ def is_uncached(buffer: Node) -> bool:
 
 def is_scattered(access: Node, axis: int) -> bool:
     """Whether a load from a buffer too large for the cache takes this index from data."""
-    if access.op != "load" or not is_uncached(access.args[0]):
-        return False
-    values = [access.index[axis]]
+    is_far = access.op == "load" and is_uncached(access.args[0])
+    return is_far and is_looked_up(access.index[axis])
+
+
+def is_looked_up(*values: Value) -> bool:
+    """Whether any of these indices comes from an array."""
     for _ in range(_INDEX_DEPTH):
         nodes = [value for value in values if type(value) is Node and value.op != "loop"]
         if any(node.op == "load" and node.index for node in nodes):
             return True
-        values = [arg for node in nodes if node.op != "load" for arg in node.args]
+        values = tuple([arg for node in nodes if node.op != "load" for arg in node.args])
     return False

@@ -78,7 +78,7 @@ def _attempt(
 ) -> tuple[Block, Outputs]:
     result = None
     try:
-        callee = inputs.load(function, inputs.step("function"))
+        callee = inputs.load(function, inputs.settled_step(function, "function"))
         positional = inputs.load(args, inputs.step("args"))
         inputs.guard(f"[*kwargs] == {inputs.constant(list(kwargs))}" if kwargs else "not kwargs")
         keywords = {

@@ -10,6 +10,7 @@ import numpy as np
 from withgrad.backends.cpu import kernels
 from withgrad.backends.cpu.scheduling.costs import is_half_power
 from withgrad.backends.cpu.writer import RARELY, REALS, SCALARS, Val, Writer, constant, single
+from withgrad.ir import integers
 from withgrad.ir.algebra import FUSIBLE
 from withgrad.ir.nodes import BOOL, FLOAT, FLOAT32, INT, Node, Type
 from withgrad.ops.elementwise import BY_NAME
@@ -159,8 +160,9 @@ def _on_floats(w: Writer, node: Node, args: list[Val]) -> Val | None:
         wide = Node(op, node.args, FLOAT if node.type is FLOAT32 else node.type, node.attr)
         result = compute(w, wide, [_as_double(w, arg) for arg in args])
         return as_real(w, result, "float") if node.type is FLOAT32 else result
-    if op == "power" and any(arg.varies for arg in args):
-        return _power(w, node, *args)
+    if op == "power":  # one number goes to the C library, as in Python and NumPy
+        is_one = not any(arg.varies for arg in args)
+        return w.intrinsic("pow", *args) if is_one else _power(w, node, *args)
     if op == "zeta" and x.number == 2.0:
         op, operands = "trigamma", args[1:]
     elif op in kernels.KERNELS:
@@ -227,6 +229,11 @@ def _on_integers(w: Writer, node: Node, args: list[Val]) -> Val | None:
         overflow = w.let(f"extractvalue {pair} {w.call(pair, symbol, w.typed(x), w.typed(y))}, 1")
         return w.binary("xor", Val(overflow, "i1", x.vector), constant(True))
     if op in ("floor_divide", "remainder"):
+        bounds = (*integers.span(node.args[0]), (y.number or 0) - 1)
+        if all(0 <= bound < 2**31 for bound in bounds):  # an index, which divides quickly in lanes
+            opcode = "urem" if op == "remainder" else "udiv"
+            short = w.binary(opcode, w.cast("trunc", x, "i32"), y._replace(scalar="i32"))
+            return w.cast("zext", short, "i64")
         return _divide(w, x, y)[op == "remainder"]
     if op in ("left_shift", "right_shift"):
         small = w.binary("icmp ult", y, constant(64))

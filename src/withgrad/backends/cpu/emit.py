@@ -350,21 +350,23 @@ class Statements:
             prefetch_rows(w, node, first, self.value)
             run(first, lanes)
             self.sums.empty_now_and_then(first)
+        # Where most of the work is in kernels, a masked last step can share them.
+        has_kernels = any(inner.op == "gemm" for inner in self.sums.inner)
+        rest = None if count.number is None else count.number - whole.number
+        if rest is not None and rest > 1 and not has_kernels:
+            run(whole, rest)
+            whole, rest = count, 0
         with w.when(w.let(f"icmp sgt i64 {whole.text}, 0")):
             stencils.flush()
         self.stencils = None
-        # Where most of the work is in kernels, a masked last step can share them.
-        has_kernels = any(inner.op == "gemm" for inner in self.sums.inner)
-        if count.number is None and _is_light(
-            node, self.lanes_in_register
-        ):  # masked stores are slow on some processors
+        if rest is None and _is_light(node, self.lanes_in_register):  # masked stores can be slow
             with w.counting(w.add(count, whole, -1)) as (step, _):
                 run(w.add(whole, step), 1)
-        elif count.number is None or (has_kernels and count.number > whole.number):
+        elif rest is None or (has_kernels and rest):
             with w.when(w.let(f"icmp slt i64 {whole.text}, {count.text}")):
                 run(whole, lanes, lambda: w.binary("icmp slt", self.values[node], count))
-        elif count.number > whole.number:
-            run(whole, count.number - whole.number)
+        elif rest:
+            run(whole, 1)
         self.sums.finish()
         self.sums = None
 

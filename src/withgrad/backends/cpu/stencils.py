@@ -16,9 +16,7 @@ from withgrad.backends.cpu.writer import Val, Writer, constant
 from withgrad.ir import integers
 from withgrad.ir.effects import users_by_buffer
 from withgrad.ir.nodes import Node, walk
-from withgrad.passes.costs import trips
 
-_SHORT_ROW = 32
 _OVERHANG = 4
 
 
@@ -49,16 +47,15 @@ class Stencils:
                     groups[buffer, *row, frozenset(terms.items())][node] = shift
         uses = users_by_buffer(loop.body)
         self.rows: dict[Node, _Row] = {}
-        is_short = trips(loop) <= _SHORT_ROW
+        widest = min(_OVERHANG, loop.attr.lanes)
         for (buffer, *place), shifts in groups.items():
-            least = min(shifts.values())
-            if is_short:  # the next row comes so soon that rows, too, must line up
-                others = [
-                    g for key, g in groups.items() if key[0] is buffer and key[-1] == place[-1]
-                ]
-                least = min(min(other.values()) for other in others)
+            # The next row's additions come soon, so rows line up too, if they can.
+            rows = [g for key, g in groups.items() if key[0] is buffer and key[-1] == place[-1]]
+            least = min(min(row.values()) for row in rows)
+            if max(shifts.values()) - least > widest:
+                least = min(shifts.values())
             only_added = all(n.op == "accumulate" for n in uses[buffer])
-            if only_added and 0 < max(shifts.values()) - least <= min(_OVERHANG, loop.attr.lanes):
+            if only_added and 0 < max(shifts.values()) - least <= widest:
                 self.rows |= dict.fromkeys(
                     shifts,
                     _Row(
@@ -86,19 +83,13 @@ class Stencils:
         if len(row.values) == len(row.shifts):
             lanes, kind = w.lanes, row.kind
             start = w.add(memory.offset(w, index), constant(-row.shifts[node]))
-            now = [
-                self._shifted(row.scalar, v.text, lanes, range(-k, lanes - k))
-                for k, v in row.values
-            ]
-            now.append(
-                self._shifted(
-                    row.scalar, w.let(f"load {kind}, ptr {row.overhang}"), _OVERHANG, range(lanes)
-                )
-            )
+            parts = [(k, value.text, lanes) for k, value in row.values]
+            parts.append((0, w.let(f"load {kind}, ptr {row.overhang}"), _OVERHANG))
+            now = [self._shifted(row.scalar, v, n, range(-k, lanes - k)) for k, v, n in parts]
             later = [
-                self._shifted(row.scalar, v.text, lanes, range(lanes - k, lanes - k + _OVERHANG))
-                for k, v in row.values
-                if k
+                self._shifted(row.scalar, v, n, range(lanes - k, lanes - k + _OVERHANG))
+                for k, v, n in parts
+                if k + n > lanes
             ]
             access.store(
                 w, memory, start, Val(self._sum(row.scalar, now, lanes), row.scalar, True), "add"
@@ -116,9 +107,11 @@ class Stencils:
         for row in dict.fromkeys(self.rows.values()):
             end = Val(w.let(f"load i64, ptr {row.end}"), "i64")
             waiting = w.let(f"load {row.kind}, ptr {row.overhang}")
-            for k in range(row.reach):
-                value = Val(
-                    w.let(f"extractelement {row.kind} {waiting}, i32 {k}"),
-                    row.scalar,
-                )
-                access.store(w, row.memory, w.add(end, constant(k)), value, "add")
+            w.lanes = row.reach
+            if row.reach == 1:
+                value = Val(w.let(f"extractelement {row.kind} {waiting}, i32 0"), row.scalar)
+            else:
+                first = self._shifted(row.scalar, waiting, _OVERHANG, range(row.reach))
+                value, end = Val(first, row.scalar, True), end._replace(step=constant(1))
+            access.store(w, row.memory, end, value, "add")
+        w.lanes = 1

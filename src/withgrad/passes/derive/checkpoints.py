@@ -26,20 +26,44 @@ from withgrad.ir.nodes import (
     is_constant,
     walk,
 )
-from withgrad.ir.operations import OPERATIONS, is_pure
-from withgrad.passes.costs import guess, trips
+from withgrad.ir.operations import OPERATIONS, is_access, is_cheap, is_pure
+from withgrad.passes.costs import guess, is_looked_up, trips
 from withgrad.passes.dependence import Footprint
 from withgrad.passes.derive.replay import is_only_seen
 
 _SMALLEST_FIELD = 128  # elements of state worth compiling a loop twice for, if its size is unknown
 _TAPED_START = 0.25  # of the budget, for a loop that may yet turn out to be long
 _FEW_RUNS = 64
+_HEAVY_OPERATION = 200  # light ones
+_CACHED_TAPE = 2**21  # values
 _LINEAR = ("add", "subtract", "negative")
 
 
 def _tape_budget() -> float:
     """How many values a tape may take before its loop is checkpointed."""
     return float(os.environ.get("WITHGRAD_TAPE_BYTES", 2**28)) / 8
+
+
+def _is_quick_to_repeat(loop: Node) -> bool:
+    """Whether a step is plain arithmetic on a field, and so cheaper than a trip to main memory."""
+
+    def work(block: Block) -> tuple[float, float]:
+        """How many operations are cheap and in lanes, and how many are not."""
+        light = heavy = 0.0
+        for node in block:
+            if node.op == "loop" and node.args and Footprint(node).obstacle is None:
+                inner = work(node.body)
+                light, heavy = light + trips(node) * inner[0], heavy + trips(node) * inner[1]
+            elif node.body or node.orelse or node.op == "gemm":
+                heavy += math.inf
+            elif is_cheap(node) or (is_access(node) and not is_looked_up(*node.index)):
+                light += 1
+            else:
+                heavy += 1
+        return light, heavy
+
+    light, heavy = work(loop.body)
+    return light > _HEAVY_OPERATION * (heavy + len(loop.body))
 
 
 def _taped_values(block: Block, active: set[Node]) -> float:
@@ -96,6 +120,8 @@ def _if_long(loop: Node, active: set[Node], budget: float) -> Block | None:
     if not state or draws or any(buffer.attr.growable for buffer in state):
         return None
     size = sum(math.prod(map(guess, buffer.args)) for buffer in state)
+    if size >= _SMALLEST_FIELD and _is_quick_to_repeat(loop):
+        budget = min(budget, _CACHED_TAPE)
     per_step, extents = _taped_values(loop.body, active), [n for x in state for n in x.args]
     may_leave = loop.body[-1].op == "leave"
     is_known = bool(loop.args) and is_constant((*loop.args, *extents))

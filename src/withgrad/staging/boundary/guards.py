@@ -32,6 +32,7 @@ class Guards:
         # Each path, spelled so that it is the same in every staging.
         self.names: dict[str, str] = {}
         self.expressions: dict[Node, str] = {}
+        self.settled: set[str] = set()  # paths that lead to the same object on every call
 
     def constant(self, value: Staged) -> str:
         """A name for an object in generated code. Nothing of the user's is written into it."""
@@ -47,6 +48,19 @@ class Guards:
         self.checks.append(f"{path} = {template.format(*parts)}")
         self.names[path] = template.format(*map(self._lasting_name, parts))
         return path
+
+    def settled_step(self, value: object, template: str, *parts: str) -> str:
+        """A step to a part that cannot be replaced, such as a tuple's item."""
+        path = self.step(template, *parts)
+        if self.settled.issuperset(parts[:1]):
+            self.checks[-1] = f"{path} = {self.constant(value)}"
+            self.settled.add(path)
+        return path
+
+    def guard_object(self, path: str, condition: str) -> None:
+        """A condition that holds for as long as a path leads to the same object."""
+        if path not in self.settled:
+            self.guard(condition)
 
     def _lasting_name(self, expression: str) -> str:
         if expression in self.names:

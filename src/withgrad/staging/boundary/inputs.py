@@ -114,7 +114,9 @@ class Inputs(Loader):
             return self._variable(key)
         paths = (path or self.constant(namespace), self.constant(name))
         value = namespace.get(name, UNBOUND)
-        return self._place(key, value, "{}.get({}, UNBOUND)", _set_entry, *paths)
+        is_there = value is not UNBOUND and path is None and type(namespace) is dict
+        getter = "{}[{}]" if is_there else "{}.get({}, UNBOUND)"
+        return self._place(key, value, getter, _set_entry, *paths)
 
     def global_variable(self, function: FunctionType, name: str, internal: bool) -> Variable:
         if internal:

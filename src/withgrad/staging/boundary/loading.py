@@ -47,6 +47,7 @@ _SHORTEST_FLEXIBLE_AXIS = 5
 # A short axis is more often a model's width than a length of data, and is far faster when known.
 _LONGEST_WIDTH, _WIDTHS_TRIED = 32, 3
 _BY_EQUALITY = (bool, str, bytes, range, slice, frozenset, np.dtype, np.bool_, np.str_)
+_KEEP_THEIR_CLASS = (tuple, dict, int, bool, FunctionType, functools.partial)
 _BY_IDENTITY = (
     Primitive,
     Elementwise,
@@ -97,15 +98,16 @@ class Loader(Guards):
             raise RunUncompiled
         if isinstance(value, _BY_IDENTITY) or value is UNBOUND or self._is_known_function(value):
             same = "==" if isinstance(value, BuiltinFunctionType | MethodType) else "is"
-            self.guard(f"{path} {same} {self.constant(value)}")
+            self.guard_object(path, f"{path} {same} {self.constant(value)}")
             return value
         if id(value) in self.seen:
             _, staged, first = self.seen[id(value)]
             self.guard(f"{path} is {first}")
             return staged
-        self.guard(f"type({path}) is {self.constant(kind)}")
+        if path not in self.settled or kind not in _KEEP_THEIR_CLASS:
+            self.guard(f"type({path}) is {self.constant(kind)}")
         if isinstance(value, _BY_EQUALITY):
-            self.guard(f"{path} == {self.constant(value)}")
+            self.guard_object(path, f"{path} == {self.constant(value)}")
             return value
         if isinstance(value, int | float | complex) and has_own_rules(kind):
             raise refusal(kind)
@@ -164,17 +166,15 @@ class Loader(Guards):
         if dataclasses.is_dataclass(kind) or kind is set:
             return self._mirror(value, path)
         if kind is functools.partial:
-            parts = [
-                self.load(getattr(value, n), self.step("{}." + n, path))
-                for n in ("func", "args", "keywords")
-            ]
+            fields = {name: getattr(value, name) for name in ("func", "args", "keywords")}
+            parts = [self.load(x, self.settled_step(x, "{}." + n, path)) for n, x in fields.items()]
             return functools.partial(parts[0], *parts[1], **parts[2])
         if kind.__name__ == "Generator" and kind is np.random.Generator:
             self.generators.append(path)
             return Rng(self.parameter(f"{path}.bit_generator.ctypes.bit_generator.value", INT))
         if kind is FunctionType:
             self.guard(f"{path}.__code__ is {self.constant(value.__code__)}")
-            self.guard(f"{path}.__globals__ is {self.constant(value.__globals__)}")
+            self.guard_object(path, f"{path}.__globals__ is {self.constant(value.__globals__)}")
         if computes_itself(kind) or is_inert(value):
             self.foreign_paths.append(path)
         return value  # its attributes are loaded as they are read
@@ -198,7 +198,7 @@ class Loader(Guards):
         ):
             low = 0 if value >= 0 else -limit
             return Scalar(self._integer(path, low, limit), INT64 if flavour else dtype, flavour)
-        self.guard(f"{path} == {self.constant(value)}")
+        self.guard_object(path, f"{path} == {self.constant(value)}")
         return value
 
     def pinned(self, x: Any) -> Any:
@@ -284,10 +284,16 @@ class Loader(Guards):
 
     def _entries(self, value: Any, path: str) -> Any:
         state, template = state_of(value), "{}[{}]"
+        if type(value) is tuple:
+            self.guard_object(path, f"len({path}) == {len(value)}")
+            paths = [self.settled_step(x, template, path, str(k)) for k, x in enumerate(value)]
+            return tuple(map(self.load, value, paths))
         if isinstance(value, list | tuple):
             self.guard(f"len({path}) == {len(value)}")
         elif isinstance(value, dict | set):
-            self.guard(f"[*{path}] == {self.constant(list(value))}")
+            self.guard(
+                f"[*{path}] == {self.constant(list(value))}" if value else f"not len({path})"
+            )
         else:
             template = "getattr({}, {})"
         if type(value) is not set:

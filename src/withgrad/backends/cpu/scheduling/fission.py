@@ -19,7 +19,7 @@ from withgrad.passes.costs import trips
 from withgrad.passes.dependence import Footprint
 
 STRETCH = 64
-_WORTH_MOVING = 8  # cycles
+_WORTH_MOVING = 12  # cycles
 
 
 def split_recurrences(block: Block) -> None:
