@@ -145,6 +145,10 @@ def test_ctrl_c_keeps_the_draws_so_far(capsys):
     [
         ({"bounds": (1, None)}, "strictly inside"),
         ({"args": np.full((3, 3), np.nan)}, "not finite at the start"),
+        ({"bounds": (1, 1)}, "every parameter is held fixed"),
+        ({"starts": [np.ones(3)]}, "list of 4 starts"),
+        ({"starts": [np.ones(3), np.ones(2)], "chains": 2}, r"starts\[1\], p must have the same"),
+        ({"starts": [-np.ones(3)], "chains": 1, "bounds": (0, None)}, r"starts\[0\].* outside"),
         ({"draws": 0}, "draws"),
         ({"chains": 1.5}, "chains"),
         ({"target_accept": 80}, "target_accept"),

@@ -12,36 +12,38 @@ from typing import NamedTuple
 import numpy as np
 
 _MOST_DIRECTIONS = 100
+_MOST_DENSE = 32  # parameters, for which a whole matrix is quicker than even one direction
 _FEWEST_TO_SPLIT, _MOST_ROWS = 30, 64  # of draws that are too few for a whole covariance matrix
 _WORTH_STRETCHING = 2.0  # a direction's ratio of variances, however noisy
+_DIRECTIONS_PER_STEP = 16  # that cost about as much as the rest of a step of a cheap model
 
 
 class Metric(NamedTuple):
     """The matrix `diag(scale) @ (I + directions.T @ diag(stretches) @ directions)`.
 
     It takes whitened coordinates to the sampler's. Only the first `rank[0]` directions count.
+    With few parameters, `dense` is the second factor multiplied out; otherwise it is empty.
     """
 
     scale: np.ndarray
     directions: np.ndarray
     stretches: np.ndarray
     rank: np.ndarray
+    dense: np.ndarray
 
-    def colour(self, momentum: np.ndarray, velocity: np.ndarray) -> None:
-        velocity[:] = momentum
-        self._stretch(velocity)
-        velocity *= self.scale
+    def colour(self, momentum: np.ndarray) -> np.ndarray:
+        return self.scale * self._stretched(momentum)
 
-    def whiten(self, slopes: np.ndarray, force: np.ndarray) -> None:
-        force[:] = self.scale * slopes
-        self._stretch(force)
+    def whiten(self, slopes: np.ndarray) -> np.ndarray:
+        return self._stretched(self.scale * slopes)
 
-    def _stretch(self, v: np.ndarray) -> None:
-        amounts = np.empty(len(self.stretches))
-        for k in range(self.rank[0]):
-            amounts[k] = self.stretches[k] * np.sum(self.directions[k] * v)
-        for k in range(self.rank[0]):
-            v += amounts[k] * self.directions[k]
+    def _stretched(self, v: np.ndarray) -> np.ndarray:
+        if len(self.dense):
+            return v @ self.dense
+        v = v.copy()
+        for k in range(self.rank[0]):  # they are orthogonal, so none disturbs another
+            v += self.stretches[k] * np.sum(self.directions[k] * v) * self.directions[k]
+        return v
 
     def learn(self, window: np.ndarray, correlations: bool) -> bool:
         """Fits itself to rows of a position and its slopes. False if they have hardly moved."""
@@ -51,9 +53,7 @@ class Metric(NamedTuple):
             return False
         mean = window.sum(axis=0) / len(window)
         centred = window - mean
-        spread, steepness = np.sqrt(np.einsum("ij,ij->j", centred, centred) / len(window)).reshape(
-            2, n
-        )
+        spread, steepness = np.sqrt(_sums_of_squares(centred) / len(window)).reshape(2, n)
         # A density that is flat or exponential has a gradient that says nothing of its width.
         informative = steepness > 1e-6 * np.abs(mean[n:])
         scale = np.where(informative, np.sqrt(spread / steepness), spread)
@@ -61,11 +61,15 @@ class Metric(NamedTuple):
         self.scale[usable], self.rank[0] = scale[usable], 0
         if correlations and n > 1 and (informative & usable).all():
             self._learn_directions(centred[:, :n] / scale, centred[:, n:] * scale, moves)
+        if len(self.dense):
+            directions = self.directions[: self.rank[0]]
+            self.dense[:] = np.eye(n) + directions.T * self.stretches[: self.rank[0]] @ directions
         return True
 
     def _learn_directions(self, positions: np.ndarray, slopes: np.ndarray, moves: int) -> None:
         rows, n = positions.shape
-        if moves > 2 * n + 2:
+        is_complete = moves > 2 * n + 2
+        if is_complete:
             axes = _principal_axes(positions, slopes, 0.0)
         elif moves > _FEWEST_TO_SPLIT:
             # Most of the axes are noise. Draws that did not choose them show which.
@@ -75,15 +79,38 @@ class Metric(NamedTuple):
             positions, slopes = positions[split:], slopes[split:]
         else:
             return
-        variances = np.sqrt((positions @ axes).var(axis=0) / (slopes @ axes).var(axis=0))
+        variances = np.sqrt(_sums_of_squares(positions @ axes) / _sums_of_squares(slopes @ axes))
         oddness = np.abs(np.log(variances))
         chosen = np.argsort(-oddness)[: len(self.stretches)]
         least = min(1.1 + 1.5 * math.sqrt(n / moves), _WORTH_STRETCHING)
         chosen = chosen[oddness[chosen] > math.log(least)]
-        if np.isfinite(oddness).all():
-            self.rank[0] = len(chosen)
-            self.directions[: len(chosen)] = axes.T[chosen]
-            self.stretches[: len(chosen)] = np.sqrt(variances[chosen]) - 1
+        if not np.isfinite(oddness).all():
+            return
+        directions, factors, rank = axes.T[chosen], np.sqrt(variances[chosen]), len(chosen)
+        self.directions[:rank], self.stretches[:rank] = directions, factors - 1
+        if not is_complete and not len(self.dense) and rank > _DIRECTIONS_PER_STEP // 4:
+            rank = _rank_that_pays(positions, slopes, directions, factors)
+        self.rank[0] = rank
+
+
+def _sums_of_squares(rows: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->j", rows, rows)
+
+
+def _rank_that_pays(
+    positions: np.ndarray, slopes: np.ndarray, directions: np.ndarray, factors: np.ndarray
+) -> int:
+    """A trajectory's steps go by the widest direction over the narrowest. If many others are about
+    as wide or as narrow as those that were found, stretching these only makes each step dearer.
+    """
+    ranks = sorted({*(2**k for k in range(len(factors).bit_length())), len(factors)})
+    costs = 1 + np.array(ranks) / _DIRECTIONS_PER_STEP
+    for rows, change in (positions, factors**-2 - 1), (slopes, factors**2 - 1):
+        rows = rows[:: len(rows) // (2 * _MOST_ROWS) + 1]
+        gram, along = rows @ rows.T, rows @ directions.T
+        stretched = [gram + along[:, :r] * change[:r] @ along[:, :r].T for r in ranks]
+        costs *= np.sqrt(np.linalg.eigvalsh(stretched)[:, -1])
+    return ranks[costs.argmin()]
 
 
 def _principal_axes(positions: np.ndarray, slopes: np.ndarray, ridge: float) -> np.ndarray:
@@ -106,4 +133,5 @@ def _powers(matrix: np.ndarray, *exponents: float) -> list[np.ndarray]:
 
 def unit_metric(n: int) -> Metric:
     room = min(n, _MOST_DIRECTIONS)
-    return Metric(np.ones(n), np.zeros((room, n)), np.zeros(room), np.zeros(1, np.int64))
+    dense = np.eye(n if n <= _MOST_DENSE else 0)
+    return Metric(np.ones(n), np.zeros((room, n)), np.zeros(room), np.zeros(1, np.int64), dense)

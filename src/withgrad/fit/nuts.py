@@ -133,8 +133,7 @@ def _transition(
     numbers, n = state.numbers, len(state.position)
     # The end of the trajectory that is growing, and the other one.
     position, slopes, momentum = state.position.copy(), state.slopes.copy(), rng.standard_normal(n)
-    force, velocity = np.empty(n), np.empty(n)
-    metric.whiten(slopes, force)
+    force = metric.whiten(slopes)
     far_position, far_force = position.copy(), force.copy()
     # Row k is a finished subtree of 2**k points that awaits its sibling: the sum of its momenta,
     # and the first and last of them. Row `depth` is the trajectory so far.
@@ -165,11 +164,10 @@ def _transition(
         for leaf in range(1 << depth, 2 << depth):
             numbers[STEPS] += 1
             momentum += 0.5 * ratio * drift * force
-            metric.colour(momentum, velocity)
-            position += drift * velocity
+            position += drift * metric.colour(momentum)
             floor = -start_energy - _DIVERGENT_ERROR
             density = _log_density(f, constraints, position, slopes, floor, numbers)
-            metric.whiten(slopes, force)
+            force[:] = metric.whiten(slopes)
             momentum += 0.5 * ratio * drift * force
             energy = 0.5 * np.sum(momentum * momentum) - density
             error = energy - start_energy

@@ -2,7 +2,8 @@
 
 Short windows that double find the posterior's bulk and its shape. Gradients tell that shape without
 crossing it, so their trajectories are cut short. The chain is then settled, and one long window
-tries longer trajectories and gives the final metric. The last eighth tunes the step size alone.
+tries longer trajectories and gives the final metric. The last eighth tunes the step size, and sees
+whether that metric still needs them.
 """
 
 from __future__ import annotations
@@ -53,6 +54,7 @@ class WarmUp:
         self.stops = sorted({*self.windows, *self.trials, settings.warmup})
         self.rows: list[np.ndarray] = []  # of the window so far, as `nuts.advance` records them
         self.earlier_min_depth = 0  # while another is on trial
+        self.review, self.variances = 0, np.empty(0)
         self.densities, self.log_mass = np.empty(0), 0.0  # of the region in which it settles
 
     def begin(self) -> None:
@@ -66,15 +68,26 @@ class WarmUp:
 
     def record(self, rows: np.ndarray, done: int) -> None:
         """Takes the latest transitions, which have brought the count to `done`."""
-        if self.windows and done <= self.windows[-1]:
+        if done <= max([self.review, *self.windows]):
             self.rows.append(rows.copy())
-        with np.errstate(all="ignore"):
-            if done in self.trials:
-                self._try_longer_trajectories(np.concatenate(self.rows), done == self.trials[-1])
-            if done in self.windows:
-                self._learn_shape(np.concatenate(self.rows), done)
-                self.rows = []
+        if done in self.stops and self.rows:
+            with np.errstate(all="ignore"):
+                self._learn(np.concatenate(self.rows), done)
         self._set_limits(done)
+
+    def _learn(self, rows: np.ndarray, done: int) -> None:
+        numbers = self.state.numbers
+        if done in self.trials:
+            self._try_longer_trajectories(rows, done == self.trials[-1])
+        if done in self.windows:
+            self._learn_shape(rows, done)
+            self.rows = []
+            if numbers[nuts.MIN_DEPTH] > _USUAL_MIN_DEPTH:
+                self._begin_review(rows)
+        elif done == self.review:
+            needed = self._depth_to_cross(*self._measured(rows))
+            is_clear = needed < self.earlier_min_depth - 1  # so few draws may be off by one
+            numbers[nuts.MIN_DEPTH], self.rows = needed if is_clear else self.earlier_min_depth, []
 
     def _set_limits(self, done: int) -> None:
         numbers, depth = self.state.numbers, self.settings.max_depth
@@ -115,30 +128,43 @@ class WarmUp:
         length is kept if it pays for its steps, which in a funnel it does not.
         """
         numbers, n = self.state.numbers, len(self.state.position)
-        length, variances = self.trials[1] - self.trials[0], rows[:, :n].var(axis=0)
-
-        def measured(part: np.ndarray) -> tuple[float, float]:
-            """One less the highest autocorrelation, and the mean number of steps."""
-            jumps = part[1:, :n] - part[:-1, :n]
-            mixing = np.min(np.einsum("ij,ij->j", jumps, jumps) / variances) / (2 * len(jumps))
-            return mixing, part[:, 2 * n + nuts.STEPS].mean()
-
-        mixing, steps = measured(rows[-length:])
+        length, self.variances = self.trials[1] - self.trials[0], rows[:, :n].var(axis=0)
+        mixing, steps = self._measured(rows[-length:])
         if self.earlier_min_depth:
-            old_mixing, old_steps = measured(rows[-2 * length : -length])
+            old_mixing, old_steps = self._measured(rows[-2 * length : -length])
             if not _efficiency(mixing, steps) > _WORTH_KEEPING * _efficiency(old_mixing, old_steps):
                 numbers[nuts.MIN_DEPTH] = self.earlier_min_depth
                 return self._end_trials()
-        if is_last or not mixing > 0:
-            return self._end_trials()
-        wanted = (steps + 1) * min(1.2 / math.sqrt(mixing), 4)  # jumps grow with the length
-        depth = min(round(math.log2(wanted)), self.settings.max_depth - 1)
-        if depth <= numbers[nuts.MIN_DEPTH] or 2**depth - 1 < 0.9 * steps:
+        depth = self._depth_to_cross(mixing, steps)
+        if is_last or depth <= numbers[nuts.MIN_DEPTH]:
             return self._end_trials()
         self.earlier_min_depth, numbers[nuts.MIN_DEPTH] = int(numbers[nuts.MIN_DEPTH]), depth
 
+    def _measured(self, rows: np.ndarray) -> tuple[float, float]:
+        """One less the highest autocorrelation, and the mean number of steps."""
+        n = len(self.state.position)
+        jumps = rows[1:, :n] - rows[:-1, :n]
+        mixing = np.min(np.einsum("ij,ij->j", jumps, jumps) / self.variances) / (2 * len(jumps))
+        return mixing, rows[:, 2 * n + nuts.STEPS].mean()
+
+    def _depth_to_cross(self, mixing: float, steps: float) -> int:
+        if not mixing > 0:
+            return _USUAL_MIN_DEPTH
+        wanted = (steps + 1) * min(1.2 / math.sqrt(mixing), 4)  # jumps grow with the length
+        depth = min(round(math.log2(wanted)), self.settings.max_depth - 1)
+        return max(depth, _USUAL_MIN_DEPTH) if 2**depth - 1 >= 0.9 * steps else _USUAL_MIN_DEPTH
+
     def _end_trials(self) -> None:
         self.trials, self.stops = [], [*self.windows, self.settings.warmup]
+
+    def _begin_review(self, rows: np.ndarray) -> None:
+        """The last metric may have cured the slowness, so the usual trajectories get another go."""
+        numbers, warmup = self.state.numbers, self.settings.warmup
+        self.variances = rows[:, : len(self.state.position)].var(axis=0)
+        self.earlier_min_depth = int(numbers[nuts.MIN_DEPTH])
+        numbers[nuts.MIN_DEPTH] = _USUAL_MIN_DEPTH
+        self.review = (self.windows[-1] + 2 * warmup) // 3
+        self.stops = [self.review, warmup]
 
 
 def _efficiency(mixing: float, steps: float) -> float:
