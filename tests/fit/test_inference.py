@@ -63,7 +63,7 @@ def test_results_match_statsmodels(poisson, line):
     import statsmodels.api as sm
 
     by_firm = {"groups": FIRM, "use_correction": False}
-    for fit, model in (poisson, sm.GLM(Y, X, sm.families.Poisson())), (line, sm.OLS(Y, X)):
+    for fit, model in (poisson, sm.Poisson(Y, X)), (line, sm.OLS(Y, X)):
         theirs, frame = model.fit(), fit.to_frame()
         assert_allclose(frame[["z", "p"]].T, [theirs.tvalues, theirs.pvalues], 1e-4)
         assert_allclose(frame[["low", "high"]], theirs.conf_int(), 1e-5)
