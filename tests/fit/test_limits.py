@@ -170,3 +170,12 @@ def test_intervals_stay_inside_their_bounds():
     assert fit.interval(0.95) == (0, 1)
     assert_allclose(fit.interval(0.2), stats.norm.interval(0.2, 2 / 3, 2**0.5 / 3))
     assert "summed negative log likelihood" in fit.summary()
+
+
+def test_one_flaw_is_seen_among_many_smooth_parameters():
+    def stepped(p):
+        return np.sum((p[1:] - 1) ** 2) + 1e3 * (np.round(p[0], 3) - 2) ** 2 + p[0] ** 2
+
+    with pytest.warns(FitWarning, match="Not converged"):
+        fit = wg.minimize(stepped, np.zeros(8))
+    assert_allclose(fit.params[0], 1.9975, atol=1e-3)

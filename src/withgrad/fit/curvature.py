@@ -164,8 +164,9 @@ def from_jacobian(
     fit = Spectral(point, np.diag(hessian), low, high)
     fit.hessian = hessian
     scaled = _checked((jacobian / fit.scale)[:, fit.free], fit.free)
-    missing = max(scaled.shape[1] - len(scaled), 0)  # rows of zeros bring out the null space
-    left, singular, right = np.linalg.svd(np.pad(scaled, ((0, missing), (0, 0))), False)
+    if (missing := scaled.shape[1] - len(scaled)) > 0:  # rows of zeros bring out the null space
+        scaled = np.pad(scaled, ((0, missing), (0, 0)))
+    left, singular, right = np.linalg.svd(scaled, False)
     slopes = singular * (residuals @ left[: len(residuals)])
     fit.solve(singular**2, right.T, slopes, _FLAT_JACOBIAN)
     return fit

@@ -9,10 +9,11 @@ from __future__ import annotations
 import numpy as np
 
 from withgrad.fit.curvature import ROUNDING, Quadratic, Spectral
-from withgrad.fit.objectives import Objective
+from withgrad.fit.objectives import Loss, Objective
 
 NEGLIGIBLE_GAIN = 1e-2  # as a share of the variance, so a step of a tenth of a standard error
 _RUNAWAY_STEP = 1e-3  # relative to the parameters
+NEARBY = 0.01  # in standard errors
 
 
 class Doubts:
@@ -31,6 +32,7 @@ class Doubts:
             objective.low < objective.high
         )
         self.unpressed = at_an_end & (np.abs(here.point.gradient) * self.size <= self.real_fall)
+        self.is_smooth = self._follows_its_quadratic()
         self.level = self._level_sided() | self._free_to_leave()
         self.fading = objective.fading(here)
         self.runaway = self._runaway_axes()
@@ -53,6 +55,27 @@ class Doubts:
         probe[i] += distance
         return probe
 
+    def _follows_its_quadratic(self) -> bool:
+        """Whether no parameter needs a look of its own, judged by moving all of them at once.
+
+        A step or a level side in any one would be a miss of at least half of `NEARBY` squared.
+        Gauss-Newton's model may miss by that much anywhere, so it is never trusted.
+        """
+        here, objective = self.here, self.objective
+        if not (isinstance(here, Spectral) and isinstance(objective, Loss) and here.positive.all()):
+            return False
+        errors, k = np.linalg.norm(here.axes()[0], axis=1), np.arange(len(self.size))
+        for weights in 1 + k * 0.618 % 1, (1 + k * 0.414 % 1) * (-1) ** k:  # no two are alike
+            for move in np.outer([NEARBY, -NEARBY], weights * errors):
+                x, rise = (
+                    here.point.x + move,
+                    move @ (here.point.gradient + here.hessian @ move / 2),
+                )
+                loss = objective.probe(x) if objective.contains(x) else np.inf
+                if not abs(loss - here.point.value - rise) < 0.1 * NEARBY**2:
+                    return False
+        return True
+
     def _level_sided(self) -> np.ndarray:
         """Parameters that can go a standard error one way at no cost, whatever the Hessian says.
 
@@ -60,7 +83,7 @@ class Doubts:
         """
         here, level = self.here, np.zeros(len(self.size), bool)
         noise = 1e6 * ROUNDING * abs(here.point.value) + (1e3 * ROUNDING * here.size) ** 2
-        if self.variance / 2 > noise:
+        if self.variance / 2 > noise and not self.is_smooth:
             suspects = here.free & (here.diagonal > 0) & self.objective.may_level_off(here)
             for i in np.flatnonzero(suspects).tolist():
                 error = np.sqrt(self.variance) / here.scale[i]

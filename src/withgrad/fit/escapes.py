@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from withgrad.fit import newton
-from withgrad.fit.doubts import Doubts
+from withgrad.fit.doubts import NEARBY, Doubts
 from withgrad.fit.objectives import Objective, SumOfSquares
 
 _MOST_ESCAPES = 8
@@ -50,8 +50,8 @@ def _probes(objective: Objective, doubts: Doubts, doubtful: np.ndarray) -> Itera
     if isinstance(objective, SumOfSquares):
         axes = np.sqrt(here.point.value) * doubts.axes.T
     else:
-        axes = doubts.axes.T[:_FEW]
-    for axis in 0.01 * axes:
+        axes = doubts.axes.T[: 0 if doubts.is_smooth else _FEW]
+    for axis in NEARBY * axes:
         yield from (x + axis, x - axis)
     if here.downhill.any():
         direction = here.downhill / np.max(np.abs(here.downhill) / doubts.size)

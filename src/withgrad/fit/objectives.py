@@ -57,7 +57,7 @@ class Objective(abc.ABC):
         return value
 
     def contains(self, x: np.ndarray) -> bool:
-        return bool(np.all((self.low <= x) & (x <= self.high)))
+        return bool(((self.low <= x) & (x <= self.high)).all())
 
     def newton_bounds(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.where(self.stranded, x, self.low), np.where(self.stranded, x, self.high)
