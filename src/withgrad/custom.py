@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from withgrad.eager.calls import lift_all
-from withgrad.foreign import has_own_rules, refusal
 from withgrad.ops.primitive import Primitive
 from withgrad.trees import flatten, leaves_like, unflatten
 
@@ -63,9 +62,6 @@ def custom_gradient(
         @functools.wraps(function)
         def with_rule(*args: Any, **keywords: Any) -> Any:
             leaves, structure = flatten(lift_all(args))
-            for leaf in leaves:
-                if has_own_rules(type(leaf)):  # the function would be handed a bare array
-                    raise refusal(type(leaf), f"an argument of {custom.name}")
             return custom(*leaves, structure=structure, keywords=keywords)
 
         return with_rule
