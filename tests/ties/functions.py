@@ -134,6 +134,7 @@ SMOOTH = {
     "softplus": (softplus, 0.0, 0.5, 0.25),
     "softplus of arrays": (lambda z: np.maximum(z, 0) + np.log1p(np.exp(-abs(z))), 0.0, 0.5, 0.25),
     "signed log": (lambda z: np.sign(z) * np.log1p(np.abs(z)), 0.0, 1.0, None),
+    "odd extension": (lambda z: np.copysign(np.expm1(abs(z)), z), 0.0, 1.0, None),
     "box cox": (box_cox, 0.0, np.sum(L**2) / 2, np.sum(L**3) / 3),
     "yeo johnson": (yeo_johnson, 2.0, np.sum(L**2) / 2, -np.sum(L**3) / 3),
     "utility": (utility, 1.0, -np.sum(L**2) / 2, np.sum(L**3) / 3),

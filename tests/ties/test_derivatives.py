@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.optimize import brentq
 
 import withgrad as wg
 from tests.judge import gives
@@ -85,6 +86,25 @@ def test_a_solver_that_never_stops_on_one_side():
         return a + 0 * functions.newton(a) if a else 0.0
 
     assert is_close(wg.grad(f)(0.0), 1.0) and is_close(wg.jit(wg.grad(f))(0.0), 1.0)
+
+
+def test_a_root_of_a_function_that_is_tied():
+    def tied_root(a):
+        return brentq(lambda x: functions.sigmoid(x) + x - 0.5 - a, -1, 1)
+
+    def transformed_root(k):
+        root = brentq(lambda x: x - 2 - k, 1, 9, xtol=1e-15)
+        return np.log(root) if k == 0 else (root**k - 1) / k
+
+    assert is_close(wg.grad(tied_root)(0.0), 0.8)
+    assert is_close(wg.jit(wg.grad(tied_root))(0.0), 0.8)
+    assert is_close(wg.grad(transformed_root)(0.0), 0.5 + np.log(2) ** 2 / 2)
+
+
+def test_a_tie_with_no_derivative_beside_it_is_refused():
+    lost = wg.custom_gradient(lambda g, ans, x: g * np.nan)(lambda x: x)
+    with pytest.raises(TypeError, match="fails nearby"):
+        wg.grad(lambda x: lost(x) if x else 0.0)(0.0)
 
 
 def test_a_tie_that_cannot_be_left_is_refused():

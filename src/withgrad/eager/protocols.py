@@ -176,7 +176,7 @@ def _attribute(name: str, x: Tracked) -> Any:
         return functools.partial(call, call_stand_in, getattr(_EXAMPLE, name, stand_in), stand_in)
     found = getattr(x.example, name)
     if name == "is_integer":
-        return lambda: bool(np.isfinite(x.example) and x % 1 == 0)
+        return lambda: bool(np.isfinite(x.example) and np.remainder(x, 1) == 0)
     if name == "strides":
         return found
     if x.is_open:

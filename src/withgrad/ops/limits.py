@@ -134,7 +134,7 @@ class _Point:
                 return found
             if found is not None:  # half of a smooth tie may be held, and a jump left free
                 fewest = len(held or ())
-        if self.is_cornered():
+        if self.is_cornered() or self.has_no_slopes_nearby():
             reason = "the function fails nearby, so its derivative at the tie cannot be found"
             raise self.refusal(reason)
         return self.centre.slopes
@@ -166,6 +166,12 @@ class _Point:
             return False
         lines = (_Line(self, 0, held) for held in (None, frozenset(self.sites)))
         return not any(line.inside() for line in lines)
+
+    def has_no_slopes_nearby(self) -> bool:
+        """Whether both sides have values, but lack a derivative that the path claims to have."""
+        up, down = (_Line(self, 0, None).at(side, _QUICK_RUNG) for side in (1, -1))
+        is_lost = np.isnan(up.slopes) & np.isnan(down.slopes) & np.isfinite(self.centre.slopes)
+        return bool(np.isfinite([up.values, down.values]).all() and is_lost.any())
 
     def refusal(self, reason: str) -> Refusal:
         way_out = "move off the tie, or give this part its derivative with wg.custom_gradient"

@@ -17,6 +17,7 @@ from withgrad.ops.elementwise import graft, where
 
 LARGEST_TOLERANCE = 1e-4  # a bound this small is taken to mean "equal, up to rounding"
 TWIN_STEP = 2.0**-8  # how far inputs move to see whether a tie moves with them
+INNER_POSITION = 503  # where the offsets of a nested block's inputs start
 
 
 class Kind(enum.Enum):

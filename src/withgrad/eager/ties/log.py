@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from withgrad.eager.graph import NO_LEVELS, Level, Node, plain, watcher
+from withgrad.eager.graph import NO_LEVELS, Level, Node, clock, open_levels, plain, watcher
 from withgrad.eager.tracked import Tracked, operand_of
 from withgrad.errors import PACKAGE_FOLDER, Location
 from withgrad.ops import core, ties
@@ -61,7 +61,10 @@ class Decision(NamedTuple):
 class Log:
     """What one block has met."""
 
+    newest = -1  # when the latest was begun, so that a call which begins none need not look for one
+
     def __init__(self) -> None:
+        Log.newest = next(clock)
         self.ties: list[Decision] = []
         self.closing: list[Decision] = []
         # By place: the recent size, the share of it that is small, and the streak of small ones.
@@ -222,6 +225,8 @@ class Rehearsal:
 
     def nudged(self, leaves: list[Array]) -> list[Array]:
         size = self.nudge.inner_size if self.blocks else self.nudge.size
+        # An inner block moves alike each time, or a Newton iteration on it could never settle.
+        self.position = ties.INNER_POSITION * open_levels() if self.blocks else 0
         changes = [size * self.offset(plain(operand_of(leaf))) for leaf in leaves]
         self.changes = self.changes if self.blocks else changes
         self.blocks += 1

@@ -189,6 +189,8 @@ def doubtful(
                 found = {"up": is_live & (above != here), "down": is_live & (below != here)}
         elif site.kind is Kind.ROOT and _is_crossed(decision, up, down, is_live):
             return site
+        elif name == "copysign" and _takes_a_moving_sign(decision, is_live):
+            return site
         elif not decision.is_users and site.kind is Kind.KINK:
             continue
         for role, mask in found.items():
@@ -202,6 +204,11 @@ def doubtful(
         if is_smooth:
             return next(iter(found[min(compares or found)]))
     return None
+
+
+def _takes_a_moving_sign(copysign: Decision, is_live: Array) -> bool:
+    source = copysign.sources[1]
+    return type(source) is Node and bool(np.any(is_live & (source.value == 0)))
 
 
 def _is_crossed(root: Decision, up: Twins, down: Twins, is_live: Array) -> bool:

@@ -140,7 +140,8 @@ def implicit(
     root, reach = np.array(found, float), _NEARBY if is_found else _NEARBY_AFTER_FAILURE
     system = kind(residual, root)
     with np.errstate(all="ignore"):
-        is_tracked, is_regular = apart(lambda: _polish(system, root, reach))
+        # Its ties are looked into, since the Jacobian has to be the true one.
+        is_tracked, is_regular = probes.unwatched(lambda: _polish(system, root, reach))
         if not is_tracked:
             return found
         trust = np.where(np.all(is_regular) if kind is Dense else is_regular, 1.0, np.nan)[()]

@@ -184,7 +184,7 @@ def _nudge(region: Region, edits: Edits, own: Mover, inner: Mover) -> list[Value
     """Moves every tracked input, and gives how far those of the request itself have moved."""
     changes: dict[Node, Value] = {}
     marks = marks_of(region.request)
-    inner.position = 503
+    inner.position = ties.INNER_POSITION
     for node in walk(region.statements):
         mark = mark_made_by(node)
         if mark not in region.marks:
@@ -194,6 +194,7 @@ def _nudge(region: Region, edits: Edits, own: Mover, inner: Mover) -> list[Value
             moved = fitted(b, mover.number(b, source, node.args[-1]), node)
             changes[mark] = b.subtract(moved, source)
         else:
+            source = as_node(source)
             moved, changes[mark] = new_like(b, source), new_like(b, source)
             mover.buffer(b, moved, source, is_constant=False)
             _subtract(b, as_node(changes[mark]), moved, source)
