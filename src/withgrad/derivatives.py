@@ -53,7 +53,7 @@ def gradient_of(e: Any, P: Tree) -> Tree:
     """
     inputs, structure = flatten(P)
     outputs, output_structure = flatten(e) if is_complex(e) else ([e], flatten(0.0)[1])
-    tables = true_derivative(_jacobians, outputs, inputs)
+    tables = true_derivative(functools.partial(call, _jacobians), outputs, inputs)
     blocks.mark_answered(inputs)
     return _as_tree_of_trees(tables, output_structure, structure)
 
@@ -164,7 +164,7 @@ def _is_series(leaf: object) -> bool:
 
 def _without_labels(tree: Tree) -> Tree:
     """A Series is differentiated as its values, and has its labels again for the function."""
-    if not any([_is_series(leaf) for leaf in leaves(tree)]):
+    if not any(map(_is_series, leaves(tree))):
         return tree
     return tree_map(lambda leaf: call(np.asarray, leaf) if _is_series(leaf) else leaf, tree)
 
@@ -192,26 +192,34 @@ def _pulled_back(seeds: list[Any], outputs: list[Any], inputs: list[Any]) -> lis
     return blocks.pullback(outputs, seeds, inputs)
 
 
-def _value_and_grad(
-    f: Function, argnums: Argnums, has_aux: bool, /, *args: Any, **kwargs: Any
-) -> Any:
+def _differentiated(
+    f: Function, argnums: Argnums, has_aux: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Any, Tree, Tree]:
+    """A scalar function's value and aux, which are still tracked, and its gradient."""
     result, P = repeatably(run_tracked, f, argnums, args, kwargs)
     value, aux = _split_aux(result, has_aux)
-    if not core.is_scalar(value) and not (core.is_numeric(value) and value.size == 1):
+    is_number = core.is_scalar(value)
+    if not is_number and not (core.is_numeric(value) and value.size == 1):
         found = f"shape {value.shape}" if core.is_numeric(value) else type(value).__name__
         raise TypeError(f"grad needs a function with a scalar result, not {found}; see wg.jacobian")
     if is_complex(value):
         raise TypeError("withgrad's grad needs a real result, not a complex one: take .real")
     inputs, structure = flatten(P)
-    seed = 1.0 if core.is_scalar(value) else np.ones(value.shape)
+    seed = 1.0 if is_number else np.ones(value.shape)
     parts = true_derivative(functools.partial(_pulled_back, [seed]), [value], inputs, is_last=True)
-    slopes = unflatten(structure, [blocks.settled(part) for part in parts])
+    return value, aux, unflatten(structure, [blocks.settled(part) for part in parts])
+
+
+def _value_and_grad(
+    f: Function, argnums: Argnums, has_aux: bool, /, *args: Any, **kwargs: Any
+) -> Any:
+    value, aux, slopes = _differentiated(f, argnums, has_aux, args, kwargs)
     return _settled((value, aux) if has_aux else value), slopes
 
 
 def _grad(f: Function, argnums: Argnums, has_aux: bool, /, *args: Any, **kwargs: Any) -> Any:
-    value, slopes = _value_and_grad(f, argnums, has_aux, *args, **kwargs)
-    return (slopes, value[1]) if has_aux else slopes
+    _, aux, slopes = _differentiated(f, argnums, has_aux, args, kwargs)
+    return (slopes, _settled(aux)) if has_aux else slopes
 
 
 def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -286,7 +294,7 @@ def _tangents_of(outputs: list[Any], level: Any) -> list[Any]:
 def _jvp(f: Function, primals: tuple[Tree, ...], tangents: tuple[Tree, ...]) -> tuple[Tree, Tree]:
     result, level = repeatably(_run_moving, f, primals, tangents)
     outputs, output_structure = flatten(result)
-    slopes = true_derivative(_tangents_of, outputs, level, is_last=True)
+    slopes = true_derivative(functools.partial(call, _tangents_of), outputs, level, is_last=True)
     return _settled(result), unflatten(output_structure, slopes)
 
 
@@ -299,7 +307,7 @@ def _jacobian(f: Function, argnums: Argnums, has_aux: bool, /, *args: Any, **kwa
     result, P = repeatably(run_tracked, f, argnums, args, kwargs)
     value, aux = _split_aux(result, has_aux)
     (inputs, structure), (outputs, output_structure) = flatten(P), flatten(value)
-    tables = true_derivative(_jacobians, outputs, inputs, is_last=True)
+    tables = true_derivative(functools.partial(call, _jacobians), outputs, inputs, is_last=True)
     slopes = _as_tree_of_trees([_settled(parts) for parts in tables], output_structure, structure)
     return (slopes, _settled(aux)) if has_aux else slopes
 

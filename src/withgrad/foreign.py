@@ -91,9 +91,11 @@ def takes_sparse(function: object) -> bool:
 @_remembered
 def has_own_rules(kind: type) -> bool:
     """Whether instances hold an array or a number, but may compute differently from it."""
+    if kind in (float, np.ndarray, np.memmap):
+        return False
     if is_labelled(kind) or is_sparse_stand_in(kind):
         return True
-    if kind in (np.ndarray, np.memmap) or issubclass(kind, (np.generic, Overloaded)):
+    if issubclass(kind, (np.generic, Overloaded)):
         return False
     if issubclass(kind, int | float | complex):
         is_overridden = [type(getattr(kind, name, None)) is FunctionType for name in _OPERATORS]

@@ -6,10 +6,13 @@ import dataclasses
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 import optree
 
 NAMESPACE = "withgrad"
 Structure = optree.PyTreeSpec
+LEAF_TYPES: set[type] = {float, np.float64, np.ndarray}  # the commonest, for speed
+_LEAF = optree.treespec_leaf(namespace=NAMESPACE)
 _seen_types: set[type] = set()
 
 
@@ -44,6 +47,8 @@ def _meet(node: Any) -> bool:
 
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
     """The leaves of a tree, and the structure that `unflatten` puts them back into."""
+    if type(tree) in LEAF_TYPES:
+        return [tree], _LEAF
     return optree.tree_flatten(tree, _meet, namespace=NAMESPACE)
 
 

@@ -183,3 +183,10 @@ def test_threads_do_not_share_promoted_arrays():
     for thread in threads:
         thread.join()
     assert results == {1.0: 2.0, 2.0: 4.0}
+
+
+def test_a_tangent_may_be_a_tracked_number():
+    def f(p):
+        return wg.jvp(lambda y: np.sin(p[0] * y), (0.0,), (p[1],))[1]
+
+    assert wg.grad(f)(np.array([2.0, 3.0])).tolist() == [3.0, 2.0]

@@ -43,7 +43,7 @@ Index = Part | tuple[Part, ...]
 def ancestors(outputs: Sequence[Node], levels: frozenset[Level]) -> set[Node]:
     """The nodes between the outputs and the inputs of `levels`."""
     found, pending = set(outputs), list(outputs)
-    usual = next((end.levels for end in outputs if not levels.isdisjoint(end.levels)), None)
+    usual = outputs[0].levels if outputs and not levels.isdisjoint(outputs[0].levels) else None
     while pending:
         for operand in pending.pop().operands:
             if type(operand) is Node and operand not in found:
@@ -327,7 +327,7 @@ def _checked_copy(result: Array, shape: tuple[int, ...]) -> Array:
 def backward(output: Tracked, seed: Array, inputs: list[Node]) -> list[Array]:
     """The cotangent of each input, or None where the output does not depend on it."""
     node = output.read()
-    levels = frozenset(leaf.detail for leaf in inputs)
+    levels = frozenset([leaf.detail for leaf in inputs])
     recording = node.is_open or (isinstance(seed, Tracked) and seed.is_open)
     if not recording and isinstance(seed, Tracked):
         seed = seed.read().value

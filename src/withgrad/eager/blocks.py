@@ -81,9 +81,9 @@ def _track(leaf: Array, level: Level) -> Tracked:
 
 def origins_for(outputs: list[Array], inputs: list[Tracked]) -> list[Node]:
     """The inputs' nodes, for a sweep that is about to give the outputs' derivatives."""
-    if not all(isinstance(leaf, Tracked) and hasattr(leaf, "origin") for leaf in inputs):
+    origins = [x.origin for x in inputs if isinstance(x, Tracked) and hasattr(x, "origin")]
+    if len(origins) < len(inputs):
         raise TypeError(NOT_AN_INPUT)
-    origins = [leaf.origin for leaf in inputs]
     levels = {origin.detail for origin in origins}
     for output in map(lift, outputs):
         _refuse_if_lost(output, levels)
@@ -99,7 +99,7 @@ def pullback(outputs: list[Array], cotangents: list[Array], inputs: list[Tracked
     totals: list[Array] = [None] * len(inputs)
     for output, cotangent in zip(map(lift, outputs), cotangents):
         if isinstance(output, Tracked):
-            seed = core.cast(lift(cotangent), dtype=output.dtype)
+            seed = _cast(lift(cotangent), output.dtype)
             for position, part in enumerate(backward(output, seed, origins)):
                 if part is not None:
                     total = totals[position]
@@ -143,10 +143,20 @@ def fresh(gradient: Array, example: Array) -> Array:
     """A derivative in memory of its own, with the example's type. None is zero."""
     if gradient is None:
         gradient = np.zeros_like(example)
-    gradient = core.cast(gradient, dtype=example.dtype, order="C")
-    if core.is_scalar(example) != core.is_scalar(gradient):
-        return gradient[()] if core.is_scalar(example) else core.reshape(gradient, shape=())
-    return gradient
+    elif type(gradient) is type(example) is np.float64:
+        return gradient
+    return in_form_of(example, core.cast(gradient, dtype=example.dtype, order="C"))
+
+
+def _cast(x: Array, dtype: np.dtype[np.generic]) -> Array:
+    return dtype.type(x) if type(x) is float else core.cast(x, dtype=dtype)
+
+
+def in_form_of(example: Array, x: Array) -> Array:
+    """`x` as a number if the example is one, and otherwise as an array."""
+    if core.is_scalar(example) != core.is_scalar(x):
+        return x[()] if core.is_scalar(example) else core.reshape(x, shape=())
+    return x
 
 
 def plain_value(leaf: Array) -> Array:

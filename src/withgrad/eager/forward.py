@@ -57,7 +57,7 @@ def open_block(leaves: list[Array], tangents: list[Array]) -> tuple[Level, list[
         tangents = rehearsal.tangents(tangents)
     for leaf, tangent in zip(tracked, tangents):
         tangent = core.cast(blocks.settled(tangent), dtype=leaf.dtype)
-        leaf.origin.carry(level, {0: tangent[()] if core.is_scalar(leaf) else tangent})
+        leaf.origin.carry(level, {0: blocks.in_form_of(leaf, tangent)})
     log_of(level).origins = [leaf.origin for leaf in tracked]
     forward_levels.append(level)
     return level, tracked

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from withgrad.errors import Location, RefusalLog, user_location
 from withgrad.ops.core import Array
 
 clock = itertools.count()
+_IS_OPEN = operator.attrgetter("open")
 # glibc keeps free memory up to twice the largest block that has been freed. Without this one, it
 # gives each graph back to the system, and faulting those pages in again doubles the next call.
 np.empty(2**24, np.uint8)
@@ -134,7 +136,7 @@ class Node:
 
     @property
     def is_open(self) -> bool:
-        return any(level.open for level in self.levels)
+        return any(map(_IS_OPEN, self.levels))
 
 
 def _union(a: frozenset[Level], b: frozenset[Level]) -> frozenset[Level]:

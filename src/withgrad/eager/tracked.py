@@ -23,6 +23,7 @@ from withgrad.ops import core
 from withgrad.ops.complex.pairs import is_complex, names_complex_dtype
 from withgrad.ops.overloaded import Overloaded
 from withgrad.ops.primitive import primitive
+from withgrad.trees import LEAF_TYPES
 
 
 class Tracked(Overloaded):
@@ -192,6 +193,9 @@ class TrackedArray(Tracked):
 
     def __contains__(self, item: Any) -> bool:
         return bool(np.any(self == item))
+
+
+LEAF_TYPES.update((Tracked, TrackedArray))
 
 
 def wrap(node: Node) -> Tracked:

@@ -16,18 +16,20 @@ from withgrad.ops.primitive import Primitive, primitive
 Array = Any  # an ndarray, a NumPy or Python scalar, or a stand-in for one
 Shape = tuple[Any, ...]
 _MOST_FLOAT32_ROWS = 1024
+_NUMERIC = (Overloaded, np.ndarray, np.generic)
+_SCALARS = (float, int, complex, np.number, np.bool_)
 
 
 def is_numeric(x: Any) -> bool:
     """Whether `x` already has `shape` and `dtype` and computes as NumPy does."""
-    return isinstance(x, Overloaded | np.ndarray | np.generic)
+    return isinstance(x, _NUMERIC)
 
 
 def is_scalar(x: Any) -> bool:
     """Whether `x` is an immutable number rather than an array or a container."""
     if isinstance(x, Overloaded):
         return not hasattr(type(x), "__len__")
-    return isinstance(x, int | float | complex | np.number | np.bool_)
+    return isinstance(x, _SCALARS)
 
 
 def dtype_of(x: Array) -> np.dtype[Any]:

@@ -16,7 +16,7 @@ import numpy as np
 from withgrad.eager import blocks
 from withgrad.eager.backward import ancestors
 from withgrad.eager.calls import call, replace
-from withgrad.eager.graph import Level, clock, observers, watcher
+from withgrad.eager.graph import Level, clock, observers, open_levels, watcher
 from withgrad.eager.ties.log import (
     Decision,
     Log,
@@ -48,8 +48,9 @@ Sweep = Callable[[list[Array], Any], Any]
 
 def repeatably(run: Callable[..., tuple[T, T]], /, *args: object) -> tuple[T, T]:
     """`run(*args)`, which gives a result and the inputs that it tracked, noted to run again."""
+    start = next(clock)
     result, inputs = run(*args)
-    for level in _levels(_as_inputs(inputs)):
+    for level in _levels(_as_inputs(inputs)) if Log.newest > start else ():
         if level.ties is not None and level.ties.has_news:
             level.ties.again, level.ties.results = functools.partial(run, *args), leaves(result)
     return result, inputs
@@ -59,11 +60,13 @@ def true_derivative(
     sweep: Sweep, outputs: list[Array], inputs: Inputs, is_last: bool = False
 ) -> Any:
     """`sweep(outputs, inputs)`, a tree of the path's derivatives, made right at any tie."""
-    found = call(sweep, outputs, inputs)
+    found = sweep(outputs, inputs)
     if rehearsing.get():
         return found
     levels = _levels(inputs)
     logs = [level.ties for level in levels if level.ties is not None]
+    if not (logs or open_levels()):
+        return found
     tracked = [
         x
         for x in (*outputs, *(() if isinstance(inputs, Level) else inputs))
@@ -259,7 +262,7 @@ class _Tie:
         if values.shape != self.centre.values.shape:
             return None
         if nudge.is_nested or isinstance(inputs, Level):
-            slopes = _numbers(leaves(call(self.sweep, outputs, inputs)))
+            slopes = _numbers(leaves(self.sweep(outputs, inputs)))
             return Reading(values, slopes, None if nudge.is_nested else slopes)
         weights = 2.0 + np.cos(np.arange(len(values)))
         slopes = _numbers(blocks.pullback(outputs, limits.unflat(weights, outputs), inputs))
