@@ -366,7 +366,7 @@ RULES: dict[str, Rewrite] = {
     "bitwise_and": _logic(False),
     "bitwise_or": _logic(True),
     "not_equal": _not_equal,
-    "equal": lambda b, x, y: b.apply("invert", x) if y is False else None,
+    "equal": lambda b, x, y: (truth := _not_equal(b, x, y)) and b.apply("invert", truth),
     "stop": lambda b, x: x if not is_float(x.type) or x.op == "stop" else None,
 }
 

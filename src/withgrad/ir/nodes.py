@@ -95,6 +95,7 @@ class Loop:
     checkpointed: bool = False  # its backward pass reruns each iteration from saved state
     lanes: int = 1
     threaded: bool = False
+    remark: str | None = None  # how a pass has rearranged it, for `explain`
     # These are set by `record_independence`, for a back end.
     is_independent: bool = False  # its iterations may run in any order, or at once
     obstacle: str | None = None  # or why not

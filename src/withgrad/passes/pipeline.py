@@ -27,7 +27,7 @@ def differentiate(program: Block, prepare: Callable[[Block], None] | None = None
     """A staged program, optimised, with its derivatives taken. `prepare` may change it first."""
     lower_recursion(program)
     program = after("stage", remove_dead_code(program))
-    program = after("simplify", simplify(program))
+    program = after("simplify", simplify(program, keeps_places=True))
     if prepare is not None:
         prepare(program)
     while True:

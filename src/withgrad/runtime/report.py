@@ -123,7 +123,8 @@ def _schedule(loop: Node, lanes: int) -> str:
     if loop.attr.checkpointed:
         return "sequential, in checkpointed segments"
     if loop.attr.obstacle:
-        return f"sequential, because {loop.attr.obstacle}"
+        remark = f"; {loop.attr.remark}" if loop.attr.remark else ""
+        return f"sequential, because {loop.attr.obstacle}{remark}"
     if any(node.op == "loop" and node.attr.lanes > 1 for node in walk(loop.body)):
         return "independent iterations, with SIMD in the loops inside"
     return "independent iterations, one at a time, which is cheaper here"

@@ -91,3 +91,48 @@ def test_buffers_take_turns_in_memory(monkeypatch):
     _, after = across(pipeline, "reuse_memory", f, *zeros(20))
     homes = [n.attr.home for n in walk(after) if n.op == "alloc" and n.attr.home is not None]
     assert 1 < len(set(homes)) < len(homes)
+
+
+def test_a_tape_keeps_each_value_once():
+    def f(x):
+        A, v = np.array([[2.0, x[0]], [x[1], 3.0]]), x[:2]
+        for value in x:
+            A = A + 0.01 * np.outer(v, v)
+            v = np.linalg.solve(A, v + value) * np.linalg.slogdet(A)[1]
+        return v @ v
+
+    def taped(program):
+        stores = [n for n in walk(program) if n.op == "store" and n.args[0].attr.role == "tape"]
+        return [node.args[1] for node in stores]
+
+    before, after = map(taped, across(pipeline, "shrink_tapes", wg.grad(f), *zeros(9)))
+    assert 1.0 in before and 1.0 not in after
+    assert len(after) == len(set(after))
+
+
+def tracked(p, y):
+    F, H = np.eye(4), np.eye(2, 4)
+    F[0, 2], F[3, 3] = p[0], p[1]
+    state, total = y[0], 0.0
+    for row in y[1:]:
+        state = F @ state + row
+        total += np.sum((H @ state) ** 2)
+    return total
+
+
+def test_products_skip_known_zeros():
+    def zero_terms(program):
+        return sum(node.op == "multiply" and node.args[1] == 0.0 for node in walk(program))
+
+    before, after = across(pipeline, "drop_zero_terms", wg.grad(tracked), *zeros(2, (9, 4)))
+    assert zero_terms(before) >= 8 and zero_terms(after) == 1
+
+
+@pytest.mark.parametrize("bad", [np.inf, np.nan])
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_a_skipped_zero_still_meets_infinity(bad):
+    p, y = np.array([0.5, 0.9]), np.ones((9, 4))
+    compiled = wg.jit(wg.value_and_grad(tracked))
+    assert compiled(p, y)[0] == pytest.approx(tracked(p, y))
+    y[-1, 3] = bad
+    assert np.isnan(tracked(p, y)) and np.isnan(compiled(p, y)[0])

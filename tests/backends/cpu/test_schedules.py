@@ -45,6 +45,18 @@ def test_stencils_of_every_remainder(size):
     assert "SIMD" in str(check(relax, RNG.normal(size=size), 6))
 
 
+@pytest.mark.parametrize("width", [7, 14, 15, 21, 42])
+def test_wide_stencils_on_rows_of_every_remainder(width):
+    def spread(u):
+        u = u.copy()
+        for _ in range(5):
+            around = u[1:-1, 4:] - u[1:-1, :-4] + u[2:, 1:-3] * u[:-2, 3:-1]
+            u[1:-1, 2:-2] += 0.1 * around * u[1:-1, 2:-2]
+        return np.sum(u**2)
+
+    assert "SIMD" in str(check(spread, RNG.normal(size=(9, width))))
+
+
 def test_a_recurrence_says_why_it_is_sequential():
     def smooth(a, x):
         level = np.zeros(len(x))

@@ -66,3 +66,14 @@ def test_second_derivatives_of_a_while_loop(monkeypatch):
     monkeypatch.setenv("WITHGRAD_TAPE_BYTES", "60000")
     second = wg.grad(wg.grad(until_a_time))
     np.testing.assert_allclose(wg.jit(second)(0.7, 20), second(0.7, 20), 1e-9)
+
+
+@pytest.mark.parametrize(("curve", "is_cut"), [(np.square, True), (np.tanh, False)])
+def test_a_light_stencil_is_checkpointed_at_the_size_of_the_cache(curve, is_cut):
+    def f(u):
+        u = u.copy()
+        for _ in range(400):
+            u[1:-1] += 0.1 * curve(u[2:] - u[:-2])
+        return u @ u
+
+    assert ("checkpointed" in str(wg.explain(wg.grad(f), np.zeros(20_000)))) == is_cut

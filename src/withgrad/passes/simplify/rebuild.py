@@ -23,8 +23,11 @@ _UNROLLED_NODES = 160
 _COUNTER_START, _COUNTER_STEP = 2**56, 2**12
 
 
-def simplify(program: Block) -> Block:
-    return Simplifier(program).run()
+def simplify(program: Block, keeps_places: bool = False) -> Block:
+    """Until ties have been looked for, `keeps_places` holds like tests on different lines apart."""
+    simplifier = Simplifier(program)
+    simplifier.builder.keeps_places = keeps_places
+    return simplifier.run()
 
 
 def _counter_bounds(program: Block) -> dict[Node, integers.Span]:

@@ -79,10 +79,10 @@ def _late_part(loop: Node, footprint: Footprint, early: set[Node]) -> Block:
 
 
 @contextmanager
-def stretches(b: Builder, loop: Node) -> Iterator[tuple[Node, Value, Value]]:
+def stretches(b: Builder, loop: Node, remark: str) -> Iterator[tuple[Node, Value, Value]]:
     """A loop over another's stretches, in its order: the number, first step and length of each."""
     count = b.trips(loop)
-    info = Loop(reverse=loop.attr.reverse, source=loop.attr.source)
+    info = Loop(reverse=loop.attr.reverse, source=loop.attr.source, remark=remark)
     with b.loop(b.ceiling(count, STRETCH), info) as stretch:
         start = b.multiply(stretch, STRETCH)
         yield stretch, start, b.apply("minimum", b.subtract(count, start), STRETCH)
@@ -99,7 +99,7 @@ def _in_stretches(loop: Node, early: Block, late: Block) -> Block:
     main = [node for node in loop.body if node not in costly and node not in after]
     crossing = [a for node in walk(main) for a in node.args if a in costly]
     crossing += [a for node in late for a in node.args if a in inner and a not in after]
-    with stretches(b, loop) as (_, start, length):
+    with stretches(b, loop, "in stretches, with what does not recur in SIMD") as (_, start, length):
         rows = {node: b.alloc((STRETCH,), Storage(node.type)) for node in dict.fromkeys(crossing)}
         for part, info in (
             (early, Loop()),

@@ -153,7 +153,11 @@ class _Recurrence:
         slopes = b.alloc((size, size, STRETCH), Storage(FLOAT))
         offsets, met = (b.alloc((size, STRETCH), Storage(FLOAT)) for _ in range(2))
         (loop,) = clone([self.loop], dict(copies))
-        with stretches(b, loop) as (stretch, _, length):
+        with stretches(b, loop, "in stretches, as it is linear in a small state") as (
+            stretch,
+            _,
+            length,
+        ):
 
             def row(k: Node) -> Value:
                 """Memory is read in one direction throughout, which the processor can foresee."""
@@ -162,7 +166,7 @@ class _Recurrence:
             with b.loop(length) as k:
                 slope = self.linearised(copies, stretch, row(k), (slopes, offsets, k))
                 k.body += slope
-            with b.loop(length) as k:
+            with b.loop(length, Loop(remark="it only carries that state")) as k:
                 old = [b.load(*element) for element in state]
                 for i, element in enumerate(state):
                     b.store(met, (i, k), old[i])
