@@ -317,7 +317,16 @@ def halving(a):
     return x
 
 
+def cordic(a):
+    x, y, angle = 1.0, a, 0.0
+    for k in range(40):
+        middle = 2.0**-k if y > 0 else -(2.0**-k)
+        x, y, angle = x + y * middle, y - x * middle, angle + math.atan(middle)
+    return angle
+
+
 SEARCHES = [
+    cordic,
     coarse_bisection,
     halving,
     signed_bisection,

@@ -149,6 +149,8 @@ def test_a_search_is_refused_at_its_line(search):
 def test_a_search_is_refused_when_compiled_and_in_a_block():
     with pytest.raises(TypeError, match=r"(?s)if middle \* middle < a.*brentq"):
         wg.jit(wg.grad(functions.bisection))(2.0)
+    with pytest.raises(TypeError, match="brentq"):
+        wg.jit(wg.grad(functions.cordic))(2.0)
     with wg.gradient(2.0) as a:
         root = functions.bisection(a)
     with pytest.raises(TypeError, match="brentq"):

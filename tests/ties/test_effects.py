@@ -45,6 +45,20 @@ def test_effects_are_seen_once(mode, capsys, caplog):
         assert capsys.readouterr().out == "evaluated\n"
 
 
+def test_effects_through_builtin_objects_are_seen_once():
+    history, bits = [], np.random.PCG64(0)
+    extend, rows = history.__iadd__, {"row": np.zeros(1)}.values()
+
+    def f(z):
+        extend([1]), bits.random_raw()
+        for row in rows:
+            row += 1
+        return sigmoid(z)
+
+    assert np.isclose(wg.grad(f)(0.0), 0.25) and history == [1] and sum(rows) == 1
+    assert bits.random_raw() == np.random.PCG64(0).random_raw(2)[1]
+
+
 def noisy(z, rng):
     return sigmoid(z) * rng.normal()
 

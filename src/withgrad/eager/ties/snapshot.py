@@ -10,6 +10,7 @@ import collections
 import contextlib
 import enum
 import functools
+import gc
 import io
 import logging
 import numbers
@@ -185,7 +186,9 @@ class Snapshot:
 
     def visit_generator(self, thing: Any) -> bool:
         if isinstance(thing, np.random.Generator):
-            self.undo_by(setattr, thing.bit_generator, "state", thing.bit_generator.state)
+            self.pending.append(thing.bit_generator)
+        elif isinstance(thing, np.random.BitGenerator):
+            self.undo_by(setattr, thing, "state", thing.state)
         elif isinstance(thing, np.random.RandomState):
             self.undo_by(thing.set_state, thing.get_state(legacy=False))
         elif type(thing) is random.Random:
@@ -196,7 +199,7 @@ class Snapshot:
 
     def visit_object(self, thing: Any) -> None:
         kind = type(thing)
-        if isinstance(thing, Iterator | io.IOBase | np.memmap | pathlib.Path):
+        if isinstance(thing, Iterator | io.IOBase | np.memmap | pathlib.Path | memoryview):
             raise Unrepeatable
         if _package(kind.__module__) == "pandas":
             if hasattr(kind, "iloc"):
@@ -215,6 +218,8 @@ class Snapshot:
             self.undo_by(_refill, thing, "update" if isinstance(thing, set) else "extend", [*thing])
         elif isinstance(thing, tuple | frozenset):
             self.pending += thing
+        else:  # what a bound operator or a dict's view leads to is in no attribute
+            self.pending += gc.get_referents(thing)
         self.pending += [kind, getattr(thing, "__dict__", None)]
         for slot in [s for cls in kind.__mro__ for s in vars(cls).values()]:
             if type(slot) is types.MemberDescriptorType and hasattr(slot.__objclass__, "__slots__"):

@@ -137,7 +137,7 @@ class Region:
         return tie.site(node.op, node.location)
 
     def _searches(self) -> Iterator[Node]:
-        """Comparisons that steer and follow a loop's state, into which no derivative flows."""
+        """Comparisons that follow their own earlier outcomes, and steer state with no derivative."""
         for loop in walk(self.statements):
             if loop.op != "loop" or not loop.attr.source:
                 continue
@@ -146,13 +146,13 @@ class Region:
             if not orderings:
                 continue
             summary = Summary(loop)
-            state = summary.reads & summary.writes & self.useful
+            carried = summary.reads & summary.writes
+            state = (carried | (summary.writes - summary.overwrites)) & self.useful
             fed = reachable((summary.uses & self.varied) - summary.writes, _flows(loop.body)[0])
             influence = _influence(loop)
-            steered = {buffer: reachable([buffer], influence) for buffer in state - fed}
             for node in orderings:
                 reached = reachable([node], influence)
-                if any(buffer in reached and node in steered[buffer] for buffer in steered):
+                if (state - fed) & reached and node in reachable(carried & reached, influence):
                     yield node
 
 
