@@ -25,6 +25,7 @@ from withgrad.staging.context import now
 from withgrad.staging.interpreter.intrinsics import INTRINSICS
 from withgrad.staging.interpreter.objects import call
 from withgrad.staging.numeric.primitives import copied
+from withgrad.staging.retries import Tactic
 from withgrad.staging.values import Array, Scalar, allocate, as_scalar, integer, scalar, whole
 
 
@@ -78,6 +79,8 @@ def _staged(f: object, x: Array, weights: Array | None) -> tuple[Scalar, Value]:
     scope, own = b.scopes[-1], copied(x, None)
     start, shared = len(scope.block), dict(scope.shared)
     value, result = as_scalar(call(f, own)), allocate((), FLOAT64).buffer
+    if Tactic.SHOW_ENTRIES in now.plan.proposed:
+        now.plan.require(Tactic.SHOW_ENTRIES)
     b.store(result, (), value.node)
     code = scope.block[start:]
     count = weigh_terms(code, own.buffer, result, buffer)

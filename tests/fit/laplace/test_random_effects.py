@@ -173,7 +173,7 @@ def by_a_sparse_matrix(p, a, b, Z, level, y):
     [
         (by_gathers, (30, 26), hessians.ByTerms),
         pytest.param(by_gathers, (20, 3), hessians.ByProducts, marks=pytest.mark.long),
-        pytest.param(by_gathers, (20, 12), hessians.ByBatches, marks=pytest.mark.long),
+        pytest.param(by_gathers, (12, 9), hessians.ByBatches, marks=pytest.mark.long),
         pytest.param(by_loops, (30, 26), hessians.ByTerms, marks=pytest.mark.long),
         pytest.param(by_a_sparse_matrix, (30, 26), hessians.ByTerms, marks=pytest.mark.long),
     ],
@@ -264,6 +264,7 @@ def test_a_solver_for_each_subject_agrees_with_the_closed_form(subjects):
     solved, exact = (
         wg.minimize(doses, start, (y, f), random="eta") for f in (by_a_solver, in_closed_form)
     )
+    assert len(solved._search.objective.laplace.structure.rows) == 3 * subjects
     assert solved.converged and solved.value == pytest.approx(exact.value, abs=1e-4)
     for name in start:
         assert_allclose(solved.params[name], exact.params[name], atol=1e-5)

@@ -108,6 +108,9 @@ class Laplace:
                 factor = None
                 continue
             is_trusted = decrement < _NEAR and not shift
+            # A wild step can be costly even to refuse, as when it makes an ODE stiff.
+            if not is_trusted and (excess := np.abs(step).max() / _reach(u)) > 1:
+                step, decrement = step / excess, decrement / excess
             for _ in range(_MOST_HALVINGS if is_fresh else 1):
                 trial = self._point(theta, moved := u + step)
                 if trial[0] < value - 0.1 * decrement or is_trusted and trial[0] < math.inf:
@@ -156,6 +159,10 @@ class Laplace:
             slopes = self.model.run(joint.fixed_slopes, theta, u, move)
             mode.value, mode.gradient = mode.value + change, slopes + direct / 2
         return mode.gradient
+
+
+def _reach(u: Vector) -> float:
+    return float(2 * (1 + np.abs(u).max()))
 
 
 def _is_short(step: Vector, u: Vector) -> bool:

@@ -47,6 +47,12 @@ class _Fetched(Term):
     value = property(lambda self: self.tape.fetch(self.forward))
 
 
+def _is_worth_taping(loop: Node) -> bool:
+    """A tape of lists would be ragged, and so would chain independent iterations together."""
+    is_short = type(loop.args[0]) is int and loop.args[0] <= _TAPED_COUNT
+    return is_short and not any(n.op == "alloc" and n.attr.growable for n in walk(loop.body))
+
+
 class Sweep:
     def __init__(self, active: set[Node], single: set[Node], gradients: dict[Node, Node]) -> None:
         self.builder = Builder(hoists=False)
@@ -226,7 +232,7 @@ class Sweep:
     def loop(self, node: Node, frame: Frame) -> None:
         independent, summary = Footprint(node).obstacle is None, Summary(node)
         state = summary.reads & summary.writes
-        is_long = independent and not (type(node.args[0]) is int and node.args[0] <= _TAPED_COUNT)
+        is_long = independent and not _is_worth_taping(node)
         lost = {x for x in summary.reads - state if not self.tape.is_intact(x, node, frame)}
         if node.attr.checkpointed:  # what changes later is saved with each segment's state
             state, replays = state | lost, not any(x.attr.growable for x in lost)
