@@ -223,7 +223,9 @@ def main():
     parser.add_argument("names", nargs="*")
     parser.add_argument("--sizes", nargs="*", choices=SIZES, default=SIZES)
     parser.add_argument("--kinds", nargs="*", choices=KINDS, default=KINDS)
-    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine; use one thread")
+    parser.add_argument(
+        "--cpu-time", action="store_true", help="for a busy machine; use one thread"
+    )
     parser.add_argument("--results", type=Path, help="a file of results to add to")
     parser.add_argument("--resume", action="store_true", help="skip what that file already has")
     parser.add_argument("--page", type=Path, help="the page whose tables to rewrite")

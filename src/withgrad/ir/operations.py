@@ -291,7 +291,7 @@ _RECORDS = (
 _ELEMENTWISE_COSTS = dict.fromkeys(
     "add subtract multiply negative absolute maximum minimum where chain less less_equal greater "
     "greater_equal equal not_equal bitwise_and bitwise_or bitwise_xor invert left_shift "
-    "right_shift floor ceil trunc rint square copysign stop graft".split(),
+    "right_shift floor ceil trunc rint square copysign signbit fmax fmin stop graft".split(),
     Cost.CHEAP,
 ) | dict.fromkeys(("divide", "reciprocal", "sqrt"), Cost.DIVISION)
 

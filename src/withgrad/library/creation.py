@@ -274,8 +274,10 @@ def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Arra
         raise ValueError("x must be a one-dimensional array or sequence.")
     if N is not None and N < 0:
         raise ValueError("negative dimensions are not allowed")
-    powers = core.arange(len(x) if N is None else N)
-    return x[:, None] ** (powers if increasing else powers[::-1])
+    is_first = core.arange(len(x) if N is None else N) == 0
+    factors = asarray(elementwise.where(is_first, True, x[:, None]), np.promote_types(x.dtype, int))
+    powers = np.cumprod(factors, 1)
+    return powers if increasing else powers[:, ::-1].copy()
 
 
 # Diagonals and triangles

@@ -26,10 +26,11 @@ from withgrad.library.basics import (
     with_extent,
 )
 from withgrad.library.creation import slice_points
-from withgrad.ops import core
+from withgrad.ops import core, hints
 from withgrad.ops.core import Array, Shape
 from withgrad.ops.primitive import primitive
 from withgrad.ops.registry import implements, method
+from withgrad.ops.routines import HEAVY
 
 
 def _copy_side_by_side(parts: Any, axis: int) -> Array:
@@ -167,17 +168,31 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: Axes = None) -> Ar
     values = np.array(values, arr.dtype, ndmin=arr.ndim)
     if is_single(obj):
         values = np.moveaxis(values, 0, axis)
+    if core.known(len(places)) and len(places) == 1:
+        place = obj if isinstance(obj, int) else places[0]
+        values = np.full(with_extent(arr.shape, axis, values.shape[axis]), values)
+        return _join(span(arr, axis, 0, place), values, span(arr, axis, place, None), axis=axis)
     if len(places) == 1:  # any number of values may go to a single place
         places = np.repeat(places, values.shape[axis])
-    values = np.full(with_extent(arr.shape, axis, len(places)), values)
-    order = np.argsort(concatenate([places, core.arange(length)]), kind="stable")
-    return np.take(concatenate([values, arr], axis), order, axis)
+    result = np.empty(with_extent(arr.shape, axis, length + len(places)), arr.dtype)
+    places[np.argsort(places, kind="stable")] += core.arange(len(places))
+    is_old = np.ones(result.shape[axis], bool)
+    is_old[places] = False
+    result[at(axis, places)] = np.full(with_extent(arr.shape, axis, len(places)), values)
+    result[at(axis, is_old)] = arr
+    return result
 
 
 @implements(np.delete)
 def delete(arr: ArrayLike, obj: Any, axis: Axes = None) -> Array:
     arr, axis = with_axis(arr, axis if axis is None else as_axis(axis, np.ndim(arr)))
-    kept = np.ones(arr.shape[axis], bool)
+    length = arr.shape[axis]
+    if core.is_scalar(obj) and core.dtype_of(obj).kind in "iu":
+        if not -length <= obj < length:
+            raise IndexError(f"index {obj} is out of bounds for axis {axis} with size {length}")
+        place = int(obj) % length
+        return _join(span(arr, axis, 0, place), span(arr, axis, place + 1, None), axis=axis)
+    kept = np.ones(length, bool)
     if not isinstance(obj, slice) and as_indices(obj).dtype.kind == "b" and np.ndim(obj) != 1:
         raise ValueError("boolean array argument obj to delete must be one dimensional")
     kept[obj if isinstance(obj, slice) else as_indices(obj)] = False
@@ -197,6 +212,14 @@ def tile(A: ArrayLike, reps: Shape | int) -> Array:
     return core.reshape(copies, shape=tuple([times * n for times, n in zip(reps, shape)]))
 
 
+def _repeat_by_loop(a: Array, counts: Array, axis: int) -> Array:
+    copies, start = np.empty(with_extent(a.shape, axis, np.sum(counts)), a.dtype), 0
+    for i in range(len(counts)):
+        span(copies, axis, start, start + counts[i])[...] = np.expand_dims(a[at(axis, i)], axis)
+        start += int(counts[i])
+    return copies
+
+
 @implements(np.repeat)
 @method("repeat")
 def repeat(a: Any, repeats: Any, axis: Axes = None) -> Array:
@@ -208,6 +231,8 @@ def repeat(a: Any, repeats: Any, axis: Axes = None) -> Array:
     counts = asarray(np.broadcast_to(repeats, a.shape[axis]), np.intp)
     if np.any(counts < 0):
         raise ValueError("repeats may not contain negative values.")
+    if hints.is_large(not core.known(a.size) or a.size >= HEAVY):
+        return _repeat_by_loop(a, counts, axis)
     sources = np.searchsorted(np.cumsum(counts), core.arange(np.sum(counts)), "right")
     return np.take(a, sources, axis)
 

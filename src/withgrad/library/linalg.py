@@ -16,6 +16,7 @@ from withgrad.library.matrix.matrices import as_floats, as_matrices, as_square, 
 from withgrad.ops import core, elementwise
 from withgrad.ops.core import Array
 from withgrad.ops.registry import implements
+from withgrad.ops.routines import gives_way_to
 
 
 @implements(np.linalg.solve)
@@ -55,6 +56,7 @@ def eigh(a: ArrayLike, UPLO: str = "L") -> Any:
 
 
 @implements(np.linalg.eigvalsh)
+@gives_way_to(np.linalg.eigvalsh)
 def eigvalsh(a: ArrayLike, UPLO: str = "L") -> Array:
     return eigh(a, UPLO)[0]
 
@@ -67,6 +69,7 @@ def svd(a: ArrayLike, full_matrices: bool = True, compute_uv: bool = True) -> An
 
 
 @implements(np.linalg.svdvals)
+@gives_way_to(np.linalg.svdvals)
 def svdvals(x: ArrayLike) -> Array:
     return spectral.svd(as_matrices(x), full=False)[1]
 
@@ -95,6 +98,17 @@ def pinv(
     return spectral.pseudo_inverse(a, np.broadcast_to(rcond, a.shape[:-2]))[0]
 
 
+def _fit_by_numpy(a: Array, b: Array, cutoff: float) -> tuple[Array, Array, Array]:
+    x, _, rank, singular_values = np.linalg.lstsq(a, b, cutoff)
+    return x, rank, singular_values
+
+
+@gives_way_to(_fit_by_numpy)
+def _fit(a: Array, b: Array, cutoff: Array) -> tuple[Array, Array, Array]:
+    inverse, rank, singular_values = spectral.pseudo_inverse(a, cutoff)
+    return inverse @ b, rank, singular_values
+
+
 @implements(np.linalg.lstsq)
 def lstsq(
     a: ArrayLike, b: ArrayLike, rcond: float | None = None
@@ -109,7 +123,7 @@ def lstsq(
     cutoff = rank_tolerance(a)
     if rcond is not None:  # LAPACK takes any value outside (0, 1) for the machine's precision
         cutoff = np.where((rcond <= 0) | (rcond >= 1), 2.0**-53, float(rcond))
-    inverse, rank, singular_values = spectral.pseudo_inverse(a, cutoff)
+    x, rank, singular_values = _fit(a, b, cutoff)
     if rcond is not None and cutoff < rank_tolerance(a):
         rounding = rank_tolerance(a) * singular_values[:1]
         if np.any((singular_values > 0) & (singular_values <= rounding)):
@@ -118,7 +132,6 @@ def lstsq(
                 "decide the result of lstsq",
                 "pass a larger one, such as 1e-12",
             )
-    x = inverse @ b
     residuals = np.atleast_1d(np.sum((b - a @ x) ** 2, axis=0))
     overdetermined = (rank == a.shape[1]) & (len(a) > a.shape[1])
     residuals = residuals[: len(residuals) * overdetermined]

@@ -9,12 +9,15 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from withgrad.errors import Refusal
-from withgrad.library.basics import along, as_axis, asarray, is_single
+from withgrad.library.basics import along, as_axis, asarray, is_single, span, with_extent
 from withgrad.library.stencils import slide
-from withgrad.ops.core import Array
+from withgrad.ops import core
+from withgrad.ops.core import Array, Shape
 from withgrad.ops.elementwise import graft, where
 from withgrad.ops.registry import implements
+from withgrad.ops.routines import LIGHT, gives_way_to
 
+_WIDE_WINDOW = 8
 _PAD_MODES: Any = {
     "reflect": "symmetric",
     "grid-mirror": "symmetric",
@@ -37,15 +40,19 @@ def _image(a: ArrayLike) -> Array:
     return a
 
 
-def _filtered(a: Array, weights: Array, leans: int, mode: str, cval: float, sparse: bool) -> Array:
+def _padded(a: Array, window: Shape, leans: int, mode: str, cval: float) -> Array:
     """An even window reaches further back, unless it `leans` forward by 1."""
     if not isinstance(mode, str) or mode not in _PAD_MODES:
         raise Refusal("withgrad's filters take one `mode`", f"use {', '.join(_PAD_MODES)}")
+    margins = [((n - leans) // 2, (n - 1 + leans) // 2) for n in window]
+    filling = {"constant_values": float(cval)} if _PAD_MODES[mode] == "constant" else {}
+    return np.pad(a, margins, _PAD_MODES[mode], **filling)
+
+
+def _filtered(a: Array, weights: Array, leans: int, mode: str, cval: float, sparse: bool) -> Array:
     if weights.ndim != a.ndim or weights.size == 0:
         raise RuntimeError("a filter needs weights of the input's dimension")
-    margins = [((n - leans) // 2, (n - 1 + leans) // 2) for n in weights.shape]
-    filling = {"constant_values": float(cval)} if _PAD_MODES[mode] == "constant" else {}
-    return asarray(slide(np.pad(a, margins, _PAD_MODES[mode], **filling), weights, sparse), a.dtype)
+    return asarray(slide(_padded(a, weights.shape, leans, mode, cval), weights, sparse), a.dtype)
 
 
 def _footprint(weights: ArrayLike) -> Array:
@@ -102,13 +109,29 @@ def convolve1d(
     return _along(input, np.flip(weights), axis, 1, mode, cval)
 
 
+def _window_sums(a: Array, width: int, axis: int) -> Array:
+    """By doubling, in time log(width), and without the cancellation of a running sum."""
+    if width == 1:
+        return a
+    halves = _window_sums(a, width // 2, axis)
+    sums = span(halves, axis, 0, -(width // 2)) + span(halves, axis, width // 2, None)
+    return span(sums, axis, 0, -1) + span(a, axis, width - 1, None) if width % 2 else sums
+
+
 @implements(ndimage.uniform_filter1d)
+@gives_way_to(ndimage.uniform_filter1d, LIGHT)
 def uniform_filter1d(
     input: ArrayLike, size: int, axis: int = -1, *, mode: str = "reflect", cval: float = 0.0
 ) -> Array:
     if size < 1:
         raise RuntimeError("incorrect filter size")
-    means = _along(input, np.full(size, 1.0 / size), axis, 0, mode, cval)
+    if core.known(size) and size >= _WIDE_WINDOW:
+        a = _image(input)
+        axis = as_axis(axis, a.ndim)
+        padded = _padded(a, with_extent((1,) * a.ndim, axis, size), 0, mode, cval)
+        means = asarray(_window_sums(asarray(padded, float) / size, size, axis), a.dtype)
+    else:
+        means = _along(input, np.full(size, 1.0 / size), axis, 0, mode, cval)
     # SciPy keeps a running sum, which never recovers from a NaN or an infinity.
     is_finite = np.isfinite(means)
     return where(is_finite & (np.cumsum(~is_finite, axis) > 0), np.nan, means)

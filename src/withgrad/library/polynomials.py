@@ -14,6 +14,7 @@ from withgrad.ops.core import Array
 from withgrad.ops.overloaded import Overloaded
 from withgrad.ops.primitive import primitive
 from withgrad.ops.registry import implements, method
+from withgrad.ops.routines import HEAVY, gives_way_to
 
 
 def _margins(width: int, mode: str) -> tuple[int, int]:
@@ -57,6 +58,7 @@ def _slide(signal: Array, weights: Array, mode: str) -> Array:
     return np.correlate(signal, weights, mode)  # type: ignore[call-overload]
 
 
+@gives_way_to(np.correlate, when=lambda longer, shorter, mode: shorter.size >= HEAVY)
 def _correlate(longer: Array, shorter: Array, mode: str) -> Array:
     if longer.ndim != 1 or shorter.ndim != 1 or len(shorter) == 0:
         raise ValueError("the arrays must be one-dimensional and not empty")

@@ -27,6 +27,7 @@ from withgrad.library.basics import (
 from withgrad.ops import core, elementwise
 from withgrad.ops.core import Array
 from withgrad.ops.registry import implements, method
+from withgrad.ops.routines import HEAVY, LIGHT, gives_way_to
 
 
 @implements(np.sum)
@@ -149,14 +150,20 @@ def first_extreme(a: ArrayLike, axis: Axes, keepdims: bool, largest: bool) -> Ar
     return keep_dims(first, asarray(a), reduced_axes(axis, np.ndim(a)), True) if keepdims else first
 
 
+def _has_long_rows(a: Array, axis: Axes = None, **options: Any) -> bool:
+    return axis is None or (axis in (-1, np.ndim(a) - 1) and np.shape(a)[-1] >= HEAVY)
+
+
 @implements(np.argmax)
 @method("argmax")
+@gives_way_to(np.argmax, LIGHT, _has_long_rows)
 def argmax(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
     return first_extreme(a, axis, keepdims, True)
 
 
 @implements(np.argmin)
 @method("argmin")
+@gives_way_to(np.argmin, LIGHT, _has_long_rows)
 def argmin(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
     return first_extreme(a, axis, keepdims, False)
 
@@ -271,7 +278,12 @@ def _variables_in_rows(m: ArrayLike, rowvar: bool) -> Array:
     return np.atleast_2d(m if rowvar else m.T)
 
 
+def _is_wide(m: Array, *args: Any, **options: Any) -> bool:
+    return np.ndim(m) == 2 and min(np.shape(m)) >= 64  # so that BLAS gains from the symmetry
+
+
 @implements(np.cov)
+@gives_way_to(np.cov, LIGHT, _is_wide)
 def cov(
     m: ArrayLike,
     y: ArrayLike | None = None,

@@ -27,22 +27,30 @@ from withgrad.library.basics import (
     with_axis,
     with_extent,
 )
-from withgrad.ops import core, elementwise
+from withgrad.ops import core, elementwise, hints
 from withgrad.ops.core import Array
 from withgrad.ops.primitive import primitive
 from withgrad.ops.registry import implements, method
+from withgrad.ops.routines import LIGHT
 
 
 def scan(ufunc: np.ufunc, a: Array, axis: int) -> Array:
     """`ufunc.accumulate`, as a loop."""
     results = np.empty(a.shape, a.dtype)
-    if a.shape[axis] > 0:
+    _scan_into(results, ufunc, a, axis)
+    return results
+
+
+def _scan_into(results: Array, ufunc: np.ufunc, a: Array, axis: int) -> None:
+    if axis > 0 and hints.is_large(not core.known(a.size) or a.size >= LIGHT):
+        for k in range(len(a)):  # in the order of memory
+            _scan_into(results[k], ufunc, a[k], axis - 1)
+    elif a.shape[axis] > 0:
         running = core.cast(a[at(axis, 0)], dtype=a.dtype)
         results[at(axis, 0)] = running
         for i in range(1, a.shape[axis]):
             running = ufunc(running, a[at(axis, i)])
             results[at(axis, i)] = running
-    return results
 
 
 def widened(a: ArrayLike, dtype: DTypeLike) -> Array:

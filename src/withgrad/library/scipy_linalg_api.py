@@ -21,6 +21,7 @@ from withgrad.ops.core import Array
 from withgrad.ops.elementwise import graft, where
 from withgrad.ops.primitive import primitive
 from withgrad.ops.registry import implements
+from withgrad.ops.routines import gives_way_to
 
 
 def _finite(a: ArrayLike, check: bool) -> Array:
@@ -191,6 +192,7 @@ def _some_vectors(a: Array, ends: Array, lower: bool, driver: str | None) -> Arr
 
 
 @implements(la.eigh)
+@gives_way_to(la.eigh)
 def eigh(
     a: ArrayLike,
     b: ArrayLike | None = None,
@@ -226,6 +228,7 @@ def eigh(
 
 
 @implements(la.eigvalsh)
+@gives_way_to(la.eigvalsh)
 def eigvalsh(
     a: ArrayLike,
     b: ArrayLike | None = None,
@@ -363,6 +366,7 @@ def solve_sylvester(a: ArrayLike, b: ArrayLike, q: ArrayLike) -> Array:
 
 
 @implements(la.solve_continuous_lyapunov)
+@gives_way_to(la.solve_continuous_lyapunov)
 def solve_continuous_lyapunov(a: ArrayLike, q: ArrayLike) -> Array:
     return solve_sylvester(a, np.transpose(a), _one_square(q))
 
@@ -406,6 +410,7 @@ def solve_banded(
 
 
 @implements(la.solve_toeplitz)
+@gives_way_to(la.solve_toeplitz, least=64)
 def solve_toeplitz(c_or_cr: Any, b: ArrayLike, check_finite: bool = True) -> Array:
     matrix = toeplitz(*c_or_cr) if isinstance(c_or_cr, tuple) else toeplitz(c_or_cr)
     if matrix[0, 0] == 0:

@@ -10,22 +10,41 @@ from numpy.typing import ArrayLike
 from withgrad.errors import Refusal
 from withgrad.library.basics import as_indices, asarray, is_single
 from withgrad.library.sorting import precedes
-from withgrad.ops import core, elementwise
+from withgrad.ops import core, elementwise, hints
 from withgrad.ops.core import Array
 from withgrad.ops.primitive import primitive
 from withgrad.ops.registry import implements, method
+from withgrad.ops.routines import LIGHT, gives_way_to
+
+_BLOCK = 256
+
+
+def _goes_before(entry: Array, value: Array, side: str) -> Array:
+    return precedes(entry, value) if side == "left" else ~precedes(value, entry)
 
 
 def _bisect(table: Array, value: Array, side: str) -> Any:
     low, high = 0, len(table)
     while low < high:
         middle = (low + high) // 2
-        entry = table[middle]
-        if precedes(entry, value) if side == "left" else not precedes(value, entry):
+        if _goes_before(table[middle], value, side):
             low = middle + 1
         else:
             high = middle
     return low
+
+
+def _bisect_together(table: Array, values: Array, side: str) -> Array:
+    """In step, with no branch to mispredict, and only between the places of their extremes."""
+    least, most = np.min(values), np.max(values)
+    first = _bisect(table, least, side) if least == least else 0
+    places, count = np.full(len(values), first), _bisect(table, most, side) - first
+    while count > 0:
+        half = (count + 1) // 2
+        for i in range(len(values)):
+            places[i] += half * _goes_before(table[places[i] + (half - 1)], values[i], side)
+        count -= half
+    return places
 
 
 def _search_kernel(table: Array, values: Array, side: str) -> Array:
@@ -33,7 +52,13 @@ def _search_kernel(table: Array, values: Array, side: str) -> Array:
         return np.intp(_bisect(table, values, side))
     flat = core.ravel(values)
     places = np.empty(len(flat), np.intp)
-    for i in range(len(flat)):
+    blocks = 0
+    if hints.is_large(len(flat) >= 4 * _BLOCK):
+        blocks = len(flat) // _BLOCK
+        rows, found = [x[: blocks * _BLOCK].reshape(blocks, _BLOCK) for x in (flat, places)]
+        for k in range(blocks):
+            found[k] = _bisect_together(table, rows[k], side)
+    for i in range(blocks * _BLOCK, len(flat)):
         places[i] = _bisect(table, flat[i], side)
     return core.reshape(places, shape=values.shape)
 
@@ -67,6 +92,7 @@ def digitize(x: ArrayLike, bins: Any, right: bool = False) -> Array:
 
 
 @implements(np.interp)
+@gives_way_to(np.interp, when=lambda x, *args, **options: np.size(x) >= LIGHT)
 def interp(
     x: ArrayLike,
     xp: ArrayLike,
@@ -142,6 +168,7 @@ def _bin_edges(a: Array, bins: Any, limits: Any) -> Array:
 
 
 @implements(np.histogram)
+@gives_way_to(np.histogram, LIGHT)
 def histogram(
     a: ArrayLike,
     bins: Any = 10,
@@ -155,8 +182,9 @@ def histogram(
     edges = _bin_edges(a, bins, range)
     places = searchsorted(edges, a, "right") - (a == edges[-1])  # the last bin is closed
     weights = None if weights is None else np.ravel(weights)
-    counts = bincount(places, weights, len(edges) + 1)[1 : len(edges)]
-    counts = asarray(counts, None if weights is None else weights.dtype)
+    totals = np.zeros(len(edges) + 1, np.intp if weights is None else float)
+    core.add_at(totals, places, 1 if weights is None else asarray(weights, float))
+    counts = asarray(totals[1:-1], None if weights is None else weights.dtype)
     return counts / asarray(np.diff(edges), float) / np.sum(counts) if density else counts, edges
 
 
@@ -171,8 +199,8 @@ def unique(
     return_counts: bool = False,
 ) -> Any:
     flat = np.ravel(ar)
-    order = np.argsort(flat, stable=True)
-    ordered = flat[order]
+    order = np.argsort(flat, stable=True) if return_index or return_inverse else None
+    ordered = np.sort(flat) if order is None else flat[order]
     is_new = np.ones(len(flat), bool)
     is_new[1:] = precedes(ordered[:-1], ordered[1:])
     results = [ordered[is_new]]
@@ -188,6 +216,7 @@ def unique(
 
 
 @implements(np.isin)
+@gives_way_to(np.isin, LIGHT)
 def isin(
     element: ArrayLike, test_elements: ArrayLike, assume_unique: bool = False, invert: bool = False
 ) -> Array:

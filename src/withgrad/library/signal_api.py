@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 from typing import Any
 
@@ -12,11 +13,14 @@ from scipy import signal
 from withgrad.errors import Refusal
 from withgrad.library.basics import as_floats, asarray, is_single
 from withgrad.library.stencils import slide
-from withgrad.ops.core import Array
+from withgrad.ops import core
+from withgrad.ops.core import Array, Shape
 from withgrad.ops.elementwise import chain, where
 from withgrad.ops.primitive import primitive
 from withgrad.ops.registry import implements
+from withgrad.ops.routines import LIGHT, gives_way_to
 
+_LEAST_TRANSFORMED = 256  # weights; with fewer, our loops beat a Fourier transform
 _PAD_MODES: Any = {"fill": "constant", "wrap": "wrap", "symm": "symmetric"}
 
 
@@ -61,9 +65,24 @@ def _correlate(
     return slide(np.pad(a, margins, _PAD_MODES[boundary], **filling), weights)
 
 
+def _may_transform(in1: Array, in2: Array, mode: str = "full", method: str = "auto") -> bool:
+    return method != "direct" and min(np.size(in1), np.size(in2)) >= _LEAST_TRANSFORMED
+
+
+@functools.cache
+def _scipy_transforms(first: Shape, second: Shape, mode: str) -> bool:
+    examples = [np.broadcast_to(0.0, shape) for shape in (first, second)]
+    is_valid = len(first) == len(second) and mode in ("full", "same", "valid")
+    return is_valid and bool(signal.choose_conv_method(*examples, mode) == "fft")
+
+
 def _by_method(in1: Array, weights: Array, mode: str, method: str) -> Array:
     if method not in ("auto", "direct", "fft"):
         raise ValueError("Acceptable method flags are 'auto', 'direct', or 'fft'.")
+    shapes, is_float = (in1.shape, weights.shape), in1.dtype.kind == weights.dtype.kind == "f"
+    if is_float and core.known(shapes) and _may_transform(in1, weights, mode, method):
+        if method == "fft" or _scipy_transforms(*shapes, mode):
+            return signal.fftconvolve(in1, np.flip(weights), mode)
     result = _correlate(in1, weights, mode)
     if method != "fft" or result.dtype.kind != "f":
         return result
@@ -72,11 +91,13 @@ def _by_method(in1: Array, weights: Array, mode: str, method: str) -> Array:
 
 
 @implements(signal.correlate)
+@gives_way_to(signal.correlate, LIGHT, _may_transform)
 def correlate(in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "auto") -> Array:
     return _by_method(asarray(in1), asarray(in2), mode, method)
 
 
 @implements(signal.convolve)
+@gives_way_to(signal.convolve, LIGHT, _may_transform)
 def convolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "auto") -> Array:
     return _by_method(asarray(in1), np.flip(in2), mode, method)
 

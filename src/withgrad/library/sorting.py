@@ -22,10 +22,13 @@ from withgrad.library.basics import (
     with_axis,
 )
 from withgrad.missing import note_skipped
-from withgrad.ops import core, elementwise
+from withgrad.ops import core, elementwise, hints
 from withgrad.ops.core import Array
 from withgrad.ops.primitive import Primitive
 from withgrad.ops.registry import implements, method
+from withgrad.ops.routines import HEAVY, gives_way_to
+
+_SHORT_RUN = 32  # of sorted elements, of which a merge sort makes little
 
 
 def precedes(x: Array, y: Array) -> Array:
@@ -63,7 +66,36 @@ def _positions_like(a: Array, *others: Array, **options: Any) -> Array:
     return np.empty(a.shape, np.intp)
 
 
-_stable_order = Primitive(lambda a: np.argsort(a, kind="stable"), kernel=_stable_order_kernel)
+def _order_by_numpy(a: np.ndarray, axis: int = -1) -> np.ndarray:
+    """The stable order. NumPy's unstable sort is several times as quick, and ties can be mended."""
+    rows = a.swapaxes(axis, -1)
+    length, descents = rows.shape[-1], np.count_nonzero(rows[..., 1:] < rows[..., :-1])
+    has_long_runs = _SHORT_RUN * min(descents, a.size - descents) < a.size
+    if has_long_runs or not _SHORT_RUN < length < 2**31 or a.size < HEAVY or a.itemsize <= 2:
+        return np.argsort(a, axis, "stable")
+    order, ordered = np.argsort(rows), np.sort(rows)
+    is_new = precedes(ordered[..., :-1], ordered[..., 1:])
+    if not is_new.all():  # sort the positions again, each behind the rank of its value
+        order[..., 1:] |= np.cumsum(is_new, -1) << 32
+        order.sort()
+        order &= 2**32 - 1
+    return order.swapaxes(axis, -1)
+
+
+def _sort_into(a: Any, axis: Any = -1, *args: Any, out: np.ndarray, **options: Any) -> np.ndarray:
+    out.reshape(np.shape(a))[...] = a
+    out.sort(0 if axis is None else axis, *args, **options)
+    return out
+
+
+def _partition_into(a: Any, kth: Any, axis: Any = -1, *, out: np.ndarray) -> np.ndarray:
+    out.reshape(np.shape(a))[...] = a
+    out.partition(kth, 0 if axis is None else axis)
+    return out
+
+
+_stable_order = Primitive(_order_by_numpy, kernel=_stable_order_kernel)
+_large_stable_order = Primitive(_order_by_numpy, result=_positions_like, can_fail=False)
 # The other algorithms order ties in their own way, so only NumPy itself can give their answer.
 _numpy_order = Primitive(np.argsort, result=_positions_like)
 _partition_order = Primitive(np.argpartition, result=_positions_like)
@@ -85,11 +117,14 @@ def argsort(
     a, axis = with_axis(a, axis)
     _check_kind(kind, stable)
     if stable or kind in ("stable", "mergesort"):
+        if hints.is_large(a.size >= HEAVY):
+            return _large_stable_order(a, axis=axis)
         return np.swapaxes(_stable_order(np.swapaxes(a, axis, -1)), axis, -1)
     return _numpy_order(a, axis=axis, kind=kind)
 
 
 @implements(np.sort)
+@gives_way_to(_sort_into, takes_out=True)
 def sort(
     a: ArrayLike, axis: Axes = -1, kind: str | None = None, *, stable: bool | None = None
 ) -> Array:
@@ -126,12 +161,13 @@ def argpartition(a: ArrayLike, kth: int, axis: Axes = -1) -> Array:
 
 
 @implements(np.partition)
+@gives_way_to(_partition_into, least=1, takes_out=True)
 def partition(a: ArrayLike, kth: int, axis: Axes = -1) -> Array:
     a, axis = with_axis(a, axis if axis is None else as_axis(axis, np.ndim(a)))
     # NumPy's argpartition may arrange the values otherwise, so they are matched by rank.
-    values = _partition_values(a, asarray(kth), axis=axis)
-    ranks = argsort(argsort(values, axis, "stable"), axis, "stable")
-    return np.take_along_axis(sort(a, axis), ranks, axis)
+    values, sources = _partition_values(a, asarray(kth), axis=axis), np.empty(a.shape, np.intp)
+    np.put_along_axis(sources, argsort(values, axis, "stable"), argsort(a, axis, "stable"), axis)
+    return np.take_along_axis(a, sources, axis)
 
 
 @method("partition")

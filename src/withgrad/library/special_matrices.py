@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 import scipy.linalg as la
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
 from withgrad.errors import Refusal
@@ -37,18 +38,17 @@ def _vector(x: ArrayLike) -> Array:
 @implements(la.toeplitz)
 def toeplitz(c: ArrayLike, r: ArrayLike | None = None) -> Array:
     column, row = _vector(c), _vector(c if r is None else r)
-    entries = np.concatenate([row[:0:-1], column])
-    return entries[np.arange(len(column))[:, None] - np.arange(len(row)) + (len(row) - 1)]
+    return sliding_window_view(np.concatenate([column[::-1], row[1:]]), len(row))[::-1].copy()
 
 
 @implements(la.hankel)
 def hankel(c: ArrayLike, r: ArrayLike | None = None) -> Array:
     column = _vector(c)
     row = np.zeros_like(column) if r is None else _vector(r)
-    return np.concatenate([column, row[1:]])[np.arange(len(column))[:, None] + np.arange(len(row))]
+    return sliding_window_view(np.concatenate([column, row[1:]]), len(row)).copy()
 
 
 @implements(la.circulant)
 def circulant(c: ArrayLike) -> Array:
     column = _vector(c)
-    return column[np.arange(len(column))[:, None] - np.arange(len(column))]
+    return toeplitz(column, np.concatenate([column[:1], column[:0:-1]]))

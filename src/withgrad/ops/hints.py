@@ -20,3 +20,8 @@ def growing(first: T) -> list[T]:
 def seldom(condition: object) -> bool:
     """`bool(condition)`, where what it guards is best not compiled until it is first true."""
     return bool(condition)
+
+
+def is_large(condition: object) -> bool:
+    """`bool(condition)` in compiled code, where it guards a way that suits only large inputs."""
+    return False

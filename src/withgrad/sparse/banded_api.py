@@ -15,6 +15,7 @@ from withgrad.ops import core
 from withgrad.ops.core import Array
 from withgrad.ops.primitive import primitive
 from withgrad.ops.registry import implements
+from withgrad.ops.routines import gives_way_to
 from withgrad.sparse import banded
 
 
@@ -126,6 +127,7 @@ def _spectrum(
 
 
 @implements(la.eig_banded)
+@gives_way_to(la.eig_banded, least=64)
 def eig_banded(
     a_band: ArrayLike,
     lower: bool = False,
@@ -142,6 +144,7 @@ def eig_banded(
 
 
 @implements(la.eigvals_banded)
+@gives_way_to(la.eigvals_banded, least=64)
 def eigvals_banded(
     a_band: ArrayLike,
     lower: bool = False,
@@ -154,6 +157,7 @@ def eigvals_banded(
 
 
 @implements(la.eigh_tridiagonal)
+@gives_way_to(la.eigh_tridiagonal, least=64)
 def eigh_tridiagonal(
     d: ArrayLike,
     e: ArrayLike,
@@ -171,6 +175,7 @@ def eigh_tridiagonal(
 
 
 @implements(la.eigvalsh_tridiagonal)
+@gives_way_to(la.eigvalsh_tridiagonal, least=64)
 def eigvalsh_tridiagonal(
     d: ArrayLike,
     e: ArrayLike,

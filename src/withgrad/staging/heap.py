@@ -166,6 +166,7 @@ class Heap:
     def __init__(self) -> None:
         self.time = 0
         self.has_changed_callers = False
+        self.from_columns: set[Node] = set()  # the caller's transposed arrays, and those like them
         self.open_blocks = self.open_rules = 0  # `with gradient`, and derivative rules
         self.regions: list[Region] = []
         self.owners: dict[int, Any] = {}  # keeps each alive, so that ids stay unique

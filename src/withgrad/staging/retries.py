@@ -93,6 +93,7 @@ class Plan:
         self.guards_flavours = False  # a guard stands in for `EXACT_FLAVOURS`
         self.exact_numbers = False  # an int and a float that meet stay an int or a float
         self.packs_lists = True  # the caller's long lists of arrays are copied into one buffer
+        self.copied_inputs: set[str] = set()  # strided arrays that are not read in place
         self.trusts_indices = False  # the library's own kernels index only within bounds, from 0
         self.extra_orders = 0  # of derivative rules, beyond one for each open `with gradient`
         # The user's custom functions and rules that the interpreter has to run, and why.

@@ -9,7 +9,7 @@ from withgrad.errors import CompileError, Location, user_location
 from withgrad.ir.effects import is_ordered, written_by
 from withgrad.ir.nodes import Block, walk
 from withgrad.ops import registry
-from withgrad.staging.boundary import packing
+from withgrad.staging.boundary import packing, strided
 from withgrad.staging.boundary.callbacks import publish_changes, raise_at_run_time
 from withgrad.staging.boundary.inputs import Inputs
 from withgrad.staging.boundary.outputs import Outputs
@@ -92,6 +92,8 @@ def _attempt(
         raise_at_run_time(Raised(raised.exception, True))
     outputs = Outputs(result)
     program = now.builder.scopes[0].block
+    if inputs.strided:
+        strided.copy_where_better(program, inputs.strided)
     has_guards = now.plan.has_speculated or now.plan.guards_flavours
     if has_guards or inputs.changes_objects or inputs.calls_users_code:
         inputs.is_repeatable = not _has_visible_effects(program)

@@ -304,6 +304,9 @@ class Array(Dynamic):
 
         return self.view(self.extents, map(offset, self.steps), offset(self.origin))
 
+    def transposed(self) -> Array:
+        return self.view(self.extents[::-1], self.steps[::-1])
+
     def is_view(self, other: Array) -> bool:
         mine, theirs = ((a.buffer, a.extents, a.origin, a.steps) for a in (self, other))
         return mine == theirs

@@ -147,6 +147,11 @@ def _on_floats(w: Writer, node: Node, args: list[Val]) -> Val | None:
         return w.binary("fmul", x, x)
     if op == "negative":
         return Val(w.let(f"fneg {w.typed(x)}"), x.scalar, x.vector)
+    if op in ("fmax", "fmin"):
+        wins = w.binary("fcmp oge" if op == "fmax" else "fcmp ole", *args)
+        return w.select(w.binary("or", wins, w.binary("fcmp uno", args[1], args[1])), *args)
+    if op == "signbit":
+        return w.binary("fcmp olt", w.intrinsic("copysign", constant(1.0), x), constant(0.0))
     if op == "chain":
         zeros = [w.binary("fcmp oeq", factor, constant(0.0)) for factor in args]
         return w.select(w.binary("or", *zeros), constant(0.0), w.binary("fmul", *args))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from types import MemberDescriptorType
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from withgrad.errors import CompileError, GuardFailed
-from withgrad.ir.nodes import BOOL8, BUFFER, Callback, Value, type_of
+from withgrad.ir.nodes import BOOL8, BUFFER, Callback, Value, is_constant, type_of
 from withgrad.staging.boundary.rebuilding import Speller, is_unchanged
 from withgrad.staging.boundary.watching import watched
 from withgrad.staging.context import (
@@ -35,6 +36,12 @@ from withgrad.staging.values import (
     whole,
 )
 
+_LARGEST_COPIED = 4096  # elements; a view of more is made sooner than a copy
+
+
+def _is_small(array: Array) -> bool:
+    return is_constant(array.extents) and math.prod(array.extents) <= _LARGEST_COPIED
+
 
 class _Arguments(Speller):
     def __init__(self, copies: bool) -> None:
@@ -47,6 +54,8 @@ class _Arguments(Speller):
         return f"values[{len(self.values) - 1}]"
 
     def array(self, array: Array) -> str:
+        if not (self.copies or array.is_whole or array.buffer.attr.growable or _is_small(array)):
+            return self.view(self.number(array.read().buffer), array)
         # The user's code might keep an array, whose memory belongs to the native call.
         return self.number(whole(array)) + (".copy()" if self.copies else "")
 
@@ -65,8 +74,8 @@ class _Arguments(Speller):
             return all(map(self.is_current, state_of(value).values()))
         if type(value) is Complex:
             return all(map(self.is_current, value.parts))
-        if type(value) is Array:  # native code works in the caller's memory, unless it is strided
-            return any(a.buffer is value.buffer and a.passed == a.path for a in now.inputs.arrays)
+        if type(value) is Array:  # native code works in the caller's memory, or else in a copy
+            return any(a.buffer is value.buffer and a.memory for a in now.inputs.arrays)
         return type(value) is not Rng
 
     def function(self, expression: str) -> Callable[..., Any]:

@@ -25,7 +25,7 @@ from withgrad.ops.elementwise import Elementwise
 from withgrad.ops.overloaded import Overloaded
 from withgrad.ops.primitive import Primitive
 from withgrad.source import is_opaque
-from withgrad.staging.boundary import packing
+from withgrad.staging.boundary import packing, strided
 from withgrad.staging.boundary.guards import Guards
 from withgrad.staging.containers.columns import Numeric
 from withgrad.staging.context import now
@@ -67,7 +67,8 @@ class RunUncompiled(Exception):
 class ArrayInput(NamedTuple):
     buffer: Node
     path: str
-    passed: str  # the path itself, or that of a contiguous copy
+    passed: str  # the path itself, or that of a view or of a contiguous copy
+    memory: str | None  # the buffer as an array, if it is the caller's own memory
 
 
 class Loader(Guards):
@@ -78,6 +79,7 @@ class Loader(Guards):
         self.sizes, self.flexible = sizes, flexible
         self.used_flexibility = False
         self.arrays: list[ArrayInput] = []
+        self.strided: dict[str, Array] = {}  # those that are read in place, though not in C order
         self.generators: list[str] = []
         self.container_paths: list[str] = []  # things that could be one object in a later call
         self.changes_objects = False
@@ -216,6 +218,12 @@ class Loader(Guards):
         self.expressions[as_node(node)] = path
         return node
 
+    def stride(self, value: int, path: str) -> Value:
+        if self._has_varied(path, value):
+            return self._integer(path, 0, integers.MAX_EXTENT)
+        self.guard(f"{path} == {value}")
+        return value
+
     def _extents(self, shape: tuple[int, ...], template: str, path: str) -> tuple[Value, ...]:
         whole = self.step(template, path)
         names = [f"{whole}[{axis}]" for axis in range(len(shape))]
@@ -247,13 +255,19 @@ class Loader(Guards):
         self.guard(f"{path}.flags.num & {relevant} == {value.flags.num & relevant}")
         extents, passed = self._extents(value.shape, "{}.shape", path), path
         is_ready = value.flags.c_contiguous and value.flags.aligned and dtype == value.dtype
+        if not is_ready and strided.suits(value, path, extents):
+            array, passed, memory = strided.view_of(value, path, extents)
+            array.permuted, array.readonly = True, not value.flags.writeable
+            self.arrays.append(ArrayInput(array.buffer, path, passed, memory))
+            self.strided[path] = array
+            return array
         if not is_ready:
             passed = self.step("np.array({}, {}, order='C')", path, self.constant(dtype))
         elif extents == value.shape:
             self.checks[first_check:] = [""] * (len(self.checks) - first_check)
             self.layouts[path] = layouts.describe(value)
         buffer = self.buffer(passed, extents, dtype)
-        self.arrays.append(ArrayInput(buffer, path, passed))
+        self.arrays.append(ArrayInput(buffer, path, passed, path if is_ready else None))
         return Array(buffer, permuted=not is_ready, readonly=not value.flags.writeable)
 
     def _complex_array(self, value: np.ndarray, path: str) -> Complex:
@@ -263,7 +277,7 @@ class Loader(Guards):
         step = self.step("{}[..., None].view({})", path, self.constant(dtype))
         both = self._array(value[..., None].view(dtype), step)
         both.permuted = True  # neither part is contiguous, though NumPy's array may be
-        origins = [(*both.origin[:-1], k) for k in (0, 1)]
+        origins = [both.locate((0,) * value.ndim + (k,)) for k in (0, 1)]
         return Complex(*[both.view(both.extents[:-1], both.steps[:-1], start) for start in origins])
 
     def temporary(self, value: np.ndarray, path: str) -> Node:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import operator
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,11 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from withgrad.ir.nodes import Callback, Node, Storage, Value, is_constant, type_of
+from withgrad.ir.builder import Index
+from withgrad.ir.nodes import Callback, Node, Storage, Value, is_constant, same, type_of
 from withgrad.staging.boundary import packing, watching
 from withgrad.staging.boundary.rebuilding import Speller
 from withgrad.staging.context import now
-from withgrad.staging.values import Array, Scalar, Staged, copy_of, integer, whole
+from withgrad.staging.numeric.arrays import is_contiguous
+from withgrad.staging.numeric.layout import is_by_columns
+from withgrad.staging.values import Array, Complex, Scalar, Staged, allocate, copy_of, whole
 
 _PYTHON_FORMATS = {
     "add": "({} + {})",
@@ -37,13 +39,6 @@ def _known_before_call(extent: Value) -> str | None:
     return None if None in parts else _PYTHON_FORMATS[extent.op].format(*parts)
 
 
-def _view(base: np.ndarray, origin: Any, extents: Any, steps: Any, writeable: bool) -> np.ndarray:
-    base = base if len(origin) == base.ndim else base.reshape(-1)
-    strides = [sum(map(operator.mul, step, base.strides)) for step in steps]
-    start: Any = (*[slice(i, None) for i in origin], ...)
-    return np.lib.stride_tricks.as_strided(base[start], extents, strides, writeable=writeable)
-
-
 def _reach(array: Array, axis: int) -> tuple[float, float]:
     """The least and greatest index that a view may have along an axis of its buffer."""
     moves = [(n, steps[axis]) for n, steps in zip(array.extents, array.steps) if steps[axis] != 0]
@@ -55,6 +50,26 @@ def _reach(array: Array, axis: int) -> tuple[float, float]:
         [max(n - 1, 0) * step for n, step in zip(numbers[1::2], numbers[2::2])],
     )
     return start + sum(min(s, 0) for s in spans), start + sum(max(s, 0) for s in spans)
+
+
+def _interleaved(real: Array, imag: Array) -> Array:
+    b, both = now.builder, allocate((*real.extents, 2), real.dtype)
+    parts = real.read(), imag.read()
+
+    def put(index: Index) -> None:
+        for k, part in enumerate(parts):
+            b.store(both.buffer, (*index, k), part.element(index))
+
+    b.each(real.extents, put, both.buffer)
+    return both
+
+
+def _fills_buffer(array: Array) -> bool:
+    """Whether a view is all of its buffer, in order, though perhaps in another shape."""
+    if array.is_whole or array.buffer.attr.growable:
+        return array.is_whole
+    sizes = map(now.builder.product, (array.extents, array.buffer.args))
+    return same(*sizes) and array.flattened().origin == (0,) and is_contiguous(array)
 
 
 def _are_apart(views: list[Array]) -> bool:
@@ -116,29 +131,29 @@ class Outputs(Speller):
         shared = type(value) is Array or id(value) in now.heap.births
         if shared and id(value) not in now.inputs.paths:
             if id(value) not in self.names:
-                expression = super().spell(value)
+                expression = self.spelled_anew(value)
                 self.names[id(value)] = f"shared{len(self.names)}"
                 now.heap.owners[id(value)] = value
                 self.after.append(f"{self.names[id(value)]} = {expression}")
             return self.names[id(value)]
+        return self.spelled_anew(value)
+
+    def spelled_anew(self, value: Staged) -> str:
+        is_new = id(value) not in now.inputs.paths
+        if type(value) is Complex and is_new and value.ndim > 0:
+            both = self.array(_interleaved(*value.parts))  # as native code makes the parts
+            return f"{both}.view({self.constant(value.dtype)})[..., 0]"
         return super().spell(value)
 
     def array(self, array: Array) -> str:
         packing.require_original(array)
         given = self.arguments.get(array.buffer)
         # A view of an argument stays one, unless it was made by flattening a contiguous copy.
-        if given and (given.passed == given.path or len(array.origin) == len(given.buffer.args)):
-            return self.view(given.path, array)
+        if given and (given.memory or len(array.origin) == len(given.buffer.args)):
+            return self.view(given.memory or given.path, array)
         name = f"array{next(self.serials)}"
         self.made[array.buffer].append((name, array))
         return name
-
-    def view(self, base: str, array: Array) -> str:
-        origin, extents, *steps = (
-            tuple(map(integer, part)) for part in (array.origin, array.extents, *array.steps)
-        )
-        layout = self.spell((origin, extents, tuple(steps), not array.readonly))
-        return f"{self.constant(_view)}({base}, *{layout})"
 
     def deliveries(self) -> Iterator[str]:
         """Statements that name the arrays made in the call. Views that overlap still do."""
@@ -151,6 +166,8 @@ class Outputs(Speller):
                 yield f"{name} = {base if array.is_whole else self.view(base, array)}"
 
     def delivered(self, array: Array) -> str:
+        if is_by_columns(array):
+            return f"{self.delivered(array.transposed())}.T"
         b, name = now.builder, f"result{len(self.before)}"
         shape = [_known_before_call(extent) for extent in array.extents]
         if None in shape:
@@ -161,7 +178,7 @@ class Outputs(Speller):
 
             b.emit("call", (whole(array),), attr=Callback(deliver, 0, True, "result"))
             return f"run.results[{name!r}]"
-        if not array.read().is_whole or array.buffer.attr.position is not None:
+        if not _fills_buffer(array.read()) or array.buffer.attr.position is not None:
             array = copy_of(array)
         storage = self.reserve(name, f"({''.join(f'{n}, ' for n in shape)})", array.dtype)
         array.buffer.attr = replace(storage, zeroed=array.buffer.attr.zeroed)

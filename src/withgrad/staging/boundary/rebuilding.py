@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from withgrad.errors import CompileError
 from withgrad.ir.nodes import Value
@@ -26,6 +29,7 @@ from withgrad.staging.values import (
     Scalar,
     Staged,
     identical,
+    integer,
     is_inert,
     python_type,
 )
@@ -44,6 +48,13 @@ def is_unchanged(mirror: Staged, initial: dict[Any, Any]) -> bool:
         return id(mirror) not in now.inputs.changed_lists
     state = state_of(mirror)
     return list(state) == list(initial) and all(identical(v, initial[k]) for k, v in state.items())
+
+
+def _view(base: np.ndarray, origin: Any, extents: Any, steps: Any, writeable: bool) -> np.ndarray:
+    base = base if len(origin) == base.ndim else base.reshape(-1)
+    strides = [sum(map(operator.mul, step, base.strides)) for step in steps]
+    start: Any = (*[slice(i, None) for i in origin], ...)
+    return np.lib.stride_tricks.as_strided(base[start], extents, strides, writeable=writeable)
 
 
 class Speller:
@@ -82,6 +93,13 @@ class Speller:
 
     def call(self, function: Staged, *args: Staged) -> str:
         return f"{self.constant(function)}({', '.join(map(self.spell, args))})"
+
+    def view(self, base: str, array: Array) -> str:
+        origin, extents, *steps = (
+            tuple(map(integer, part)) for part in (array.origin, array.extents, *array.steps)
+        )
+        layout = self.spell((origin, extents, tuple(steps), not array.readonly))
+        return f"{self.constant(_view)}({base}, *{layout})"
 
     def spell(self, value: Any) -> str:
         kind, path = type(value), now.inputs.paths.get(id(value))

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from withgrad.ir.algebra import Scope
-from withgrad.ir.nodes import Node, Value
+from withgrad.ir.nodes import Block, Node, Value
 from withgrad.staging.boundary.callbacks import raise_at_run_time
 from withgrad.staging.context import Raised, now
 from withgrad.staging.control import merging
@@ -148,6 +148,13 @@ def branch(
     if type(condition) is bool:
         return yes() if condition else no()
     return with_room_to_grow(lambda: _both_arms(Branch(condition, private), (yes, no)))()
+
+
+@contextmanager
+def thrown_away() -> Iterator[Block]:
+    trial = now.builder.control("if", (False,))
+    with now.builder.inside(trial, trial.body), now.heap.region():
+        yield trial.body
 
 
 def _both_arms(staged: Branch, bodies: tuple[Callable[[], Any], ...]) -> Callable[[], Any]:

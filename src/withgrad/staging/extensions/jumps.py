@@ -38,7 +38,8 @@ from withgrad.ops.continuity import KINK, SMOOTH, Continuity
 from withgrad.ops.ranges import NEGATIVE, ONE_OF, POSITIVE, SUM_OF, Ranges, Term
 from withgrad.passes.derive.activity import derivative_flow, reachable
 from withgrad.staging.context import now
-from withgrad.staging.extensions.trials import numbers_in, thrown_away
+from withgrad.staging.control.branches import thrown_away
+from withgrad.staging.extensions.trials import numbers_in
 from withgrad.staging.interpreter.intrinsics import INTRINSICS
 from withgrad.staging.interpreter.objects import call
 from withgrad.staging.numeric.primitives import without_derivative

@@ -2,29 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 
 from withgrad import trees
 from withgrad.errors import CompileError
-from withgrad.ir.nodes import Block
-from withgrad.staging.context import now
+from withgrad.staging.control.branches import thrown_away
 from withgrad.staging.interpreter.intrinsics import INTRINSICS
 from withgrad.staging.interpreter.known import adopt
 from withgrad.staging.interpreter.objects import call
 from withgrad.staging.values import Array, as_scalar, is_number
 
 T = TypeVar("T")
-
-
-@contextmanager
-def thrown_away() -> Iterator[Block]:
-    trial = now.builder.control("if", (False,))
-    with now.builder.inside(trial, trial.body), now.heap.region():
-        yield trial.body
 
 
 def numbers_in(outcome: object) -> list[Any]:

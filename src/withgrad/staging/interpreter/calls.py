@@ -21,6 +21,7 @@ from withgrad.ops import core, registry
 from withgrad.ops.dispatch import Kind, classify, numba_source
 from withgrad.ops.elementwise import BY_FUNCTION, Elementwise, chain
 from withgrad.ops.primitive import Primitive
+from withgrad.ops.routines import ROUTINES
 from withgrad.source import is_opaque
 from withgrad.staging import prelude
 from withgrad.staging.boundary import caches, callbacks, labelled, masks
@@ -33,7 +34,7 @@ from withgrad.staging.interpreter.folding import call_while_compiling
 from withgrad.staging.interpreter.frames import Bound, Closure, Managing
 from withgrad.staging.interpreter.intrinsics import INTRINSICS, TAKES_ANYTHING
 from withgrad.staging.interpreter.known import adopt, deferred, is_static, leaves_of, natively
-from withgrad.staging.numeric import arithmetic, complex_values, primitives
+from withgrad.staging.numeric import arithmetic, complex_values, primitives, routines
 from withgrad.staging.values import (
     Complex,
     Deferred,
@@ -89,6 +90,9 @@ def call(function: Any, args: Args, kwargs: Kwargs) -> Any:
         if instances.is_generated(function):
             return instances.run_generated(function, args, kwargs)
         now.inputs.path_of(function)
+        if function in ROUTINES:
+            by_loops = functools.partial(now.interpreter.run, Closure.of(function), args, kwargs)
+            return routines.call_stand_in(function, args, kwargs, by_loops)
         return now.interpreter.run(Closure.of(function), args, kwargs)
     if key not in TAKES_ANYTHING and Either in map(type, (*args, *kwargs.values())):
         count = len(args)

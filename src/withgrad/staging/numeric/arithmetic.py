@@ -16,6 +16,7 @@ from withgrad.ir.nodes import BOOL, BOOL8, FLOAT, FLOAT64, INT64, Node, Value, s
 from withgrad.ops import elementwise as table
 from withgrad.ops.elementwise import BY_FUNCTION, Elementwise
 from withgrad.staging.context import Raised, now, require
+from withgrad.staging.numeric.layout import is_by_columns
 from withgrad.staging.values import (
     NUMPY,
     PYTHON,
@@ -163,11 +164,17 @@ def elementwise(op: Elementwise, operands: list[Any]) -> Any:
         return marked(scalar(compute(*[x.node for x in operands]), dtype), mixed)
     extents = broadcast_extents(*[x.extents for x in arrays])
     views: list[Any] = [stretched(x, extents) if type(x) is Array else x for x in operands]
+    fullest = [x for x in arrays if x.ndim == len(extents) and 1 not in x.extents]
+    by_columns = bool(fullest) and all(map(is_by_columns, fullest))
+    order = -1 if by_columns else 1
     result = generate(
-        extents,
+        extents[::order],
         dtype,
-        lambda i: compute(*[x.element(i) if type(x) is Array else x.node for x in views]),
+        lambda i: compute(*[x.element(i[::order]) if type(x) is Array else x.node for x in views]),
     )
+    if by_columns:
+        now.heap.from_columns.add(result.buffer)
+        result = result.transposed()
     result.permuted = any(x.permuted and x.ndim > 1 for x in arrays)
     return marked(result, mixed)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -14,6 +15,7 @@ from withgrad.ir.builder import TINY_SIZE, Index
 from withgrad.ir.nodes import INT64, TYPES, ZEROS, Value, is_constant, same, scalar_type
 from withgrad.staging.context import Raised, now, require
 from withgrad.staging.numeric.arithmetic import match_extents, stretched_to
+from withgrad.staging.numeric.layout import is_by_columns
 from withgrad.staging.retries import Tactic
 from withgrad.staging.values import (
     UINT64,
@@ -95,6 +97,10 @@ def cast(x: Any, dtype: DTypeLike, order: str = "K") -> Any:
         number = as_scalar(x)
         return scalar(converted(number.node, number.dtype, dtype), dtype)
     x = x.read()
+    if order == "K" and is_by_columns(x):
+        result = cast(x.transposed(), dtype).transposed()
+        now.heap.from_columns.add(result.buffer)
+        return result
     result = generate(x.extents, dtype, lambda index: converted(x.element(index), x.dtype, dtype))
     result.permuted = order == "F" or (x.permuted and order != "C")
     return result
@@ -275,11 +281,24 @@ def reduce(
     return result if wide == dtype else cast(result, dtype)
 
 
+def _reduce_array(
+    x: Array,
+    axes: tuple[int, ...],
+    dtype: DType,
+    op: str,
+    start: Value,
+    term: Callable[[Value], Value],
+) -> Any:
+    """In the order of its memory, if it is by columns."""
+    if is_by_columns(x) and x.ndim - len(axes) <= 1:
+        x, axes = x.transposed(), tuple([x.ndim - 1 - axis for axis in axes])
+    return item_or_array(reduce(x.extents, axes, dtype, op, start, lambda i: term(x.element(i))))
+
+
 def sum_over(x: Operand, axes: tuple[int, ...]) -> Any:
     x = as_array(x).read()
     dtype = {"f": x.dtype, "u": UINT64}.get(x.dtype.kind, INT64)
-    term = lambda index: converted(x.element(index), x.dtype, dtype)  # noqa: E731
-    return item_or_array(reduce(x.extents, axes, dtype, "add", 0, term))
+    return _reduce_array(x, axes, dtype, "add", 0, lambda value: converted(value, x.dtype, dtype))
 
 
 def extreme(x: Operand, axes: tuple[int, ...], largest: bool) -> Any:
@@ -288,5 +307,5 @@ def extreme(x: Operand, axes: tuple[int, ...], largest: bool) -> Any:
         nothing = f"zero-size array to reduction operation {op} which has no identity"
         require(now.builder.apply("greater", x.extents[axis], 0), ValueError, nothing)
     limits = {"f": (-math.inf, math.inf), "b": (False, True)}.get(x.dtype.kind, integers.ANY)
-    term = lambda index: now.builder.apply("stop", x.element(index))  # noqa: E731
-    return item_or_array(reduce(x.extents, axes, x.dtype, op, limits[not largest], term))
+    stopped = functools.partial(now.builder.apply, "stop")
+    return _reduce_array(x, axes, x.dtype, op, limits[not largest], stopped)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from typing import Any
 
 from withgrad.errors import CompileError
 from withgrad.ir import integers
-from withgrad.ir.builder import Index
-from withgrad.ir.nodes import BOOL8, INT64, Value
+from withgrad.ir.builder import Index, is_tiny
+from withgrad.ir.nodes import BOOL8, INT, INT64, Value
 from withgrad.staging.context import Raised, now, refuse_unless, require
 from withgrad.staging.numeric import arrays
 from withgrad.staging.numeric.arithmetic import broadcast_extents, stretched, stretched_to
@@ -90,20 +91,25 @@ def count_of_range(start: Value, stop: Value, step: Value) -> Value:
 def _true_positions(mask: Array) -> list[Array]:
     b = now.builder
     total = as_scalar(arrays.sum_over(mask, tuple(range(mask.ndim)))).node
-    positions = [allocate((b.assume(total, 0, integers.MAX_EXTENT),), INT64) for _ in mask.extents]
+    total = b.assume(total, 0, integers.MAX_EXTENT)
+    # A branch on data is often mispredicted. Without one, each position is written, and those not
+    # chosen are overwritten by the next, or end in a spare place.
+    has_branch = is_tiny(mask.extents)
+    room = total if has_branch else b.add(total, 1)
+    positions = [allocate((room,), INT64) for _ in mask.extents]
     cursor = allocate((), INT64, zeroed=True).buffer
 
     def visit(index: Index) -> None:
         chosen = mask.element(index)
         if chosen is not False:
-            with b.when(chosen):
+            with b.when(chosen) if has_branch else nullcontext():
                 row = b.load(cursor)
                 for array, i in zip(positions, index):
                     b.store(array.buffer, (row,), i)
-                b.store(cursor, (), b.add(row, 1))
+                b.store(cursor, (), b.add(row, 1 if has_branch else b.convert(chosen, INT)))
 
     b.each(mask.extents, visit)
-    return positions
+    return [array.view((total,), array.steps) for array in positions]
 
 
 def _require_mask_shape(mask: Array, extents: Index) -> None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
+from withgrad.staging.context import now
 from withgrad.staging.values import Array
 
 ALWAYS_C_ORDER = frozenset("zeros ones empty full eye identity ascontiguousarray outer dot".split())
@@ -31,6 +32,12 @@ def has_axes_in_order(array: Array) -> bool:
             axis, step = moved[0]
             strides.append((axis, -abs(step) if type(step) is int else math.nan))
     return all(a < b for a, b in zip(strides, strides[1:]))
+
+
+def is_by_columns(array: Array) -> bool:
+    """Whether it is a Fortran-ordered argument, or made from one, and so best taken transposed."""
+    is_candidate = array.ndim > 1 and array.buffer in now.heap.from_columns
+    return is_candidate and array.steps[::-1] == Array(array.buffer).steps
 
 
 def is_dense(array: Array) -> bool:

@@ -131,6 +131,13 @@ def seldom(condition: object) -> object:
     return False
 
 
+def is_large(condition: object) -> object:
+    """A loop keeps its lanes and threads until one of its inputs does turn out to be large."""
+    owners = [scope.owner for scope in now.builder.scopes]
+    is_in_loop = any(owner is not None and owner.op == "loop" for owner in owners)
+    return seldom(condition) if is_in_loop else boolean(truth(condition))
+
+
 def arity(function: Callable[..., object] | Closure) -> int:
     if isinstance(function, Closure):
         parameters = function.outline.node.args
@@ -149,6 +156,7 @@ INTRINSICS: dict[Callable[..., object], Callable[..., object]] = {
     probes.unwatched: unwatched,
     hints.rolled: rolled,
     hints.seldom: seldom,
+    hints.is_large: is_large,
     hints.growing: lambda first: lists.in_buffers(now.heap.born([first])),
     probes.varies: varies,
     probes.orders: lambda: max(orders_left(), 0),
