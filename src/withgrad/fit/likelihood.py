@@ -67,13 +67,15 @@ def sandwich(
             raise ValueError("cluster errors need at least two clusters")
         members = sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
         pulls, kind = np.sqrt(count / (count - 1)) * (members @ pulls), f"for {count} clusters"
-    axes = usual.axes @ np.linalg.qr(pulls, mode="r").T
+    axes = usual.axes @ np.transpose(np.linalg.qr(pulls, mode="r"))
     return usual._replace(axes=axes), f"The standard errors are sandwich errors, {kind}."
 
 
-def aligned(cluster: pd.Series, terms: pd.Series | ArrayLike) -> pd.Series:
+def aligned(cluster: pd.Series, terms: object) -> pd.Series:
     """In the order of the terms, if those have an index too."""
-    if not hasattr(terms, "iloc") or (index := terms.index).equals(cluster.index):
+    import pandas as pd
+
+    if not isinstance(terms, pd.Series) or (index := terms.index).equals(cluster.index):
         return cluster
     if not (cluster.index.is_unique and index.isin(cluster.index).all()):
         raise ValueError(
