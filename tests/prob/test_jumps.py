@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import linalg, special, stats
 
 import withgrad as wg
 from withgrad.prob import Beta, Gamma, MultivariateNormal, Normal, Uniform
@@ -39,6 +39,10 @@ STEPS = {
     "logarithm": lambda x: 0.5 + 0.5 * x * np.exp(-np.log(abs(x))),
     "singular matrix": lambda x: 0.5 + 0.5 * np.linalg.solve([[abs(x)]], [x])[0],
     "inverse": lambda x: (np.arctan(x) + np.arctan(np.linalg.inv([[x]])[0, 0])) / np.pi + 0.5,
+    "least squares": lambda x: 0.5 + 0.5 * np.linalg.lstsq([[abs(x)]], [x])[0][0],
+    "bands": lambda x: 0.5 + 0.5 * linalg.solve_banded((0, 0), [[abs(x), 1]], [x, 1])[0],
+    "matrix power": lambda x: 0.5 + 0.5 * x * np.linalg.matrix_power([[abs(x)]], -1)[0, 0],
+    "box-cox": lambda x: 0.5 + 0.5 * x * (1 - special.boxcox(abs(x), -1.0)),
     "gamma": lambda x: 0.5 + 0.5 * np.tanh(special.gamma(1e-3 * np.tanh(x))),
     "hinge": lambda x: special.softmax(np.log(np.maximum([x, -x], 0)))[0],
     "pole": lambda x: (np.arctan(x) + np.arctan(x**-1)) / np.pi + 0.5,
@@ -48,6 +52,7 @@ STEPS = {
     "integer array": stored_as_integer,
 }
 NOT_INTEGRATED = {"exception", "integer array", "logarithm", "inverse", "gamma", "hinge"}
+NOT_INTEGRATED |= {"least squares", "bands", "matrix power", "box-cox"}
 
 
 def mean(m, f, samples=None, rng=None):

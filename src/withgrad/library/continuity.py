@@ -32,7 +32,11 @@ COMPARISONS = frozenset(ufunc.__name__ for ufunc in _COMPARISON_OPERATORS.values
 ORDERING = "max, min or sorted"  # stands for the module in a call of one of these builtins
 NO_DERIVATIVE = "no derivative"  # stands for any operation on whole arrays that passes none on
 _SOLVES = frozenset(["solve", "solve_triangular"])
-_LOGARITHMS = frozenset(["log", "log2", "log10"])
+# These may be unbounded where one operand is zero, at the edge of their domain. Here is its place.
+_LIKE_LOGARITHMS = {
+    **dict.fromkeys("log log2 log10 boxcox exp1 y0 y1 k0 k1 k0e k1e".split(), 0),
+    **dict.fromkeys("xlogy expn yv yn kv kn kve".split(), 1),
+}
 
 
 class Call(NamedTuple):
@@ -115,7 +119,7 @@ def in_range(
         return found
     if ranges.of(operands[position]).avoids_zero:
         return SMOOTH
-    if found is KINK and operation in _LOGARITHMS:
+    if found is KINK and operation in _LIKE_LOGARITHMS:
         # Zero is the edge of the domain, unless the operand comes back from it as abs(x) does.
         return POSSIBLE_JUMP if operands[position] in ranges.may_touch_zero else SMOOTH
     if operation == "arctan2" and ranges.of(operands[1]).low > 0:
@@ -134,14 +138,17 @@ _SMOOTH_PRIMITIVES = frozenset(
     "feedback exact_sum".split()
 )
 _SMOOTH_SPECIAL = (
-    "expm1 log1p exp2 exp10 cosm1 expit logit log_expit xlogy xlog1py entr rel_entr kl_div huber "
-    "pseudo_huber exprel boxcox boxcox1p inv_boxcox inv_boxcox1p erf erfc erfi erfcx dawsn erfinv "
+    "expm1 log1p exp2 exp10 cosm1 expit logit log_expit xlog1py entr rel_entr kl_div huber "
+    "pseudo_huber exprel boxcox1p inv_boxcox inv_boxcox1p erf erfc erfi erfcx dawsn erfinv "
     "erfcinv ndtr log_ndtr ndtri ndtri_exp rgamma gammaln loggamma betaln gammainc gammaincc "
-    "gammaincinv gammainccinv betainc betaincc betaincinv betainccinv stdtr stdtrit j0 j1 y0 y1 i0 "
-    "i1 k0 k1 k0e k1e jv yv yn iv kv kn kve exp1 expi expn ellipk ellipe owens_t"
+    "gammaincinv gammainccinv betainc betaincc betaincinv betainccinv stdtr stdtrit j0 j1 i0 i1 "
+    "jv iv ellipk ellipe owens_t"
 )
 declare(SMOOTH, *[getattr(special, name) for name in _SMOOTH_SPECIAL.split()])
-declare(SMOOTH, special_ufuncs.hurwitz_zeta)
+for _name, _position in _LIKE_LOGARITHMS.items():
+    declare(KINK, BY_NAME[_name], at_zero_of=_position)
+declare(POSSIBLE_JUMP, special.expi, at_zero_of=0)
+declare(POSSIBLE_JUMP, special_ufuncs.hurwitz_zeta)
 declare(KINK, special.i0e, special.i1e, special.cbrt, at_zero_of=0)
 
 
@@ -216,22 +223,22 @@ def _within(declaration: Declaration, module: str, names: str = "") -> None:
 
 
 registry.load_library()
-_MATRIX_FUNCTIONS = "det cholesky eigvalsh svdvals lstsq pinv"
 _stand_ins(SMOOTH, np, "sinc asarray_chkfinite")
-_stand_ins(SMOOTH, np.linalg, f"{_MATRIX_FUNCTIONS} matrix_power")
-_stand_ins(SMOOTH, linalg, f"{_MATRIX_FUNCTIONS} cho_factor cho_solve expm sqrtm")
-_stand_ins(SMOOTH, linalg, "solve_banded solve_toeplitz solve_sylvester solve_discrete_lyapunov")
-_stand_ins(SMOOTH, linalg, "solve_continuous_lyapunov solve_discrete_are solve_continuous_are")
-_stand_ins(_unless_singular, np.linalg, "solve inv")
-_stand_ins(_unless_singular, linalg, "solve inv solve_triangular")
-_stand_ins(SMOOTH, special, "softmax log_softmax multigammaln polygamma zeta")
+_stand_ins(SMOOTH, np.linalg, "det cholesky eigvalsh svdvals")
+_stand_ins(SMOOTH, linalg, "det cholesky eigvalsh svdvals cho_factor expm sqrtm")
+_stand_ins(_unless_singular, np.linalg, "solve inv matrix_power")
+_stand_ins(_unless_singular, linalg, "solve inv solve_triangular cho_solve")
+_stand_ins(POSSIBLE_JUMP, linalg, "lstsq pinv solve_banded solve_toeplitz")
+_stand_ins(POSSIBLE_JUMP, linalg, "solve_sylvester solve_discrete_are solve_continuous_are")
+_stand_ins(POSSIBLE_JUMP, linalg, "solve_discrete_lyapunov solve_continuous_lyapunov")
+_stand_ins(SMOOTH, special, "softmax log_softmax multigammaln")
 _stand_ins(KINK, np, "max min ptp sort median quantile percentile")
 _stand_ins(KINK, stats, "trim_mean iqr median_abs_deviation")
 _stand_ins(KINK, statistics, "median")
 _stand_ins(POSSIBLE_JUMP, np, "nan_to_num nansum nanmean nanmax nanmin nanstd nanvar nanmedian")
-_stand_ins(POSSIBLE_JUMP, np.linalg, "slogdet eigh eig eigvals svd qr")
+_stand_ins(POSSIBLE_JUMP, np.linalg, "slogdet eigh eig eigvals svd qr lstsq pinv")
 _stand_ins(POSSIBLE_JUMP, linalg, "eigh svd qr logm lu_factor lu_solve")
-_stand_ins(POSSIBLE_JUMP, special, "factorial comb perm")
+_stand_ins(POSSIBLE_JUMP, special, "factorial comb perm polygamma zeta")
 _stand_ins(_interpolation, np, "interp")
 _stand_ins(_apart_from_checks, np, "average std var cov corrcoef polyfit geomspace")
 _stand_ins(_apart_from_checks, stats, "entropy gmean hmean sem zscore skew kurtosis boxcox")

@@ -242,7 +242,6 @@ define(
 )
 declare(SMOOTH, np.exp, np.exp2, np.expm1, np.logaddexp, np.logaddexp2)
 declare(SMOOTH, np.log1p)
-declare(KINK, np.log, np.log2, np.log10, at_zero_of=0)  # see `library.continuity.in_range`
 
 # Trigonometry
 
