@@ -21,6 +21,26 @@ def test_poly1d_leading_zero():
     agrees(f, np.array([0.0, 1.0, 2.0]))
 
 
+def test_the_copy_modes_that_scipy_passes():
+    def f(x):
+        y = x * 1.0
+        np.array(y, copy=np._CopyMode.IF_NEEDED)[0] = x[1] ** 2
+        np.array(y, copy=np._CopyMode.ALWAYS)[1] = 0.0
+        return y @ y
+
+    agrees(f, np.array([0.3, 0.7]), required=True)
+
+
+def test_a_buffer_of_tracked_values_is_refused_past_any_except():
+    def f(x):
+        try:
+            return x[0] * len(memoryview(x))
+        except TypeError:
+            return x[1]
+
+    agrees(f, np.array([0.3, 0.7]))
+
+
 def test_kn_fractional_order():
     def f(x):
         return np.sum(special.kn(0.7, x))

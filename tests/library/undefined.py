@@ -45,6 +45,14 @@ def _argument(call, position, name):
     return getattr(found, "value", found)
 
 
+def _searched(call):
+    table, sorter = _argument(call, 0, "a"), _argument(call, 3, "sorter")
+    try:
+        return table if sorter is None else table[sorter]
+    except (IndexError, TypeError):
+        return np.array([1, 0])  # NumPy checks only the entries of `sorter` that it comes to
+
+
 def _may_overwrite(call):
     if not any(x is True for x in (*call.args, *call.keywords.values())):
         return False
@@ -90,10 +98,15 @@ UNDEFINED = [
     ("pad", lambda call: "empty" in (*call.args[2:3], call.keywords.get("mode"))),
     # SciPy rejects these types and layouts, or lets them wrap around, with no thought for the data.
     (
-        r"simpson|logm|_are$|\.T$|lyapunov|sylvester|vectorize|2d$|signal.correlate|spatial|factorial|iqr|softmax|eigh|eigvalsh|freq[sz]|special\.comb|\.perm$",
+        r"simpson|logm|_are$|\.T$|lyapunov|sylvester|mahalanobis|factorial|softmax|eigh|eigvalsh|freq[sz]|special\.comb|\.perm$",
         _any(_is_byte),
     ),
-    ("sosfilt", lambda call: any(x.layout not in ("C", "list", "tuple") for x in call.arrays())),
+    (r"vectorize|spatial|2d$|signal.correlate", lambda call: all(map(_is_byte, _data(call)))),
+    ("iqr", _any(lambda x: x.dtype == bool)),
+    (
+        "sosfilt",
+        lambda call: any(x.layout not in ("C", "list", "tuple") for x in call.arrays()[:1]),
+    ),
     (
         r"signal\.(convolve|correlate)$",
         lambda call: _any(_is_not_finite)(call) and "dtype" in call.changes,
@@ -125,7 +138,8 @@ UNDEFINED = [
     # NumPy rejects an `out` that is not contiguous, and that is all one to ours.
     (r"\.dot$", lambda call: "layout" in call.changes and len(call.arrays()) > 2),
     # A NaN has no integer, and SciPy multiplies a NaN coefficient by zeros that pad its state.
-    (r"int\d+$|bernoulli_gen.entropy", _any(lambda x: ~np.isfinite(x) | _is_far(x))),
+    (r"int\d+$", _any(lambda x: ~(abs(x) < 1e5))),
+    ("bernoulli_gen.entropy", _any(lambda x: ~np.isfinite(x) | _is_far(x))),
     ("lfilter", _any(np.isnan, slice(2))),
     (r"\.full(_like)?$", lambda call: _any(_is_not_finite)(call) and _makes_integers(call)),
     # SciPy's norms overflow or underflow, and only rounding decides if a tolerance of 0 is met.
@@ -139,15 +153,14 @@ UNDEFINED = [
     (r"fisk_gen\.(log)?sf", _any(lambda x: x > 9)),
     # The table must be sorted.
     (r"\.interp$", lambda call: _is_unsorted(_argument(call, 1, "xp"))),
-    (
-        "searchsorted",
-        lambda call: _is_unsorted(_argument(call, 0, "a")) or "sorter" in call.keywords,
-    ),
+    ("searchsorted", lambda call: _is_unsorted(_searched(call))),
+    # SciPy takes a NaN limit for an empty range, and gives the last point tried for a failed root.
+    (r"integrate\.\w*quad|root_scalar", _any(np.isnan)),
     # NumPy reads past the end of values that it should broadcast, and writes to read-only arrays.
     (r"[._]at$", lambda call: {"shape", "spelling", "layout", "dtype"} & set(call.changes)),
     # LAPACK may never return from an infinity, and how far a NaN spreads depends on its build.
     (
-        "linalg|polyfit|multivariate|correlated|stats\\.(log)?pdf|test_stats.evaluate|wishart|(?i:normal)\\.",
+        "linalg(?!.*(cross|outer|trace|diagonal|matmul|vector_norm)$)|polyfit|multivariate|correlated|stats\\.(log)?pdf|test_stats.evaluate|wishart|(?i:normal)\\.",
         _any(np.isinf),
     ),
     (

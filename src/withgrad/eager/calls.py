@@ -418,6 +418,10 @@ for _function, _replacement in {
         function: _always_stand_in(function)
         for function in (np.apply_along_axis, np.fromfunction, np.piecewise)
     },
+    **{
+        function: functools.partial(_on_constants_only, function)
+        for function in (bytearray, bytes, memoryview)
+    },
     itertools.accumulate: _taking_function(itertools.accumulate, 1, "func"),
     copy.deepcopy: deepcopy,
     math.fsum: _fsum,

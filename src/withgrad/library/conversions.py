@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable
 from typing import Any
 
@@ -33,6 +34,8 @@ def array(
     ndmin: int = 0,
 ) -> Array:
     result = asarray_in_order(object, dtype, order)
+    if isinstance(copy, enum.Enum):  # NumPy's own three modes, which SciPy passes
+        copy = None if copy.name == "IF_NEEDED" else copy.name == "ALWAYS"
     if copy is False and result is not object:
         raise Refusal("withgrad cannot tell if np.array(copy=False) needs a copy", "use np.asarray")
     if copy and core.is_numeric(object) and not core.is_scalar(object):
@@ -96,7 +99,7 @@ def ascontiguousarray(a: Any, dtype: Any = None) -> Array:
 
 @implements(np.asfortranarray)
 def asfortranarray(a: Any, dtype: Any = None) -> Array:
-    return ascontiguousarray(asarray(a).T, dtype).T
+    return ascontiguousarray(asarray(a, dtype).T).T
 
 
 @implements(np.asarray_chkfinite)

@@ -66,6 +66,8 @@ def simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: int = -1) -> Array:
         raise Refusal("withgrad's simpson needs real points in `x`", "use np.trapezoid")
     if np.any(steps == 0) or np.any(steps[..., 1:] == -steps[..., :-1]):
         raise Refusal("withgrad's simpson needs distinct points in `x`", "drop the repeats")
+    if x is not None and y.shape[-1] != 2:
+        steps = np.asarray(steps, float)  # as SciPy does
     total = np.sum(steps * (y[..., 1:] + y[..., :-1]), -1) / 2.0
     bends, before, after = np.diff(np.diff(y) / steps), steps[..., :-1], steps[..., 1:]
     # No step is cubed, which could underflow.
