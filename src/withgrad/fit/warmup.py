@@ -24,7 +24,7 @@ _SHORT_TRAJECTORY = 4  # steps, which correlations could hardly shorten
 _FEW_PARAMETERS = 32
 _MARGIN = 0.7  # by which the rate of rejection stays under what `target_accept` allows
 _CAUTION = 0.15  # the share of that rate given up for each transition that nearly diverges
-_WORTH_KEEPING = 0.7  # the share of their efficiency that longer trajectories must keep
+_DISCOUNT = 0.7  # on the steps of longer trajectories
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,9 @@ class WarmUp:
         mixing, steps = self._measured(rows[-length:])
         if self.earlier_min_depth:
             old_mixing, old_steps = self._measured(rows[-2 * length : -length])
-            if not _efficiency(mixing, steps) > _WORTH_KEEPING * _efficiency(old_mixing, old_steps):
+            # Lenient, since one lag overrates the short trajectories.
+            cost = min(_DISCOUNT * steps / old_steps, math.sqrt(steps / old_steps))
+            if not _effective(mixing) > cost * _effective(old_mixing):
                 numbers[nuts.MIN_DEPTH] = self.earlier_min_depth
                 return self._end_trials()
         depth = self._depth_to_cross(mixing, steps)
@@ -150,7 +152,7 @@ class WarmUp:
     def _depth_to_cross(self, mixing: float, steps: float) -> int:
         if not mixing > 0:
             return _USUAL_MIN_DEPTH
-        wanted = (steps + 1) * min(1.2 / math.sqrt(mixing), 4)  # jumps grow with the length
+        wanted = (steps + 1) * min(1.2 / mixing, 4)  # squared jumps grow with the length
         depth = min(round(math.log2(wanted)), self.settings.max_depth - 1)
         return max(depth, _USUAL_MIN_DEPTH) if 2**depth - 1 >= 0.9 * steps else _USUAL_MIN_DEPTH
 
@@ -167,6 +169,6 @@ class WarmUp:
         self.stops = [self.review, warmup]
 
 
-def _efficiency(mixing: float, steps: float) -> float:
-    """Effective draws for each step, if the draws are an autoregression."""
-    return mixing / (2 - mixing) / steps
+def _effective(mixing: float) -> float:
+    """What each draw counts for, if the draws are an autoregression."""
+    return mixing / (2 - mixing)
