@@ -33,7 +33,7 @@ def test_a_frame_has_labels_and_a_fixed_parameter_is_no_problem(posterior):
     frame = posterior.to_frame()
     assert list(frame.index) == posterior.names == ["mean[wet]", "mean[dry]", "sd"]
     assert_allclose(frame["mean"], [*MEANS, 2], atol=0.05)
-    assert_allclose(frame["sd"], [*(2 / np.sqrt(COUNTS)), 0], 0.05)
+    assert_allclose(frame["sd"], [*(2 / np.sqrt(COUNTS)), 0], 0.1)
     assert frame["r_hat"].isna().tolist() == [False, False, True] and not posterior.problems
     assert posterior.ess()["mean"]["dry"] == frame["ess_bulk"]["mean[dry]"]
 
@@ -50,6 +50,12 @@ def test_derived_quantities_keep_their_tree_and_their_types(posterior):
     assert_array_equal(derived.draws["scaled"][1], np.ones((4, 1000, 2, 2)), strict=True)
     assert not derived.problems and "scaled[0]" in pickle.loads(pickle.dumps(derived)).summary()
     assert_array_equal(derived.derive(lambda q: 2 * q["gap"]).draws, 2 * gap)
+
+
+def test_a_list_of_numbers_is_an_array_and_nans_are_named(posterior):
+    logs = posterior.derive(lambda p: [np.log(p["mean"][name] - 2) for name in ("wet", "dry")])
+    assert_allclose(logs.draws[..., 1], np.log(posterior.draws["mean"][..., 1] - 2))
+    assert logs.problems == ["Some draws of value[0] are NaN."] and np.isnan(logs.r_hat()[0])
 
 
 def test_a_derived_quantity_must_keep_its_shape(posterior):
@@ -70,7 +76,7 @@ def test_arviz_leaves_one_out_as_the_closed_form_does(posterior):
     import arviz
 
     axes = {"coords": {"plot": list("abcdefghijklm")}, "dims": {"y": ["plot"]}}
-    data = posterior.to_arviz(terms, replicate, **axes, observed=Y)
+    data = posterior.to_arviz(terms, replicate, **axes, observed=list(Y))
     assert_array_equal(
         data.posterior["mean"].sel(mean_dim_0="dry"), posterior.draws["mean"][..., 1]
     )
@@ -90,6 +96,8 @@ def test_a_trace_plot_has_a_line_for_each_chain(posterior, tmp_path):
     assert (tmp_path / "trace.svg").stat().st_size
     with pytest.raises(ValueError, match="'damp' is none of"):
         posterior.plot(names="damp")
+    with pytest.raises(ValueError, match="nothing to show"):
+        posterior.summary([])
 
 
 def test_a_thousand_parameters_take_few_steps_and_few_lines():

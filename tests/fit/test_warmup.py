@@ -30,7 +30,7 @@ def test_any_tuning_leaves_the_posterior_invariant(step, share, min_depth, max_d
     chain = Chain(model, parameters, settings, np.random.default_rng(0))
     chain.constraints.knee[:] = knee
     chain.start(None, "")
-    chain.metric.scale[:], chain.metric.dense[:] = [0.7, 1.5], [[1, 0.3], [0.3, 1]]
+    chain.metric.scale[:], chain.metric.dense[:, :2] = [0.7, 1.5], [[1, 0.3], [0.3, 1]]
     numbers = chain.state.numbers
     numbers[[nuts.STEP_SIZE, nuts.MIN_DEPTH, nuts.FALL_SQUARED]] = step, min_depth, 1e6
     numbers[nuts.ERROR_BY_FALL] = 4e6 * share / step**2
@@ -68,6 +68,7 @@ def test_a_stiff_direction_is_found(n, rows):
     precision = np.eye(n) + 400 / n
     metric = learnt(precision, rows)
     whitened = [metric.whiten(precision @ metric.colour(unit)) for unit in np.eye(n)]
+    whitened = np.array(whitened)[:, :n]
     assert np.linalg.cond(whitened) < np.linalg.cond(precision) / 10
 
 
@@ -82,7 +83,7 @@ def two_modes(x, log_weight):
 
 def test_a_chain_that_starts_in_a_poor_mode_is_named():
     with pytest.warns(FitWarning, match="Chain 2 is stuck 30"):
-        found = wg.sample(two_modes, 0.0, -30.0, starts=[0.5, 0.49, -0.5, 0.51], rng=0)
+        found = wg.sample(two_modes, 0.0, -30.0, starts=np.array([0.5, 0.49, -0.5, 0.5]), rng=0)
     assert_allclose(found.draws.mean(axis=1), [0.5, 0.5, -0.5, 0.5], atol=0.01)
 
 

@@ -56,6 +56,16 @@ def with_arrays(tree: Tree, bounds: Tree, root: str) -> Tree:
     return unflatten(structure, [np.array(x) if id(x) in lists else x for x in items])
 
 
+def with_all_arrays(tree: Tree) -> Tree:
+    """Every list of numbers is one array."""
+    return optree.tree_map(
+        lambda x: np.array(x) if type(x) is list else x,
+        tree,
+        is_leaf=lambda x: type(x) is list and _is_list_of_numbers(x),
+        namespace=NAMESPACE,
+    )
+
+
 def _children(node: Tree) -> dict[Hashable, Tree] | None:
     if isinstance(node, dict):
         return node

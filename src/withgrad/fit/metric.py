@@ -22,7 +22,8 @@ class Metric(NamedTuple):
     """The matrix `diag(scale) @ (I + directions.T @ diag(stretches) @ directions)`.
 
     It takes whitened coordinates to the sampler's. Only the first `rank[0]` directions count.
-    With few parameters, `dense` is the second factor multiplied out; otherwise it is empty.
+    With few parameters, `dense` is the second factor multiplied out; otherwise it has no rows.
+    Whitened vectors are as long as its rows, which zeros pad so as to fill whole SIMD registers.
     """
 
     scale: np.ndarray
@@ -32,7 +33,8 @@ class Metric(NamedTuple):
     dense: np.ndarray
 
     def colour(self, momentum: np.ndarray) -> np.ndarray:
-        return self.scale * self._stretched(momentum)
+        n = len(self.scale)
+        return self.scale * self._stretched(momentum[:n])[:n]
 
     def whiten(self, slopes: np.ndarray) -> np.ndarray:
         return self._stretched(self.scale * slopes)
@@ -63,7 +65,9 @@ class Metric(NamedTuple):
             self._learn_directions(centred[:, :n] / scale, centred[:, n:] * scale, moves)
         if len(self.dense):
             directions = self.directions[: self.rank[0]]
-            self.dense[:] = np.eye(n) + directions.T * self.stretches[: self.rank[0]] @ directions
+            self.dense[:, :n] = (
+                np.eye(n) + directions.T * self.stretches[: self.rank[0]] @ directions
+            )
         return True
 
     def _learn_directions(self, positions: np.ndarray, slopes: np.ndarray, moves: int) -> None:
@@ -133,5 +137,5 @@ def _powers(matrix: np.ndarray, *exponents: float) -> list[np.ndarray]:
 
 def unit_metric(n: int) -> Metric:
     room = min(n, _MOST_DIRECTIONS)
-    dense = np.eye(n if n <= _MOST_DENSE else 0)
+    dense = np.eye(n, n + -n % 8) if n <= _MOST_DENSE else np.empty((0, n))
     return Metric(np.ones(n), np.zeros((room, n)), np.zeros(room), np.zeros(1, np.int64), dense)

@@ -60,7 +60,7 @@ def advance(
     A transition that the model cut short by raising is finished by calling again with DIVERGED set.
     """
     numbers, n = state.numbers, len(state.position)
-    subtrees = np.empty((3, DEEPEST + 1, n))
+    subtrees = np.empty((3, DEEPEST + 1, metric.dense.shape[1]))
     for row in range(int(numbers[DONE]), int(numbers[WANTED])):
         if numbers[DIVERGED] == 0:
             _transition(f, constraints, metric, state, subtrees, rng)
@@ -132,14 +132,15 @@ def _transition(
 ) -> None:
     numbers, n = state.numbers, len(state.position)
     # The end of the trajectory that is growing, and the other one.
-    position, slopes, momentum = state.position.copy(), state.slopes.copy(), rng.standard_normal(n)
+    position, slopes = state.position.copy(), state.slopes.copy()
     force = metric.whiten(slopes)
+    momentum, total, first = np.zeros(len(force)), np.empty(len(force)), np.empty(len(force))
+    momentum[:n] = rng.standard_normal(n)
     far_position, far_force = position.copy(), force.copy()
     # Row k is a finished subtree of 2**k points that awaits its sibling: the sum of its momenta,
     # and the first and last of them. Row `depth` is the trajectory so far.
     sums, firsts, lasts = subtrees
     sums[0] = firsts[0] = lasts[0] = momentum
-    total, first = np.empty(n), np.empty(n)
     candidate, candidate_slopes = np.empty(n), np.empty(n)
 
     start_density = numbers[LOG_DENSITY]
@@ -149,12 +150,14 @@ def _transition(
     curvature = max(numbers[ERROR_BY_FALL] / (numbers[FALL_SQUARED] + 0.01), 0.0)
     ratio = 1 / (1 - min(0.25 * curvature * numbers[STEP_SIZE] ** 2, _LARGEST_SHARE))
     drift, old_weight = numbers[STEP_SIZE] / np.sqrt(ratio), np.float64(1.0)
+    flips = int(rng.random() * 2**DEEPEST)
     for depth in range(int(numbers[MAX_DEPTH])):
         numbers[DEPTH] = depth + 1
-        if rng.random() < 0.5:
+        if (flips >> depth) & 1:
             drift = -drift
             for i in range(n):
                 position[i], far_position[i] = far_position[i], position[i]
+            for i in range(len(force)):
                 force[i], far_force[i] = far_force[i], force[i]
                 momentum[i] = firsts[depth, i]
                 firsts[depth, i], lasts[depth, i] = lasts[depth, i], momentum[i]
@@ -181,7 +184,7 @@ def _transition(
             weight = np.exp(min(-error, _LARGEST_LOG_WEIGHT))
             numbers[ACCEPTANCE] += min(weight, 1.0)
             new_weight += weight
-            if rng.random() * new_weight < weight:
+            if new_weight == weight or rng.random() * new_weight < weight:
                 candidate[:], candidate_slopes[:] = position, slopes
                 candidate_density, candidate_energy = density, energy
 
@@ -197,7 +200,7 @@ def _transition(
             sums[level], firsts[level], lasts[level] = total, first, momentum
 
         # Favouring the new half leaves the target invariant, and moves further.
-        if rng.random() * old_weight < new_weight:
+        if old_weight <= new_weight or rng.random() * old_weight < new_weight:
             state.position[:], state.slopes[:] = candidate, candidate_slopes
             numbers[LOG_DENSITY], numbers[ENERGY] = candidate_density, candidate_energy
         if turned:

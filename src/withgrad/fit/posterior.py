@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from withgrad.extras import import_extra
+from withgrad.fit.bounds import with_all_arrays
 from withgrad.fit.diagnostics import Diagnostics, diagnose, stuck_chains
 from withgrad.fit.model import BoundFunction, Function, Model, as_arguments
 from withgrad.fit.notices import Text, formatted, table
@@ -83,7 +84,11 @@ class Posterior:
 
     @functools.cached_property
     def _diagnostics(self) -> Diagnostics:
-        return diagnose(self._x)
+        return Diagnostics(*np.where(self._is_defined, diagnose(self._x), np.nan))
+
+    @functools.cached_property
+    def _is_defined(self) -> np.ndarray:
+        return ~np.isnan(self._x.max(axis=0).max(axis=0, initial=0))
 
     @functools.cached_property
     def _varies(self) -> np.ndarray:
@@ -120,7 +125,8 @@ class Posterior:
             "Too few effective draws of {}: draw more, or reparameterise.": np.isnan(r_hat)
             | (np.fmin(bulk, tail) < _LEAST_ESS_PER_CHAIN * chains),
         }
-        doubts = {text: at & self._varies for text, at in doubts.items()}
+        doubts = {text: at & self._varies & self._is_defined for text, at in doubts.items()}
+        doubts["Some draws of {} are NaN."] = ~self._is_defined
         blamed = self._parameters.blamed
         return problems + [text.format(blamed(at)) for text, at in doubts.items() if at.any()]
 
@@ -139,6 +145,7 @@ class Posterior:
             raise ValueError("there are no draws: sampling was interrupted in warm-up")
         with np.errstate(all="ignore"):
             example = f(self._layout.tree(rows[0]), *args)
+        example = with_all_arrays(example)
         outputs = Parameters(example, root=root)
         values = np.empty((len(rows), len(outputs.values)))
         model.run(_fill_rows, outputs.layout, rows, values)
@@ -173,6 +180,8 @@ class Posterior:
             at = parameters.span(name) if name in parameters.leaves else self.names.index(name)
             wanted[at] = True
         chosen = np.flatnonzero(wanted)
+        if not len(chosen) or most is not None and most < 1:
+            raise ValueError("there is nothing to show: give at least one name, and one row")
         if most is None or len(chosen) <= most:
             return chosen, 0
         r_hat, bulk, tail = self._diagnostics
@@ -251,6 +260,7 @@ class Posterior:
         groups["posterior"] = {name: x.copy() for name, x in groups["posterior"].items()}
         groups["sample_stats"] = self.stats
         if observed is not None:
+            observed = with_all_arrays(observed)
             data, items = Parameters(observed, root="y"), leaves(observed)
             groups["observed_data"] = {k: np.asarray(items[at]) for k, at in data.slots.items()}
         axes: dict[str, Any] = {"coords": dict(coords or {}), "dims": dict(dims or {})}

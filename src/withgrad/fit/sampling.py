@@ -65,10 +65,14 @@ def sample(
     parameters = Coordinates(Parameters(start, bounds), drop_fixed=True)
     if not len(parameters.values):
         raise ValueError("there is nothing to sample: every parameter is held fixed")
-    if starts is not None and (not isinstance(starts, list | tuple) or len(starts) != chains):
+    if starts is not None and (
+        not isinstance(starts, list | tuple | np.ndarray) or len(starts) != chains
+    ):
         raise ValueError(f"starts must be a list of {chains} starts: one for each of the chains")
     _check_inside(parameters, parameters.values)
-    points = [_own_start(parameters, own, k) for k, own in enumerate(starts or ())]
+    points = [
+        _own_start(parameters, own, k) for k, own in enumerate(() if starts is None else starts)
+    ]
 
     model = Model(log_density, parameters.layout, args)
     settings = Settings(int(draws), int(warmup), target_accept, int(max_depth), correlations)

@@ -61,8 +61,8 @@ class Constraints(NamedTuple):
         tried = np.multiply.outer([1.0, *_KNEES_TRIED], gap.mean(axis=0))
         tried[0] = _FAR_KNEE
         thinned = slice(None, None, len(window) // _ROWS_TO_JUDGE_BY)
-        positions, forces = _unbent(gap[thinned], pull[thinned], tried[:, None])
-        misfit = positions.var(axis=1) * forces.var(axis=1)
+        positions, forces = _unbent(gap[thinned].T, pull[thinned].T, tried[..., None])
+        misfit = _spread(positions) * _spread(forces)
         misfit[0] *= _FAR_HANDICAP
         knee = np.choose(misfit.argmin(axis=0), tried)
         new_u, new_slopes = _unbent(gap, pull, knee)
@@ -70,6 +70,11 @@ class Constraints(NamedTuple):
             return 0.0
         self.knee[:], window[:, self.bounded], window[:, slope_columns] = knee, new_u, new_slopes
         return float(np.sum(np.logaddexp(0.0, -u[-1]) - np.logaddexp(0.0, -new_u[-1])))
+
+
+def _spread(x: np.ndarray) -> np.ndarray:
+    centred = x - x.sum(axis=-1, keepdims=True) / x.shape[-1]
+    return np.vecdot(centred, centred)
 
 
 def _unbent(

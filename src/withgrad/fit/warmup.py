@@ -82,7 +82,7 @@ class WarmUp:
         if done in self.windows:
             self._learn_shape(rows, done)
             self.rows = []
-            if numbers[nuts.MIN_DEPTH] > _USUAL_MIN_DEPTH:
+            if numbers[nuts.MIN_DEPTH] > _USUAL_MIN_DEPTH + 1:  # else no review could lower it
                 self._begin_review(rows)
         elif done == self.review:
             needed = self._depth_to_cross(*self._measured(rows))
@@ -108,8 +108,8 @@ class WarmUp:
         )
         if done == self.settled:
             self.densities = rows[len(rows) // 2 :, 2 * n + nuts.LOG_DENSITY]
-            spreads = window[len(rows) // 2 :, :n].std(axis=0)
-            self.log_mass = self.densities.mean() + np.log(spreads).sum()
+            volume = 0.5 * np.log(self._variances(rows[len(rows) // 2 :])).sum()
+            self.log_mass = self.densities.mean() + volume
         if thorough and done >= self.settled:
             numbers[nuts.LOG_DENSITY] += self.constraints.learn(window)
             self.state.position[:], self.state.slopes[:] = window[-1, :n], window[-1, n:]
@@ -127,8 +127,8 @@ class WarmUp:
         If it mixes slowly, U-turns are ignored up to the length that would carry it across. That
         length is kept if it pays for its steps, which in a funnel it does not.
         """
-        numbers, n = self.state.numbers, len(self.state.position)
-        length, self.variances = self.trials[1] - self.trials[0], rows[:, :n].var(axis=0)
+        numbers, length = self.state.numbers, self.trials[1] - self.trials[0]
+        self.variances = self._variances(rows)
         mixing, steps = self._measured(rows[-length:])
         if self.earlier_min_depth:
             old_mixing, old_steps = self._measured(rows[-2 * length : -length])
@@ -141,6 +141,9 @@ class WarmUp:
         if is_last or depth <= numbers[nuts.MIN_DEPTH]:
             return self._end_trials()
         self.earlier_min_depth, numbers[nuts.MIN_DEPTH] = int(numbers[nuts.MIN_DEPTH]), depth
+
+    def _variances(self, rows: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(rows[:, : len(self.state.position)].T).var(axis=1)
 
     def _measured(self, rows: np.ndarray) -> tuple[float, float]:
         """One less the highest autocorrelation, and the mean number of steps."""
@@ -162,7 +165,7 @@ class WarmUp:
     def _begin_review(self, rows: np.ndarray) -> None:
         """The last metric may have cured the slowness, so the usual trajectories get another go."""
         numbers, warmup = self.state.numbers, self.settings.warmup
-        self.variances = rows[:, : len(self.state.position)].var(axis=0)
+        self.variances = self._variances(rows)
         self.earlier_min_depth = int(numbers[nuts.MIN_DEPTH])
         numbers[nuts.MIN_DEPTH] = _USUAL_MIN_DEPTH
         self.review = (self.windows[-1] + 2 * warmup) // 3
