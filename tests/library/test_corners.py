@@ -41,6 +41,14 @@ def test_a_buffer_of_tracked_values_is_refused_past_any_except():
     agrees(f, np.array([0.3, 0.7]))
 
 
+def test_qr_of_a_square_matrix_that_has_lost_one_rank():
+    def f(x):
+        q, r = np.linalg.qr(x.reshape(2, 2))
+        return np.sum((q + r) * [[1, 2], [3, 5]])
+
+    agrees(f, np.full(4, -0.73), required=True)
+
+
 def test_kn_fractional_order():
     def f(x):
         return np.sum(special.kn(0.7, x))

@@ -128,6 +128,8 @@ UNDEFINED = [
     ("rollaxis", lambda call: "option" in call.changes),
     # LAPACK trusts the pivots, and overruns its memory.
     ("linalg.lu_solve", lambda call: not _has_valid_pivots(call)),
+    # A Cholesky factor has no zero on its diagonal.
+    ("cho_solve", _any(lambda x: x.ndim > 1 and np.diagonal(x, 0, -2, -1) == 0, slice(1))),
     # This method's signature misleads: it takes every positional argument for a choice.
     ("ndarray.choose", lambda call: len(call.args) > 2),
     # Zero times an overflow, or a division by a step of zero.
@@ -205,6 +207,10 @@ NO_SLOPE = [
     ("copysign", lambda call: all(np.any(x == 0) for x in _data(call))),
     # A difference would step over many jumps or periods.
     (r"floor|ceil|trunc$|rint|round|fix|mod|remainder|spacing|negative_and_others", _any(_is_far)),
+    # A difference would step out of the band that `real_if_close` takes for zero.
+    ("trace_and_others|real_if_close", _any(lambda x: np.all(abs(np.atleast_1d(x)[-1:]) < 1e-13))),
+    # With no cost of control, a Riccati equation is singular.
+    (r"_are$|test_linalg\.T$", _any(lambda x: not x.any(), slice(3, None))),
     # SciPy's versions differ in how they continue this off the simplex.
     ("multinomial", _any(lambda x: x.dtype.kind == "f" and np.any(x % 1))),
     # The derivative is the solution's, and the value is still far from that.

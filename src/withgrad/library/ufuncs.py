@@ -82,6 +82,8 @@ def reduce(
     where: ArrayLike | None = None,
 ) -> Array:
     if out is not None:
+        if ufunc not in _REDUCTIONS and out.dtype.kind == "f":  # NumPy computes in its precision
+            array = asarray(array, np.result_type(asarray(array).dtype, out.dtype))
         return into(out, reduce(ufunc, array, axis, dtype, None, keepdims, initial, where))
     given = {"dtype": dtype, "initial": initial, "where": where}
     options = {name: given[name] for name in given if given[name] is not None}

@@ -185,7 +185,7 @@ def ifftshift(x: Array, axes: Ints = None) -> Array:
 
 
 def _spacing(n: int, d: Array) -> Array:
-    if core.dtype_of(n).kind not in "iu":
+    if isinstance(n, np.ndarray) or core.dtype_of(n).kind not in "iu":
         raise ValueError("n should be an integer")
     if n < 0:
         raise Refusal(

@@ -7,6 +7,7 @@ import math
 import numpy as np
 import scipy.linalg as la
 
+from withgrad.errors import Refusal
 from withgrad.library import scipy_linalg_api as real
 from withgrad.library.basics import Axes, as_inexact
 from withgrad.library.complex import linalg, spectra
@@ -49,6 +50,8 @@ def solve_banded(
     l_and_u: tuple[int, int], ab: Array, b: Array, *, check_finite: bool = True
 ) -> Array:
     (x, y), b = parts(linalg.as_matrices(ab)), as_inexact(b)
+    if x.ndim != 2 or b.ndim > 2:
+        raise Refusal("withgrad's solve_banded takes one system, not a stack", "write a loop")
     bands = np.zeros((2 * len(x) + 1, 2 * x.shape[1]), x.dtype)  # those of the embedded matrix
     bands[1::2, ::2] = bands[1::2, 1::2] = x
     bands[2::2, ::2], bands[:-1:2, 1::2] = y, -y

@@ -18,7 +18,6 @@ from withgrad.library.matrix.matrices import (
     halve_diagonal,
     like,
     like_second,
-    mirror,
     on_diagonal,
     times,
 )
@@ -204,8 +203,13 @@ def _qr_vjp(needed: tuple[bool, ...], g: Any, ans: Any, a: Array, full: bool) ->
     q, r, to_r = ans[0][..., :k], ans[1][..., :k, :k], np.triu(g[1][..., :k, :])
     to_q = _without_complement(ans[0], g[0], k) if full else g[0]
     to_q = to_q + times(a[..., k:], flip(to_r[..., k:]))  # columns beyond the square are q.T @ a
-    middle = mirror(times(r, flip(to_r[..., :k])) - times(flip(to_q), q))
-    to_square = flip(solve_triangular(r, flip(to_q + times(q, middle)), False))
+    along = times(flip(q), to_q)
+    turn = along + times(r, flip(to_r[..., :k]))
+    # A square q is settled without r's last pivot, and so its derivative must not divide by that.
+    across = times(q, np.tril(turn - flip(turn), -1))
+    if a.shape[-2] > k:
+        across = across + to_q - times(q, along)
+    to_square = times(q, to_r[..., :k]) + flip(solve_triangular(r, flip(across), False))
     return (np.concatenate([to_square, times(q, to_r[..., k:])], axis=-1),)
 
 
