@@ -13,11 +13,13 @@ from dataclasses import replace
 from functools import partial
 
 from withgrad.backends.cpu.scheduling.costs import step_cost
+from withgrad.backends.cpu.scheduling.products import needs_blas
 from withgrad.backends.cpu.scheduling.sums import WIDE_SUM
 from withgrad.ir import integers
 from withgrad.ir.builder import Builder, Index
 from withgrad.ir.effects import users_by_buffer
 from withgrad.ir.nodes import Block, Loop, Node, Storage, Value, clone, walk
+from withgrad.ir.products import Product
 from withgrad.passes.costs import guess
 from withgrad.passes.dependence import neighbourhood
 
@@ -46,10 +48,15 @@ def share_between_threads(block: Block, lanes: int) -> None:
             share_between_threads(node.orelse, lanes)
 
 
+def _is_left_to_blas(node: Node) -> bool:
+    """BLAS has threads of its own."""
+    return node.op == "gemm" and needs_blas(Product.of(node.args))
+
+
 def _can_thread(loop: Node) -> bool:
     return not (
         (type(loop.args[0]) is int and loop.args[0] < 2 * loop.attr.lanes)
-        or any(node.op == "call" for node in walk(loop.body))
+        or any(node.op == "call" or _is_left_to_blas(node) for node in walk(loop.body))
         or any(buffer.attr.growable for buffer, _ in loop.attr.reductions)
     )
 

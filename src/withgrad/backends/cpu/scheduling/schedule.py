@@ -14,10 +14,9 @@ from withgrad.backends.cpu.scheduling.costs import (
     operation_cost,
     register_lanes,
 )
-from withgrad.backends.cpu.scheduling.products import can_batch, needs_blas
+from withgrad.backends.cpu.scheduling.products import can_batch
 from withgrad.backends.cpu.scheduling.row_copies import copy_rows
-from withgrad.ir.nodes import Block, Node, walk
-from withgrad.ir.products import Product
+from withgrad.ir.nodes import Block, Node
 from withgrad.passes.costs import trips
 
 _BATCH_REGISTERS = 4  # of rows, in each matrix product of a row loop
@@ -42,9 +41,7 @@ def schedule(program: Block, lanes: int) -> Block:
     choices: dict[Node, int] = {}
     _choose_lanes(program, lanes, choices)
     _apply_lanes(program, choices)
-    uses_blas = any(n.op == "gemm" and needs_blas(Product.of(n.args)) for n in walk(program))
-    if not uses_blas:  # its threads spin between calls, and would fight ours
-        share_between_threads(program, lanes)
+    share_between_threads(program, lanes)
     return program
 
 
