@@ -15,6 +15,7 @@ from withgrad.ops import core
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import graft, stop, where
 from withgrad.ops.registry import implements
+from withgrad.ops.routines import LIGHT, gives_way_to
 
 
 def _sample(a: ArrayLike, axis: Axes) -> Array:
@@ -93,6 +94,7 @@ def sem(a: ArrayLike, axis: Axes = 0, ddof: int = 1) -> Array:
 
 
 @implements(stats.iqr)
+@gives_way_to(stats.iqr, LIGHT)
 def iqr(x: ArrayLike, axis: Axes = None, rng: Any = (25, 75)) -> Array:
     x, (low, high) = _sample(x, axis), sorted(rng)
     return np.percentile(x, float(high), axis) - np.percentile(x, float(low), axis)
@@ -151,6 +153,7 @@ _FLOAT32_RANKS = stats.rankdata(np.ones(1, np.float32)).dtype  # which changed i
 
 
 @implements(stats.rankdata)
+@gives_way_to(stats.rankdata, LIGHT)
 def rankdata(a: ArrayLike) -> Array:
     values = np.ravel(a)
     ordered = np.sort(values)

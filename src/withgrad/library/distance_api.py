@@ -13,6 +13,7 @@ from withgrad.library.basics import as_floats, asarray, length_of
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import graft, stop, where
 from withgrad.ops.registry import implements
+from withgrad.ops.routines import HEAVY, gives_way_to
 
 
 def _total(terms: Array, w: Any) -> Array:
@@ -183,6 +184,7 @@ def cdist(
 
 
 @implements(distance.pdist)
+@gives_way_to(distance.pdist, when=lambda X, *args, **options: len(X) >= HEAVY // 4)
 def pdist(
     X: ArrayLike,
     metric: str = "euclidean",

@@ -164,7 +164,12 @@ def _add_convolution(totals: Array, coefficients: Array, x: Array) -> None:
         totals[k : k + len(x)] += coefficients[k] * x
 
 
+def _has_one_channel(b: Array, a: Array, x: Array, *args: Any, **options: Any) -> bool:
+    return np.ndim(x) == 1  # several share SIMD lanes
+
+
 @implements(signal.lfilter)
+@gives_way_to(signal.lfilter, LIGHT, _has_one_channel)
 def lfilter(
     b: ArrayLike, a: ArrayLike, x: ArrayLike, axis: int = -1, zi: ArrayLike | None = None
 ) -> Any:
@@ -211,6 +216,7 @@ def filtfilt(
 
 
 @implements(signal.sosfilt)
+@gives_way_to(signal.sosfilt, LIGHT, lambda sos, x, axis=-1: np.ndim(x) == 1)
 def sosfilt(sos: ArrayLike, x: ArrayLike, axis: int = -1) -> Array:
     sos = np.atleast_2d(sos)
     if sos.ndim != 2 or sos.shape[1] != 6 or np.any(sos[:, 3] != 1):

@@ -214,3 +214,16 @@ def test_reversed_and_interleaved_elements_in_lanes(dtype):
         ours, theirs = x[::2].copy(), x[::2].copy()
         for found, expected in zip((*compiled(x, ours), ours), (*f(x, theirs), theirs)):
             np.testing.assert_array_equal(found, expected, strict=True)
+
+
+@pytest.mark.parametrize(("side", "how"), [(200, "SIMD kernel"), (600, "BLAS")])
+def test_a_long_loop_beside_a_large_product_gets_threads(side, how):
+    def f(a, x):
+        scale = np.mean(a @ a)
+        return np.sum(np.exp(np.sin(scale * x)))
+
+    args = RNG.normal(size=(side, side)), RNG.normal(size=1_000_000)
+    steps = wg.explain(f, *args).steps
+    assert {step.how for step in steps if step.what == "matrix product"} == {how}
+    assert any("on threads" in step.how for step in steps if "np.exp" in step.location.text)
+    assert wg.jit(f)(*args) == pytest.approx(f(*args), rel=1e-12)

@@ -17,6 +17,7 @@ from withgrad.ops import core
 from withgrad.ops.complex.pairs import as_pairs, is_complex, joined
 from withgrad.ops.core import Array
 from withgrad.ops.registry import implements
+from withgrad.ops.routines import LIGHT, gives_way_to
 
 
 @functools.cache
@@ -28,7 +29,7 @@ def _padded_length(n: int) -> int:
     return _fast_length(n) if core.known(n) else 1 << int(np.ceil(np.log2(n)))
 
 
-@implements(signal.fftconvolve, signal.oaconvolve)
+@implements(signal.fftconvolve)
 def fftconvolve(in1: Array, in2: Array, mode: str = "full", axes: Axes = None) -> Array:
     a, b = as_floats(in1), as_floats(in2)
     if a.ndim != b.ndim:
@@ -54,6 +55,12 @@ def fftconvolve(in1: Array, in2: Array, mode: str = "full", axes: Axes = None) -
         kept = m if mode == "same" else abs(m - n) + 1 if mode == "valid" and k in axes else whole
         result = span(result, k, (whole - kept) // 2, (whole - kept) // 2 + kept)
     return result.copy()
+
+
+@implements(signal.oaconvolve)
+@gives_way_to(signal.oaconvolve, LIGHT)
+def oaconvolve(in1: Array, in2: Array, mode: str = "full", axes: Axes = None) -> Array:
+    return fftconvolve(in1, in2, mode, axes)
 
 
 @on_complex(signal.convolve)
@@ -101,4 +108,4 @@ def freqs(b: Array, a: Array, worN: Array = 200) -> tuple[Array, Array]:
     return w, np.polyval(b, 1j * w) / np.polyval(a, 1j * w)
 
 
-takes_complex(fftconvolve, freqz, freqs)
+takes_complex(fftconvolve, oaconvolve, freqz, freqs)

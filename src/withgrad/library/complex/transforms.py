@@ -15,8 +15,10 @@ from withgrad.ops.complex.formulas import multiply
 from withgrad.ops.complex.pairs import DType, Pair, joined
 from withgrad.ops.core import Array
 from withgrad.ops.primitive import primitive
+from withgrad.ops.routines import LIGHT
 
 RADICES = (8, 4, 2, 3, 5, 7, 11, 13)
+_LARGEST_FACTOR = 100
 Needed = tuple[bool, ...]
 
 
@@ -29,6 +31,22 @@ def radices_of(n: int) -> tuple[int, ...] | None:
             found.append(radix)
             n //= radix
     return tuple(found) if n == 1 else None
+
+
+@functools.cache
+def _has_modest_factors(n: int) -> bool:
+    """Whether NumPy has a pass for each factor, which beats a convolution of twice the length."""
+    for factor in range(2, _LARGEST_FACTOR):
+        while n % factor == 0:
+            n //= factor
+    return n == 1
+
+
+def _has_loops(n: int, x: Array) -> bool:
+    if not is_compiled_for(n):
+        return False
+    is_large = core.known(x.size) and x.size >= LIGHT
+    return not (is_large and radices_of(n) is None and _has_modest_factors(n))
 
 
 def is_compiled_for(n: int) -> bool:
@@ -81,7 +99,7 @@ def _as_convolution(real: Array, imag: Array, axis: int) -> Pair:
 
 
 def _transform_loops(real: Array, imag: Array, axis: int) -> Pair:
-    if not is_compiled_for(real.shape[axis]):
+    if not _has_loops(real.shape[axis], real):
         return NotImplemented  # type: ignore[no-any-return]
     method = complex_passes if radices_of(real.shape[axis]) is not None else _as_convolution
     return method(real, imag, axis)
@@ -117,7 +135,7 @@ def _can_be_halved(n: int) -> bool:
 
 def _real_loops(x: Array, axis: int) -> Pair:
     n = x.shape[axis]
-    if not is_compiled_for(n):
+    if not _has_loops(n, x):
         return NotImplemented  # type: ignore[no-any-return]
     if _can_be_halved(n):
         return real_passes(x, axis)
@@ -143,7 +161,7 @@ def real_transform(x: Array, axis: int) -> Pair:
 
 
 def _hermitian_loops(real: Array, imag: Array, n: int, axis: int) -> Array:
-    if not is_compiled_for(n):
+    if not _has_loops(n, real):
         return NotImplemented
     if _can_be_halved(n):
         return hermitian_passes(real, imag, n, axis)

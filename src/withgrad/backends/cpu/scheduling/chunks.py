@@ -24,6 +24,9 @@ from withgrad.passes.costs import guess
 from withgrad.passes.dependence import neighbourhood
 
 THREADED_WORK = 400_000  # cycles; a sleeping thread takes nearly half as long to wake
+_BESIDE_BLAS = (
+    10  # times as much, since its threads spin between calls and ours must wait their turn
+)
 _LIGHTEST_STEP = 8  # cycles; a lighter loop of unknown length is not worth compiling for threads
 _CHUNKS_AT_THRESHOLD, _MOST_CHUNKS = 4, 64
 _LEAST_VECTORS = 4  # in a row of partial sums, for it to be added in lanes
@@ -32,20 +35,25 @@ _WORK_PER_SUM, _LEAST_WORK_PER_SUM = 200, 20
 _WIDEST_NEIGHBOURHOOD = 64
 
 
-def share_between_threads(block: Block, lanes: int) -> None:
+def share_between_threads(program: Block, lanes: int) -> None:
+    uses_blas = any(map(_is_left_to_blas, walk(program)))
+    _share(program, lanes, THREADED_WORK * (_BESIDE_BLAS if uses_blas else 1))
+
+
+def _share(block: Block, lanes: int, least_work: int) -> None:
     for position in reversed(range(len(block))):
         node = block[position]
         if node.op == "loop" and node.attr.is_independent and _can_thread(node):
             step = step_cost(node, lanes)
-            may_be_large = step * integers.span(node.args[0])[1] >= THREADED_WORK
+            may_be_large = step * integers.span(node.args[0])[1] >= least_work
             if may_be_large and (type(node.args[0]) is int or step >= _LIGHTEST_STEP):
-                chunks = _Chunks(node, step)
+                chunks = _Chunks(node, step, least_work)
                 if chunks.count != 1:
                     block[position : position + 1] = chunks.build(lanes)
                     continue
         if node.op == "if" or (node.op == "loop" and node.attr.lanes == 1):
-            share_between_threads(node.body, lanes)
-            share_between_threads(node.orelse, lanes)
+            _share(node.body, lanes, least_work)
+            _share(node.orelse, lanes, least_work)
 
 
 def _is_left_to_blas(node: Node) -> bool:
@@ -62,7 +70,7 @@ def _can_thread(loop: Node) -> bool:
 
 
 class _Chunks:
-    def __init__(self, loop: Node, step: float) -> None:
+    def __init__(self, loop: Node, step: float, least_work: int) -> None:
         self.loop, self.b = loop, Builder(hoists=False)
         self.b.location, self.trips = loop.location, self.b.trips(loop)
         self.sums, self.gap = dict(loop.attr.reductions), 0
@@ -73,9 +81,9 @@ class _Chunks:
                 if reach is not None and reach <= _WIDEST_NEIGHBOURHOOD:
                     self.gap = max(self.gap, reach)
                     del self.sums[buffer]
-        self.count = self._count(step)
+        self.count = self._count(step, least_work)
 
-    def _count(self, step: float) -> Value:
+    def _count(self, step: float, least_work: int) -> Value:
         b, rounds = self.b, 2 if self.gap else 1
         work = b.multiply(self.trips, math.ceil(step))
         sums = b.total([b.product(buffer.args) for buffer in self.sums])
@@ -86,7 +94,7 @@ class _Chunks:
         if self.gap:
             count = b.apply("minimum", count, b.apply("floor_divide", self.trips, self.gap))
         count = b.apply("maximum", b.apply("minimum", count, _MOST_CHUNKS), 1)
-        least = b.add(b.multiply(sums, _LEAST_WORK_PER_SUM), THREADED_WORK * rounds)
+        least = b.add(b.multiply(sums, _LEAST_WORK_PER_SUM), least_work * rounds)
         return b.apply("where", b.apply("less", work, least), 1, count)
 
     def build(self, lanes: int) -> Block:

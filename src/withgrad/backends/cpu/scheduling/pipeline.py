@@ -31,7 +31,7 @@ def lower(program: Block, guarded: bool, lanes: int) -> Block:
     program = after("fuse", spell_out(fuse(program), guarded))
     skip_clearing(program)
     split_recurrences(program)
-    split_tall_products(program)
+    split_tall_products(program, lanes)
     program = after("split", remove_dead_code(program))
     widen_sums(program)
     record_independence(program)

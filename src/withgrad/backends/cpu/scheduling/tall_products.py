@@ -1,39 +1,59 @@
 """Cuts tall matrix products into blocks for our own kernels, so that our threads can share them.
 
 BLAS gains little from its packing when one side is small, and its threads, which spin between
-calls, would rule out threading the rest of the program.
+calls, slow those of the rest of the program. Where that rest is most of the work, our kernels take
+wider products too.
 """
 
 from __future__ import annotations
 
 from dataclasses import replace
 
+from withgrad.backends.cpu.scheduling.costs import block_cost, operation_cost
 from withgrad.backends.cpu.scheduling.products import needs_blas, write_as_loops
 from withgrad.ir.builder import Builder, Index
 from withgrad.ir.nodes import Block, Node, Storage, Value, blocks, walk
 from withgrad.ir.products import OVERWRITES, Matrix, Product
+from withgrad.passes.costs import trips
 
 _CACHED_ELEMENTS = 2**13  # the most in the operand that every block uses
+_ELEMENTS_BESIDE_LOOPS = 2**18
 _ELEMENTS_FOR_OPEN_LENGTH = 2**12  # fewer, as the last rows then go one at a time
 _BLOCK_WORK = 2**18  # multiply-adds
 _KERNEL_ROWS = 12  # a multiple of every height that the kernel may choose
 _LEAST_DEPTH = 48
 
 
-def split_tall_products(program: Block) -> None:
+def split_tall_products(program: Block, lanes: int) -> None:
     """Only if that leaves nothing to BLAS."""
     large = {
         node: _by_rows(Product.of(node.args))
         for node in walk(program)
         if node.op == "gemm" and needs_blas(Product.of(node.args))
     }
-    if large and all(map(_is_tall, large.values())):
+    is_minor = bool(large) and _is_mostly_loops(program, lanes)
+    if large and all(_is_tall(p, is_minor) for p in large.values()):
         for block in list(blocks(program)):
             block[:] = [
                 part
                 for node in block
                 for part in (_in_blocks(node, large[node]) if node in large else [node])
             ]
+
+
+def _cycles_in_products(block: Block) -> float:
+    return sum(
+        operation_cost(node)
+        if node.op == "gemm"
+        else (trips(node) if node.op == "loop" else 1)
+        * _cycles_in_products(node.body + node.orelse)
+        for node in block
+    )
+
+
+def _is_mostly_loops(program: Block, lanes: int) -> bool:
+    products = _cycles_in_products(program)
+    return (block_cost(program, lanes) - products) / lanes > products
 
 
 def _by_rows(p: Product) -> Product:
@@ -45,9 +65,10 @@ def _cuts_rows(p: Product) -> bool:
     return type(p.m) is Node or (type(p.k) is not Node and p.m >= p.k)
 
 
-def _is_tall(p: Product) -> bool:
+def _is_tall(p: Product, is_minor: bool) -> bool:
     line = p._replace(m=1) if _cuts_rows(p) else p._replace(k=1)
-    most = _CACHED_ELEMENTS if p.is_known else _ELEMENTS_FOR_OPEN_LENGTH
+    most = _ELEMENTS_BESIDE_LOOPS if is_minor else _CACHED_ELEMENTS
+    most = most if p.is_known else _ELEMENTS_FOR_OPEN_LENGTH
     return line.is_known and p.c.across == 1 and 0 < _work(line) <= most
 
 
