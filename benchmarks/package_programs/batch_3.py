@@ -135,7 +135,7 @@ def windpowerlib_power():
 
 def girth_ability():
     """Log likelihood of test answers under a two-parameter item model, in the difficulties."""
-    from girth import irt_evaluation
+    from girth.unidimensional.dichotomous import irt_evaluation
 
     rng = np.random.default_rng(0)
     ability, answers = rng.normal(size=30), rng.random((4, 30)) < 0.5

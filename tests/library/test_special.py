@@ -6,7 +6,7 @@ import pytest
 from scipy import special as sp
 
 import withgrad as wg
-from tests.library.check import checks_of, constant, sample
+from tests.library.check import checks_of, sample
 from withgrad.library import special_api  # noqa: F401
 from withgrad.ops.elementwise import BY_FUNCTION
 
@@ -36,14 +36,30 @@ SAMPLES = [
     *each("gammaincinv gammainccinv stdtrit", POSITIVE, UNIT),
     *each("betainc betaincc betaincinv betainccinv", POSITIVE, OTHER, UNIT),
     *each("stdtr", POSITIVE, REAL),
-    *each("jv yv iv ive kv kve zeta", constant(1.5), POSITIVE),
+    *each("jv yv jve yve iv ive kv kve struve modstruve powm1 agm elliprc", OTHER, POSITIVE),
+    *each("chdtr chdtrc", OTHER, POSITIVE),
+    *each("zeta", OTHER + 1, POSITIVE),
+    *each("chdtri ellipkinc ellipeinc", OTHER, UNIT),
+    *each("sindg cosdg tandg cotdg wrightomega zetac airy sici shichi fresnel", REAL),
+    *each("spence ellipkm1 lambertw", POSITIVE),
+    *each("gdtr gdtrc fdtr fdtrc fdtri chndtr nctdtr voigt_profile", POSITIVE, OTHER, UNIT),
+    *each("elliprd elliprf elliprg", POSITIVE, OTHER, UNIT),
+    *each("elliprj", POSITIVE, OTHER, UNIT, 2.0),
+    *each("bdtr bdtrc nbdtr nbdtrc lpmv", 2, 5, UNIT),
+    *each("pdtr pdtrc spherical_kn eval_laguerre", np.arange(4), POSITIVE),
+    *each("spherical_jn spherical_yn spherical_in eval_legendre", np.arange(4), REAL),
+    *each("eval_chebyt eval_chebyu eval_hermite eval_hermitenorm", np.arange(4), REAL),
+    *each("eval_genlaguerre eval_gegenbauer", np.arange(4), OTHER, REAL),
+    sample(sp.eval_jacobi, np.arange(4), OTHER, POSITIVE, REAL),
+    sample(sp.spherical_yn, np.arange(4), REAL, derivative=True),
     *each("jn yn kn", 2, POSITIVE),
     *each("ellipk ellipe", np.array([-0.5, 0.0, 0.8])),
     sample(sp.owens_t, REAL, OTHER),
     sample(sp.expn, np.arange(4), POSITIVE),
-    sample(sp.hyp0f1, constant(1.5), REAL),
-    sample(sp.hyp1f1, constant(0.5), constant(1.5), REAL),
-    sample(sp.hyp2f1, constant(0.5), 1, 2, UNIT),
+    sample(sp.hyp0f1, OTHER, REAL),
+    sample(sp.hyp1f1, POSITIVE, OTHER, REAL),
+    sample(sp.hyperu, POSITIVE, OTHER, UNIT),
+    sample(sp.hyp2f1, POSITIVE, 1, OTHER, UNIT),
     sample(np.i0, REAL),
     sample(sp.polygamma, np.arange(4), POSITIVE),
     sample(sp.multigammaln, POSITIVE + 1, 3),
@@ -98,9 +114,20 @@ def test_betainc_shape_slopes_have_ten_digits(a, b, x):
     np.testing.assert_allclose(wg.grad(sp.betainc, (0, 1))(float(a), float(b), x), exact, 1e-10)
 
 
-def test_a_bessel_order_has_no_derivative():
-    with pytest.raises(TypeError):
-        wg.grad(sp.kv)(1.5, 2.0)
+@pytest.mark.parametrize(
+    "ours, exact, point",
+    [
+        (sp.kv, mpmath.besselk, (2.0, 1e-3)),
+        (sp.jv, mpmath.besselj, (40.5, 30.0)),
+        (sp.hyp1f1, mpmath.hyp1f1, (0.5, -1.01, 12.0)),
+        (sp.hyp2f1, mpmath.hyp2f1, (3.2, 1.6, 4.2, 0.97)),
+    ],
+)
+def test_slopes_in_parameters_have_nine_digits(ours, exact, point):
+    places = tuple(range(len(point)))
+    with mpmath.workdps(40):
+        want = [float(mpmath.diff(exact, point, [int(k == p) for k in places])) for p in places]
+    np.testing.assert_allclose(wg.grad(ours, places)(*point), want, 1e-9)
 
 
 @pytest.mark.parametrize("function", [sp.erf, sp.erfc, sp.erfcx, sp.ndtr, sp.log_ndtr])

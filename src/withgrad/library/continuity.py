@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from scipy import linalg, special, stats
 
-from withgrad.library import special_ufuncs
+from withgrad.library import special_ufuncs, transcendental  # noqa: F401
 from withgrad.ops import registry
 from withgrad.ops.continuity import JUMP, KINK, POSSIBLE_JUMP, SMOOTH, UNLIKELY_JUMP, Continuity
 from withgrad.ops.elementwise import BY_FUNCTION, BY_NAME, declare

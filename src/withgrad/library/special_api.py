@@ -1,8 +1,9 @@
-"""Stand-ins for the functions of `scipy.special` that are not ufuncs."""
+"""Stand-ins for the functions of `scipy.special` that are not ufuncs with one result."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from withgrad.library.complex import special  # noqa: F401
 from withgrad.library.special_ufuncs import hurwitz_zeta
 from withgrad.ops import core
 from withgrad.ops.core import Array
-from withgrad.ops.elementwise import stop, where
+from withgrad.ops.elementwise import chain, stop, where
+from withgrad.ops.primitive import Primitive
 from withgrad.ops.registry import implements
 
 
@@ -129,3 +131,111 @@ def comb(N: Any, k: Any, *, exact: bool = False, repetition: bool = False) -> Ar
 def perm(N: ArrayLike, k: ArrayLike) -> Array:
     n, k = np.asarray(N), np.asarray(k)
     return where((k <= n) & (n >= 0) & (k >= 0), sp.poch(n - k + 1, k), 0.0)
+
+
+def _spherical(
+    function: Callable[..., Array], cylindrical: np.ufunc, below: int, above: int
+) -> None:
+    """The slope weighs the orders on either side. Those regular at zero are series near it."""
+    is_regular, parity = cylindrical in (sp.jv, sp.iv), int(cylindrical is sp.yv)
+
+    def value(n: Array, x: Array) -> Array:
+        is_near = (x < 1) & is_regular
+        near, far = where(is_near, x, 0.0), where(is_near, 1.0, x)
+        result = np.sqrt(np.pi / 2 / far) * cylindrical(n + 0.5, far)
+        if not is_regular:
+            return result
+        series = (0.5 * near) ** n * sp.hyp0f1(n + 1.5, 0.25 * above * near * near)
+        return where(is_near, series * sp.rgamma(n + 1.5) * (0.5 * np.sqrt(np.pi)), result)
+
+    @implements(function)
+    def spherical(n: ArrayLike, z: ArrayLike, derivative: bool = False) -> Array:
+        n, z = _degrees(n), as_inexact(z)
+        is_allowed = np.isfinite(z) if is_regular else (z > 0) | ((z < 0) & (parity == 1))
+        if not np.all(is_allowed & (abs(z) != np.inf)):
+            raise Refusal(
+                "withgrad's spherical Bessel functions need a point where they are smooth"
+            )
+        x = np.asarray(where(z < 0, -z, z), np.float64)
+        if derivative:
+            total = below * n * value(abs(n - 1), x) + above * (n + 1) * value(n + 1, x)
+        result = total / (2 * n + 1) if derivative else value(n, x)
+        return where((z < 0) & ((n + parity + int(derivative)) % 2 == 1), -result, result)
+
+
+def _degrees(n: ArrayLike) -> Array:
+    n = np.asarray(n)
+    if np.any((n < 0) | (n != np.floor(n))):
+        raise Refusal("withgrad needs a degree that is whole and not negative")
+    return n.astype(np.int64)
+
+
+_spherical(sp.spherical_jn, sp.jv, 1, -1)
+_spherical(sp.spherical_yn, sp.yv, 1, -1)
+_spherical(sp.spherical_in, sp.iv, 1, 1)
+_spherical(sp.spherical_kn, sp.kv, -1, -1)
+
+
+def _orthogonal(ufunc: np.ufunc, recurrence: Callable[..., tuple[Array, Array]]) -> None:
+    """`recurrence(k, *parameters, x)` weighs the degrees k and k - 1, to make the next."""
+
+    @implements(ufunc)
+    def polynomial(n: ArrayLike, /, *given: ArrayLike) -> Array:
+        if len(given) != count:
+            raise Refusal("withgrad's orthogonal polynomials take no `out`", "use the result")
+        degree, *rest = np.broadcast_arrays(_degrees(n), *[np.asarray(x, float) for x in given])
+        if any([np.any(parameter <= -1) for parameter in rest[:-1]]):
+            raise Refusal("withgrad needs the parameters of a polynomial to be above -1")
+        previous, current = np.zeros(degree.shape), np.ones(degree.shape)
+        for k in range(np.max(degree, initial=0)):
+            of_current, of_previous = recurrence(k, *rest)
+            following = of_current * current - of_previous * previous
+            previous, current = current, np.where(k < degree, following, current)
+        return current[()]
+
+    count = ufunc.nin - 1
+
+
+def _jacobi(k: int, a: Array, b: Array, x: Array) -> tuple[Array, Array]:
+    if k == 0:
+        return 0.5 * ((a + b + 2) * x + a - b), 0 * x
+    s = 2 * k + a + b
+    scale = 2 * (k + 1) * (k + a + b + 1) * s
+    of_current = (s + 1) * ((s + 2) * s * x + a * a - b * b)
+    return of_current / scale, 2 * (k + a) * (k + b) * (s + 2) / scale
+
+
+_orthogonal(sp.eval_legendre, lambda k, x: ((2 * k + 1) / (k + 1) * x, k / (k + 1)))
+_orthogonal(sp.eval_chebyt, lambda k, x: (min(k + 1, 2) * x, 1))
+_orthogonal(sp.eval_chebyu, lambda k, x: (2 * x, 1))
+_orthogonal(sp.eval_hermite, lambda k, x: (2 * x, 2 * k))
+_orthogonal(sp.eval_hermitenorm, lambda k, x: (x, k))
+_orthogonal(sp.eval_laguerre, lambda k, x: ((2 * k + 1 - x) / (k + 1), k / (k + 1)))
+_orthogonal(sp.eval_genlaguerre, lambda k, a, x: ((2 * k + 1 + a - x) / (k + 1), (k + a) / (k + 1)))
+_orthogonal(
+    sp.eval_gegenbauer, lambda k, a, x: (2 * (k + a) / (k + 1) * x, (k + 2 * a - 1) / (k + 1))
+)
+_orthogonal(sp.eval_jacobi, _jacobi)
+
+
+def _several(ufunc: np.ufunc, slopes: Callable[..., tuple[Array, ...]]) -> None:
+    """For a ufunc of one argument with several results, whose slopes are `slopes(x, *results)`."""
+
+    def vjp(needed: tuple[bool, ...], g: Any, ans: Any, x: Array) -> tuple[Array]:
+        return (sum([chain(weight, slope) for weight, slope in zip(g, slopes(x, *ans))]),)
+
+    def result(x: Array) -> tuple[Array, ...]:
+        return tuple([core.empty(x.shape, x.dtype) for _ in range(count)])
+
+    op, count = Primitive(ufunc, vjp, result, can_fail=False), ufunc.nout
+    implements(ufunc)(lambda x, /: op(as_inexact(x)))
+
+
+def _sinh_over(x: Array) -> Array:
+    return 0.5 * (sp.exprel(x) + sp.exprel(-x))
+
+
+_several(sp.airy, lambda x, ai, aip, bi, bip: (aip, x * ai, bip, x * bi))
+_several(sp.sici, lambda x, *ans: (np.sinc(x / np.pi), np.cos(x) / x))
+_several(sp.shichi, lambda x, *ans: (_sinh_over(x), np.cosh(x) / x))
+_several(sp.fresnel, lambda x, *ans: (np.sin(np.pi / 2 * x * x), np.cos(np.pi / 2 * x * x)))

@@ -11,7 +11,7 @@ from scipy import special as sp
 from scipy.special._ufuncs import _zeta as hurwitz_zeta
 
 from withgrad.ops.core import Array
-from withgrad.ops.elementwise import BY_FUNCTION, chain, define, stop, undefined, where
+from withgrad.ops.elementwise import BY_FUNCTION, Formula, chain, define, stop, where
 
 ROOT_2, ROOT_PI, ROOT_2PI = math.sqrt(2), math.sqrt(math.pi), math.sqrt(2 * math.pi)
 
@@ -20,6 +20,15 @@ for _name in ("expm1", "log1p", "exp2", "cbrt"):
     define(getattr(sp, _name), *BY_FUNCTION[_same].partials, expansion=_same)
 define(sp.exp10, lambda ans, x: ans * math.log(10))
 define(sp.cosm1, lambda ans, x: -np.sin(x))
+define(sp.sindg, lambda ans, x: np.pi / 180 * sp.cosdg(x))
+define(sp.cosdg, lambda ans, x: -np.pi / 180 * sp.sindg(x))
+define(sp.tandg, lambda ans, x: np.pi / 180 * (1.0 + ans * ans))
+define(sp.cotdg, lambda ans, x: -np.pi / 180 * (1.0 + ans * ans))
+define(
+    sp.powm1,
+    lambda ans, x, y: chain(y * 1.0, np.power(x, y - 1.0)),
+    lambda ans, x, y: chain(np.power(x, y), np.log(x)),
+)
 
 
 # The logistic family
@@ -111,6 +120,8 @@ def _inverse_boxcox_in_power(y: Array, power: Array) -> Array:
 
 
 define(sp.exprel, _exprel_slope)
+define(sp.spence, lambda ans, x: -where(x < 0.5, np.log(x) / (x - 1.0), log1p_over(1.0, x - 1.0)))
+define(sp.wrightomega, lambda ans, x: ans / (1.0 + ans))
 define(
     sp.boxcox,
     lambda ans, x, power: np.power(x, power - 1.0),
@@ -206,7 +217,6 @@ define(sp.gammaln, lambda ans, x: sp.psi(x))
 define(sp.loggamma, lambda ans, x: sp.psi(x))
 define(sp.gammasgn, None)
 define(sp.psi, lambda ans, x: hurwitz_zeta(2.0, x))
-define(hurwitz_zeta, undefined, lambda ans, s, q: -s * hurwitz_zeta(s + 1.0, q))
 define(sp.betaln, lambda ans, a, b: -_psi_step(a, b), lambda ans, a, b: -_psi_step(b, a))
 define(sp.beta, _beta_in_first, lambda ans, a, b: _beta_in_first(ans, b, a))
 define(
@@ -229,6 +239,29 @@ def _difference(tail: Callable[[Array], Array], at: Array, rate: Array) -> Array
     step = stop(0.01 / rate) * np.float64(1)  # float32 would leave too few digits
     near, middle, far = [tail(at + k * step) - tail(at - k * step) for k in (1.0, 2.0, 3.0)]
     return chain(0.75 * near - 0.15 * middle + far / 60.0, 1.0 / step)
+
+
+def numerically(ufunc: np.ufunc, position: int, rate: Formula) -> Formula:
+    """A partial by differences. It is NaN where SciPy's values are too rough to give six digits."""
+
+    def partial(ans: Array, *operands: Array) -> Array:
+        def along(value: Array) -> Array:
+            return ufunc(*operands[:position], value, *operands[position + 1 :])
+
+        at, pace = operands[position], stop(rate(*operands))
+        slope, other = _difference(along, at, 0.6 * pace), stop(_difference(along, at, pace))
+        size = abs(other) + 1e-3 * chain(stop(abs(ans)), pace) + 1e-290
+        return slope * where(abs(stop(slope) - other) <= 1e-6 * size, 1.0, np.nan)
+
+    return partial
+
+
+define(
+    hurwitz_zeta,
+    numerically(hurwitz_zeta, 0, lambda s, q: 1.0 + 1.0 / (s - 1.0) + abs(np.log(abs(q)))),
+    lambda ans, s, q: -s * hurwitz_zeta(s + 1.0, q),
+)
+define(sp.zetac, numerically(sp.zetac, 0, lambda s: 3.0 + 1.0 / abs(s - 1.0)))
 
 
 def _gamma_density(a: Array, x: Array) -> Array:
@@ -286,9 +319,9 @@ def _define_cdf(cdf: Any, inverse: Any, sign: float, *slopes: Callable[..., Arra
         return lambda x, *given: -chain(slope(*given[:-1], x), 1.0 / slopes[-1](*given[:-1], x))
 
     define(cdf, *map(direct, slopes))
-    define(
-        inverse, *map(implicit, slopes[:-1]), lambda x, *given: sign / slopes[-1](*given[:-1], x)
-    )
+    if inverse is not None:
+        last = slopes[-1]
+        define(inverse, *map(implicit, slopes[:-1]), lambda x, *given: sign / last(*given[:-1], x))
 
 
 _define_cdf(sp.gammainc, sp.gammaincinv, 1.0, _gammainc_in_a, _gamma_density)
@@ -299,74 +332,74 @@ _define_cdf(
     sp.stdtr, sp.stdtrit, 1.0, _stdtr_in_df, lambda df, t: np.exp(student_log_density(t, df))
 )
 
-# Bessel functions, differentiable in their argument but not their order
 
+# Other distributions, most of which are those above under another name
 
-def _whole(order: Array) -> Array:
-    """`yn`, `kn` and `expn` drop the fraction of their order."""
-    return np.trunc(1.0 * order)
-
-
-def _scaled_slope(ans: Array, x: Array, slope: Array) -> Array:
-    """Far out, the exact slope's terms cancel, and the function falls as 1 / sqrt(x)."""
-    is_far = abs(x) > 1e8
-    return where(is_far, -0.5 * ans / where(is_far, x, 1.0), slope)
-
-
-define(sp.j0, lambda ans, x: -sp.j1(x))
-define(sp.j1, lambda ans, x: 0.5 * (sp.j0(x) - sp.jv(2.0, x)))
-define(sp.y0, lambda ans, x: -sp.y1(x))
-define(sp.y1, lambda ans, x: sp.y0(x) - ans / x)
-define(sp.i0, lambda ans, x: sp.i1(x))
-define(sp.i1, lambda ans, x: 0.5 * (sp.i0(x) + sp.iv(2.0, x)))
-define(sp.i0e, lambda ans, x: _scaled_slope(ans, x, sp.i1e(x) - np.sign(x) * ans))
-define(
-    sp.i1e,
-    lambda ans, x: _scaled_slope(ans, x, 0.5 * (sp.i0e(x) + sp.ive(2.0, x)) - np.sign(x) * ans),
+_CHI_SQUARED = (
+    lambda v, x: 0.5 * _gammainc_in_a(0.5 * v, 0.5 * x),
+    lambda v, x: 0.5 * _gamma_density(0.5 * v, 0.5 * x),
 )
-define(sp.k0, lambda ans, x: -sp.k1(x))
-define(sp.k1, lambda ans, x: -sp.k0(x) - ans / x)
-define(sp.k0e, lambda ans, x: _scaled_slope(ans, x, ans - sp.k1e(x)))
-define(sp.k1e, lambda ans, x: _scaled_slope(ans, x, ans - sp.k0e(x) - ans / x))
-define(sp.jv, undefined, lambda ans, v, x: 0.5 * (sp.jv(v - 1.0, x) - sp.jv(v + 1.0, x)))
-define(sp.yv, undefined, lambda ans, v, x: 0.5 * (sp.yv(v - 1.0, x) - sp.yv(v + 1.0, x)))
-define(
-    sp.yn, undefined, lambda ans, n, x: 0.5 * (sp.yn(_whole(n) - 1, x) - sp.yn(_whole(n) + 1, x))
-)
-define(sp.iv, undefined, lambda ans, v, x: 0.5 * (sp.iv(v - 1.0, x) + sp.iv(v + 1.0, x)))
-define(sp.kv, undefined, lambda ans, v, x: -0.5 * (sp.kv(v - 1.0, x) + sp.kv(v + 1.0, x)))
-define(
-    sp.kn, undefined, lambda ans, n, x: -0.5 * (sp.kn(_whole(n) - 1, x) + sp.kn(_whole(n) + 1, x))
-)
-define(sp.kve, undefined, lambda ans, v, x: ans - 0.5 * (sp.kve(v - 1.0, x) + sp.kve(v + 1.0, x)))
-define(
-    sp.ive,
-    undefined,
-    lambda ans, v, x: 0.5 * (sp.ive(v - 1.0, x) + sp.ive(v + 1.0, x)) - np.sign(x) * ans,
+_GAMMA = (
+    lambda a, b, x: chain(x, _gamma_density(b, a * x)),
+    lambda a, b, x: _gammainc_in_a(b, a * x),
+    lambda a, b, x: a * _gamma_density(b, a * x),
 )
 
-# Exponential integrals
 
-define(sp.exp1, lambda ans, x: -np.exp(-x) / x)
-define(sp.expi, lambda ans, x: np.exp(x) / x)
+def _fisher_density(m: Array, n: Array, x: Array) -> Array:
+    ratio = m / n
+    logarithm = sp.xlogy(0.5 * m - 1.0, ratio * x) - 0.5 * (m + n) * np.log1p(ratio * x)
+    return ratio * np.exp(logarithm - sp.betaln(0.5 * m, 0.5 * n))
+
+
+def _fisher_in(position: int) -> Callable[..., Array]:
+    def slope(m: Array, n: Array, x: Array) -> Array:
+        def tail(s: Array) -> Array:
+            given = (m, s, x) if position else (s, n, x)
+            return where(lower, sp.fdtr(*given), -sp.fdtrc(*given))
+
+        lower, own = sp.fdtr(m, n, x) < 0.5, n if position else m
+        return _difference(tail, own, 2.0 / own + abs(np.log(x)))
+
+    return slope
+
+
+_FISHER = (_fisher_in(0), _fisher_in(1), _fisher_density)
+_define_cdf(sp.chdtr, None, 1.0, *_CHI_SQUARED)
+_define_cdf(sp.chdtrc, sp.chdtri, -1.0, *_CHI_SQUARED)
+_define_cdf(sp.gdtr, None, 1.0, *_GAMMA)
+_define_cdf(sp.gdtrc, None, -1.0, *_GAMMA)
+_define_cdf(sp.fdtr, sp.fdtri, 1.0, *_FISHER)
+_define_cdf(sp.fdtrc, None, -1.0, *_FISHER)
+define(sp.pdtr, None, lambda ans, k, m: -_gamma_density(np.floor(k) + 1.0, m))
+define(sp.pdtrc, None, lambda ans, k, m: _gamma_density(np.floor(k) + 1.0, m))
+
+
+def _binomial_slope(k: Array, n: Array, p: Array) -> Array:
+    k, n = np.floor(1.0 * k), np.trunc(1.0 * n)
+    return where((k < 0) | (k >= n), 0.0, _beta_density(k + 1.0, n - k, p))
+
+
+def _negative_binomial_slope(k: Array, n: Array, p: Array) -> Array:
+    return _beta_density(np.trunc(1.0 * n), np.trunc(1.0 * k) + 1.0, p)
+
+
+define(sp.bdtr, None, None, lambda ans, *given: -_binomial_slope(*given))
+define(sp.bdtrc, None, None, lambda ans, *given: _binomial_slope(*given))
+define(sp.nbdtr, None, None, lambda ans, *given: _negative_binomial_slope(*given))
+define(sp.nbdtrc, None, None, lambda ans, *given: -_negative_binomial_slope(*given))
 define(
-    sp.expn,
-    undefined,
-    lambda ans, n, x: -where(n >= 1, sp.expn(abs(_whole(n) - 1), x), ans + ans / x),
+    sp.chndtr,
+    numerically(sp.chndtr, 0, lambda x, df, nc: 1.0 + (1.0 + df + np.sqrt(nc * x)) / x),
+    numerically(sp.chndtr, 1, lambda x, df, nc: 1.0 / df + abs(np.log(x / (df + nc)))),
+    lambda ans, x, df, nc: 0.5 * (sp.chndtr(x, df + 2.0, nc) - ans),
 )
-
-# Hypergeometric functions, differentiable in their argument only, and their special cases
-
-
-define(sp.hyp0f1, undefined, lambda ans, b, x: sp.hyp0f1(b + 1.0, x) / b)
-define(sp.hyp1f1, undefined, undefined, lambda ans, a, b, x: a / b * sp.hyp1f1(a + 1.0, b + 1.0, x))
 define(
-    sp.hyp2f1,
-    *[undefined] * 3,
-    lambda ans, a, b, c, x: chain(a * b / c, sp.hyp2f1(a + 1.0, b + 1.0, c + 1.0, x)),
+    sp.nctdtr,
+    numerically(sp.nctdtr, 0, lambda df, nc, t: 1.0 / df + np.log1p(t * t / df)),
+    numerically(sp.nctdtr, 1, lambda df, nc, t: 1.0 + abs(nc)),
+    numerically(sp.nctdtr, 2, lambda df, nc, t: 1.0 + abs(nc) + np.minimum(abs(t), np.sqrt(df))),
 )
-define(sp.ellipk, lambda ans, m: np.pi / 8 * sp.hyp2f1(1.5, 1.5, 2.0, m))
-define(sp.ellipe, lambda ans, m: -np.pi / 8 * sp.hyp2f1(0.5, 1.5, 2.0, m))
 define(
     sp.owens_t,
     lambda ans, h, a: np.exp(-0.5 * h * h) * sp.erf(a * h / ROOT_2) * (-0.5 / ROOT_2PI),

@@ -8,7 +8,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special as sp
 
-from withgrad.library import special_ufuncs  # noqa: F401
+from withgrad.errors import Refusal
+from withgrad.library import transcendental  # noqa: F401
 from withgrad.library.basics import as_floats, as_operand
 from withgrad.library.complex.forms import takes_complex
 from withgrad.ops import core
@@ -23,7 +24,7 @@ _SCALE = 2 / math.sqrt(math.pi)
 _RECURRENCES, _BERNOULLI = 16, (-691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6)
 
 
-def holomorphic(ufunc: np.ufunc, slope: Callable[..., Array]) -> Callable[..., Pair]:
+def holomorphic(ufunc: Callable[..., Array], slope: Callable[..., Array]) -> Callable[..., Pair]:
     """`slope(ans, z, *order)` is the complex derivative. An order comes first in the ufunc."""
 
     def forward(x: Array, y: Array, order: tuple[Array, ...]) -> Pair:
@@ -112,3 +113,29 @@ def _hankel(ufunc: np.ufunc) -> Callable[[Array, Array], Array]:
 
 
 takes_complex(wofz, *[implements(f)(_hankel(f)) for f in (sp.hankel1, sp.hankel2)])
+
+
+def _lambert(k: Array, z: Array) -> Array:
+    return sp.lambertw(z, k)
+
+
+_lambert_on_pairs = holomorphic(_lambert, lambda ans, z, k: np.exp(-ans) / (1 + ans))
+
+
+@implements(sp.lambertw)
+def lambertw(z: Array, k: Array = 0) -> Array:
+    x, y = as_pairs((as_floats(z),))[0]
+    wide = np.asarray(x, np.float64), np.asarray(y, np.float64)
+    return joined(*_lambert_on_pairs((np.asarray(k), 0), wide))
+
+
+@implements(sp.voigt_profile)
+def voigt_profile(x: Array, sigma: Array, gamma: Array, /) -> Array:
+    x, sigma, gamma = as_floats(x), as_operand(sigma), as_operand(gamma)
+    if np.any(sigma <= 0) or np.any(gamma < 0):
+        raise Refusal("withgrad's voigt_profile needs a positive sigma, and no negative gamma")
+    scale = sigma * math.sqrt(2)
+    return wofz((x + 1j * gamma) / scale).real * (0.5 * _SCALE) / scale
+
+
+takes_complex(lambertw)
