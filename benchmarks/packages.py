@@ -23,7 +23,7 @@ import numpy as np
 import withgrad as wg
 
 OUTCOMES = ("right", "refused", "error", "WRONG", "timeout", "skipped")
-SECONDS = 120
+SECONDS = 60  # of the processor's time
 TOLERANCE = 1e-5  # of a gradient; a program may set its own, as f.tolerance
 VALUE_TOLERANCE = 1e-8
 STEPS = (1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6, 3e-7, 1e-7)
@@ -82,6 +82,11 @@ def is_refusal(error, text):
     )
 
 
+def limit_time():
+    signal.setitimer(signal.ITIMER_PROF, SECONDS)
+    signal.alarm(10 * SECONDS)  # for a program that only waits
+
+
 def attempts(program, modes):
     """The outcome of one program in each mode, and a note on it."""
     try:
@@ -92,7 +97,7 @@ def attempts(program, modes):
         yield from [("skipped", f"in plain Python: {describe(error)}")] * len(modes)
         return
     for mode in modes:
-        signal.alarm(SECONDS)
+        limit_time()
         yield attempt(f, references, mode)
 
 
@@ -100,13 +105,13 @@ def attempt(f, references, mode):
     both = wg.value_and_grad(f) if mode == "eager" else wg.jit(wg.value_and_grad(f))
     seconds, errors = [], []
     for call, reference in enumerate(references, 1):
-        start = time.perf_counter()
+        start = time.process_time()
         try:
             value, gradient = both(reference.x.copy())
         except Exception as error:
             text = describe(error)
             return "refused" if is_refusal(error, text) else "error", f"call={call} {text[:500]}"
-        seconds.append(time.perf_counter() - start)
+        seconds.append(time.process_time() - start)
         errors.append(reference.error(gradient))
         same_value = np.isclose(value, reference.value, rtol=reference.value_tolerance, atol=0)
         if not (same_value and errors[-1] < reference.tolerance):
@@ -123,7 +128,7 @@ def in_child(program, modes):
     pid = os.fork()
     if pid == 0:
         try:
-            signal.alarm(SECONDS)
+            limit_time()
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # some packages print
             for outcome, note in attempts(program, modes):
                 os.write(write, f"{outcome}\t{note}\n".encode())
@@ -135,7 +140,7 @@ def in_child(program, modes):
     with os.fdopen(read) as pipe:
         answers = [line.split("\t", 1) for line in pipe.read().splitlines()]
     code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    is_late = code == -signal.SIGALRM
+    is_late = -code in (signal.SIGPROF, signal.SIGALRM)
     ending = ("timeout", f"after {SECONDS} s") if is_late else ("error", f"exit code {code}")
     return answers + [ending] * (len(modes) - len(answers))
 

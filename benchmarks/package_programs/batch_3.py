@@ -133,18 +133,14 @@ def windpowerlib_power():
     return f, np.array([100.0, 0.15])
 
 
-def girth_ability():
-    """Log likelihood of test answers under a two-parameter item model, in the difficulties."""
-    from girth.unidimensional.dichotomous import irt_evaluation
+def girth_reliability():
+    """Cronbach's alpha of a test, in the weights of its items."""
+    from girth.common.cronbach_alpha import cronbach_alpha
 
     rng = np.random.default_rng(0)
-    ability, answers = rng.normal(size=30), rng.random((4, 30)) < 0.5
+    scores = rng.normal(size=30) + rng.normal(size=(4, 30))
 
-    def f(x):
-        chance = irt_evaluation(x[:4], x[4:], ability)
-        return np.sum(np.log(np.where(answers, chance, 1 - chance)))
-
-    return f, np.array([-0.5, 0.1, 0.4, 1.0, 0.9, 1.1, 1.3, 0.7])
+    return lambda x: cronbach_alpha(x[:, None] * scores), np.array([0.9, 1.1, 1.3, 0.7])
 
 
 def hydroeval_kge():

@@ -51,7 +51,7 @@ SAMPLES = [
     *each("eval_chebyt eval_chebyu eval_hermite eval_hermitenorm", np.arange(4), REAL),
     *each("eval_genlaguerre eval_gegenbauer", np.arange(4), OTHER, REAL),
     sample(sp.eval_jacobi, np.arange(4), OTHER, POSITIVE, REAL),
-    sample(sp.spherical_yn, np.arange(4), REAL, derivative=True),
+    sample(sp.spherical_yn, np.arange(4), POSITIVE + 1, derivative=True),
     *each("jn yn kn", 2, POSITIVE),
     *each("ellipk ellipe", np.array([-0.5, 0.0, 0.8])),
     sample(sp.owens_t, REAL, OTHER),

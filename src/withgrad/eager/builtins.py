@@ -18,6 +18,7 @@ from withgrad.eager.tracked import Tracked, TrackedArray, lift, twins
 from withgrad.foreign import has_own_rules
 from withgrad.library.complex import numbers
 from withgrad.ops import core
+from withgrad.source import HOOKS
 
 
 def _float(x: Any = 0.0, /) -> Any:
@@ -58,6 +59,18 @@ def _eval(source: Any, /, *scopes: Any) -> Any:
         raise would_read_promoted("eval")
     caller = sys._getframe(1)
     return eval(source, *(scopes or (caller.f_globals, caller.f_locals)))
+
+
+def _own_names(function: Any) -> Callable[..., Any]:
+    """For `locals`, `vars` and `dir`, which would show the variables that rewriting adds."""
+
+    def names(*args: Any) -> Any:
+        if args:
+            return function(*args)
+        found = {k: v for k, v in sys._getframe(1).f_locals.items() if not k.startswith(HOOKS)}
+        return sorted(found) if function is dir else found
+
+    return names
 
 
 def _type(x: Any, /, *rest: Any, **options: Any) -> Any:
@@ -115,6 +128,7 @@ BUILTINS: dict[Any, Any] = {
     getattr: _getattr,
     sum: _sum,
     eval: _eval,
+    **{function: _own_names(function) for function in (locals, vars, dir)},
     complex: _complex,
     core.is_numeric: _is_numeric,
     abs: OPERATORS["abs"],

@@ -23,7 +23,7 @@ from withgrad.eager.operators import shown
 from withgrad.eager.promotion import deepcopy, with_promotion, write
 from withgrad.eager.recording import COMMON_OPERANDS
 from withgrad.eager.refusals import no_derivative, public_name, reaches_tracked, tracked_argument
-from withgrad.eager.rewrite import rewrite
+from withgrad.eager.rewrite import HOOK_TABLE, rewrite
 from withgrad.eager.solvers import really_unless_tracked
 from withgrad.eager.tracked import (
     Tracked,
@@ -101,6 +101,8 @@ def callee(function: Any) -> Any:
         code, result = function.__code__, rewrite(function)
         if is_internal(code.co_filename):
             return result if "<" in code.co_qualname else replace(function, result)
+        if (code.co_filename, code.co_name) == ("<string>", "__init__"):
+            return functools.partial(HOOK_TABLE.generated_init, function)
         is_followed = HOOKS in result.__code__.co_freevars or code.co_name == "__init__"
         return result if is_followed else functools.partial(_call_foreign, function)
     return _CALLEES[kind](function)
@@ -152,6 +154,12 @@ def _cached(function: Any) -> Any:
 def _foreign(function: Any) -> Any:
     name, owner = name_of(function), getattr(function, "__self__", None)
     package = package_of(function)
+    if isinstance(function, type) and issubclass(function, tuple):
+        has_own = (
+            is_followed(function.__new__) and function.__new__.__code__.co_filename != "<string>"
+        )
+        if has_own and package not in _LEFT_ALONE:
+            return _instantiated(function)
     if isinstance(owner, _CONTAINERS) or hasattr(function, "_fields"):
         return function
     if package == "logging" and name in _LOG_LEVELS:
@@ -263,9 +271,12 @@ def _needs_stand_in(*arguments: Any) -> bool:
 
 def if_tracked(function: Any, stand_in: Any) -> Callable[..., Any]:
     owner = getattr(stand_in, "__self__", None)
+    owner_has_parts = hasattr(owner, "__dict__")
 
     def dispatch(*args: Any, **kwargs: Any) -> Any:
-        if _needs_stand_in(*args, *kwargs.values(), owner):
+        if _needs_stand_in(*args, *kwargs.values(), owner) or (
+            owner_has_parts and reaches_tracked(owner, 1)
+        ):
             return call_stand_in(function, stand_in, *args, **kwargs)
         if numerals or (twins and (kwargs or not _SEEN_THROUGH.issuperset(map(type, args)))):
             refuse_leaks(function, (*args, *kwargs.values()))

@@ -109,6 +109,29 @@ def _settable(x: Any, name: str) -> Any:
     return _Attributes(x) if type(descriptor) is property and is_followed(descriptor.fset) else x
 
 
+class _BeingInitialised:
+    """Stands in for a dataclass in its generated `__init__`, which has no source to rewrite."""
+
+    owner: Any
+
+    def __init__(self, owner: Any) -> None:
+        vars(self)["owner"] = owner
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(_settable(self.owner, name), name, value)
+
+    def __post_init__(self, *args: Any) -> None:
+        callee(self.owner.__post_init__)(*args)
+
+
+def _generated_init(function: FunctionType, instance: Any, /, *args: Any, **kwargs: Any) -> None:
+    cls = next((c for c in type(instance).__mro__ if vars(c).get("__init__") is function), object)
+    is_settable = (
+        "__dataclass_params__" in vars(cls) and not vars(cls)["__dataclass_params__"].frozen
+    )
+    function(_BeingInitialised(instance) if is_settable else instance, *args, **kwargs)
+
+
 _COMMON_CONTAINERS = frozenset([np.ndarray, TrackedArray, dict, list, tuple])
 
 
@@ -172,6 +195,7 @@ vars(HOOK_TABLE).update(
     iterable=current_items,
     target=_target,
     settable=_settable,
+    generated_init=_generated_init,
     update=_update,
     index=np.s_,
     mapping=mapping_of,

@@ -34,10 +34,10 @@ from withgrad.eager.tracked import (
     operand_of,
     promoted,
     twins,
+    unmasked,
 )
 from withgrad.errors import Refusal
 from withgrad.ops import core
-from withgrad.ops.dispatch import is_masked
 
 
 def with_promotion(run: Callable[[], Any]) -> Any:
@@ -51,10 +51,17 @@ def with_promotion(run: Callable[[], Any]) -> Any:
             twins.pop(key, None)
             # What an enclosing bare block tracks stays NaN, since that block cannot see the twin.
             if not any(level.open and level is not own_level for level in twin.node.levels):
-                twin.geometry[...] = twin.contents()
+                _write_back(twin)
     if own:
         refuse_placeholders(result)
     return result
+
+
+def _write_back(twin: TrackedArray) -> None:
+    flags = twin.geometry.flags
+    was_writeable, flags.writeable = flags.writeable, True
+    twin.geometry[...] = twin.contents()
+    flags.writeable = was_writeable
 
 
 def _promote(array: np.ndarray) -> TrackedArray:
@@ -80,9 +87,7 @@ def _promote(array: np.ndarray) -> TrackedArray:
 
 def write(target: Any, kind: str, index: Any, value: Any) -> None:
     """`target[index] = value`, or `np.add.at`, on an array that may be plain."""
-    target = lift(target)
-    if hasattr(type(value), "stands_for") and is_masked(type(value)):
-        value = value.data
+    target, value = lift(target), unmasked(value)
     if type(target) is np.ndarray and holds_tracked(value):
         if target.dtype.kind in "fc":
             target = _promote(target)

@@ -142,6 +142,8 @@ def _array_ufunc(self: Tracked, ufunc: np.ufunc, method: str, *inputs: Any, **kw
 
 def _function_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     registry.load_library()
+    if function is np.may_share_memory:
+        return function(*[x.example if isinstance(x, Tracked) else x for x in args], **kwargs)
     stand_in = registry.substitute(function)
     if stand_in is not None:
         return call(call_stand_in, function, stand_in, *args, **kwargs)
@@ -177,7 +179,7 @@ def _attribute(name: str, x: Tracked) -> Any:
     found = getattr(x.example, name)
     if name == "is_integer":
         return lambda: bool(np.isfinite(x.example) and np.remainder(x, 1) == 0)
-    if name == "strides":
+    if name in ("strides", "flags", "setflags"):
         return found
     if x.is_open:
         raise no_derivative(f"the array attribute `{name}`")

@@ -21,6 +21,7 @@ from withgrad.errors import Refusal, refusal_log
 from withgrad.foreign import is_sparse, is_sparse_stand_in, plain_array
 from withgrad.ops import core
 from withgrad.ops.complex.pairs import is_complex, names_complex_dtype
+from withgrad.ops.dispatch import is_masked
 from withgrad.ops.overloaded import Overloaded
 from withgrad.ops.primitive import primitive
 from withgrad.trees import LEAF_TYPES
@@ -169,7 +170,7 @@ class TrackedArray(Tracked):
     def write(self, kind: str, index: Any, value: Any) -> None:
         if not self.geometry.flags.writeable:
             raise ValueError("assignment destination is read-only")
-        index, source = frozen_index(index), operand_of(value)
+        index, source = frozen_index(index), operand_of(unmasked(value))
         root, window = self.located()
         if kind is STORE and window.overlaps:
             raise Refusal(
@@ -196,6 +197,11 @@ class TrackedArray(Tracked):
 
 
 LEAF_TYPES.update((Tracked, TrackedArray))
+
+
+def unmasked(value: Any) -> Any:
+    """What a write of a value puts into an array that has no mask."""
+    return value.data if hasattr(type(value), "stands_for") and is_masked(type(value)) else value
 
 
 def wrap(node: Node) -> Tracked:

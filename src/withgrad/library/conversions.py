@@ -33,6 +33,8 @@ def array(
     order: str | None = "K",
     ndmin: int = 0,
 ) -> Array:
+    if isinstance(copy, enum.Enum):  # NumPy's own `_CopyMode`
+        copy = {"ALWAYS": True, "NEVER": False}.get(copy.name)
     result = asarray_in_order(object, dtype, order)
     if isinstance(copy, enum.Enum):  # NumPy's own three modes, which SciPy passes
         copy = None if copy.name == "IF_NEEDED" else copy.name == "ALWAYS"

@@ -315,8 +315,15 @@ def pinvh(
 
 @implements(la.lstsq)
 def lstsq(
-    a: ArrayLike, b: ArrayLike, cond: float | None = None, *, check_finite: bool = True
+    a: ArrayLike,
+    b: ArrayLike,
+    cond: float | None = None,
+    *,
+    check_finite: bool = True,
+    lapack_driver: str | None = None,
 ) -> tuple[Array, ...]:
+    if lapack_driver not in (None, "gelsd"):
+        raise Refusal("withgrad's lstsq has only the `lapack_driver` gelsd", "leave it out")
     a, b = _finite(a, check_finite), _finite(b, check_finite)
     if a.ndim != 2 or b.ndim > 2 or a.size == 0:
         raise Refusal("withgrad's lstsq takes one matrix `a` that is not empty", "write a loop")

@@ -329,6 +329,21 @@ class Series:
             refuse("the argument `value` of a Series' `fillna` is not a number")
         return self.like(self._filled(value).astype(self.dtype))
 
+    def where(self, cond: Any, other: Any = np.nan, axis: object = None) -> Series:
+        _require_defaults("where", axis, {})
+        kept = self._mask(cond)
+        if kept.dtype != bool or kept.shape != self.data.shape or self.dtype != np.float64:
+            refuse("`where` or `mask` is not given float64, and one boolean for each entry")
+        if isinstance(other, pd.Series):
+            require_aligned(self.labels, as_series(other).labels)
+        fill = np.asarray(other)
+        if fill.shape not in ((), kept.shape) or fill.dtype.kind not in "fi":
+            refuse("the argument `other` of `where` or `mask` is not one number, or one for each")
+        return self.like(np.where(kept, self.data, fill))
+
+    def mask(self, cond: Any, other: Any = np.nan, axis: object = None) -> Series:
+        return self.where(~self._mask(cond), other, axis)
+
     # Reductions
 
     def count(self) -> Any:

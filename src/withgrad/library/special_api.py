@@ -160,6 +160,8 @@ def _spherical(
         if derivative:
             total = below * n * value(abs(n - 1), x) + above * (n + 1) * value(n + 1, x)
         result = total / (2 * n + 1) if derivative else value(n, x)
+        if cylindrical is sp.kv:  # the only one that SciPy has in single precision
+            return np.asarray(result, core.dtype_of(z))[()]
         return where((z < 0) & ((n + parity + int(derivative)) % 2 == 1), -result, result)
 
 

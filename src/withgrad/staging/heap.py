@@ -171,6 +171,7 @@ class Heap:
         self.regions: list[Region] = []
         self.owners: dict[int, Any] = {}  # keeps each alive, so that ids stay unique
         self.births: dict[int, int] = {}
+        self.namespaces: dict[int, Any] = {}  # the object that each `__dict__` belongs to
         self.twins: dict[int, list[Any]] = {}  # containers that may be one object at run time
         self.alternatives: dict[int, set[int]] = {}  # containers of which only one really exists
         self.held: list[Any] = []  # what lists in buffers refer to
@@ -200,6 +201,11 @@ class Heap:
                     if id(part) not in now.inputs.paths:
                         self.born(part, birth)
         return thing
+
+    def namespace_of(self, thing: Staged) -> Any:
+        """The `__dict__` of an object made here. A change to it is a change to the object."""
+        self.namespaces[id(vars(thing))] = thing
+        return self.born(vars(thing), self.birth(thing))
 
     def detached(self, thing: Staged) -> Any:
         """Notes that a list holds a copy of a container or object, which a change would miss."""
@@ -232,6 +238,7 @@ class Heap:
 
     def record(self, owner: Staged) -> None:
         """Call before changing anything."""
+        owner = self.namespaces.get(id(owner), owner)
         birth = owner.birth if type(owner) is Variable else self.births.get(id(owner), -1)
         if birth < 0:
             self.has_changed_callers = True
@@ -243,6 +250,7 @@ class Heap:
 
     def change(self, owner: Staged) -> None:
         """Call before the program itself changes a container or object."""
+        owner = self.namespaces.get(id(owner), owner)
         rivals = self.alternatives.get(id(owner), {id(owner)})
         others = [twin for twin in self.twins.get(id(owner), ()) if id(twin) not in rivals]
         if id(owner) in self.copies or (others and self._any_in_reach(others)):

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from withgrad.staging.containers.columns import Layout
 
 T = TypeVar("T")
+_MOST_REFUSED_ARMS = 8
 
 
 class Restage(Exception):
@@ -79,6 +80,8 @@ class Tactic(enum.Enum):
     COPY_RESHAPED = "reshaping an array whose layout in NumPy is unknown gives a copy"
     REVERSE_TWICE = "`hvp` reverses a gradient, where a rule would make forward mode the slower"
     ASSUME_NO_ERROR = "an error in a loop or branch is refused when it occurs, if a `try` awaits it"
+    FOLLOW_ACCESSORS = "the caller's `__getattr__` and descriptors are staged, not run beforehand"
+    REFUSE_FLAGS = "an array that is written to later may not be made read-only"
     REFUSE_VIEWS = "a call that is made while compiling may not keep a view of its argument"
 
 
@@ -100,9 +103,13 @@ class Plan:
         self.opaque: dict[Hashable, CompileError] = {}
         self.recursive: set[ast.AST] = set()  # functions that are staged once, and not inlined
         self.refused_recursion: CompileError | None = None  # why they are inlined after all
+        # The arms of `if` statements that refuse the calls that reach them, and the next to do so.
+        self.refused_arms: dict[Hashable, CompileError] = {}
+        self.arm_to_refuse: tuple[Hashable, CompileError] | None = None
         self.tactics: set[Tactic] = set()
         self.proposed: set[Tactic] = set()
         self.tables: set[ast.expr] = set()  # those whose dicts or sets get keys at run time
+        self.namespaces: set[str] = set()  # the caller's objects whose `__dict__` is used, by name
         self.arena_layouts: dict[Hashable, Layout] = {}  # these two belong to `inner_lists`
         self.joined_arenas: dict[Hashable, Hashable] = {}
 
@@ -126,6 +133,7 @@ class Plan:
 
     def after_refusal(self, refusal: CompileError) -> Plan | None:
         """The plan to try next, once the attempt in progress has been refused."""
+        arm = self.arm_to_refuse if len(self.refused_arms) < _MOST_REFUSED_ARMS else None
         if self.proposed:
             self.tactics, self.proposed = self.tactics | self.proposed, set()
         elif now.inputs.packed:
@@ -134,6 +142,9 @@ class Plan:
             return Plan(self.may_call_again, opens_sizes=False)
         elif self.recursive:
             self.recursive, self.refused_recursion = set(), refusal
+        elif arm and arm[1] is refusal and not self.refused_recursion:
+            self.arm_to_refuse = None
+            self.refused_arms[arm[0]] = refusal
         else:
             return None
         return self

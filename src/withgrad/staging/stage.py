@@ -102,6 +102,10 @@ def _attempt(
         raise Restage
     if now.plan.guards_flavours and not inputs.is_repeatable:
         now.plan.require(Tactic.EXACT_FLAVOURS)
+    if now.plan.refused_arms and _writes_arguments(program):  # they would be left half written
+        raise next(iter(now.plan.refused_arms.values())) from None
+    if inputs.ran_accessors and (now.heap.has_changed_callers or _writes_arguments(program)):
+        now.plan.require(Tactic.FOLLOW_ACCESSORS)  # their answers may be out of date
     if inputs.packed and (inputs.packed & inputs.changed_lists or _writes_arguments(program)):
         packing.unpack()  # a write could be to, or show in, one of the packed arrays
     if inputs.packed_classes and (inputs.changes_objects or now.heap.has_changed_callers):

@@ -102,7 +102,7 @@ def test_pure_functions_work_on_constants():
 
 
 def test_each_of_numpys_functions_has_been_considered():
-    impure = """__array_namespace_info__ busdaycalendar datetime64 datetime_as_string datetime_data
+    impure = """busdaycalendar datetime64 datetime_as_string datetime_data
     errstate from_dlpack fromfile frompyfunc fromregex genfromtxt get_include get_printoptions
     getbufsize geterr geterrcall info isfortran load loadtxt may_share_memory memmap nditer
     nested_iters printoptions save savetxt savez savez_compressed set_printoptions setbufsize seterr

@@ -3,6 +3,7 @@
 import collections.abc
 import contextlib
 import dataclasses
+import datetime
 import functools
 import hashlib
 import inspect
@@ -24,6 +25,7 @@ X = np.array([0.7, 1.3])
 POINTS = np.random.default_rng(0).normal(size=(20, 2))
 TABLE = np.array([(1.0, 2, "a"), (3.0, 4, "b"), (5.0, 7, "a")], "f8,i8,U1")
 RECORDS = TABLE.view(np.recarray)
+MOMENT = datetime.datetime(2020, 5, 1, 3, tzinfo=datetime.UTC)
 
 
 class Settings(collections.abc.Mapping):
@@ -76,6 +78,27 @@ class Model(Base):
     @classmethod
     def of(cls, x):
         return cls(*x)
+
+
+@dataclasses.dataclass
+class Angle:
+    size: float
+
+    def __setattr__(self, name, value):
+        super().__setattr__(name, math.radians(value))
+
+
+class Rate(collections.namedtuple("Rate", "factor energy")):
+    def __new__(cls, factor, energy):
+        return super().__new__(cls, math.exp(factor), energy)
+
+    def __call__(self, t):
+        return self.factor * np.exp(-self.energy / t)
+
+
+def values(x):
+    moment = MOMENT + datetime.timedelta(hours=2)
+    return Angle(x[0]).size * Rate(*x)(2.0) * moment.hour + MOMENT.utcoffset().total_seconds()
 
 
 @functools.singledispatch
@@ -137,7 +160,7 @@ def loop_in_try(x):
     return total
 
 
-@pytest.mark.parametrize("f", [objects, bookkeeping, neighbours, records, loop_in_try])
+@pytest.mark.parametrize("f", [objects, values, bookkeeping, neighbours, records, loop_in_try])
 def test_it_is_followed_in_both_modes(f):
     filters, settings = list(warnings.filters), np.geterr()
     agrees(f, X, required=True)

@@ -188,6 +188,12 @@ def _is_true(z: Pair) -> Array:
     return (z[0] != 0) | (z[1] != 0)
 
 
+def _precedes(z: Pair, w: Pair, compare: np.ufunc) -> Array:
+    """NumPy orders by the real parts, and then by the imaginary ones."""
+    is_ordered = ~(np.isnan(z[1]) | np.isnan(w[1]))
+    return ((z[0] < w[0]) & is_ordered) | ((z[0] == w[0]) & compare(z[1], w[1]))
+
+
 # By the name of the operation. A function with a real or boolean result gives no pair.
 FORMULAS: dict[str, Callable[..., Pair | Array]] = {
     "add": lambda z, w: (z[0] + w[0], z[1] + w[1]),
@@ -209,6 +215,10 @@ FORMULAS: dict[str, Callable[..., Pair | Array]] = {
     "arctan": lambda z: _over_i(arctanh(_times_i(z))),
     "equal": lambda z, w: (z[0] == w[0]) & (z[1] == w[1]),
     "not_equal": lambda z, w: (z[0] != w[0]) | (z[1] != w[1]),
+    "less": lambda z, w: _precedes(z, w, np.less),
+    "less_equal": lambda z, w: _precedes(z, w, np.less_equal),
+    "greater": lambda z, w: _precedes(w, z, np.less),
+    "greater_equal": lambda z, w: _precedes(w, z, np.less_equal),
     "isnan": lambda z: np.isnan(z[0]) | np.isnan(z[1]),
     "isinf": lambda z: np.isinf(z[0]) | np.isinf(z[1]),
     "isfinite": lambda z: np.isfinite(z[0]) & np.isfinite(z[1]),

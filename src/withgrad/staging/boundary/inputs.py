@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from withgrad.errors import CompileError
 from withgrad.staging.boundary.loading import Loader, RunUncompiled
 from withgrad.staging.heap import Variable
 from withgrad.staging.values import UNBOUND, Staged
@@ -26,6 +27,12 @@ class Place(NamedTuple):
 def _set_attribute(owner: Staged, name: str, value: Staged) -> None:
     if value is not UNBOUND:
         setattr(owner, name, value)
+
+
+def _is_computed(module: ModuleType, name: str) -> bool:
+    """Whether an attribute may be something other than the module's global of that name."""
+    is_special = type(module) is not ModuleType or "__getattr__" in vars(module)
+    return name not in vars(module) and (is_special or hasattr(module, name))
 
 
 def _set_entry(namespace: dict[str, Any], name: str, value: Staged) -> None:
@@ -59,6 +66,13 @@ class Inputs(Loader):
         super().__init__(sizes, flexible)
         self.calls_users_code = False
         self.is_repeatable = False  # nothing that a call does can be seen before it returns
+        self.ran_accessors = False  # some attribute comes from the user's Python, run beforehand
+        # A class's attributes that are read through something else, and those that are set.
+        self.inherited: set[tuple[type, str]] = set()
+        self.set_on_classes: set[tuple[type, str]] = set()
+        # By the owner's id and the name: those that are set, and those left to `__getattr__`.
+        self.changed_attributes: set[tuple[int, str]] = set()
+        self.missing_attributes: set[tuple[int, str]] = set()
         self.places: dict[Hashable, Place] = {}
         self.accessed: list[Place] = []  # each use of one, in order
         self.published: set[int] = set()  # what was handed back part of the way through the call
@@ -103,10 +117,23 @@ class Inputs(Loader):
         key = (id(owner), name)
         if key in self.places:
             return self._variable(key)
+        if isinstance(owner, ModuleType) and not _is_computed(owner, name):
+            return self.entry(vars(owner), name, self.step("vars({})", path))
+        if name not in getattr(owner, "__dict__", ()):
+            bases = owner.__mro__ if isinstance(owner, type) else type(owner).__mro__
+            self.inherited.update((base, name) for base in bases)
+            self.require_no_inherited_change()
         if path not in self.constants and path not in self.container_paths:
             self.container_paths.append(path)
         value, getter = getattr(owner, name, UNBOUND), "getattr({}, {}, UNBOUND)"
         return self._place(key, value, getter, _set_attribute, path, self.constant(name))
+
+    def require_no_inherited_change(self) -> None:
+        for cls, name in self.inherited & self.set_on_classes:
+            raise CompileError(
+                f"`{cls.__name__}.{name}` is set, and is also read through an instance or subclass",
+                "read it from the class",
+            )
 
     def entry(self, namespace: dict[str, Any], name: str, path: str | None = None) -> Variable:
         key = (id(namespace), name)

@@ -9,8 +9,16 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
+import sys
 from collections.abc import Hashable
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MappingProxyType,
+    MethodType,
+    ModuleType,
+    WrapperDescriptorType,
+)
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,6 +54,7 @@ from withgrad.staging.values import (
 _SHORTEST_FLEXIBLE_AXIS = 5
 # A short axis is more often a model's width than a length of data, and is far faster when known.
 _LONGEST_WIDTH, _WIDTHS_TRIED = 32, 3
+_MODULES = MappingProxyType(sys.modules)
 _BY_EQUALITY = (bool, str, bytes, range, slice, frozenset, np.dtype, np.bool_, np.str_)
 _KEEP_THEIR_CLASS = (tuple, dict, int, bool, FunctionType, functools.partial)
 _BY_IDENTITY = (
@@ -53,6 +62,7 @@ _BY_IDENTITY = (
     Elementwise,
     type,
     ModuleType,
+    WrapperDescriptorType,
     np.ufunc,
     enum.Enum,
     type(None),
@@ -96,6 +106,9 @@ class Loader(Guards):
 
     def load(self, value: Any, path: str) -> Any:
         kind = type(value)
+        if value is sys.modules:  # it grows all the time, so only what is looked up is checked
+            self.guard(f"{path} is {self.constant(value)}")
+            return self.load(_MODULES, self.constant(_MODULES))
         if isinstance(value, Overloaded):
             raise RunUncompiled
         if isinstance(value, _BY_IDENTITY) or value is UNBOUND or self._is_known_function(value):

@@ -37,6 +37,7 @@ from withgrad.staging.interpreter.objects import (
     to_array,
 )
 from withgrad.staging.numeric import arrays, complex_values, indexing
+from withgrad.staging.numeric.flags import Flags
 from withgrad.staging.retries import Tactic
 from withgrad.staging.values import (
     UNBOUND,
@@ -92,6 +93,8 @@ def get_item(x: Staged, index: Staged) -> Any:
         if type(x) is not iteration.Items or not now.interpreter.frame.internal:
             raise Raised(TypeError("an iterator is not subscriptable"))
         return x.get(as_index(index))
+    if type(x) is Flags and type(index) is str:
+        return x.get(index)
     if type(x) is Held:
         return now.interpreter.held_item(x, index)
     if masks.is_among([x]) and masks.is_computed((x, index)):
@@ -113,6 +116,8 @@ def get_item(x: Staged, index: Staged) -> Any:
         )
     if isinstance(x, list | tuple) and (stored_of(x) or not is_static(index)):
         return _item_of_sequence(x, index)
+    if type(x) is str and type(index) is Scalar:
+        return _item_of_sequence(tuple(x), index)
     if isinstance(x, dict):
         return _item_of_dict(x, index)
     if type(x).__name__ == "IndexExpression":
@@ -216,6 +221,9 @@ def set_item(x: Staged, index: Staged, value: Staged) -> None:
         indexing.put(x, index_parts(index), to_array(value))
     elif type(x) is Complex and type(x.real) is Array:
         complex_values.write(x, value, lambda part, source: set_item(part, index, source))
+    elif is_number(x) or type(x) is Complex:
+        name = python_type(x).__name__
+        raise Raised(TypeError(f"'{name}' object does not support item assignment"))
     elif special_method(x, "__setitem__"):
         call(special_method(x, "__setitem__"), index, value)
     elif is_sparse(type(x)):

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from withgrad.errors import CompileError
 from withgrad.ir.algebra import Scope
 from withgrad.ir.nodes import Block, Node, Value
 from withgrad.staging.boundary.callbacks import raise_at_run_time
@@ -180,6 +181,19 @@ def _rest_of_try(staged: Branch, position: int, body: Callable[[], Staged]) -> S
     return body()
 
 
+def refused_if_reached(key: Hashable, arm: Callable[[], Any]) -> Any:
+    """Stages an arm. If nothing else will compile it, only the calls that reach it are refused."""
+    plan = now.plan
+    if key in plan.refused_arms:
+        raise Raised(plan.refused_arms[key])
+    try:
+        return arm()
+    except CompileError as refusal:
+        if not plan.arm_to_refuse or plan.arm_to_refuse[1] is not refusal:  # the innermost
+            plan.arm_to_refuse = key, refusal
+        raise
+
+
 def distribute(function: Callable[..., Any], *operands: Staged) -> Any:
     """`function(*operands)`, staged once for each thing that an `Either` among them may be."""
     for position, operand in enumerate(operands):
@@ -193,10 +207,14 @@ def _try_options(
 ) -> Any:
     either = operands[position]
 
-    def this_option() -> Any:
+    def apply() -> Any:
         return distribute(
             function, *operands[:position], either.options[k], *operands[position + 1 :]
         )
+
+    def this_option() -> Any:
+        is_failure = either.options[k] is None  # as many functions give for invalid input
+        return refused_if_reached(now.builder.location, apply) if is_failure else apply()
 
     if k == len(either.options) - 1:
         return this_option()

@@ -19,7 +19,8 @@ from withgrad.staging import prelude
 from withgrad.staging.boundary import labelled
 from withgrad.staging.context import Raised, now
 from withgrad.staging.control.branches import distribute
-from withgrad.staging.heap import state_of
+from withgrad.staging.control.merging import may_be_unbound
+from withgrad.staging.heap import Variable, state_of
 from withgrad.staging.interpreter.frames import Bound, Closure
 from withgrad.staging.interpreter.known import adopt, natively
 from withgrad.staging.interpreter.objects import (
@@ -30,6 +31,8 @@ from withgrad.staging.interpreter.objects import (
     special_method,
 )
 from withgrad.staging.numeric import complex_values
+from withgrad.staging.numeric.flags import Flags
+from withgrad.staging.retries import Tactic
 from withgrad.staging.values import (
     UNBOUND,
     Array,
@@ -61,6 +64,8 @@ def _array_attribute(x: Any, name: str) -> Any:
         return getattr(x, name)
     if type(x) is Complex and name in ("real", "imag"):
         return complex_values.part(x, name)
+    if type(x) is Array and name in ("flags", "setflags"):
+        return Flags(x) if name == "flags" else Bound(np.ndarray.setflags, x)
     if name in registry.PROPERTIES:
         return call(registry.PROPERTIES[name], x)
     if (np.ndarray, name) in registry.METHODS:
@@ -85,6 +90,8 @@ def find_attribute(x: Any, name: str) -> Any:
         isinstance(x, np.number | np.bool_) and (np.ndarray, name) in registry.METHODS
     ):
         return _array_attribute(x, name)
+    if type(x) is Flags:
+        return x.get(name)
     if type(x) is Held:
         if inspect.isroutine(getattr(kind, name, None)):
             return Bound(getattr(kind, name), x)
@@ -117,7 +124,7 @@ def find_attribute(x: Any, name: str) -> Any:
     is_made_here = id(x) in now.heap.births
     if is_followed(getattr(inherited, "__get__", None) and type(inherited).__get__):
         is_hidden = not hasattr(inherited, "__set__") and name in getattr(x, "__dict__", ())
-        if (is_made_here or now.heap.has_changed_callers) and not is_hidden:
+        if not is_hidden and (is_made_here or _follows_accessors()):
             return call(type(inherited).__get__, _member(kind, name), x, kind)  # type: ignore[union-attr]
     if not is_made_here and id(x) in now.inputs.paths and type(inherited) is FunctionType:
         if (
@@ -126,6 +133,8 @@ def find_attribute(x: Any, name: str) -> Any:
             and name not in getattr(x, "__dict__", ())
         ):
             return Bound(inherited, x)
+    if name == "__dict__" and is_made_here and not isinstance(x, CONTAINERS) and hasattr(x, name):
+        return now.heap.namespace_of(x)
     if is_made_here or isinstance(x, tuple):
         state = {} if isinstance(x, tuple | dict) else state_of(x)
         return state[name] if name in state else _from_class(x, name, kind.__mro__)
@@ -137,7 +146,59 @@ def find_attribute(x: Any, name: str) -> Any:
         return Bound(labelled.method_named(name), x)
     if labelled.is_callers(x) and name == "values":
         return labelled.values_of(x)
-    return now.inputs.attribute(x, name, path).value
+    return _of_callers(x, name, path)
+
+
+def _follows_accessors() -> bool:
+    """Until the program is seen to change the caller's things, they are run before each call."""
+    now.inputs.ran_accessors = True
+    return now.plan.uses(Tactic.FOLLOW_ACCESSORS)
+
+
+def _namespace(x: Any, name: str, path: str) -> Any:
+    """The `__dict__` of one of the caller's objects, if the program uses it and it holds `name`."""
+    is_used = now.inputs.names.get(path, path) in now.plan.namespaces
+    if not is_used or inspect.isdatadescriptor(inspect.getattr_static(type(x), name, None)):
+        return None
+    return now.inputs.attribute(x, "__dict__", path).value
+
+
+def _of_callers(x: Any, name: str, path: str) -> Any:
+    inputs, kind = now.inputs, type(x)
+    if name == "__dict__" and isinstance(x, ModuleType):
+        return call(prelude.Namespace, x)
+    if name == "__dict__" and not isinstance(x, type) and hasattr(x, name):
+        if inputs.names.get(path, path) not in now.plan.namespaces:
+            now.plan.namespaces.add(inputs.names.get(path, path))
+            now.plan.revise()
+    if is_followed(kind.__getattribute__) and _follows_accessors():
+        raise CompileError(
+            f"a {kind.__name__} has its own `__getattribute__`, and the inputs are changed",
+            "pass the attribute's value in",
+        )
+    namespace, real = _namespace(x, name, path), getattr(x, "__dict__", ())
+    is_own = name in real or (id(x), name) in inputs.changed_attributes
+    if namespace is not None and (name in namespace or is_own):
+        found = namespace.get(name, UNBOUND)
+        has_default = hasattr(kind, name) or hasattr(kind, "__getattr__")
+        if has_default and may_be_unbound(found):
+            raise CompileError(f"whether a {kind.__name__} has its own `{name}` is not known")
+        return found
+    fallback = special_method(x, "__getattr__")
+    if fallback and not (is_own or hasattr(kind, name)) and _follows_accessors():
+        inputs.guard(f"{inputs.constant(name)} not in getattr({path}, '__dict__', ())")
+        inputs.missing_attributes.add((id(x), name))
+        return _or_unbound(fallback, name)
+    return inputs.attribute(x, name, path).value
+
+
+def _or_unbound(fallback: Any, name: str) -> Any:
+    try:
+        return call(fallback, name)
+    except Raised as raised:
+        if python_type(raised.exception) is not AttributeError:
+            raise
+        return UNBOUND
 
 
 def _is_abstract(method: FunctionType) -> bool:
@@ -159,21 +220,27 @@ def _function_in(cls: type, name: str, part: str) -> Any:
 def _cached(x: Any, name: str) -> Any:
     """A `functools.cached_property`."""
     inputs, entry = now.inputs, None
-    if id(x) not in now.heap.births:
-        entry = inputs.entry(vars(x), name, inputs.step("vars({})", inputs.paths[id(x)]))
+    if id(x) in now.heap.births:
+        namespace = now.heap.namespace_of(x)
+    elif (namespace := _namespace(x, name, inputs.paths[id(x)])) is None:
+        entry = _cache_entry(x, name)
 
     def fill(value: Any) -> Any:
         if value is UNBOUND:
             value = call(_function_in(type(x), name, "func"), x)
         return value
 
-    value = distribute(fill, entry.value if entry else vars(x).get(name, UNBOUND))
+    value = distribute(fill, entry.value if entry else namespace.get(name, UNBOUND))
     if entry:
         entry.set(value)
     else:
-        now.heap.record(x)
-        vars(x)[name] = value
+        now.heap.record(namespace)
+        namespace[name] = value
     return value
+
+
+def _cache_entry(x: Any, name: str) -> Variable:
+    return now.inputs.entry(vars(x), name, now.inputs.step("vars({})", now.inputs.paths[id(x)]))
 
 
 def _of_stand_in(x: Any, name: str) -> Any:
@@ -192,7 +259,7 @@ def _from_class(x: Any, name: str, classes: tuple[type, ...]) -> Any:
         fallback = special_method(x, "__getattr__")
         if is_masked(type(x)) and hasattr(python_type(x), name):
             raise CompileError(f"withgrad does not support `{name}` of a computed MaskedArray")
-        return call(fallback, name) if fallback else UNBOUND
+        return _or_unbound(fallback, name) if fallback else UNBOUND
     raw = vars(owner)[name]
     if isinstance(raw, property):
         return call(raw.fget, x)
@@ -228,6 +295,8 @@ def set_attribute(x: Any, name: str, value: Any) -> None:
         distribute(lambda owner: set_attribute(owner, name, value), x)
     elif type(x) is Complex and type(x.real) is Array and name in ("real", "imag"):
         call(operator.setitem, getattr(x, name), ..., value)
+    elif type(x) is Flags:
+        x.set(name, value)
     elif type(x) is Closure:
         x.attribute(name).set(value)
     elif (
@@ -252,7 +321,42 @@ def set_attribute(x: Any, name: str, value: Any) -> None:
         store_attribute(x, name, value)
 
 
+def delete_attribute(x: Any, name: str) -> None:
+    is_plain = type(x).__delattr__ is object.__delattr__ and not isinstance(x, CONTAINERS)
+    if not (id(x) in now.heap.births and is_plain) or hasattr(type(x), name):
+        raise CompileError("this attribute cannot be deleted in compiled code", "set it to None")
+    get_attribute(x, name)
+    now.heap.change(x)
+    natively(delattr, x, name)
+
+
+def _store_in_callers(x: Any, name: str, value: Any, path: str) -> None:
+    inputs = now.inputs
+    if isinstance(x, type):
+        inputs.set_on_classes.add((x, name))
+        inputs.require_no_inherited_change()
+    is_new_to_class = isinstance(x, type) and name not in vars(x)
+    if is_new_to_class or name == "__dict__" or (id(x), name) in inputs.missing_attributes:
+        if not _is_set_for_good(x, name):
+            raise CompileError(f"compiled code cannot add `{name}` to this {type(x).__name__}")
+    inputs.changed_attributes.add((id(x), name))
+    namespace = _namespace(x, name, path)
+    if namespace is not None:
+        call(operator.setitem, namespace, name, value)
+    elif isinstance(getattr(type(x), name, None), functools.cached_property):
+        _cache_entry(x, name).set(value)
+    else:
+        inputs.attribute(x, name, path).set(value)
+
+
+def _is_set_for_good(x: Any, name: str) -> bool:
+    """Whether what `__getattr__` gave can be replaced: no earlier read is still to come."""
+    return (id(x), name) in now.inputs.missing_attributes and not now.heap.regions
+
+
 def store_attribute(x: Any, name: str, value: Any) -> None:
+    if isinstance(x, type | ModuleType):
+        now.inputs.path_of(x)
     if id(x) in now.heap.births and not isinstance(x, CONTAINERS):
         now.heap.change(x)
         natively(object.__setattr__, x, name, value)
@@ -261,7 +365,7 @@ def store_attribute(x: Any, name: str, value: Any) -> None:
         and not (isinstance(x, CONTAINERS) and id(x) in now.heap.births)
         and not (isinstance(x, Dynamic) or labelled.is_callers(x))
     ):
-        now.inputs.attribute(x, name, now.inputs.paths[id(x)]).set(value)
+        _store_in_callers(x, name, value, now.inputs.paths[id(x)])
     else:
         raise CompileError(
             f"compiled code cannot set the attribute `{name}` of a {python_type(x).__name__}"

@@ -8,7 +8,14 @@ import importlib
 import sys
 from collections import Counter
 from collections.abc import Callable, Hashable
-from types import BuiltinFunctionType, FunctionType, MethodType, SimpleNamespace
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MethodType,
+    MethodWrapperType,
+    SimpleNamespace,
+    WrapperDescriptorType,
+)
 from typing import Any
 
 import numpy as np
@@ -80,9 +87,8 @@ def call(function: Any, args: Args, kwargs: Kwargs) -> Any:
         return distribute(lambda chosen: call(chosen, args, kwargs), function)
     if kind is labelled.Method:
         return function.stage(*args, **kwargs)
-    key = (
-        function if isinstance(function, Hashable) and id(function) not in now.heap.births else None
-    )
+    is_made_here = id(function) in now.heap.births or isinstance(function, tuple)
+    key = function if isinstance(function, Hashable) and not is_made_here else None
     if function is eager.call:
         return call(args[0], args[1:], kwargs)
     target = classify(function, python_type(function))
@@ -127,7 +133,7 @@ def _is_interpreted(function: FunctionType, args: Args) -> bool:
     is_draw = (function.__module__, function.__name__) == ("withgrad.library.draws", "draw")
     of_namedtuple = (
         function.__code__.co_filename == "<string>" and args and isinstance(args[0], tuple)
-    )
+    ) or instances.makes_namedtuple(function)
     return not (is_draw or of_namedtuple)
 
 
@@ -213,7 +219,7 @@ def _call_foreign(function: Any, args: Args, kwargs: Kwargs) -> Any:
         if issubclass(function, BaseException):
             return _make_exception(function, args, kwargs)
         if issubclass(function, tuple):
-            return natively(function, *args, **kwargs)
+            return instances.construct_tuple(function, args, kwargs)
         if function is SimpleNamespace:
             return now.heap.born(natively(function, *args, **kwargs))
     if args and isinstance(args[0], objects.CONTAINERS) and hasattr(function, "__objclass__"):
@@ -222,6 +228,14 @@ def _call_foreign(function: Any, args: Args, kwargs: Kwargs) -> Any:
         if name in _READERS or (name in _SEARCHES and is_static(args[1:2])):
             return adopt(natively(function, args[0], *rest, **kwargs))
         return adopt(items.change_natively(args[0], function, *rest, **kwargs), False)
+    if instances.makes_namedtuple(function):
+        return natively(function, *args, **kwargs)
+    if type(function) is MethodType and function.__func__ in INTRINSICS:
+        return call(function.__func__, (function.__self__, *args), kwargs)
+    if name == "__get__" and len(args) == 1 and type(function) is MethodWrapperType:
+        method = attributes.get_attribute(function, "__self__")
+        if type(method) in (FunctionType, WrapperDescriptorType):
+            return Bound(method, args[0])
     if name == "__getattribute__" and len(args) == 2:
         return attributes.get_attribute(*args)
     if name in ("_replace", "_asdict", "_make", "_get", "fromkeys"):  # `_get` reads SciPy's results
@@ -233,6 +247,8 @@ def _call_foreign(function: Any, args: Args, kwargs: Kwargs) -> Any:
             return _call_decorated(function, args, kwargs)
     if function is object.__new__ or function is dict.__new__:
         return instances.blank(*args)
+    if function is tuple.__new__:
+        return natively(function, args[0], *[iteration.unpack(x) for x in args[1:]])
     if function is type.__call__:
         return instances.as_type_does(*args, **kwargs)
     return libraries.call(function, args, kwargs)

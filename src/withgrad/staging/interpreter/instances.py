@@ -10,10 +10,11 @@ from typing import Any
 
 from withgrad.errors import CompileError
 from withgrad.library.signatures import Args, Kwargs
+from withgrad.ops.dispatch import is_followed
 from withgrad.staging.context import now
 from withgrad.staging.interpreter import attributes
 from withgrad.staging.interpreter.known import adopt, natively
-from withgrad.staging.interpreter.objects import call, class_member
+from withgrad.staging.interpreter.objects import call, class_member, special_method
 
 _REARRANGING = ("RESUME", "LOAD_FAST", "LOAD_CONST", "LOAD_SMALL", "BUILD_TUPLE", "RETURN_")
 
@@ -31,6 +32,27 @@ def as_type_does(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         instance = blank(cls)
     if isinstance(instance, cls) and type(instance).__init__ is not object.__init__:
         call(attributes.get_attribute(instance, "__init__"), *args, **kwargs)
+    return instance
+
+
+def makes_namedtuple(function: object) -> bool:
+    """Whether it is the `__new__` that `namedtuple` generates."""
+    return (
+        type(function) is FunctionType
+        and "_tuple_new" in function.__code__.co_names
+        and (function.__code__.co_filename == "<string>")
+    )
+
+
+def construct_tuple(cls: Any, args: Args, kwargs: Kwargs) -> Any:
+    if is_followed(cls.__new__) and cls.__new__.__code__.co_filename != "<string>":
+        instance = call(class_member(cls, "__new__"), cls, *args, **kwargs)
+    else:
+        instance = natively(cls.__new__, cls, *args, **kwargs)
+    if isinstance(instance, cls) and (initialise := special_method(instance, "__init__")):
+        call(initialise, *args, **kwargs)
+    elif isinstance(instance, cls) and type(cls.__init__) is FunctionType:
+        natively(cls.__init__, instance, *args, **kwargs)  # as SciPy's results have
     return instance
 
 

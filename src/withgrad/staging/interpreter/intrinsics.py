@@ -30,7 +30,7 @@ from withgrad.staging.context import NeedsKnownValue, Raised, now, require
 from withgrad.staging.control import iteration
 from withgrad.staging.control.branches import distribute
 from withgrad.staging.heap import rebuilt
-from withgrad.staging.interpreter import attributes, objects, operators
+from withgrad.staging.interpreter import attributes, objects, operators, reflection
 from withgrad.staging.interpreter.frames import Bound, Closure
 from withgrad.staging.interpreter.known import (
     adopt,
@@ -45,6 +45,7 @@ from withgrad.staging.interpreter.objects import call, special_method, to_array
 from withgrad.staging.numeric import (
     arrays,
     complex_values,
+    flags,
     fourier,
     gradients,
     indexing,
@@ -380,6 +381,8 @@ INTRINSICS |= {
         collections.defaultdict(factory, _dict(*args, **kwargs))
     ),
     functools.partial: functools.partial,
+    np.may_share_memory: flags.may_share_memory,
+    np.ndarray.setflags: flags.set_flags,
     list.append: lists.append,
     list.pop: lists.pop,
     set.add: items.add_member,
@@ -407,7 +410,7 @@ INTRINSICS |= {
     eager.lift_all: lambda tree: tree,
 }
 INTRINSICS |= gradients.INTRINSICS
-INTRINSICS |= probes.INTRINSICS
+INTRINSICS |= probes.INTRINSICS | reflection.INTRINSICS
 INTRINSICS |= complex_values.INTRINSICS | fourier.INTRINSICS
 for _rearranging in (trees.flatten, trees.unflatten, trees.leaves_like, trees.leaf_names):
     INTRINSICS[_rearranging] = _structural(_rearranging)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import operator
 import sys
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -25,17 +26,20 @@ from withgrad.staging.interpreter.known import (
     with_known_arrays,
 )
 from withgrad.staging.interpreter.objects import computed_outside
-from withgrad.staging.values import Array, Held, Scalar, Staged
+from withgrad.staging.values import Array, Dynamic, Held, Scalar, Staged, is_number
 
 _NUMERICAL = ("numpy", "scipy")
+_OF_WHAT_IS_REFUSED = (np.exceptions.ComplexWarning, np.exceptions.VisibleDeprecationWarning)
 
 
 def call(function: Any, args: Args, kwargs: Kwargs) -> Any:
     if purity.describes_code(function):
         return adopt(natively(function, *map(_as_code, args), **kwargs))
-    if purity.is_lookup(function) and is_static((args, kwargs)):
-        return computed_outside(function, *args, **kwargs)
+    if purity.is_lookup(function) and is_static((_without_callers_owner(args), kwargs)):
+        return computed_outside(operator.call, function, *args, **kwargs)
     if purity.is_bookkeeping(function) and interpreted.can_pass((args, kwargs)):
+        return _keep_books(function, args, kwargs)
+    if _is_of_own_generator(function, args) and interpreted.can_pass((args, kwargs)):
         return _keep_books(function, args, kwargs)
     is_pure = purity.is_pure(function)
     if is_pure and is_static((function, with_known_arrays((args, kwargs)))):
@@ -52,6 +56,22 @@ def call(function: Any, args: Args, kwargs: Kwargs) -> Any:
     if example is None or not (is_pure or _is_repeated(example, function, args, kwargs)):
         raise folding.impure(function)
     return interpreted.call(function, args, kwargs, True, example)
+
+
+def _is_of_own_generator(function: Any, args: Args) -> bool:
+    """Whether it makes a `RandomState`, or draws from one made here, which is safe to try out."""
+    if "numpy.random" not in sys.modules:
+        return False
+    legacy = np.random.RandomState
+    is_draw = bool(args) and type(args[0]) is Held and args[0].kind is legacy
+    if is_draw:
+        return function is getattr(legacy, name_of(function), None)
+    return function is legacy and all(is_number(x) or x is None for x in args)
+
+
+def _without_callers_owner(args: Args) -> Args:
+    is_outside = args and id(args[0]) in now.inputs.paths and id(args[0]) not in now.heap.births
+    return args[1:] if is_outside and not isinstance(args[0], Dynamic) else args
 
 
 def _is_data(x: Staged) -> bool:
@@ -122,7 +142,8 @@ def _follow(function: Any, args: Args, kwargs: Kwargs, fallback: Any) -> Any:
 
 def _keep_books(function: Any, args: Args, kwargs: Kwargs) -> Any:
     settings = {x for x in (*args, *kwargs.values()) if type(x) is str}
-    if module_of(function).startswith(("numpy", "warnings")):
+    is_moot = any(x is kind for x in (*args, *kwargs.values()) for kind in _OF_WHAT_IS_REFUSED)
+    if module_of(function).startswith(("numpy", "warnings")) and not is_moot:
         if settings & {"raise", "call", "error"} or kwargs.get("record"):
             raise CompileError("compiled code cannot trap floating-point errors", "use np.isfinite")
     example = None if purity.is_procedure(function) else interpreted.try_out(function, args, kwargs)

@@ -38,6 +38,7 @@ from withgrad.staging.values import (
     Array,
     Complex,
     Deferred,
+    Dynamic,
     Either,
     Held,
     Range,
@@ -131,6 +132,9 @@ def _on_objects(name: str, operands: tuple[Staged, ...]) -> Any:
         result = call(found, *other) if found else NotImplemented
         if result is not NotImplemented:
             return result
+    if name in ("eq", "ne") and any(map(_is_equal_only_to_itself, operands)):
+        if all(_is_equal_only_to_itself(v) or _is_plain_constant(v) for v in operands):
+            return computed_outside(getattr(operator, name), *operands)
     for operand in operands:
         refuse_foreign(operand)
     if Array in map(type, operands) and any(special_method(v, "__array__") for v in operands):
@@ -187,6 +191,16 @@ def _on_objects(name: str, operands: tuple[Staged, ...]) -> Any:
             )
         )
     return NotImplemented
+
+
+def _is_equal_only_to_itself(x: Staged) -> bool:
+    """Whether it is one of the caller's functions, classes or objects, with no `__eq__`."""
+    is_callers = id(x) in now.inputs.paths and not isinstance(x, Dynamic)
+    return is_callers and type(x).__eq__ is object.__eq__
+
+
+def _is_plain_constant(x: Staged) -> bool:
+    return is_static(x) and id(x) not in now.heap.births
 
 
 def _equality_of_unlike(name: str, number: Staged, other: object) -> Any:

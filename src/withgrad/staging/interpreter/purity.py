@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from types import ModuleType
+from types import MappingProxyType, ModuleType
 
 import numpy as np
 
@@ -49,7 +49,7 @@ _FUNCTIONS = {
         mask_indices matrix min_scalar_type mintypecode ndenumerate ndindex normalize_axis_index
         normalize_axis_tuple packbits poly poly1d polydiv promote_types require roots row_stack
         setxor1d sort_complex str_ timedelta64 ulonglong unique_all unique_counts unique_inverse
-        unique_values unpackbits vectorize"""
+        unique_values unpackbits vectorize __array_namespace_info__"""
     ),
     "pandas": _names(
         """Categorical DataFrame Index RangeIndex Series Timedelta concat crosstab cut factorize
@@ -79,7 +79,8 @@ METHODS = _names(
     set_axis set_index sf shift size skew solve sort_index sort_values squeeze stack startswith
     stats std strip sub sum support swapaxes tail take to_dict to_frame to_list to_numpy to_series
     toarray tobytes tocoo tocsc tocsr todense tolist total_seconds trace transform transpose trim
-    truediv truncate unique unstack upper value_counts var view where xs zscore"""
+    truediv truncate unique unstack upper value_counts var view where xs zscore
+    capabilities default_device default_dtypes devices dtypes"""
 )
 
 
@@ -87,7 +88,9 @@ METHODS = _names(
 _LOOKUPS = _names(
     """importlib.metadata.version importlib.util.find_spec logging.getLogger os.cpu_count os.getenv
     platform.machine platform.python_version platform.system posix.cpu_count posix.getpid
-    sys.getrecursionlimit _thread.get_ident"""
+    sys.getrecursionlimit _thread.get_ident configparser.get configparser.getboolean
+    configparser.getfloat configparser.getint configparser.has_option configparser.has_section
+    _contextvars.get"""
 )
 # Bookkeeping is harmless to try out, and is done in its turn. A procedure needs no trying.
 _PROCEDURES = _names(
@@ -111,7 +114,8 @@ def _full_names(function: object) -> set[str]:
 
 
 def is_lookup(function: object) -> bool:
-    return not _LOOKUPS.isdisjoint(_full_names(function))
+    is_of_view = type(getattr(function, "__self__", None)) is MappingProxyType
+    return (is_of_view and name_of(function) == "get") or bool(_LOOKUPS & _full_names(function))
 
 
 def is_procedure(function: object) -> bool:
@@ -120,7 +124,7 @@ def is_procedure(function: object) -> bool:
 
 def is_bookkeeping(function: object) -> bool:
     is_listed = is_procedure(function) or not _BOOKKEEPING.isdisjoint(_full_names(function))
-    is_setter = "set" in name_of(function)
+    is_setter = name_of(function).startswith(("tzset", "clock_set"))
     return is_listed or (module_of(function) in _BOOKKEEPING_MODULES and not is_setter)
 
 

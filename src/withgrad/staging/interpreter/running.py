@@ -10,7 +10,7 @@ from typing import Any
 from withgrad.errors import CompileError
 from withgrad.ir.nodes import Value
 from withgrad.staging.context import now
-from withgrad.staging.control.branches import branch
+from withgrad.staging.control.branches import branch, refused_if_reached
 from withgrad.staging.control.recursion import Recursions
 from withgrad.staging.heap import Variable
 from withgrad.staging.interpreter.expressions import Expressions
@@ -129,10 +129,20 @@ class Running(Expressions):
     def on_If(self, node: ast.If, rest: Sequence[ast.stmt] = ()) -> None:
         """`rest` is what follows an `if` that one arm always leaves: it belongs to the other."""
         condition = self.condition(node.test)
-        private = () if type(condition) is bool else self.private(node, *rest)
+        if type(condition) is bool:
+            self.block([*(node.body if condition else node.orelse), *rest])
+            return
         branch(
             condition,
-            lambda: self.block([*node.body, *rest]),
-            lambda: self.block([*node.orelse, *rest]),
-            private,
+            lambda: self.arm(node.body, rest),
+            lambda: self.arm(node.orelse, rest),
+            self.private(node, *rest),
         )
+
+    def arm(self, own: list[ast.stmt], rest: Sequence[ast.stmt]) -> None:
+        statements = [*own, *rest]
+        is_aside = not rest or always_leaves(own) or isinstance(rest[-1], ast.Raise)
+        if statements and is_aside and not self.frame.internal:
+            refused_if_reached(statements[0], lambda: self.block(statements))
+        else:
+            self.block(statements)

@@ -99,6 +99,8 @@ class SimpleStatements(Running):
         for target in node.targets:
             if isinstance(target, ast.Subscript):
                 items.delete_item(self.visit(target.value), self.visit(target.slice))
+            elif isinstance(target, ast.Attribute):
+                attributes.delete_attribute(self.visit(target.value), target.attr)
             elif isinstance(target, ast.Name):
                 self.on_Name(target)
                 self.assign(target, UNBOUND)

@@ -1,6 +1,13 @@
 """Python's own functions, written in the Python that compiles. Only the interpreter runs these."""
 
-from withgrad.staging.prelude.classes import Members, Table, repeated, table_of, transposed
+from withgrad.staging.prelude.classes import (
+    Members,
+    Namespace,
+    Table,
+    repeated,
+    table_of,
+    transposed,
+)
 from withgrad.staging.prelude.functions import deep_copies, guarded_product, is_integer, member_with
 from withgrad.staging.prelude.iterators import enumerate_lazily, first, zip_lazily
 from withgrad.staging.prelude.sequences import (
@@ -19,6 +26,7 @@ from withgrad.staging.prelude.table import STAND_INS, StandIn, stays_unchanged
 
 __all__ = [
     "Members",
+    "Namespace",
     "STAND_INS",
     "StandIn",
     "Table",

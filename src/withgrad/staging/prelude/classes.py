@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import operator
 from collections.abc import Iterable, Iterator, Sequence
+from types import ModuleType
 from typing import Any, ClassVar
 
 import numpy as np
@@ -339,3 +340,25 @@ class Polynomial(StandIn):
 
     def deriv(self, m: int = 1) -> Polynomial:
         return Polynomial(np.polyder(self._given, m))
+
+
+class Namespace(StandIn):
+    """What `globals()` gives, as far as looking up one name."""
+
+    stands_for: ClassVar[type] = dict
+
+    def __init__(self, module: object) -> None:
+        self._module = module
+
+    def __contains__(self, name: str) -> bool:
+        if hasattr(ModuleType, name) or hasattr(self._module, "__getattr__"):
+            raise CompileError("compiled code cannot look up this global", "name the variable")
+        return hasattr(self._module, name)
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self:
+            raise KeyError(name)
+        return getattr(self._module, name)
+
+    def get(self, name: str, default: object = None) -> Any:
+        return self[name] if name in self else default
