@@ -65,6 +65,7 @@ SAMPLES = [
         sample(integrate.trapezoid, TABLE, KNOTS, axis=0),
         sample(integrate.cumulative_trapezoid, TABLE, KNOTS, axis=0, initial=0),
         sample(integrate.simpson, TABLE.T, x=KNOTS).but(float32=False),
+        sample(signal.oaconvolve, SERIES, SERIES[:3], "same").but(compiled_order=0),
         sample(integrate.simpson, IMAGE, dx=0.3).but(float32=False),
         sample(spline, KNOTS, TABLE[:, 0], POINTS),
         sample(spline_through, KNOTS, TABLE.T, POINTS, axis=1, bc_type=("natural", (1, B[:2]))),

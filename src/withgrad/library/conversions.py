@@ -228,7 +228,7 @@ def iscomplex(x: Any) -> Array:
 
 @implements(np.iscomplexobj)
 def iscomplexobj(x: Any) -> Any:
-    return asarray(x).dtype.kind == "c"
+    return x is not None and asarray(x).dtype.kind == "c"
 
 
 @implements(np.isrealobj)

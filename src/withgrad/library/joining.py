@@ -337,12 +337,13 @@ def pad(
     ):
         raise ValueError(f"unsupported keyword arguments for mode '{mode}'")
     values = 0 if values is None else values
-    if array.ndim == 0:
-        return array.copy()
+    given = array
     for axis in tuple(range(array.ndim)):
         margins = []
         for side in (0, 1):
             width, value = [_setting(x, axis, side, array.ndim) for x in (pad_width, values)]
             margins.append(_margin(array, axis, side, operator.index(width), mode, value))
-        array = _join(margins[0], array, margins[1], axis=axis)
-    return array
+        added = margins[0].shape[axis] + margins[1].shape[axis]
+        if not (core.known(added) and added == 0):
+            array = _join(margins[0], array, margins[1], axis=axis)
+    return array.copy() if array is given else array

@@ -17,6 +17,7 @@ from withgrad.missing import note_skipped
 from withgrad.ops import core, elementwise
 from withgrad.ops.core import Array
 from withgrad.ops.registry import implements, load_library, method
+from withgrad.ops.routines import LIGHT, gives_way_to
 
 
 @functools.cache
@@ -28,6 +29,7 @@ def special_function(name: str) -> Any:
 
 
 @implements(np.i0)
+@gives_way_to(np.i0, LIGHT)
 def i0(x: ArrayLike) -> Array:
     return special_function("i0")(as_floats(x))
 

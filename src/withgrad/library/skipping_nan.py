@@ -14,6 +14,7 @@ from withgrad.missing import note_skipped
 from withgrad.ops import elementwise
 from withgrad.ops.core import Array
 from withgrad.ops.registry import implements
+from withgrad.ops.routines import LIGHT, gives_way_to
 
 
 def _present(a: Array, where: ArrayLike | None = None) -> Array:
@@ -55,11 +56,13 @@ def nanprod(
 
 
 @implements(np.nancumsum)
+@gives_way_to(np.nancumsum, LIGHT)
 def nancumsum(a: Any, axis: Any = None, dtype: Any = None) -> Array:
     return np.cumsum(_without_nan(a, 0), axis, dtype)
 
 
 @implements(np.nancumprod)
+@gives_way_to(np.nancumprod, LIGHT)
 def nancumprod(a: Any, axis: Any = None, dtype: Any = None) -> Array:
     return np.cumprod(_without_nan(a, 1), axis, dtype)
 

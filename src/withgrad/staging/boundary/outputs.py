@@ -13,6 +13,7 @@ import numpy as np
 
 from withgrad.ir.builder import Index
 from withgrad.ir.nodes import Callback, Node, Storage, Value, is_constant, same, type_of
+from withgrad.ops.routines import LIGHT
 from withgrad.staging.boundary import packing, watching
 from withgrad.staging.boundary.rebuilding import Speller
 from withgrad.staging.context import now
@@ -70,6 +71,11 @@ def _fills_buffer(array: Array) -> bool:
         return array.is_whole
     sizes = map(now.builder.product, (array.extents, array.buffer.args))
     return same(*sizes) and array.flattened().origin == (0,) and is_contiguous(array)
+
+
+def _is_large_transpose(array: Array) -> bool:
+    is_large = is_constant(array.extents) and math.prod(array.extents) >= LIGHT
+    return is_large and array.ndim > 1 and array.transposed().is_whole
 
 
 def _are_apart(views: list[Array]) -> bool:
@@ -166,7 +172,7 @@ class Outputs(Speller):
                 yield f"{name} = {base if array.is_whole else self.view(base, array)}"
 
     def delivered(self, array: Array) -> str:
-        if is_by_columns(array):
+        if is_by_columns(array) or _is_large_transpose(array):
             return f"{self.delivered(array.transposed())}.T"
         b, name = now.builder, f"result{len(self.before)}"
         shape = [_known_before_call(extent) for extent in array.extents]
