@@ -82,7 +82,7 @@ class JacobianCompression:
     so each keeps its own work.
     """
 
-    result, wants_entries = csr_array, True
+    result, wants_entries, heeds_zeros = csr_array, True, False
 
     def __init__(self, dtype: np.dtype[np.floating]) -> None:
         self.dtype, self.tickets = dtype, itertools.count()

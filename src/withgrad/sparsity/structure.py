@@ -32,7 +32,7 @@ from withgrad.staging.values import Array, Scalar, allocate, as_scalar, integer,
 class PatternSite:
     """A `Compression` that stops at the pattern, and gives the same one while its data last."""
 
-    result, wants_entries = csr_array, False
+    result, wants_entries, heeds_zeros = csr_array, False, True
 
     def __init__(self, dtype: np.dtype[np.floating]) -> None:
         self.tickets = itertools.count()

@@ -22,6 +22,7 @@ from withgrad.fit.laplace.joint import Joint, Split, Vector
 _MOST_UNCOMPILED = 300  # random effects, whose Hessian is then taken to be dense
 _FEW_COLOURS, _MANY_COLOURS = 10, 24
 _PRODUCTS_FOR_A_PAIR = 2  # what a pair of colours costs
+_MOST_LINKS = 2**27  # pairs of effects, counted once for each term that has them
 _BATCH = 2**21  # elements of products
 
 Slopes = tuple[Vector, Vector]  # in the parameters, and in the effects
@@ -32,6 +33,7 @@ class Structure:
 
     def __init__(self, pattern: sp.csr_array) -> None:
         self.size = size = pattern.shape[0]
+        pattern = sp.csr_array(pattern).sorted_indices()
         rows = np.repeat(np.arange(size), np.diff(pattern.indptr))
         is_lower = rows >= pattern.indices
         self.rows, self.columns = rows[is_lower], pattern.indices[is_lower].astype(np.int64)
@@ -151,6 +153,8 @@ def find_structure(model: Joint, split: Split, theta: Vector, u: Vector) -> Stru
     try:
         found = model.compiled(joint.hessian_pattern)(model.bound, theta, u)
     except CompileError as error:
+        if linked := _linked_by_terms(model, theta, u, _MOST_LINKS):
+            return linked
         if size > _MOST_UNCOMPILED:
             error.add_note(
                 f"With more than {_MOST_UNCOMPILED} random effects, the function has to compile "
@@ -165,33 +169,60 @@ def find_structure(model: Joint, split: Split, theta: Vector, u: Vector) -> Stru
             "the function ignores the random effects {}, or is linear in them: give each a "
             "density, or leave it out",
         )
-        _structures[id(found)] = Structure(sp.csr_array(pattern + pattern.T).sorted_indices())
+        is_dense = size > _MANY_COLOURS and pattern.nnz > size**2 / 4
+        linked = _linked_by_terms(model, theta, u, pattern.nnz / 2) if is_dense else None
+        _structures[id(found)] = linked or Structure(pattern + pattern.T)
         weakref.finalize(found, _structures.pop, id(found))
     return _structures[id(found)]
+
+
+def _terms(model: Joint, theta: Vector, u: Vector) -> sp.csr_array:
+    """Which effects each term of the density has in it."""
+    ones = np.ones(model.compiled(joint.term_count)(model.bound, theta, u))
+    return model.compiled(joint.term_pattern)(model.bound, ones, theta, u)[:, : len(u)]
+
+
+def _linked_by_terms(model: Joint, theta: Vector, u: Vector, most: float) -> Structure | None:
+    """The pairs of effects that share a term, if they are few.
+
+    The gradient's own pattern is dense where solves of unknown length share one tape.
+    """
+    with contextlib.suppress(CompileError):
+        terms = _terms(model, theta, u)
+        if not model.refusal and np.sum(np.diff(terms.indptr) ** 2.0) < _MOST_LINKS:
+            pattern = terms.T @ terms
+            if pattern.nnz < most and pattern.diagonal().all():
+                structure = Structure(pattern)
+                if _agrees(_by_colours(structure), model, structure, theta, u):
+                    return structure
+    return None
+
+
+def _by_colours(structure: Structure) -> Assembly:
+    return (ByProducts if structure.colours.max() < _FEW_COLOURS else ByBatches)(structure)
 
 
 def cheapest_assembly(model: Joint, structure: Structure, theta: Vector, u: Vector) -> Assembly:
     products = structure.colours.max() + 1
     if products > _MANY_COLOURS and not model.refusal:
         with contextlib.suppress(CompileError):
-            ones = np.ones(model.compiled(joint.term_count)(model.bound, theta, u))
-            terms = model.compiled(joint.term_pattern)(model.bound, ones, theta, u)[:, : len(u)]
+            terms = _terms(model, theta, u)
             if _cost_of_pairs(np.diff(terms.indptr).max(initial=1)) < products:
                 colours = colour_columns(terms)
                 if _cost_of_pairs(colours.max() + 1) < products:
                     by_terms = ByTerms(structure, terms, colours)
                     if _agrees(by_terms, model, structure, theta, u):
                         return by_terms
-    return ByProducts(structure) if products <= _FEW_COLOURS else ByBatches(structure)
+    return _by_colours(structure)
 
 
 def _cost_of_pairs(colours: int) -> float:
     return _PRODUCTS_FOR_A_PAIR * int(colours) * (int(colours) + 1) / 2
 
 
-def _agrees(terms: ByTerms, model: Joint, structure: Structure, theta: Vector, u: Vector) -> bool:
-    """Whether the terms account for all of H, by its product with a random vector."""
+def _agrees(way: Assembly, model: Joint, structure: Structure, theta: Vector, u: Vector) -> bool:
+    """Whether its entries account for all of H, by its product with a random vector."""
     v = np.random.default_rng(0).uniform(1, 2, len(u))
-    entries = terms.entries(model, theta, u)
+    entries = way.entries(model, theta, u)
     misfit = structure.times(entries, v) - model.run(joint.product, theta, u, v)
     return bool(np.all(np.abs(misfit) <= 1e-8 * structure.times(np.abs(entries), v)))

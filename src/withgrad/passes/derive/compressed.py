@@ -46,6 +46,7 @@ class Compression(Protocol):
     """What compiled code calls back, in this order. Each method fills its first arrays."""
 
     wants_entries: bool  # or only the pattern, and then `finish` follows `learn`
+    heeds_zeros: bool  # as `Dependencies` does
 
     def recall(
         self, code: object, call: Call, is_known: np.ndarray, *data: np.ndarray | float
@@ -146,7 +147,7 @@ def _find_pattern(
     code, end = _with_tangents(code, seeds, as_node(output))
     while expand(code):  # a rule's tangent is itself a request
         pass
-    found = Dependencies(code, list(seeds.values()), marks, [end])
+    found = Dependencies(code, list(seeds.values()), marks, [end], request.compression.heeds_zeros)
     roots = found.roots(end)
     code, site = found.code([roots]), request.compression
     inner = set(walk(code))

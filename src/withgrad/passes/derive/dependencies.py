@@ -58,8 +58,15 @@ def _find_unknown(code: Block, sources: Sequence[Node]) -> set[Node]:
 
 
 class Dependencies:
-    def __init__(self, code: Block, seeds: list[Node], marks: list[Node], ends: list[Node]) -> None:
-        """`seeds` hold the tangents of the inputs, which are `marks`; `ends`, of the outputs."""
+    def __init__(
+        self, code: Block, seeds: list[Node], marks: list[Node], ends: list[Node], heeds_zeros: bool
+    ) -> None:
+        """`seeds` hold the tangents of the inputs, which are `marks`; `ends`, of the outputs.
+
+        With `heeds_zeros`, a factor of zero in the data cuts a dependency, as in a design matrix.
+        The pattern then lasts only while those numbers do.
+        """
+        self.heeds_zeros = heeds_zeros
         self.builder = b = Builder(hoists=False)
         self.carried = find_active(code, seeds, ends) | {*seeds, *ends}
         self.unknown = _find_unknown(code, [*self.carried, *marks])
@@ -316,6 +323,9 @@ class Dependencies:
             self.vertices[node] = b.apply("where", node.args[0], *map(self.of, sources))
         elif targets == (node,):
             self.vertices[node] = self.union_of(map(self.of, sources))
+            if self.heeds_zeros and node.op in ("multiply", "chain"):
+                for factor in filter(self.is_known, node.args):
+                    self.vertices[node] = self.times(factor, self.vertices[node])
         elif node.op == "gemm" and all(map(self.is_known, node.args[3:])):
             product = Product.of(node.args)
             for p in product, product.transposed:
@@ -331,14 +341,23 @@ class Dependencies:
             for target in filter(self.carried.__contains__, targets):
                 self.write(target, _ANYWHERE, total)
 
+    def times(self, factor: Value, vertex: Value) -> Value:
+        b = self.builder
+        return b.apply("where", b.apply("not_equal", factor, 0.0), vertex, 0)
+
     def _column(self, p: Product, index: Index) -> None:
-        """Each element of a column of `c` depends on that whole column of `b`."""
+        """Each element of a column of `c` depends on that column of `b`."""
         b = self.builder
 
-        def place(x: Matrix, i: Value) -> tuple[Node, Index]:
-            start = b.add(x.offset, b.multiply(index[0], x.across))
+        def place(x: Matrix, i: Value, j: Value = index[0]) -> tuple[Node, Index]:
+            start = b.add(x.offset, b.multiply(j, x.across))
             return x.buffer, (b.add(start, b.multiply(i, x.down)),)
 
+        if self.heeds_zeros and self.is_known(p.a.buffer) and self.is_certain:
+            with b.loop(p.m) as i, b.loop(p.k) as k:
+                with b.when(b.apply("not_equal", b.load(*place(p.a, i, k)), 0.0)):
+                    self.write(*place(p.c, i), self.read(*place(p.b, k)))
+            return
         total = b.alloc((), Storage(VERTEX, zeroed=True))
         b.each(
             (p.k,),
