@@ -6,7 +6,7 @@ Each file in `latent_models` has `joint(p, **data)`, a negative log joint densit
 The first fit compiles, on other data. The fit that is timed starts from nothing else: it finds the
 pattern, analyses it, and gives every error. With `--again`, it reuses the pattern of a fit to the
 same data. `--cpu` compares processor time, `--afresh` runs TMB again, and `--scaling` times the
-volatility model at three lengths.
+volatility model at three lengths. `--further` takes the models in that folder instead.
 """
 
 import gc
@@ -80,7 +80,8 @@ def race(path, size):
 
 def scaling():
     for n in 10_000, 100_000, 1_000_000:
-        model = runpy.run_path(MODELS[-1])  # afresh, so that it is compiled for this length
+        # Afresh, so that it is compiled for this length.
+        model = runpy.run_path(tmb.FOLDER / "stochastic_volatility.py")
         start, data = model["inputs"](n, 1)
         timed_fit(model, start, data)
         forget_patterns()

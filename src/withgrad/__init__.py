@@ -28,11 +28,13 @@ from withgrad.wrapping import uncompiled
 if TYPE_CHECKING:
     from withgrad.fit import least_squares, minimize, sample
     from withgrad.runtime.report import explain
+    from withgrad.sparse.determinants import sparse_logdet
     from withgrad.sparsity import sparse_hessian, sparse_jacobian
 
 # These bring in SciPy or LLVM, which are slow to import.
 _ON_FIRST_USE = {
     "explain": "withgrad.runtime.report",
+    "sparse_logdet": "withgrad.sparse.determinants",
     **dict.fromkeys(("sparse_hessian", "sparse_jacobian"), "withgrad.sparsity"),
     **dict.fromkeys(("least_squares", "minimize", "sample"), "withgrad.fit"),
 }
@@ -59,6 +61,7 @@ __all__ = [
     "sample",
     "sparse_hessian",
     "sparse_jacobian",
+    "sparse_logdet",
     "trees",
     "uncompiled",
     "value_and_grad",

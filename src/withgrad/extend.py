@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from withgrad.library.draws import untracked
     from withgrad.library.multivariate import MultivariateNormal
     from withgrad.library.stats_api import Distribution
+    from withgrad.passes.derive.dependencies import TooDense
     from withgrad.sparse.cholesky import Analysis, Cholesky
     from withgrad.sparsity.colouring import colour_columns, colour_hessian
     from withgrad.sparsity.structure import count_terms, jacobian_pattern, with_weighted_terms
@@ -61,7 +62,7 @@ _ON_FIRST_USE = (
     *("eager.jumps", "eager.slopes"),
     *("library.continuity", "library.draws", "library.multivariate", "library.stats_api"),
     *(f"staging.extensions.{name}" for name in ("bindings", "jumps", "modes", "steps", "trials")),
-    *("sparse.cholesky", "sparsity.colouring", "sparsity.structure"),
+    *("sparse.cholesky", "sparsity.colouring", "sparsity.structure", "passes.derive.dependencies"),
 )
 
 __all__ = [
@@ -86,7 +87,7 @@ __all__ = [
     # Sparse matrices; uncompiled only
     "Analysis", "Cholesky", "colour_columns", "colour_hessian",
     # The structure of a program; compiled only
-    "jacobian_pattern", "count_terms", "with_weighted_terms",
+    "jacobian_pattern", "count_terms", "with_weighted_terms", "TooDense",
     # Errors
     "Refusal", "probing", "user_location",
     # Compiled functions from outside, and the NaNs that they skip

@@ -14,6 +14,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
         ("fit_garch", [], "Converged.", "garch.png"),
         ("fit_ode", [], "Converged.", "ode.png"),
         ("fit_kalman", [], "Converged.", "kalman.png"),
+        ("fit_volatility", [], "Converged.", "volatility.png"),
         ("bayesian_network", ["--draws", "20"], "Noise: 0.0", "bayesian_network.png"),
     ],
 )

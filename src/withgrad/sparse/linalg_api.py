@@ -55,7 +55,7 @@ def _is_transposed(trans: str) -> bool:
 
 class Factorization(StandIn):
     stands_for = linalg.SuperLU
-    way_out = "use its `solve`"
+    way_out = "use its `solve`, or wg.sparse_logdet for a determinant"
 
     def __init__(self, a: Stored, warns: bool = False, triangle: Triangularity = None) -> None:
         self.shape, self.dtype = a.shape, np.result_type(a.values.dtype, np.float32)

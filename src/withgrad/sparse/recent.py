@@ -63,10 +63,10 @@ def _is_equal(x: np.ndarray, kept: bytes | np.ndarray) -> bool:
 
 
 class Memo(Generic[T]):
-    """Results of pure functions of constants and integer arrays, by the arrays' contents."""
+    """Results of pure functions of constants and arrays, by the arrays' contents."""
 
-    def __init__(self, most_bytes: int, size_of: Callable[[T], int]) -> None:
-        self.recent: Recent[tuple[list[bytes | np.ndarray], T]] = Recent(16, most_bytes)
+    def __init__(self, most_bytes: int, size_of: Callable[[T], int], least: int = 16) -> None:
+        self.recent: Recent[tuple[list[bytes | np.ndarray], T]] = Recent(least, most_bytes)
         self.size_of = size_of
 
     def __call__(self, function: Callable[..., T], *args: object) -> T:

@@ -82,13 +82,22 @@ def colour_hessian(pattern: csr_array) -> Colouring:
     An entry whose row is in a higher tier than its column is read from its mirror image. So a
     dense row constrains only the few columns that are as dense.
     """
+    lengths, found = np.diff(pattern.indptr), _in_tiers(pattern, 0)
+    # Small hubs, as of nested groups, may be worth a tier of their own too.
+    if len(lengths) and 0 < (usual := int(np.median(lengths))) < min(lengths.max(), _LOWEST_TIER):
+        return min(found, _in_tiers(pattern, usual), key=lambda way: way.of_columns.max())
+    return found
+
+
+def _in_tiers(pattern: csr_array, longest: int) -> Colouring:
+    """`longest` ends the lowest tier, unless it is 0."""
     lengths = np.diff(pattern.indptr)
     tiers, colours = np.full(len(lengths), -1), np.full(len(lengths), -1, np.int32)
     while np.any(waiting := tiers < 0):
-        longest = max(
+        longest = longest or max(
             _TIER_RATIO * int(lengths[waiting & (lengths > 0)].min(initial=2**29)), _LOWEST_TIER
         )
-        members = waiting & (lengths <= longest)
+        members, longest = waiting & (lengths <= longest), 0
         tiers[members] = tiers.max() + 1
         found = colour_columns(pattern[tiers >= 0][:, members])
         colours[members] = np.where(lengths[members], np.maximum(found, 0) + colours.max() + 1, -1)

@@ -10,7 +10,7 @@ from scipy import integrate, special
 from scipy.stats import multivariate_normal, norm, poisson
 
 import withgrad as wg
-from withgrad.fit import FitWarning
+from withgrad.fit import FitWarning, UncompiledWarning
 from withgrad.fit.laplace import hessians
 from withgrad.sparse import cholesky
 
@@ -163,7 +163,7 @@ def by_loops(p, a, b, Z, level, y):
     return total
 
 
-def by_a_sparse_matrix(p, a, b, Z, level, y):
+def by_a_matrix(p, a, b, Z, level, y):
     prior, logs = norm.logpdf(p["u"], 0, np.exp(p["log_sd"][level])), p["mean"] + Z @ p["u"]
     return np.exp(logs).sum() - y @ logs + special.gammaln(y + 1).sum() - prior.sum()
 
@@ -175,7 +175,7 @@ def by_a_sparse_matrix(p, a, b, Z, level, y):
         pytest.param(by_gathers, (20, 3), hessians.ByProducts, marks=pytest.mark.long),
         pytest.param(by_gathers, (12, 9), hessians.ByBatches, marks=pytest.mark.long),
         pytest.param(by_loops, (30, 26), hessians.ByTerms, marks=pytest.mark.long),
-        pytest.param(by_a_sparse_matrix, (30, 26), hessians.ByTerms, marks=pytest.mark.long),
+        pytest.param(by_a_matrix, (30, 26), hessians.ByTerms, marks=pytest.mark.long),
     ],
 )
 def test_crossed_counts_agree_with_dense_laplace(joint, sides, assembly):
@@ -187,6 +187,38 @@ def test_crossed_counts_agree_with_dense_laplace(joint, sides, assembly):
     fit = wg.minimize(joint, start, (a, b, sp.csr_array(Z), level, y), random="u")
     assert type(fit._search.objective.laplace.assembly) is assembly
     assert_minimises(fit, lambda x: dense_laplace(Z, y, x[0], np.exp(x[1:])[level]))
+
+
+@pytest.mark.long
+def test_a_dense_design_of_nested_groups_takes_two_colours():
+    rng, level = np.random.default_rng(1), np.repeat([0, 1], [8, 40])
+    room = np.repeat(np.arange(40), 4)
+    Z = np.eye(48)[room // 5] + np.eye(48)[8 + room]
+    y = rng.poisson(np.exp(1 + Z @ rng.normal(0, 0.6, 48)))
+    start = {"mean": 0.0, "log_sd": np.zeros(2), "u": np.zeros(48)}
+    fit = wg.minimize(by_a_matrix, start, (None, None, Z, level, y), random="u")
+    assert fit._search.objective.laplace.structure.colours.max() == 1
+    assert_minimises(fit, lambda x: dense_laplace(Z, y, x[0], np.exp(x[1:])[level]))
+
+
+def field(p, identity, laplacian, y):
+    precision = np.exp(p["logs"][0]) * identity + np.exp(p["logs"][1]) * laplacian
+    prior = p["u"] @ (precision @ p["u"]) - wg.sparse_logdet(precision) + len(y) * np.log(2 * np.pi)
+    return prior / 2 - norm.logpdf(y, p["u"], 0.3).sum()
+
+
+@pytest.mark.long
+def test_a_field_with_a_sparse_precision_has_its_exact_marginal():
+    chain = sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(10, 10))
+    laplacian = sp.csr_array(sp.kronsum(chain, chain))
+
+    def marginal(logs):
+        precision = np.exp(logs[0]) * np.eye(100) + np.exp(logs[1]) * laplacian
+        return multivariate_normal(cov=np.linalg.inv(precision) + 0.09 * np.eye(100))
+
+    y, start = marginal([0, -1]).rvs(random_state=0), {"logs": np.zeros(2), "u": np.zeros(100)}
+    fit = wg.minimize(field, start, (sp.eye_array(100, format="csr"), laplacian, y), random="u")
+    assert_minimises(fit, lambda logs: -marginal(logs).logpdf(y))
 
 
 def yes_or_no(p, y):
@@ -254,15 +286,23 @@ def doses(p, y, concentration):
     return total
 
 
+def doses_in_a_list(p, y, concentration):
+    rows = []
+    for eta in p["eta"]:
+        rows.append(concentration(np.exp(p["typical"] + eta)))
+    total = -norm.logpdf(p["eta"], 0, np.exp(p["log_sd"])).sum()
+    return total - norm.logpdf(y, np.array(rows), np.exp(p["log_sigma"])).sum()
+
+
 @pytest.mark.long
-@pytest.mark.parametrize("subjects", [12, 200])
-def test_a_solver_for_each_subject_agrees_with_the_closed_form(subjects):
+@pytest.mark.parametrize("joint, subjects", [(doses, 12), (doses_in_a_list, 200)])
+def test_a_solver_for_each_subject_agrees_with_the_closed_form(joint, subjects):
     rng = np.random.default_rng(3)
     y = rng.normal([in_closed_form(r) for r in rng.lognormal([0.3, -1.6], 0.3, (subjects, 2))], 0.3)
     start = {"typical": np.array([0, -1.0]), "log_sd": np.full(2, -1.0), "log_sigma": 0.0}
     start["eta"] = np.zeros((subjects, 2))
     solved, exact = (
-        wg.minimize(doses, start, (y, f), random="eta") for f in (by_a_solver, in_closed_form)
+        wg.minimize(joint, start, (y, f), random="eta") for f in (by_a_solver, in_closed_form)
     )
     assert len(solved._search.objective.laplace.structure.rows) == 3 * subjects
     assert solved.converged and solved.value == pytest.approx(exact.value, abs=1e-4)
@@ -312,3 +352,18 @@ def test_a_factor_too_large_for_memory_is_refused(monkeypatch):
     monkeypatch.setattr(hessians, "_structures", {})
     with pytest.raises(MemoryError, match="random effects.*fill in"):
         wg.minimize(polynomial, {"a": 0.0, "u": np.ones(2)}, (np.eye(2), 1.0, 0.0), random="u")
+
+
+@pytest.mark.long
+def test_effects_that_are_all_linked_are_refused(monkeypatch):
+    monkeypatch.setattr("withgrad.sparsity.patterns.MOST_VERTICES", 1000)
+    monkeypatch.setattr(hessians, "_MOST_LINKS", 1000)
+    with pytest.raises(MemoryError, match="too many of the random effects are linked"):
+        wg.minimize(lambda u: np.sum(u[0]) ** 2 + u[0] @ u[0], [np.ones(100)], random=[0])
+
+
+def test_a_density_that_does_not_compile_is_fitted_all_the_same(fit, y):
+    with pytest.warns(UncompiledWarning):
+        slow = wg.minimize(eval("lambda p, y: one_way(p, y)"), fit.params, y, random="u")
+    assert slow.value == pytest.approx(fit.value)
+    assert_allclose(slow.std_errors["u"], fit.std_errors["u"], 1e-4)

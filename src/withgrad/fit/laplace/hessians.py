@@ -15,7 +15,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from withgrad import CompileError
-from withgrad.extend import Analysis, colour_columns, colour_hessian
+from withgrad.extend import Analysis, TooDense, colour_columns, colour_hessian
 from withgrad.fit.laplace import joint
 from withgrad.fit.laplace.joint import Joint, Split, Vector
 
@@ -155,6 +155,11 @@ def find_structure(model: Joint, split: Split, theta: Vector, u: Vector) -> Stru
     except CompileError as error:
         if linked := _linked_by_terms(model, theta, u, _MOST_LINKS):
             return linked
+        if isinstance(error, TooDense):
+            raise MemoryError(
+                f"too many of the random effects are linked: {error.reason}. A function of their "
+                "sum, or of a cumulative sum, links every pair"
+            ) from None
         if size > _MOST_UNCOMPILED:
             error.add_note(
                 f"With more than {_MOST_UNCOMPILED} random effects, the function has to compile "

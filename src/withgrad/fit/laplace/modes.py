@@ -67,7 +67,7 @@ class Laplace:
             return math.inf, u
         if value == -math.inf:
             raise NoMode("it falls without end as {} move", _largest(u - self.start))
-        is_finite = math.isfinite(value) and math.isfinite(slopes @ slopes)
+        is_finite = math.isfinite(value) and math.isfinite(_dot(slopes, slopes))
         return value if is_finite and not model.missing.has_grown() else math.inf, slopes
 
     def _damped(self, entries: Vector, shift: float) -> tuple[Cholesky, float]:
@@ -97,7 +97,7 @@ class Laplace:
                 factor, shift = self._damped(entries, shift)
             assert factor is not None
             step = -factor.solve(slopes)
-            decrement = -float(slopes @ step)
+            decrement = -_dot(slopes, step)
             is_level = decrement < tolerance or previous / 2 <= decrement < 1e-4 * _NEAR
             if is_fresh and is_level and shift:  # at a saddle or a peak, or in a flat valley
                 step, decrement, kicks = self._way_down(entries, factor, kicks), 0.0, kicks + 1
@@ -153,12 +153,17 @@ class Laplace:
             for parts in self.assembly.slopes(self.model, theta, u, weights):
                 direct += parts[0]
                 through += parts[1]
-            if abs(change := through @ mode.step / 2) > _UNSTEADY:
+            if abs(change := _dot(through, mode.step) / 2) > _UNSTEADY:
                 raise NoMode("its curvature in {} vanishes", _largest(through * mode.step))
             move = mode.step - mode.factor.solve(through) / 2
             slopes = self.model.run(joint.fixed_slopes, theta, u, move)
             mode.value, mode.gradient = mode.value + change, slopes + direct / 2
         return mode.gradient
+
+
+def _dot(a: Vector, b: Vector) -> float:
+    """BLAS would wake its threads, which then spin while compiled code needs the processors."""
+    return float(np.einsum("i,i", a, b))
 
 
 def _reach(u: Vector) -> float:

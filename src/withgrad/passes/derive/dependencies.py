@@ -30,8 +30,12 @@ VERTEX = np.dtype(np.int32)
 _ANYWHERE = cast(Index, (None,))
 
 
-def too_dense() -> CompileError:
-    return CompileError(
+class TooDense(CompileError):
+    """A pattern is too large to find."""
+
+
+def too_dense() -> TooDense:
+    return TooDense(
         f"finding this sparsity pattern takes more than {MOST_VERTICES:,} steps or entries",
         "use wg.jacobian or wg.hessian if it is dense. Choose by np.where and not by a mask or "
         "an index that depends on the differentiated values, which may reach every element",
@@ -99,7 +103,11 @@ class Dependencies:
         """As much of the code as some buffers need, so that it reads only the data that decide."""
         block = self.builder.scopes[0].block
         checks = [node for node in walk(block) if node.op == "check"]
-        live = reachable([self.graph, *wanted, *checks], reversed_edges(influences(walk(block))))
+        needs = reversed_edges(influences(walk(block)))
+        for node in walk(block):
+            for buffer in written_by(node):  # a call needs room for its unused results too
+                needs[buffer] += written_by(node)
+        live = reachable([self.graph, *wanted, *checks], needs)
 
         def pruned(block: Block) -> Block:
             for node in block:
