@@ -278,3 +278,9 @@ def test_large_decompositions_keep_numpys_signs():
 def test_a_triangle_is_factorised_without_pivoting():
     a = np.tril(normal(40, 40))
     assert np.array_equal(linear_systems.factorize(a)[1], np.arange(40))
+
+
+def test_a_matrix_exponential_has_a_compiled_forward_mode():
+    a, way = np.random.default_rng(0).normal(size=(2, 3, 3))
+    found = wg.jit(lambda a, way: wg.jvp(la.expm, (a,), (way,))[1])(a, way)
+    np.testing.assert_allclose(found, la.expm_frechet(a, way)[1], 1e-12)

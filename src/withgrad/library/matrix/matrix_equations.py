@@ -20,15 +20,35 @@ def _like_last(*operands: Array, **options: Any) -> Array:
     return np.empty(operands[-1].shape, np.result_type(*[x.dtype for x in operands]))
 
 
-def _pulled_back(function: Primitive, g: Array, a: Array) -> tuple[Array]:
-    """The corner of the same function of a block triangle, scaled so that `g` does not dominate."""
+def _block_triangle(a: Array, corner: Array) -> tuple[Array, Array]:
+    """With the factor by which the corner is scaled down, so that it does not dominate."""
     n = a.shape[-1]
-    size = np.max(abs(stop(g)), axis=(-2, -1), keepdims=True, initial=0.0)
+    size = np.max(abs(stop(corner)), axis=(-2, -1), keepdims=True, initial=0.0)
     size = where(size > 0, size, 1.0)
     blocks = np.zeros((*a.shape[:-2], 2 * n, 2 * n), a.dtype)
-    blocks[..., :n, :n] = blocks[..., n:, n:] = flip(a)
-    blocks[..., :n, n:] = g / size
-    return (function(blocks)[..., :n, n:] * size,)
+    blocks[..., :n, :n] = blocks[..., n:, n:] = a
+    blocks[..., :n, n:] = corner / size
+    return blocks, size
+
+
+def _along_vjp(
+    needed: tuple[bool, ...], g: Array, ans: Array, a: Array, way: Array, of: Primitive
+) -> tuple[Array | None, Array | None]:
+    n, to_a = a.shape[-1], None
+    if needed[0]:
+        blocks, size = _block_triangle(a, way)
+        corner = np.zeros(blocks.shape, a.dtype)
+        corner[..., :n, n:] = g * size
+        whole = _along(flip(blocks), corner, of=of)
+        to_a = whole[..., :n, :n] + whole[..., n:, n:]
+    return to_a, _along(flip(a), g, of=of) if needed[1] else None
+
+
+@primitive(vjp=_along_vjp, result=lambda a, way, of: like(a))
+def _along(a: Array, way: Array, of: Primitive) -> Array:
+    """A matrix function's derivative: the corner of the same function of a block triangle."""
+    n, (blocks, size) = a.shape[-1], _block_triangle(a, way)
+    return (of(blocks)[..., :n, n:] * size).astype(a.dtype, copy=False)
 
 
 def _real(result: Array, what: str) -> Array:
@@ -38,7 +58,7 @@ def _real(result: Array, what: str) -> Array:
 
 
 def _expm_vjp(needed: tuple[bool, ...], g: Array, ans: Array, a: Array) -> tuple[Array]:
-    return _pulled_back(expm, g, a)
+    return (_along(flip(a), g, of=expm),)
 
 
 @primitive(vjp=_expm_vjp, result=like)
@@ -47,7 +67,7 @@ def expm(a: Array) -> Array:
 
 
 def _logm_vjp(needed: tuple[bool, ...], g: Array, ans: Array, a: Array) -> tuple[Array]:
-    return _pulled_back(logm, g, a)
+    return (_along(flip(a), g, of=logm),)
 
 
 @primitive(vjp=_logm_vjp, result=lambda a: np.empty(a.shape))
