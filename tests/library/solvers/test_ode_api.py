@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy.integrate import ODEintWarning, odeint, solve_ivp
+from scipy.linalg import expm
 
 import withgrad as wg
 from tests.judge import slope
@@ -145,6 +146,28 @@ def test_stiff_problems(f, x):
     assert value == pytest.approx(f(x, 1e-12), 1e-7)
     np.testing.assert_allclose(gradient, slope(lambda z: in_logs(z, 1e-12), np.log(x), 2e-5), 1e-5)
     np.testing.assert_allclose(both(np.log(x), 1e-3)[1], gradient, 3e-3)
+
+
+@pytest.mark.parametrize("links", cases(["ring", "late ring", "all"], ["ring"]))
+def test_a_large_stiff_system_is_reordered_into_a_band(links):
+    """Its links may be too many for a band, and may appear only as it runs."""
+    rng, size, is_late = np.random.default_rng(0), 80, links == "late ring"
+    ring, order = np.roll(np.eye(size), 1, 0), rng.permutation(size)
+    weights = rng.uniform(size=(size, size)) / size if links == "all" else ring + ring.T
+    weights = (weights + weights.T)[order][:, order]
+    diffusion, start = weights - np.diag(weights.sum(0)), rng.uniform(size=size)
+
+    def end(rate):
+        def rates(t, y):
+            return rate * (2 * t if is_late else 1.0) * (diffusion @ y) - y
+
+        run = solve_ivp(rates, (0, 1), start, "BDF", rtol=1e-7, atol=1e-10)
+        return run.y[0, -1], (run.nfev, run.njev)
+
+    (_, (calls, jacobians)), found = wg.jit(wg.value_and_grad(end, has_aux=True))(30.0)
+    exact = diffusion @ expm(30 * diffusion) @ start / np.e
+    assert found == pytest.approx(exact[0], 1e-4, 1e-10)
+    assert calls < 3000 + size * jacobians  # a wrong factor would show as many short steps
 
 
 @MODES

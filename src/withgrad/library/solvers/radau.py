@@ -11,6 +11,7 @@ import math
 import numpy as np
 
 from withgrad.library.solvers.paths import EPS, Log, Problem
+from withgrad.library.solvers.stage_systems import StageSystems
 from withgrad.ops import probes
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import stop
@@ -45,25 +46,6 @@ _MOST_SHRINKING, _MOST_GROWTH, _NEGLIGIBLE_GROWTH = 0.2, 10.0, 1.3
 _SLOW_CONTRACTION = 3e-3  # of Newton's method, past which a new Jacobian pays
 
 
-def _inverses(jacobian: Array, h: float) -> Array:
-    """Those of gamma/h - J and (alpha + i beta)/h - J, the second as its two parts."""
-    one, beta = np.eye(len(jacobian)), _BETA / h
-    found = np.empty((3, *jacobian.shape))
-    shifted = _ALPHA / h * one - jacobian
-    for k in rolled(3):
-        matrix = shifted if k == 0 else shifted + beta**2 * found[2]
-        found[2 - k] = np.linalg.inv(matrix if k < 2 else _GAMMA / h * one - jacobian)
-    found[2] = -beta * (found[2] @ found[1])
-    return found
-
-
-def _solved(inverses: Array, residual: Array) -> Array:
-    """Newton's correction to the stages."""
-    u, v, w = _TO_BASIS @ residual
-    real, even, odd = inverses
-    return _FROM_BASIS @ np.array([real @ u, even @ v - odd @ w, odd @ v + even @ w])
-
-
 def _guess(previous: Array, ratio: Array) -> Array:
     """The stages' changes, from the last step's carried on for `ratio` times its length."""
     x = 1 + ratio * _NODES[:, None]
@@ -71,7 +53,7 @@ def _guess(previous: Array, ratio: Array) -> Array:
 
 
 def _stretch(h: Array) -> Array:
-    """One, unless the step's length moves: the inverses and the guess are those of its value."""
+    """One, unless the step's length moves: the system and the guess are those of its value."""
     return h / stop(h) if probes.varies(h) else 1.0
 
 
@@ -84,27 +66,22 @@ class Radau:
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.degree = problem, len(_NODES)
-        self.inverses = growing(np.zeros((3, len(problem.state), len(problem.state))))
-        self.choices = growing((0, 0, np.float64(0)))  # each step's inverses, iterations and ratio
+        self.systems = StageSystems(len(problem.state))
+        self.choices = growing((0, 0, np.float64(0)))  # each step's system, iterations and ratio
 
-    def _correction(self, t: Array, h: Array, y: Array, changes: Array, inverses: Array) -> Array:
+    def _correction(self, t: Array, h: Array, y: Array, changes: Array, system: int) -> Array:
         residual = -(_SLOPES @ changes) / h
         for k in rolled(3):
             residual[k] += self.problem.field(t + _NODES[k] * h, y + changes[k])
-        return _solved(inverses, residual * _stretch(h))
+        return _FROM_BASIS @ self.systems.solve(system, _TO_BASIS @ (residual * _stretch(h)))
 
-    def _jacobian(self, t: float, y: Array, slope: Array) -> Array:
-        """By differences: its errors only slow the iteration."""
-        problem, columns = self.problem, np.empty((len(y), len(y)))
-        least = np.minimum(problem.atol / np.sqrt(EPS), 1.0) * np.ones(len(y))
-        for k in rolled(len(y)):
-            moved = y.copy()
-            moved[k] += np.sqrt(EPS) * max(abs(y[k]), least[k], 1e-30)
-            columns[k] = (stop(problem.field(t, moved)) - slope) / (moved[k] - y[k])
-        return np.where(np.isfinite(columns.T), columns.T, 0.0)
+    def _update_jacobian(self, t: float, y: Array, slope: Array) -> int:
+        least = np.clip(self.problem.atol / np.sqrt(EPS), 1e-30, 1.0)
+        steps = (y + np.sqrt(EPS) * np.maximum(np.abs(y), least)) - y
+        return self.systems.update(lambda x: stop(self.problem.field(t, x)) - slope, y, steps)
 
     def _iterate(
-        self, t: float, h: float, y: Array, changes: Array, inverses: Array, log: Log
+        self, t: float, h: float, y: Array, changes: Array, system: int, log: Log
     ) -> tuple[int, float]:
         """Corrects the stages. Gives the iterations, or 0 on failure, and their contraction."""
         problem, before, contraction = self.problem, np.float64(np.inf), np.float64(0)
@@ -112,7 +89,7 @@ class Radau:
         goal = max(10 * EPS / rtol, min(0.03, np.sqrt(rtol)))
         count, has_converged = 0, False
         while not has_converged and count < _MOST_ITERATIONS and (count < 3 or contraction < 1):
-            correction = self._correction(t, h, y, changes, inverses)
+            correction = self._correction(t, h, y, changes, system)
             changes += correction
             size = log.strictness * np.maximum(*problem.sizes_of(correction, y, y + changes[2]))
             count, contraction, before = count + 1, size / before, size
@@ -126,24 +103,25 @@ class Radau:
         problem, t, y = self.problem, log.mesh[0], self.problem.state.copy()
         slope = problem.field(t, y)
         step = problem.opening_step(slope, log.end, 3)
-        jacobian, inverses = np.zeros((len(y), len(y))), np.zeros((3, len(y), len(y)))
+        system = 0
         previous, previous_h, inverted_h = np.zeros((3, len(y))), np.float64(np.inf), np.float64(0)
         is_stale, is_fresh, has_failed, goes_on = True, False, False, True
         while goes_on and step >= problem.shortest_step(t):
             later = log.next_time(t, np.minimum(step, problem.max_step))
             h = later - t
             if is_stale:
-                jacobian[:] = self._jacobian(t, stop(y), stop(slope))
-                log.work[:2] += len(y), 1
+                log.work[:2] += self._update_jacobian(t, stop(y), stop(slope)), 1
             if is_stale or abs(h - inverted_h) > 1e-3 * abs(h):
-                inverses[:], inverted_h = _inverses(jacobian, h), h
-                self.inverses.append(inverses.copy())
+                system = self.systems.add((_GAMMA / h, _ALPHA / h, _BETA / h))
+                inverted_h = h
                 log.work[2] += 1
             changes, is_fresh = _guess(previous, h / previous_h), is_fresh or is_stale
-            count, contraction = self._iterate(t, h, y, changes, inverses, log)
-            estimate = inverses[0] @ (slope + _ERROR @ changes / h)
-            if has_failed:  # it overstates the error in stiff parts of the state
-                estimate[:] = inverses[0] @ estimate * (_GAMMA / h)
+            count, contraction = self._iterate(t, h, y, changes, system, log)
+            estimate = slope + _ERROR @ changes / h
+            # Solved only once, it overstates the error in stiff parts of the state.
+            for again in range(1 + has_failed):
+                scale = _GAMMA / h if again else 1.0
+                estimate[:] = self.systems.solve(system, estimate[None])[0] * scale
             error = log.strictness * np.maximum(*problem.sizes_of(estimate, y, y + changes[2]))
             safety = 0.9 * (2 * _MOST_ITERATIONS + 1) / (2 * _MOST_ITERATIONS + count)
             factor = np.fmax(safety / np.maximum(error, EPS) ** 0.25, _MOST_SHRINKING)
@@ -153,7 +131,7 @@ class Radau:
                 is_stale = count == 0 and not is_fresh
                 step = abs(h) * (1.0 if is_stale else 0.5 if count == 0 else factor)
             else:
-                self.choices.append((len(self.inverses) - 1, count, h / previous_h))
+                self.choices.append((system, count, h / previous_h))
                 goes_on = bool(log.add(t, later, _piece(stop(y), stop(changes)), y + changes[2]))
                 t, previous_h, previous[:] = later, h, changes
                 y += changes[2]
@@ -167,8 +145,8 @@ class Radau:
 
     def repeat(self, k: int, t: Array, h: Array, y: Array, previous: Array) -> tuple[Array, ...]:
         """Step `k` again: the new state, what the next step remembers, and the polynomial."""
-        number, count, ratio = self.choices[k]
+        system, count, ratio = self.choices[k]
         changes = _guess(previous, ratio * _stretch(h))
         for _ in range(count + max(probes.orders() - 1, 0)):  # each order lags the one below
-            changes += self._correction(t, h, y, changes, self.inverses[number])
+            changes += self._correction(t, h, y, changes, system)
         return y + changes[2], changes / _stretch(h), _piece(y, changes)
