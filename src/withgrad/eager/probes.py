@@ -59,7 +59,7 @@ def _rate_of(node: Node) -> Tangents:
             return pushed(node, given, False)
         except TypeError:  # it has no derivative, which the real sweep will report
             return {}
-    if node.op is INPUT and node.detail.push is None:
+    if node.op is INPUT and node.detail.open and node.detail.push is None:
         numbers = node.serial - node.detail.serial + np.arange(np.size(node.value))
         return {0: probes.drift(node.value, numbers.reshape(np.shape(node.value)))}
     # Forward mode keeps no record, but it has a direction of its own.
@@ -69,21 +69,34 @@ def _rate_of(node: Node) -> Tangents:
 
 def switched(function: Callable[[Array], T], x: Array) -> tuple[T, Array, Array]:
     events: list[tuple[str, tuple[Array, ...]]] = []
-    outer, depth = watcher.get(), _unwatched.get()
+    choices: list[tuple[Array, Array]] = []
+    outer, outer_listener, depth = watcher.get(), probes.listener.get(), _unwatched.get()
+
+    def listen(outcome: Array, grounds: Array) -> None:
+        if _unwatched.get() == depth and varies(grounds):
+            choices.append(probes.margin_of_choice(stop(outcome), rate(grounds)))
+        if outer_listener is not None:
+            outer_listener(outcome, grounds)
 
     def watch(operation: str, operands: tuple[Array, ...], result: Array) -> None:
         name = "trunc" if operation == "cast" and result.dtype.kind in "iu" else operation
         if _unwatched.get() == depth and probes.is_switch(name, _FEWEST_ORDERS):
             events.append((name, tuple(map(private_copy, operands))))
+        if operation == "index" and np.issubdtype(getattr(result, "dtype", float), np.integer):
+            for operand in operands:
+                listen(result, operand)
         if outer is not None:
             outer(operation, operands, result)
 
-    token = watcher.set(watch)
+    tokens = watcher.set(watch), probes.listener.set(listen)
     try:
         result = call(function, x)
     finally:
-        watcher.reset(token)
+        watcher.reset(tokens[0])
+        probes.listener.reset(tokens[1])
     sides = nearness = 0.0
+    for number, (side, near) in enumerate(choices):
+        sides, nearness = sides + math.log(number + 2) * side, max(nearness, near)
     for number, (operation, operands) in enumerate(events):
         with np.errstate(all="ignore"):
             side, gap = probes.margin(operation, *operands)

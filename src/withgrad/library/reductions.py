@@ -24,7 +24,7 @@ from withgrad.library.basics import (
     where_mask,
     with_axis,
 )
-from withgrad.ops import core, elementwise
+from withgrad.ops import core, elementwise, probes
 from withgrad.ops.core import Array
 from withgrad.ops.registry import implements, method
 from withgrad.ops.routines import HEAVY, LIGHT, gives_way_to
@@ -147,6 +147,7 @@ def first_extreme(a: ArrayLike, axis: Axes, keepdims: bool, largest: bool) -> Ar
         (elementwise.stop(values) == best) | (values != values), positions, values.shape[k]
     )
     first = core.extreme(winners, axes=(k,), largest=False)
+    probes.chose(first, values)
     return keep_dims(first, asarray(a), reduced_axes(axis, np.ndim(a)), True) if keepdims else first
 
 

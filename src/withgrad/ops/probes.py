@@ -9,6 +9,7 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import TypeVar
 
 import numpy as np
@@ -18,10 +19,12 @@ from withgrad.ops.elementwise import stop
 
 T = TypeVar("T")
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal")
-_SIGNS, _QUOTIENTS = ("sign", "signbit", "heaviside"), ("floor_divide", "remainder", "fmod")
-_CHOICES, _SIZES = ("maximum", "minimum", "fmax", "fmin"), ("absolute", "fabs")
-_JUMPS = frozenset([*_COMPARISONS, *_SIGNS, *_QUOTIENTS, "floor", "ceil", "trunc", "rint"])
+_SIGNS = ("sign", "signbit", "heaviside", "arctan")  # the last, for a pole of its operand
+_QUOTIENTS, _ROUNDINGS = ("floor_divide", "remainder", "fmod"), ("floor", "ceil", "trunc", "rint")
+_CHOICES, SIZES = ("maximum", "minimum", "fmax", "fmin"), ("absolute", "fabs")
+_JUMPS = frozenset([*_COMPARISONS, *_SIGNS, *_QUOTIENTS, *_ROUNDINGS, "copysign", "arctan2"])
 _GOLDEN = (math.sqrt(5) - 1) / 2
+listener: ContextVar[Callable[[Array, Array], None] | None] = ContextVar("listener", default=None)
 
 
 def varies(x: Array) -> bool:
@@ -59,6 +62,12 @@ def switched(function: Callable[[Array], T], x: Array) -> tuple[T, Array | None,
     return function(x), None, 0.0
 
 
+def chose(outcome: Array, grounds: Array) -> None:
+    """Tells `switched` of whole numbers that were chosen out of its sight, on some `grounds`."""
+    if listen := listener.get():
+        listen(outcome, grounds)
+
+
 def unwatched(solve: Callable[[], T]) -> T:
     """`solve()`, whose switches no `switched` around it notices."""
     return solve()
@@ -66,18 +75,28 @@ def unwatched(solve: Callable[[], T]) -> T:
 
 def is_switch(operation: str, orders: int) -> bool:
     """A kink matters only to second derivatives."""
-    return operation in _JUMPS or (orders > 1 and operation in (*_CHOICES, *_SIZES))
+    return operation in _JUMPS or (orders > 1 and operation in (*_CHOICES, *SIZES))
 
 
 def margin(operation: str, *operands: Array) -> tuple[Array, Array]:
     """For an operation that jumps: which of its pieces it is on, and the way to the next."""
-    x = operands[0]
+    x = operands[1 if operation == "copysign" else 0]
+    if operation == "arctan2":
+        return np.where(stop(operands[1]) < 0, np.sign(stop(x)), 0.0), x
+    if operation == "divide":
+        return np.sign(stop(x)) * np.sign(stop(operands[1])), x * operands[1]
     if operation in (*_COMPARISONS, *_CHOICES):
         x = x - operands[1]
-    if operation in (*_COMPARISONS, *_CHOICES, *_SIGNS, *_SIZES):
+    if operation in (*_COMPARISONS, *_CHOICES, *_SIGNS, *SIZES, "copysign"):
         return np.sign(stop(x)), x
     x = x / operands[1] if operation in _QUOTIENTS else x + 0.5 if operation == "rint" else x
     return np.floor(stop(x)), x - np.rint(stop(x))
+
+
+def margin_of_choice(outcome: Array, rates: Array) -> tuple[Array, Array]:
+    """A number that changes with any part of an outcome, and its nearness, taken at the worst."""
+    side = np.sum(np.ravel(outcome) * np.sqrt(2.0 + np.arange(np.size(outcome))))
+    return side, np.float64(np.inf if np.any(rates != 0) else 0.0)
 
 
 def drift(value: Array, number: Array) -> Array:

@@ -134,15 +134,28 @@ def test_higher_derivatives(mode):
     "f",
     [
         lambda a: optimize.newton(lambda x: x * x - (a - 0.5), 1.0, lambda x: 2 * x),
-        lambda a: optimize.brentq(lambda x: x - a + np.sign(x - 0.9 * a), -3, 3),
         lambda a: optimize.fsolve(lambda x: (x.sum() - a) * np.array([1, 2]), [1, 1])[0],
         lambda a: optimize.fsolve(lambda x: x * x + a, 1.0)[0],
         lambda a: optimize.minimize(bowl, [9, 5], (a,), options={"maxiter": 1}).x[0],
     ],
-    ids=["double root", "jump", "singular", "no root", "cut short"],
+    ids=["double root", "singular", "no root", "cut short"],
 )
 def test_no_quiet_gradient(f):
     assert np.isnan(wg.grad(f)(0.5))
+
+
+@MODES
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda a: optimize.brentq(lambda x: x - 3 + (5 if x > a else 0), 0, 4),
+        lambda a: optimize.minimize_scalar(lambda x: (x - 1) ** 2 + 3 * abs(x - a)).x,
+    ],
+    ids=["root", "minimum"],
+)
+def test_a_solution_that_only_a_switch_holds_in_place_is_refused(mode, f):
+    with pytest.raises(TypeError, match="at a jump or a kink"):
+        mode(wg.grad(f))(0.5)
 
 
 @MODES

@@ -115,6 +115,39 @@ def test_a_jump_may_not_move(mode):
             gradient(np.array([place]))
 
 
+HIDDEN_JUMPS = {
+    "searchsorted": lambda x, c: np.searchsorted(np.array([-1.0, c]), x),
+    "argmax": lambda x, c: np.argmax([x, c]),
+    "argsort": lambda x, c: np.argsort(np.array([x, c]))[0],
+    "copysign": lambda x, c: math.copysign(x, x - c),
+    "arctan2": lambda x, c: np.arctan2(x - c, -1.0),
+    "pole": lambda x, c: np.arctan(1 / (x - c)),
+    "quotient": lambda x, c: (x - c) / abs(x - c),
+    "logarithm's cut": lambda x, c: np.log(1j * (x - c) - 1).imag,
+    "root's cut": lambda x, c: np.sqrt(1j * (x - c) - 1).imag,
+    "inner gradient": lambda x, c: wg.grad(lambda y: y if y > c else 0 * y)(x),
+}
+
+
+@MODES
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", cases(HIDDEN_JUMPS, ["argmax", "pole"]))
+def test_a_jump_needs_no_comparison_of_the_users(mode, name):
+    def total(place):
+        return quad(HIDDEN_JUMPS[name], 0, 5, (place,), epsabs=1e-3)[0]
+
+    with pytest.raises(TypeError, match="integrand jumps"):
+        mode(wg.grad(total))(2.4)
+
+
+@pytest.mark.long
+def test_a_kink_is_no_jump_however_narrow_its_panel():
+    def price(strike):
+        return quad(lambda x: max(x - strike, 0) * np.exp(-x), 0, np.inf, (), 0, 1e-12, 1e-12)[0]
+
+    assert wg.jit(wg.grad(price))(2.4) == pytest.approx(-np.exp(-2.4), 1e-9)
+
+
 @MODES
 def test_a_kink_that_moves_has_only_a_first_derivative(mode):
     def payoff(strike):

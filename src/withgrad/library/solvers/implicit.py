@@ -16,7 +16,7 @@ from withgrad.errors import Refusal
 from withgrad.ops import probes
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import graft, stop
-from withgrad.ops.hints import rolled
+from withgrad.ops.hints import rolled, seldom
 from withgrad.ops.primitive import Primitive
 
 Function = Callable[[Array], Array]
@@ -27,6 +27,7 @@ _NEARBY = 0.05  # likewise, the farthest that it may be from where the solver st
 _NEARBY_AFTER_FAILURE = 1e-5  # solvers often complain of rounding at the very solution
 _STEADY = 1e-2  # the Jacobian changes more than this in each step to a singular root
 _WORST_CONDITION = 1e12
+_NEAR_A_SWITCH = 1e3  # one over the drift of the inputs that would flip it
 
 
 def _flat_vjp(
@@ -121,11 +122,20 @@ def _polish(system: Elementwise | Dense, x: Array, reach: float) -> tuple[Array,
         size = np.maximum(np.abs(x), 1e-3)
         is_near = np.abs(x - step - start) <= reach * np.maximum(size, 1.0)
         is_settled = np.abs(step) <= np.maximum(_SETTLED * size, 0.01 * last)
-        is_regular[...] = is_steady & is_near & is_settled
+        is_regular[...] = (is_steady | (not is_tracked)) & is_near & is_settled
         if not is_tracked or np.all(is_regular | ~is_near):
             break
         x[...], last[...] = np.where(is_near, x - step, x), np.abs(step)
     return is_tracked, is_regular
+
+
+def _require_no_switch(residual: Function, x: Array) -> None:
+    """A solver may close in on a jump, and its answer then moves with what no NaN would reach."""
+    if probes.switched(lambda shift: residual(x + shift), np.float64(0))[2] > _NEAR_A_SWITCH:
+        raise Refusal(
+            "the solver stopped at a jump or a kink of its function, not at a smooth solution",
+            "solve for the place of the jump itself, or smooth the function",
+        )
 
 
 def implicit(
@@ -142,6 +152,8 @@ def implicit(
     with np.errstate(all="ignore"):
         # Its ties are looked into, since the Jacobian has to be the true one.
         is_tracked, is_regular = probes.unwatched(lambda: _polish(system, root, reach))
+        if seldom(is_found & (not np.all(is_regular))):
+            apart(lambda: _require_no_switch(residual, found))
         if not is_tracked:
             return found
         trust = np.where(np.all(is_regular) if kind is Dense else is_regular, 1.0, np.nan)[()]

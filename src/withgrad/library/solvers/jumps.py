@@ -19,6 +19,7 @@ from withgrad.ops.elementwise import stop
 _HAIR = 2.0**-44  # of the interval
 _NEAR = 1e7  # a switch that so small a drift of the parameters would flip is one that moves
 _LEAST_JUMP = 1e-5  # of the function's size in the interval
+_LEAST_BESIDE_RATE = 1e-10  # a kink's own slope makes a smaller step than this across a hair
 _MOST_SWITCHES = 10_000  # in one interval
 
 
@@ -49,23 +50,28 @@ class Switches:
                 return
             terms = np.array([np.ravel(stop(value)), np.ravel(probes.rate(value))])
             terms *= np.sqrt(2.0 + np.arange(np.size(value)))  # so that no jumps cancel
-            size[:] = np.fmax(size, np.sum(np.abs(terms), axis=1))
+            sizes = np.sum(np.abs(terms), axis=1)
+            size[:] = np.fmax(size, np.where(sizes < np.inf, sizes, 0.0))
             if found == sides:
                 low, below[:], has_both_sides = x, np.sum(terms, axis=1), True
             else:
                 high, above[:], sides_above = x, np.sum(terms, axis=1), np.float64(found)
-                is_near = bool(nearness > _NEAR)
+                is_near = bool(is_near | (nearness > _NEAR))  # on a pole itself it is NaN
             if high - low > hair:
                 x = high if x == start else (low + high) / 2
                 continue
-            jumps = (np.abs(above - below) > _LEAST_JUMP * size) & has_both_sides & is_near
+            least = _LEAST_JUMP * size
+            least[0] += _LEAST_BESIDE_RATE * size[1]
+            gaps = np.abs(above - below)
+            gaps[0] = np.inf if np.isnan(gaps[0]) else gaps[0]  # as for x / abs(x) at zero
+            jumps = (gaps > least) & has_both_sides & is_near
             if jumps[0] or count == _MOST_SWITCHES:
                 raise Refusal(
                     f"{self.name} jumps at a place that depends on a tracked value", self.way_out
                 )
             self.state[1], count = self.state[1] + jumps[1], count + 1
             low, below[:], high, x, sides = high, above, end, end, sides_above
-            has_both_sides = True
+            has_both_sides, is_near = True, False
 
     def guarded(self, integral: Array) -> Array:
         """The same, but refusing a second derivative if a kink moves."""

@@ -13,7 +13,7 @@ from withgrad.staging.boundary import callbacks
 from withgrad.staging.context import Raised, is_caught_here, now
 from withgrad.staging.interpreter.known import natively
 from withgrad.staging.interpreter.objects import call, to_array
-from withgrad.staging.numeric import arrays
+from withgrad.staging.numeric import arrays, probes
 from withgrad.staging.numeric.rules import RuleSite, key_of, shaped_like
 from withgrad.staging.retries import Restage
 from withgrad.staging.values import (
@@ -50,12 +50,15 @@ def apply(op: Primitive, operands: tuple[Any, ...], options: dict[str, Any]) -> 
         return result
     operands = tuple([Array(whole(x)) if type(x) is Array else x for x in operands])
     site = RuleSite(op, operands, options)
-    operands = tuple(map(without_derivative, operands))
+    given, operands = operands, tuple(map(without_derivative, operands))
     result = _by_kernel(op, operands, options)
     is_opaque = result is NotImplemented
     if is_opaque:
         result = _by_interpreter(op, operands, options)
     if op.vjp is None:
+        if type(result) in (Array, Scalar) and result.dtype.kind in "iu":
+            for operand in given:
+                probes.chose(result, operand)
         return result
     parts = list(result) if isinstance(result, tuple) else [result]
     if not all(is_number(part) or type(part) is Array for part in parts):

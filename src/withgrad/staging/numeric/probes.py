@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -22,6 +23,7 @@ from withgrad.staging.numeric.rules import orders_left
 from withgrad.staging.values import (
     Array,
     Range,
+    Scalar,
     allocate,
     as_index,
     as_scalar,
@@ -62,11 +64,16 @@ class _Watch:
     def __init__(self) -> None:
         self.seen: set[Node] = set()
         self.sides, self.nearness = (allocate((), FLOAT64, zeroed=True) for _ in range(2))
-        self.is_paused = False
+        self.is_paused = self.has_size = False
+        self.choices = 0
 
     def __call__(self, node: Node) -> None:
         name = "trunc" if node.op == "convert" and node.type is INT else node.op
-        if self.is_paused or node in self.seen or not probes.is_switch(name, orders_left()):
+        if self.is_paused or node in self.seen:
+            return
+        self.has_size |= name in probes.SIZES and _may_vary(node.args[0])
+        may_be_sign = name == "divide" and self.has_size and _may_vary(node.args[1])  # x / abs(x)
+        if not (may_be_sign or probes.is_switch(name, orders_left())):
             return
         is_limit = any(type(x) is float and math.isinf(x) for x in node.args)
         if any(map(_may_vary, node.args)) and not (is_limit or _is_same_throughout(node)):
@@ -96,9 +103,11 @@ def _may_vary(value: Value, depth: int = _DEEPEST_LOOK) -> bool:
 
 def _is_same_throughout(value: Value, depth: int = _DEEPEST_LOOK) -> bool:
     """Whether it is made of inputs alone, and so cannot depend on where the function is called."""
-    if type(value) is not Node or value.op in ("track", "parameter"):
+    if type(value) is not Node or value.op == "parameter":
         return True
-    is_formula = depth > 0 and value.op in BY_NAME and value.op != "identity"
+    is_formula = (
+        depth > 0 and (value.op in BY_NAME or value.op == "track") and value.op != "identity"
+    )
     return is_formula and all(_is_same_throughout(x, depth - 1) for x in value.args)
 
 
@@ -108,11 +117,30 @@ def switched(function: object, x: object) -> tuple[object, object, object]:
     watch = _Watch()
     with now.builder.observed(watch):
         result = call(function, scalar(opaque, FLOAT64))
-    return result, item_or_array(watch.sides) if watch.seen else None, item_or_array(watch.nearness)
+    sides = item_or_array(watch.sides) if watch.seen or watch.choices else None
+    return result, sides, item_or_array(watch.nearness)
+
+
+def _open_watches() -> list[_Watch]:
+    return [x for x in now.builder.observers if type(x) is _Watch and not x.is_paused]
+
+
+def chose(outcome: object, grounds: object) -> None:
+    watches, b = _open_watches(), now.builder
+    if not watches or type(grounds) not in (Array, Scalar) or grounds.dtype.kind != "f":
+        return
+    margin = unwatched(functools.partial(probes.margin_of_choice, outcome, rate(grounds)))
+    side, nearness = (as_scalar(x).node for x in margin)
+    side = b.apply("where", truth(varies(grounds)), side, 0.0)
+    for watch in watches:
+        watch.choices += 1
+        weighted = b.apply("multiply", side, math.log(watch.choices + 1))
+        b.accumulate(watch.sides.buffer, (), weighted)
+        b.accumulate(watch.nearness.buffer, (), nearness, "maximum")
 
 
 def unwatched(solve: object) -> object:
-    watches = [x for x in now.builder.observers if type(x) is _Watch and not x.is_paused]
+    watches = _open_watches()
     try:
         for watch in watches:
             watch.is_paused = True
@@ -151,6 +179,7 @@ def rolled(count: int) -> Range:
 
 INTRINSICS: dict[Callable[..., object], Callable[..., object]] = {
     probes.arity: arity,
+    probes.chose: chose,
     probes.rate: rate,
     probes.switched: switched,
     probes.unwatched: unwatched,
