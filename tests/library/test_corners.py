@@ -4,7 +4,8 @@ import math
 import statistics
 
 import numpy as np
-from scipy import integrate, interpolate, ndimage, special, stats
+import pytest
+from scipy import integrate, interpolate, ndimage, optimize, special, stats
 
 import withgrad as wg
 from tests.judge import agrees, gives
@@ -47,6 +48,14 @@ def test_qr_of_a_square_matrix_that_has_lost_one_rank():
         return np.sum((q + r) * [[1, 2], [3, 5]])
 
     agrees(f, np.full(4, -0.73), required=True)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_step_to_infinity_is_no_root():
+    def f(a):
+        return a * optimize.root(lambda x: x - np.inf * a, 1.0).success
+
+    assert wg.value_and_grad(f)(2.0)[0] == f(2.0) == 0
 
 
 def test_kn_fractional_order():

@@ -34,6 +34,10 @@ def _is_empty(call):
     return any(x.size == 0 for x in _data(call)) or call.keywords.get("size") in (0, ())
 
 
+def _has_one(call):
+    return any(1 in x.shape for x in _data(call))
+
+
 def _is_unsorted(table):
     return np.ndim(table) == 1 and not np.all(np.diff(1.0 * table) >= 0)
 
@@ -128,6 +132,14 @@ UNDEFINED = [
     ("rollaxis", lambda call: "option" in call.changes),
     # LAPACK trusts the pivots, and overruns its memory.
     ("linalg.lu_solve", lambda call: not _has_valid_pivots(call)),
+    # Rounding decides whether a singular matrix passes, and whether 0 / 0 has an exact zero above.
+    ("cho_factor", _any(lambda x: x.ndim > 1 and x.size > 1 and np.all(x == x.flat[0]))),
+    (
+        r"\.(nan)?(std|var)$",
+        lambda call: {"ddof", "dtype"} <= call.keywords.keys() and _has_one(call),
+    ),
+    # NumPy trips over its own reshape.
+    (r"numpy\.median", lambda call: _is_empty(call) and np.ndim(_argument(call, 1, "axis")) > 0),
     # A Cholesky factor has no zero on its diagonal.
     ("cho_solve", _any(lambda x: x.ndim > 1 and np.diagonal(x, 0, -2, -1) == 0, slice(1))),
     # This method's signature misleads: it takes every positional argument for a choice.
@@ -172,7 +184,7 @@ UNDEFINED = [
     ("linalg", lambda call: call.keywords.get("check_finite") is False and _any(np.isnan)(call)),
     # Whether infinities meet and cancel depends on the order of the operations.
     (
-        r"filt|simpson|gradient|test_sampled|PPoly|Spline|Interpolator|iqr|val$|dirichlet|stats.var|spsolve_triangular",
+        r"filt|simpson|gradient|test_sampled|PPoly|Spline|Interpolator|iqr|val$|dirichlet|stats.var|spsolve_triangular|quad_vec",
         _any(np.isinf),
     ),
     # SciPy takes weights for symmetric unless they differ by more than the machine's precision.
@@ -209,6 +221,8 @@ NO_SLOPE = [
     (r"floor|ceil|trunc$|rint|round|fix|mod|remainder|spacing|negative_and_others", _any(_is_far)),
     # A difference would step out of the band that `real_if_close` takes for zero.
     ("trace_and_others|real_if_close", _any(lambda x: np.all(abs(np.atleast_1d(x)[-1:]) < 1e-13))),
+    # A singular matrix's root has no derivative.
+    ("sqrtm", lambda call: "tie" in call.changes),
     # With no cost of control, a Riccati equation is singular.
     (r"_are$|test_linalg\.T$", _any(lambda x: not x.any(), slice(3, None))),
     # SciPy's versions differ in how they continue this off the simplex.

@@ -207,7 +207,8 @@ def _on_axis(vector: Array, axis: int, ndim: int) -> Array:
 
 @implements(np.ix_)
 def ix_(*args: Any) -> tuple[Array, ...]:
-    vectors = [asarray(x) for x in args]
+    is_empty = [isinstance(x, list | tuple) and len(x) == 0 for x in args]
+    vectors = [asarray(x, np.intp if empty else None) for x, empty in zip(args, is_empty)]
     if any([x.ndim != 1 for x in vectors]):
         raise ValueError("Cross index must be 1 dimensional")
     positions = [np.flatnonzero(x) if x.dtype.kind == "b" else x for x in vectors]

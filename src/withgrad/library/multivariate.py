@@ -165,8 +165,8 @@ def _of_full_rank(normal: MultivariateNormal) -> MultivariateNormal:
 
 def _student_logpdf(x: Any, loc: Any = None, shape: Shape | int = 1, df: Any = 1) -> Array:
     normal = _of_full_rank(MultivariateNormal(loc, shape))
-    if not 0 < df < np.inf:
-        raise Refusal("withgrad's multivariate_t needs a finite `df` above 0")
+    if np.ndim(df) > 0 or not 0 < df < np.inf:
+        raise Refusal("withgrad's multivariate_t needs one finite `df` above 0")
     n = len(normal.mean)
     spread, distance = normal.spread_and_distance(x)
     constant = sp.gammaln(0.5 * (df + n)) - sp.gammaln(0.5 * df) - 0.5 * n * np.log(0.5 * df)

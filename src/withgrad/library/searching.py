@@ -152,7 +152,9 @@ def _bin_edges(a: Array, bins: Any, limits: Any) -> Array:
         raise Refusal("withgrad's histogram takes no rule for `bins`", "give their number or edges")
     if not is_single(bins):
         edges = np.array(bins)
-        if edges.ndim != 1 or len(edges) == 0 or np.any(edges[1:] < edges[:-1]):
+        if edges.size == 0:
+            raise Refusal("withgrad's histogram needs at least one edge in `bins`")
+        if edges.ndim != 1 or np.any(edges[1:] < edges[:-1]):
             raise ValueError("`bins` must increase monotonically, when an array")
         return edges
     if limits is not None:

@@ -66,7 +66,7 @@ def piecewise(x: ArrayLike, condlist: Any, funclist: Any, *args: Any, **kw: Any)
     result = np.zeros_like(flat)
     for mask, piece in zip(masks, funclist):
         if not callable(piece):
-            result[mask] = piece
+            result[mask] = convertible(piece, flat.dtype) if core.is_scalar(piece) else piece
         elif np.any(mask):
             result[mask] = piece(flat[mask], *args, **kw)
     return core.reshape(result, shape=x.shape)

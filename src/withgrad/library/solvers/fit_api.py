@@ -55,6 +55,8 @@ def minimize(
         bounds=None if bounds is None else [bounds],
         options={"ftol": 1e-15, "gtol": 1e-11, "maxfun": max_evaluations},
     )
+    if not np.isfinite(stop(found.fun)):
+        raise ValueError("the loss is not finite: check the start and the data")
     steepest = np.max(np.abs(stop(both(found.x)[1])))
     has_converged = found.success or bool(steepest < _FLAT * max(abs(stop(found.fun)), 1.0))
     if not has_converged:

@@ -122,6 +122,8 @@ def contraction(residual: Callable[[Array], Array], x: Array) -> int:
         step, count = system.solve(value), count + 1
         x -= step
         length, size = np.linalg.norm(step), np.linalg.norm(value)
+        if not np.isfinite(length):
+            return 0
         if system.is_regular and np.all(np.abs(step) <= _LAST_STEP * (np.abs(x) + EPS * length)):
             return count
         if not (system.is_regular and length < longest and size < largest):

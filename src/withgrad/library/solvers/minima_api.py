@@ -141,7 +141,10 @@ def minimize_scalar(
     settings = constants({**settings, "options": options})
     found = by_scipy(_scipys_minimize_scalar, [objective], np.zeros(1), **settings)
     x = minimum(objective, found.x, found.success, None if bounds is None else _box(bounds, 1))
-    return Result(**{**found._asdict(), "x": x[0]}, fun=objective(x))
+    least = fun(x[0], *extra)
+    if np.ndim(least) > 0:  # SciPy gives `x` the shape of the function's value
+        return Result(**{**found._asdict(), "x": x.reshape(np.shape(least))}, fun=least)
+    return Result(**{**found._asdict(), "x": x[0]}, fun=number(least))
 
 
 def _scipys_least_squares(functions: Any, start: Array, **settings: Any) -> Any:
