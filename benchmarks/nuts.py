@@ -22,7 +22,7 @@ from benchmarks.posteriors import plain, rivals
 from withgrad.fit.diagnostics import diagnose
 
 MODELS = sorted(path.stem for path in Path(plain.__file__).parent.glob("*.stan"))
-MOST_RUNS = 10
+FEWEST_RUNS, MOST_RUNS = 3, 11
 
 
 def read(folder, name):
@@ -37,16 +37,17 @@ def read(folder, name):
 
 
 def repeated(run, seconds):
-    """The least bulk ESS, seconds and divergences of each run, for the seeds that fit the time."""
+    """The least bulk ESS, seconds, divergences and least tail ESS of a run from each seed."""
     runs = []
-    while len(runs) < MOST_RUNS and (not runs or sum(run[1] for run in runs) < seconds):
+    while len(runs) < (MOST_RUNS if sum(run[1] for run in runs) < seconds else FEWEST_RUNS):
         draws, spent, divergences = run(len(runs))
-        runs.append((diagnose(draws).bulk_ess.min(), spent, int(divergences)))
+        _, bulk, tail = diagnose(draws)
+        runs.append((bulk.min(), spent, int(divergences), tail.min()))
     return runs
 
 
 def rate(runs):
-    return statistics.median(ess / seconds for ess, seconds, _ in runs)
+    return statistics.median(ess / seconds for ess, seconds, *_ in runs)
 
 
 def measure(name, data, reference, seconds):
@@ -94,8 +95,9 @@ def main():
     for name in options.models:
         data, reference = read(options.data, name)
         runs, distance = measure(name, data, reference, options.seconds)
-        ess, seconds, divergences = np.median(runs, axis=0)
-        row = [name, f"{distance:.3f}", f"{ess:.0f}", f"{divergences:g}", timing.duration(seconds)]
+        bulk, seconds, divergences, tail = np.median(runs, axis=0)
+        row = [name, f"{distance:.3f}", f"{bulk:.0f}", f"{tail:.0f}", f"{divergences:g}"]
+        row.append(timing.duration(seconds))
         theirs = [
             measure_rival(rival, name, data, options.keep, options.seconds)
             for rival in options.rivals
@@ -104,7 +106,8 @@ def main():
         ratios.append(rate(runs) / max((rate(own) for _, own in theirs), default=math.nan))
         rows.append([*row, f"{ratios[-1]:.1f}x"])
     rates = [f"{sampler} ESS/s" for sampler in itertools.chain(["withgrad"], options.rivals)]
-    print(timing.table(["model", "off by", "ESS", "divergent", "time", *rates, "ratio"], rows))
+    header = ["model", "off by", "bulk ESS", "tail ESS", "divergent", "time", *rates, "ratio"]
+    print(timing.table(header, rows))
     print(f"\nGeometric mean {np.exp(np.log(ratios).mean()):.1f}x, on {timing.hardware()}.")
 
 

@@ -112,7 +112,7 @@ def hudson_lynx_hare(ts, y_init, y, **_):
         return prior + stats.lognorm.logpdf(counts, p["sigma"], scale=solution.y.T).sum()
 
     start = {
-        "theta": np.array([1, 0.05, 1, 0.05]),
+        "theta": np.array([0.6, 0.03, 0.8, 0.03]),  # from the prior's mean, the rivals get stuck
         "z_init": 1.0 * y_init,
         "sigma": np.full(2, 0.5),
     }

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import withgrad as wg
+from benchmarks.posteriors import plain
 from withgrad.fit import FitWarning, nuts
 from withgrad.fit.chain import Chain
 from withgrad.fit.metric import unit_metric
@@ -75,6 +76,23 @@ def test_a_stiff_direction_is_found(n, rows):
 def test_directions_that_would_save_no_steps_are_left_out():
     lags = np.abs(np.arange(500)[:, None] - np.arange(500))
     assert learnt(np.linalg.inv(0.9**lags), 500).rank[0] <= 4
+
+
+def test_trajectories_are_short_again_once_the_metric_is_good():
+    def walk(x):
+        return -0.5 * x[0] ** 2 - 25 * np.sum((x[1:] - 0.99 * x[:-1]) ** 2)
+
+    assert wg.sample(walk, np.zeros(100), rng=0).stats["n_steps"].mean() < 14
+
+
+@pytest.mark.filterwarnings("ignore::withgrad.fit.FitWarning")
+def test_a_latent_gaussian_process_mixes(effort):
+    if not effort.long:
+        pytest.skip("slow")
+    x = np.linspace(-10, 10, 11)
+    density, start, bounds, _ = plain.gp_pois_regr(x, np.round(np.exp(3 + 1.5 * np.sin(x / 3))))
+    found = wg.sample(density, start, bounds=bounds, rng=effort.seed)
+    assert found.to_frame()["ess_bulk"].min() > 600
 
 
 def two_modes(x, log_weight):

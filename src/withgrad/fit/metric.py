@@ -50,7 +50,7 @@ class Metric(NamedTuple):
     def learn(self, window: np.ndarray, correlations: bool) -> bool:
         """Fits itself to rows of a position and its slopes. False if they have hardly moved."""
         n = len(self.scale)
-        moves = np.count_nonzero(window[1:, 0] != window[:-1, 0])
+        moves = int(np.count_nonzero(window[1:, 0] != window[:-1, 0]))
         if moves < 3:
             return False
         mean = window.sum(axis=0) / len(window)

@@ -54,7 +54,7 @@ class WarmUp:
         self.stops = sorted({*self.windows, *self.trials, settings.warmup})
         self.rows: list[np.ndarray] = []  # of the window so far, as `nuts.advance` records them
         self.earlier_min_depth = 0  # while another is on trial
-        self.review, self.variances = 0, np.empty(0)
+        self.review, self.variances, self.usual_steps = 0, np.empty(0), 0.0
         self.densities, self.log_mass = np.empty(0), 0.0  # of the region in which it settles
 
     def begin(self) -> None:
@@ -82,12 +82,10 @@ class WarmUp:
         if done in self.windows:
             self._learn_shape(rows, done)
             self.rows = []
-            if numbers[nuts.MIN_DEPTH] > _USUAL_MIN_DEPTH + 1:  # else no review could lower it
+            if numbers[nuts.MIN_DEPTH] > _USUAL_MIN_DEPTH + 1:  # short ones are not worth it
                 self._begin_review(rows)
         elif done == self.review:
-            needed = self._depth_to_cross(*self._measured(rows))
-            is_clear = needed < self.earlier_min_depth - 1  # so few draws may be off by one
-            numbers[nuts.MIN_DEPTH], self.rows = needed if is_clear else self.earlier_min_depth, []
+            self._end_review(rows)
 
     def _set_limits(self, done: int) -> None:
         numbers, depth = self.state.numbers, self.settings.max_depth
@@ -137,6 +135,8 @@ class WarmUp:
             if not _effective(mixing) > cost * _effective(old_mixing):
                 numbers[nuts.MIN_DEPTH] = self.earlier_min_depth
                 return self._end_trials()
+        else:
+            self.usual_steps = steps
         depth = self._depth_to_cross(mixing, steps)
         if is_last or depth <= numbers[nuts.MIN_DEPTH]:
             return self._end_trials()
@@ -170,6 +170,14 @@ class WarmUp:
         numbers[nuts.MIN_DEPTH] = _USUAL_MIN_DEPTH
         self.review = (self.windows[-1] + 2 * warmup) // 3
         self.stops = [self.review, warmup]
+
+    def _end_review(self, rows: np.ndarray) -> None:
+        """The longer trajectories shrink as much as the usual ones have."""
+        mixing, steps = self._measured(rows)
+        halvings = max(round(math.log2((self.usual_steps + 1) / (steps + 1))), 0)
+        depth = max(self.earlier_min_depth - halvings, _USUAL_MIN_DEPTH)
+        needed = self._depth_to_cross(mixing, steps)  # from so few draws, it may be off by one
+        self.state.numbers[nuts.MIN_DEPTH], self.rows = needed if needed < depth - 1 else depth, []
 
 
 def _effective(mixing: float) -> float:

@@ -25,3 +25,8 @@ def seldom(condition: object) -> bool:
 def is_large(condition: object) -> bool:
     """`bool(condition)` in compiled code, where it guards a way that suits only large inputs."""
     return False
+
+
+def is_compiled() -> bool:
+    """For a choice between a loop, which is quick only when compiled, and an array operation."""
+    return is_large(True)

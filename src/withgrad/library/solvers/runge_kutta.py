@@ -12,6 +12,7 @@ from withgrad.library.solvers.paths import Log, Problem
 from withgrad.ops import probes
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import stop
+from withgrad.ops.hints import is_compiled
 
 _SAFETY, _MOST_SHRINKING, _MOST_GROWTH = 0.9, 0.2, 10.0
 _STIFF_STEPS, _BEARABLE_STEPS = 10, 200
@@ -58,6 +59,16 @@ TABLEAUS = {
 }
 
 
+def _mixed(weights: Array, slopes: Array, count: int) -> Array:
+    """`weights @ slopes`, where only the first `count` weights are not zero."""
+    if not is_compiled():
+        return weights @ slopes
+    total = np.zeros(slopes.shape[1])
+    for k in range(count):  # in order, so that only the last addition waits for the newest slope
+        total += weights[k] * slopes[k]
+    return total
+
+
 class Explicit:
     """What a step remembers of the one before is the slope at its start."""
 
@@ -73,19 +84,20 @@ class Explicit:
         slopes = np.zeros((len(nodes), len(y)))
         slopes[0] = slope
         for k in range(1, len(nodes)):
-            slopes[k] = self.problem.field(t + nodes[k] * h, y + h * (weights[k] @ slopes))
+            slopes[k] = self.problem.field(t + nodes[k] * h, y + h * _mixed(weights[k], slopes, k))
         return slopes
 
     def _piece(self, h: Array, y: Array, slopes: Array) -> Array:
         return np.concatenate([y[None], h * (self.tableau.powers @ slopes)])
 
     def _after(self, h: Array, y: Array, slopes: Array) -> Array:
-        return y + h * (self.tableau.weights[self.tableau.last] @ slopes)
+        last = self.tableau.last
+        return y + h * _mixed(self.tableau.weights[last], slopes, last)
 
     def _errors(self, h: float, y: Array, after: Array, slopes: Array) -> tuple[float, float]:
         """The sizes of a step's errors in the state and in its derivative."""
         sizes = [
-            self.problem.sizes_of(h * (weights @ slopes), y, after)
+            self.problem.sizes_of(h * _mixed(weights, slopes, self.tableau.last + 1), y, after)
             for weights in self.tableau.errors
         ]
         if len(sizes) == 1:
