@@ -95,6 +95,17 @@ def test_a_latent_gaussian_process_mixes(effort):
     assert found.to_frame()["ess_bulk"].min() > 600
 
 
+@pytest.mark.parametrize("multiply", [True, False])
+def test_bounded_parameters_get_the_scale_on_which_they_are_normal(multiply):
+    def ridge(x):
+        u = np.log(x) if multiply else x - 1
+        density = -0.5 * (((u[0] + u[1]) / 0.005) ** 2 + ((u[0] - u[1]) / 0.3) ** 2)
+        return density - multiply * np.sum(u)
+
+    found = wg.sample(ridge, np.ones(2), bounds=(0, None), rng=0)
+    assert found.stats["n_steps"].mean() < 8 and found.ess().min() > 3000
+
+
 def two_modes(x, log_weight):
     return np.logaddexp(-0.5 * ((x - 0.5) / 0.01) ** 2, log_weight - 0.5 * ((x + 0.5) / 0.01) ** 2)
 

@@ -13,7 +13,8 @@ import numpy as np
 
 _FAR_KNEE = 1e100
 _KNEES_TRIED = np.array([0.125, 0.25, 0.5, 1.0])  # as shares of the mean gap
-_FAR_HANDICAP = 1.1  # in a near tie, straight is better: it keeps correlations linear
+# Ways to settle an entry's near tie: for any knee but the far one, for that, or for the nearest.
+_FAVOURS = np.array([[1.1, 1, 1, 1, 1], [0.9, 1, 1, 1, 1], [1.1, 0.9, 1, 1, 1]])[..., None]
 _ROWS_TO_JUDGE_BY = 150
 
 
@@ -63,10 +64,21 @@ class Constraints(NamedTuple):
         thinned = slice(None, None, len(window) // _ROWS_TO_JUDGE_BY)
         positions, forces = _unbent(gap[thinned].T, pull[thinned].T, tried[..., None])
         misfit = _spread(positions) * _spread(forces)
-        misfit[0] *= _FAR_HANDICAP
-        knee = np.choose(misfit.argmin(axis=0), tried)
+        if not np.isfinite(misfit.sum()):
+            return 0.0
+        # Straight suits entries that add, and logarithms those that multiply.
+        choices = [tuple((misfit * favour).argmin(axis=0)) for favour in _FAVOURS]
+        can_tell = len(window) > 2 * window.shape[1]
+        knees = [np.choose(c, tried) for c in dict.fromkeys(choices if can_tell else choices[:1])]
+
+        def joint_misfit(knee: np.ndarray) -> float:
+            rows = window.copy()
+            rows[:, self.bounded], rows[:, slope_columns] = _unbent(gap, pull, knee)
+            return _misfit_once_whitened(rows)
+
+        knee = min(knees, key=joint_misfit) if len(knees) > 1 else knees[0]
         new_u, new_slopes = _unbent(gap, pull, knee)
-        if not np.isfinite(misfit.sum() + new_u.sum() + new_slopes.sum()):
+        if not np.isfinite(new_u.sum() + new_slopes.sum()):
             return 0.0
         self.knee[:], window[:, self.bounded], window[:, slope_columns] = knee, new_u, new_slopes
         return float(np.sum(np.logaddexp(0.0, -u[-1]) - np.logaddexp(0.0, -new_u[-1])))
@@ -75,6 +87,16 @@ class Constraints(NamedTuple):
 def _spread(x: np.ndarray) -> np.ndarray:
     centred = x - x.sum(axis=-1, keepdims=True) / x.shape[-1]
     return np.vecdot(centred, centred)
+
+
+def _misfit_once_whitened(rows: np.ndarray) -> float:
+    """The Fisher divergence that the best dense metric would leave, up to constants."""
+    n, centred = rows.shape[1] // 2, rows - rows.mean(axis=0)
+    moments = centred.T @ centred
+    product = moments[:n, :n] @ moments[n:, n:]
+    if not np.isfinite(product).all():
+        return np.inf
+    return float(np.sqrt(np.abs(np.linalg.eigvals(product))).sum())
 
 
 def _unbent(
