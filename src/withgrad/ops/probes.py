@@ -83,8 +83,6 @@ def margin(operation: str, *operands: Array) -> tuple[Array, Array]:
     x = operands[1 if operation == "copysign" else 0]
     if operation == "arctan2":
         return np.where(stop(operands[1]) < 0, np.sign(stop(x)), 0.0), x
-    if operation == "divide":
-        return np.sign(stop(x)) * np.sign(stop(operands[1])), x * operands[1]
     if operation in (*_COMPARISONS, *_CHOICES):
         x = x - operands[1]
     if operation in (*_COMPARISONS, *_CHOICES, *_SIGNS, *SIZES, "copysign"):

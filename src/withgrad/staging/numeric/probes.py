@@ -58,39 +58,52 @@ def varies(x: object) -> object:
     return type(total) is Node and boolean(now.builder.pure("varies", (total,), BOOL))
 
 
+class _Tally:
+    """The sides and the nearness of some switches, added up."""
+
+    def __init__(self) -> None:
+        self.sides, self.nearness = (allocate((), FLOAT64, zeroed=True) for _ in range(2))
+        self.count = 0
+
+    def add(self, side: Value, nearness: Value) -> None:
+        b, self.count = now.builder, self.count + 1
+        b.accumulate(self.sides.buffer, (), b.apply("multiply", side, math.sqrt(self.count + 1)))
+        b.accumulate(self.nearness.buffer, (), nearness, "maximum")
+
+
 class _Watch:
-    """Adds up the sides and the nearness of each switch that is staged."""
+    """Notes each switch that is staged. Kinks of `abs` count if `x / abs(x)` may follow."""
 
     def __init__(self) -> None:
         self.seen: set[Node] = set()
-        self.sides, self.nearness = (allocate((), FLOAT64, zeroed=True) for _ in range(2))
-        self.is_paused = self.has_size = False
-        self.choices = 0
+        self.switches, self.sizes = _Tally(), _Tally()
+        self.is_paused = self.divides_after_size = False
 
     def __call__(self, node: Node) -> None:
         name = "trunc" if node.op == "convert" and node.type is INT else node.op
         if self.is_paused or node in self.seen:
             return
-        self.has_size |= name in probes.SIZES and _may_vary(node.args[0])
-        may_be_sign = name == "divide" and self.has_size and _may_vary(node.args[1])  # x / abs(x)
-        if not (may_be_sign or probes.is_switch(name, orders_left())):
+        if name == "divide" and self.sizes.count and _may_vary(node.args[1]):
+            self.divides_after_size = True
+        is_switch = probes.is_switch(name, orders_left())
+        if not (is_switch or name in probes.SIZES):
             return
         is_limit = any(type(x) is float and math.isinf(x) for x in node.args)
         if any(map(_may_vary, node.args)) and not (is_limit or _is_same_throughout(node)):
             self.seen.add(node)
             observers, now.builder.observers = now.builder.observers, ()
-            self.add(name, node)
+            _add_margin(self.switches if is_switch else self.sizes, name, node)
             now.builder.observers = observers
 
-    def add(self, name: str, node: Node) -> None:
-        b = now.builder
-        side, gap = probes.margin(name, *[Term(b, b.convert(a, FLOAT64)) for a in node.args])
-        if type(gap.value) is Node:
-            is_tracked = Term(b, b.pure("varies", (gap.value,), BOOL))
-            side = np.where(is_tracked & np.isfinite(side), side, 0.0)
-            b.accumulate(self.sides.buffer, (), (side * math.sqrt(len(self.seen) + 1)).value)
-            pace = abs(Term(b, _rate_of(gap.value)) / stop(gap))
-            b.accumulate(self.nearness.buffer, (), np.where(pace > 0, pace, 0.0).value, "maximum")
+
+def _add_margin(tally: _Tally, name: str, node: Node) -> None:
+    b = now.builder
+    side, gap = probes.margin(name, *[Term(b, b.convert(a, FLOAT64)) for a in node.args])
+    if type(gap.value) is Node:
+        is_tracked = Term(b, b.pure("varies", (gap.value,), BOOL))
+        pace = abs(Term(b, _rate_of(gap.value)) / stop(gap))
+        side = np.where(is_tracked & np.isfinite(side), side, 0.0)
+        tally.add(side.value, np.where(pace > 0, pace, 0.0).value)
 
 
 def _may_vary(value: Value, depth: int = _DEEPEST_LOOK) -> bool:
@@ -117,8 +130,11 @@ def switched(function: object, x: object) -> tuple[object, object, object]:
     watch = _Watch()
     with now.builder.observed(watch):
         result = call(function, scalar(opaque, FLOAT64))
-    sides = item_or_array(watch.sides) if watch.seen or watch.choices else None
-    return result, sides, item_or_array(watch.nearness)
+    found = watch.switches
+    if watch.divides_after_size:
+        found.add(*[now.builder.load(x.buffer) for x in (watch.sizes.sides, watch.sizes.nearness)])
+    sides = item_or_array(found.sides) if found.count else None
+    return result, sides, item_or_array(found.nearness)
 
 
 def _open_watches() -> list[_Watch]:
@@ -133,10 +149,7 @@ def chose(outcome: object, grounds: object) -> None:
     side, nearness = (as_scalar(x).node for x in margin)
     side = b.apply("where", truth(varies(grounds)), side, 0.0)
     for watch in watches:
-        watch.choices += 1
-        weighted = b.apply("multiply", side, math.log(watch.choices + 1))
-        b.accumulate(watch.sides.buffer, (), weighted)
-        b.accumulate(watch.nearness.buffer, (), nearness, "maximum")
+        watch.switches.add(side, nearness)
 
 
 def unwatched(solve: object) -> object:
