@@ -182,7 +182,10 @@ def least_squares(
     box = _box(bounds, len(start))
 
     def residuals(x: Array) -> Array:
-        return vector(fun(x, *args, **named))
+        found = fun(x, *args, **named)
+        if np.ndim(found) > 1:
+            raise ValueError("`fun` must return at most 1-d array_like.")
+        return vector(found)
 
     cost = _cost(residuals, loss, f_scale)
     functions = [residuals, *([lambda x: jac(x, *args, **named)] if callable(jac) else [])]
