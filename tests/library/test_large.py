@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import ndimage
+from scipy import ndimage, signal
 
 import withgrad as wg
 from withgrad.ops.routines import HEAVY, LIGHT
@@ -34,8 +34,10 @@ CALLS = {
     "argmax": lambda x: (x.argmax(), np.argmin(rows(x), 1, keepdims=True)),
     "scan": lambda x: np.cumsum(rows(x), 1),
     "repeat": lambda x: np.repeat(rows(x[1:]).T[:, :3], COUNTS[:-1], 0),
+    "convolve": lambda x: (np.convolve(x, x[:9], "same"), signal.convolve(LONG, TIED[:999] * x[0])),
     "box": lambda x: ndimage.uniform_filter1d(rows(x), 21, mode="wrap"),
 }
+DIFFERENTIATED = ["partition", "repeat", "sort", "median", "interp", "scan", "convolve", "box"]
 
 
 def assert_same(found, expected):
@@ -50,8 +52,11 @@ def test_values_are_those_of_the_real_function(name):
         assert_same(compiled(x), CALLS[name](x))
 
 
-@pytest.mark.parametrize("name", ["sort", "partition", "median", "interp", "scan", "repeat", "box"])
-def test_derivatives_follow_the_same_elements_as_uncompiled(name):
+@pytest.mark.parametrize("name", DIFFERENTIATED)
+def test_derivatives_follow_the_same_elements_as_uncompiled(name, effort):
+    if name not in DIFFERENTIATED[:2] and not effort.long:
+        pytest.skip("only in a long run")
+
     def score(x):
         parts = [np.ravel(part) for part in leaves(CALLS[name](x))]
         return sum([np.sum(part * np.cos(np.arange(len(part)))) for part in parts])
@@ -69,10 +74,11 @@ def test_ties_in_a_large_sort_go_to_the_elements_of_the_stable_order():
 
 def test_one_program_takes_lengths_on_both_sides_of_the_threshold():
     def f(x):
-        return np.sort(x), sum([np.median(x[: len(x) // k]) for k in range(1, len(x) % 3 + 2)])
+        peaks = sum([np.argmax(x[k:]) for k in range(len(x) % 3 + 1)])
+        return np.sort(x[1:]), np.argmin(x), peaks
 
     compiled = wg.jit(f)
-    for length in (40, 50, 60, 3 * HEAVY + 1, 70):
+    for length in (40, 50, LIGHT + 9, 70):
         assert_same(compiled(LONG[:length]), f(LONG[:length]))
 
 

@@ -14,7 +14,7 @@ from withgrad.ops.core import Array
 from withgrad.ops.overloaded import Overloaded
 from withgrad.ops.primitive import primitive
 from withgrad.ops.registry import implements, method
-from withgrad.ops.routines import HEAVY, gives_way_to
+from withgrad.ops.routines import LIGHT
 
 
 def _margins(width: int, mode: str) -> tuple[int, int]:
@@ -36,14 +36,25 @@ def _slide_vjp(
     return to_signal, to_weights
 
 
+def _add_products(totals: Array, signal: Array, weights: Array) -> None:
+    if core.known(len(totals)) and len(totals) < LIGHT:  # cached, and the quicker to reverse
+        for k in range(len(weights)):
+            totals += weights[k] * signal[k : k + len(totals)]
+        return
+    for i in range(len(totals)):
+        total = totals.dtype.type(0)
+        for k in range(len(weights)):
+            total += weights[k] * signal[i + k]
+        totals[i] = total
+
+
 def _slide_loop(signal: Array, weights: Array, mode: str) -> Array:
     before, after = _margins(len(weights), mode)
     length = before + len(signal) + after - len(weights) + 1
     totals = np.zeros(length, np.promote_types(signal.dtype, weights.dtype))
     padded = signal if mode == "valid" else np.pad(signal, (before, after))
     if mode == "valid" or np.all(np.isfinite(weights)):
-        for k in range(len(weights)):
-            totals += weights[k] * padded[k : k + length]
+        _add_products(totals, padded, weights)
     else:  # the padding is not zero, which such a weight would spoil, but nothing
         for k in range(len(weights)):
             places = core.arange(length) + (k - before)
@@ -58,7 +69,6 @@ def _slide(signal: Array, weights: Array, mode: str) -> Array:
     return np.correlate(signal, weights, mode)  # type: ignore[call-overload]
 
 
-@gives_way_to(np.correlate, when=lambda longer, shorter, mode: shorter.size >= HEAVY)
 def _correlate(longer: Array, shorter: Array, mode: str) -> Array:
     if longer.ndim != 1 or shorter.ndim != 1 or len(shorter) == 0:
         raise ValueError("the arrays must be one-dimensional and not empty")
