@@ -155,7 +155,7 @@ class WarmUp:
     def _depth_to_cross(self, mixing: float, steps: float) -> int:
         if not mixing > 0:
             return _USUAL_MIN_DEPTH
-        wanted = (steps + 1) * min(1.2 / mixing, 4)  # squared jumps grow with the length
+        wanted = (steps + 1) * min(1 / mixing, 4)  # squared jumps grow with the length
         depth = min(round(math.log2(wanted)), self.settings.max_depth - 1)
         return max(depth, _USUAL_MIN_DEPTH) if 2**depth - 1 >= 0.9 * steps else _USUAL_MIN_DEPTH
 
