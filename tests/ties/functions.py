@@ -161,6 +161,7 @@ SMOOTH = {
     "logsumexp": (logsumexp, np.ones(3), np.ones(3) / 3, np.eye(3) / 3 - 1 / 9),
     "sorted sum": (lambda x: np.sum(np.sort(x) ** 2), np.ones(3), 2 * np.ones(3), 2 * np.eye(3)),
     "largest times least": (lambda x: x.max() * x.min(), np.ones(2), [1, 1], [[0, 1], [1, 0]]),
+    "both ends": (lambda x: x[x.argmax()] * x[x.argmin()], np.ones(2), [1, 1], [[0, 1], [1, 0]]),
     "logarithmic mean": (
         lambda p: p[0] if p[0] == p[1] else (p[0] - p[1]) / math.log(p[0] / p[1]),
         *(np.array([300.0, 300.0]), [0.5, 0.5], np.array([[-1, 1], [1, -1]]) / 1800),
@@ -205,6 +206,7 @@ KINKS = {
     "root": (lambda x: np.sqrt(x), 0.0, np.inf, None),
     "power": (lambda x: abs(x) ** 1.5, 0.0, 0.0, None),
     "largest": (lambda x: np.max(x) + np.sum(abs(x)), ZEROS, np.ones(3) / 3, None),
+    "first largest": (lambda x: x[np.argmax(x)], np.ones(3), [1.0, 0.0, 0.0], None),
     "median": (median_of_three, np.ones(3), [1.0, 0.0, 0.0], None),
     "two layers": (lambda x: np.maximum(np.maximum(x, 0), 0), 0.0, 0.25, None),
     "entropy": (lambda p: -p * math.log(p) if p > 0 else 0.0, 0.0, 0.0, None),
@@ -325,7 +327,17 @@ def cordic(a):
     return angle
 
 
+def finer_grids(a):
+    low, high = 0.0, 4.0
+    for _ in range(12):
+        grid = np.linspace(low, high, 21)
+        middle = grid[np.argmin((grid * grid - 2 * a) ** 2)]
+        low, high = middle - (high - low) / 20, middle + (high - low) / 20
+    return middle
+
+
 SEARCHES = [
+    finer_grids,
     cordic,
     coarse_bisection,
     halving,

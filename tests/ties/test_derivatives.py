@@ -12,7 +12,7 @@ from tests.ties.functions import KINKS, MIXED, SEARCHES, SMOOTH
 pytestmark = pytest.mark.filterwarnings("ignore:invalid value")
 CASES = SMOOTH | KINKS | MIXED
 # Each takes three or four compilations, so one of each kind is tried.
-COMPILED = ["box cox", "newton at its answer", "two layers", "on one line", "finite"]
+COMPILED = ["box cox", "newton at its answer", "two layers", "on one line", "finite", "both ends"]
 
 
 def direction(x):
@@ -149,8 +149,9 @@ def test_a_search_is_refused_at_its_line(search):
 def test_a_search_is_refused_when_compiled_and_in_a_block():
     with pytest.raises(TypeError, match=r"(?s)if middle \* middle < a.*brentq"):
         wg.jit(wg.grad(functions.bisection))(2.0)
-    with pytest.raises(TypeError, match="brentq"):
-        wg.jit(wg.grad(functions.cordic))(2.0)
+    for search in functions.cordic, functions.finer_grids:
+        with pytest.raises(TypeError, match="brentq"):
+            wg.jit(wg.grad(search))(2.0)
     with wg.gradient(2.0) as a:
         root = functions.bisection(a)
     with pytest.raises(TypeError, match="brentq"):

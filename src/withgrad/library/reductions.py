@@ -24,6 +24,7 @@ from withgrad.library.basics import (
     where_mask,
     with_axis,
 )
+from withgrad.library.witnesses import beside_its_rivals
 from withgrad.ops import core, elementwise, probes
 from withgrad.ops.core import Array
 from withgrad.ops.registry import implements, method
@@ -146,7 +147,7 @@ def first_extreme(a: ArrayLike, axis: Axes, keepdims: bool, largest: bool) -> Ar
     winners = elementwise.where(
         (elementwise.stop(values) == best) | (values != values), positions, values.shape[k]
     )
-    first = core.extreme(winners, axes=(k,), largest=False)
+    first = beside_its_rivals(core.extreme(winners, axes=(k,), largest=False), values, k)
     probes.chose(first, values)
     return keep_dims(first, asarray(a), reduced_axes(axis, np.ndim(a)), True) if keepdims else first
 

@@ -38,7 +38,8 @@ _SWEEPS = tuple(PACKAGE_FOLDER + f"eager{os.sep}{name}.py" for name in ("backwar
 _USERS, _ENGINE, _SWEEP, _LIBRARY = "user's", "engine", "sweep", "library"
 _PREDICATES = frozenset(
     """isclose allclose array_equal array_equiv ceil floor nan_to_num any_ all_ count_nonzero
-    nonzero flatnonzero argwhere where astype""".split()
+    nonzero flatnonzero argwhere where astype argmax argmin nanargmax nanargmin
+    """.split()
 )
 
 

@@ -137,7 +137,7 @@ class Region:
         return tie.site(node.op, node.location)
 
     def _searches(self) -> Iterator[Node]:
-        """Comparisons that follow their own earlier outcomes, and steer state with no derivative."""
+        """Comparisons that follow their own outcomes, and steer state that has no derivative."""
         for loop in walk(self.statements):
             if loop.op != "loop" or not loop.attr.source:
                 continue
