@@ -49,7 +49,7 @@ def test_the_steps_are_scipys():
         assert found == pytest.approx(expected, 1e-9)
 
 
-@COMPILED_FIRST
+@MODES
 def test_second_derivatives(mode):
     def decay(p):
         return odeint(lambda y, t: -p[0] * y**2, p[1], [0.0, 1.0, 1.0, p[2]], rtol=1e-7)[-1, 0]

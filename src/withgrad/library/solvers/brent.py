@@ -5,22 +5,33 @@ from __future__ import annotations
 from collections.abc import Callable
 
 
+def require_bracket(first: float, second: float) -> None:
+    if (first > 0 and second > 0) or (first < 0 and second < 0):
+        raise ValueError("f(a) and f(b) must have different signs")
+
+
 def brent(
     f: Callable[[float], float],
     ends: tuple[float, float],
-    values: tuple[float, float],
     xtol: float,
     rtol: float,
     most_steps: int,
     is_hyperbolic: bool = False,
 ) -> tuple[float, int, bool]:
-    """The root between ends whose `values` differ in sign, the steps taken, and if it was found."""
-    (last, best), (f_last, f_best) = ends, values
-    if f_last == 0:
-        return last, 0, True
-    other, f_other = last, f_last  # the root lies between `best` and `other`
-    step = step_before = best - last
-    for count in range(1, most_steps + 1):
+    """The root between the ends, the steps taken, and whether it was found."""
+    last = best = other = ends[0]  # the root lies between `best` and `other`
+    f_last = f_other = step = step_before = ends[1] - ends[0]
+    for count in range(most_steps + 2):
+        f_best = f(best)  # the only call, so that it is compiled once
+        if count == 0:
+            best, f_last, f_other = ends[1], f_best, f_best
+            continue
+        if count == 1:
+            require_bracket(f_last, f_best)
+            if f_last == 0:
+                return last, 0, True
+        if count > most_steps:
+            break
         if (f_last < 0) != (f_best < 0):
             other, f_other = last, f_last
             step = step_before = best - last
@@ -46,5 +57,4 @@ def brent(
         step_before, step = (step, guess) if is_promising else (half, half)
         last, f_last = best, f_best
         best = best + (step if abs(step) > least else least if half > 0 else -least)
-        f_best = f(best)
     return best, most_steps, False

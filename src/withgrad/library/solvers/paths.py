@@ -255,7 +255,11 @@ class Log:
         self.levels[number] = new
         rises, falls = old <= 0 <= new, old >= 0 >= new
         if (rises and event.direction >= 0) or (falls and event.direction <= 0):
-            root = brent(level, (t, later), (old, new), 4 * EPS, 4 * EPS, 100)[0]
+
+            def bracketed(time: float) -> float:  # whatever rounding makes of the ends
+                return old if time == t else new if time == later else level(time)
+
+            root = brent(bracketed, (t, later), 4 * EPS, 4 * EPS, 100)[0]
             self.hits[number].append(root)
             if len(self.hits[number]) >= event.most:
                 self.is_stopped = True

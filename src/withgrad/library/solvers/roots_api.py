@@ -13,7 +13,7 @@ from withgrad.derivatives import jvp
 from withgrad.errors import Refusal
 from withgrad.library.complex.forms import takes_complex
 from withgrad.library.solvers import iterations
-from withgrad.library.solvers.brent import brent
+from withgrad.library.solvers.brent import brent, require_bracket
 from withgrad.library.solvers.implicit import Dense, Elementwise, apart, implicit
 from withgrad.library.solvers.iterations import Found, Scalar
 from withgrad.library.solvers.paths import EPS
@@ -90,17 +90,16 @@ def _in_bracket(
         return y  # type: ignore[no-any-return]
 
     def search() -> Found:
+        bracket = ends[0], ends[1]
+        if name in ("brentq", "brenth"):
+            x, count, is_found = brent(level, bracket, xtol, rtol, maxiter, name == "brenth")
+            return Found(x, count, max(count + 2 - is_found, 2), is_found)
         values = np.empty(2)
         for k in rolled(2):
             values[k] = level(ends[k])
-        if np.sign(values[0]) * np.sign(values[1]) > 0:
-            raise ValueError("f(a) and f(b) must have different signs")
-        bracket = (ends[0], ends[1]), (values[0], values[1])
+        require_bracket(values[0], values[1])
         if name == "bisect":
-            return iterations.bisection(level, *bracket, xtol, rtol, maxiter)
-        if name in ("brentq", "brenth"):
-            x, count, is_found = brent(level, *bracket, xtol, rtol, maxiter, name == "brenth")
-            return Found(x, count, max(count + 2 - is_found, 2), is_found)
+            return iterations.bisection(level, bracket, (values[0], values[1]), xtol, rtol, maxiter)
         goal = {"end": ends[1], "xtol": xtol, "rtol": rtol, "maxiter": maxiter, **more}
         found = by_scipy(_scipys_in_bracket, [lambda x: level(x[0])], ends[:1], name=name, **goal)
         return Found(found.x[0], found.nit, found.nfev, found.success)
