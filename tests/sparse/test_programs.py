@@ -186,6 +186,7 @@ def change_an_argument(x):
         lambda x: (matrix(x) > 1).sum() * x[0],
         lambda x: array(x).tocsr()[1].sum(),
         lambda x: sla.splu(definite(x)).U.sum(),
+        lambda x: sla.eigsh(definite(x), 1)[0][0],
         lambda x: (matrix(x).sum(axis=0) * matrix(x).sum(axis=1))[0, 0],
     ],
 )

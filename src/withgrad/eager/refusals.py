@@ -7,7 +7,7 @@ import traceback
 from types import FunctionType, ModuleType
 
 from withgrad.errors import Refusal, is_internal, is_users
-from withgrad.foreign import name_of, package_of
+from withgrad.foreign import is_sparse_stand_in, name_of, package_of
 from withgrad.ops.overloaded import Overloaded
 from withgrad.source import HOOKS
 from withgrad.trees import leaves
@@ -32,7 +32,7 @@ def tracked_argument(args: tuple[object, ...], kwargs: dict[str, object]) -> str
     """The first argument that holds a tracked value, in words; empty if there is none."""
     for place, x in (*enumerate(args, 1), *kwargs.items()):
         parts = leaves(x) if isinstance(x, list | tuple | dict) else (x,)
-        if any(isinstance(part, Overloaded) for part in parts):
+        if any(isinstance(part, Overloaded) or is_sparse_stand_in(type(part)) for part in parts):
             return f"argument {place}" if isinstance(place, int) else f"the argument `{place}`"
     return ""
 
