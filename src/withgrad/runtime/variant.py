@@ -128,7 +128,8 @@ class Variant:
             if a.buffer.attr.position in remembered
         ]
         saves += [f"({path}, {path}.bit_generator.state)" for path in inputs.generators]
-        yield f"saved = [{', '.join(saves)}]" if "vet" in ops else "saved = None"
+        may_repeat = "vet" in ops or self.unwatched is not None
+        yield f"saved = [{', '.join(saves)}]" if may_repeat else "saved = None"
         yield f"try: run.program.entry(run, {arguments})"
         yield f"except SETBACKS as setback: run = variant.again(setback, run, saved, {arguments})"
         yield "finally:"

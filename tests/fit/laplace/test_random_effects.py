@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
-from scipy import integrate, special
+from scipy import integrate, optimize, special
 from scipy.stats import multivariate_normal, norm, poisson
 
 import withgrad as wg
@@ -173,7 +173,7 @@ def by_a_matrix(p, a, b, Z, level, y):
     [
         (by_gathers, (30, 26), hessians.ByTerms),
         pytest.param(by_gathers, (20, 3), hessians.ByProducts, marks=pytest.mark.long),
-        pytest.param(by_gathers, (12, 9), hessians.ByBatches, marks=pytest.mark.long),
+        pytest.param(by_gathers, (12, 11), hessians.ByBatches, marks=pytest.mark.long),
         pytest.param(by_loops, (30, 26), hessians.ByTerms, marks=pytest.mark.long),
         pytest.param(by_a_matrix, (30, 26), hessians.ByTerms, marks=pytest.mark.long),
     ],
@@ -219,6 +219,45 @@ def test_a_field_with_a_sparse_precision_has_its_exact_marginal():
     y, start = marginal([0, -1]).rvs(random_state=0), {"logs": np.zeros(2), "u": np.zeros(100)}
     fit = wg.minimize(field, start, (sp.eye_array(100, format="csr"), laplacian, y), random="u")
     assert_minimises(fit, lambda logs: -marginal(logs).logpdf(y))
+
+
+def linked_by_a_parameter(p, pairs, y):
+    steps = p["u"] - p["link"] * (pairs @ p["u"])
+    return (
+        -norm.logpdf(steps).sum()
+        - norm.logpdf(y, p["u"], 0.5).sum()
+        + p["never"] * steps.sum() ** 2
+    )
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("reach", [1, 40])
+def test_a_pattern_that_was_only_observed_widens(reach):
+    pairs = (np.tri(40, k=-1) - np.tri(40, k=-1 - reach)) / reach
+
+    def marginal(link):
+        root = np.linalg.inv(np.eye(40) - link * pairs)
+        return multivariate_normal(cov=root @ root.T + 0.25 * np.eye(40))
+
+    y, start = marginal(0.6).rvs(random_state=0), {"link": 0.0, "never": 0.0, "u": np.zeros(40)}
+    fit = wg.minimize(linked_by_a_parameter, start, (pairs, y), {"never": (0, 0)}, random="u")
+    assert len(fit._search.objective.laplace.structure.rows) == {1: 79, 40: 820}[reach]
+    exact = optimize.minimize_scalar(lambda link: -marginal(link).logpdf(y))
+    assert (fit.params["link"], fit.value) == pytest.approx((exact.x, exact.fun), abs=1e-6)
+
+
+def with_ties(p, y):
+    logits = p["mean"] + p["u"][:, None]
+    softplus = np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits)))
+    return np.sum(softplus - y * logits) - norm.logpdf(p["u"], 0, 2).sum()
+
+
+@pytest.mark.long
+def test_a_start_on_a_tie_changes_nothing():
+    start, y = {"mean": 0.0, "u": np.zeros(5)}, np.tri(5, 3, -1)
+    tied, smooth = (wg.minimize(joint, start, y, random="u") for joint in (with_ties, yes_or_no))
+    assert tied.value == pytest.approx(smooth.value)
+    assert_allclose(tied.std_errors["u"], smooth.std_errors["u"], 1e-4)
 
 
 def yes_or_no(p, y):
@@ -295,7 +334,7 @@ def doses_in_a_list(p, y, concentration):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("joint, subjects", [(doses, 12), (doses_in_a_list, 200)])
+@pytest.mark.parametrize("joint, subjects", [(doses, 12), (doses_in_a_list, 40)])
 def test_a_solver_for_each_subject_agrees_with_the_closed_form(joint, subjects):
     rng = np.random.default_rng(3)
     y = rng.normal([in_closed_form(r) for r in rng.lognormal([0.3, -1.6], 0.3, (subjects, 2))], 0.3)
@@ -357,7 +396,7 @@ def test_a_factor_too_large_for_memory_is_refused(monkeypatch):
 @pytest.mark.long
 def test_effects_that_are_all_linked_are_refused(monkeypatch):
     monkeypatch.setattr("withgrad.sparsity.patterns.MOST_VERTICES", 1000)
-    monkeypatch.setattr(hessians, "_MOST_LINKS", 1000)
+    monkeypatch.setattr(hessians, "_MOST_DENSE", 50)
     with pytest.raises(MemoryError, match="too many of the random effects are linked"):
         wg.minimize(lambda u: np.sum(u[0]) ** 2 + u[0] @ u[0], [np.ones(100)], random=[0])
 

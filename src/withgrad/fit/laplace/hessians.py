@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 import weakref
 from collections.abc import Iterator
 
@@ -22,7 +23,8 @@ from withgrad.fit.laplace.joint import Joint, Split, Vector
 _MOST_UNCOMPILED = 300  # random effects, whose Hessian is then taken to be dense
 _FEW_COLOURS, _MANY_COLOURS = 10, 24
 _PRODUCTS_FOR_A_PAIR = 2  # what a pair of colours costs
-_MOST_LINKS = 2**27  # pairs of effects, counted once for each term that has them
+_MOST_DENSE = 10_000
+_DEALS, _FEWEST_GROUPS = 3, 24
 _BATCH = 2**21  # elements of products
 
 Slopes = tuple[Vector, Vector]  # in the parameters, and in the effects
@@ -31,7 +33,8 @@ Slopes = tuple[Vector, Vector]  # in the parameters, and in the effects
 class Structure:
     """The lower triangle of H's pattern, in order of rows, and how it is factorised."""
 
-    def __init__(self, pattern: sp.csr_array) -> None:
+    def __init__(self, pattern: sp.csr_array, is_observed: bool = False) -> None:
+        self.is_observed = is_observed  # at some points only, so it is checked at every other
         self.size = size = pattern.shape[0]
         pattern = sp.csr_array(pattern).sorted_indices()
         rows = np.repeat(np.arange(size), np.diff(pattern.indptr))
@@ -49,6 +52,12 @@ class Structure:
     def times(self, entries: Vector, v: Vector) -> Vector:
         lower = np.bincount(self.rows, entries * v[self.columns])
         return lower + np.bincount(self.columns, (self.copies - 1) * entries * v[self.rows])
+
+    def accounts_for(self, entries: Vector, model: Joint, theta: Vector, u: Vector) -> bool:
+        """Whether these entries are all of H, by its product with a random vector."""
+        v = np.random.default_rng(0).uniform(1, 2, len(u))
+        misfit = self.times(entries, v) - model.run(joint.product, theta, u, v)
+        return bool(np.all(np.abs(misfit) <= 1e-8 * self.times(np.abs(entries), v)))
 
     def batches(self, width: int) -> list[tuple[Vector, Vector, Vector]]:
         """For each run of so many colours: its ends, its entries, and their places in its products.
@@ -152,21 +161,15 @@ def find_structure(model: Joint, split: Split, theta: Vector, u: Vector) -> Stru
     size = len(u)
     try:
         found = model.compiled(joint.hessian_pattern)(model.bound, theta, u)
+    except TooDense:
+        return observed_structure(model, theta, u)
     except CompileError as error:
-        if linked := _linked_by_terms(model, theta, u, _MOST_LINKS):
-            return linked
-        if isinstance(error, TooDense):
-            raise MemoryError(
-                f"too many of the random effects are linked: {error.reason}. A function of their "
-                "sum, or of a cumulative sum, links every pair"
-            ) from None
         if size > _MOST_UNCOMPILED:
             error.add_note(
-                f"With more than {_MOST_UNCOMPILED} random effects, the function has to compile "
-                "and to have a sparse Hessian in them."
+                f"With more than {_MOST_UNCOMPILED} random effects, the function has to compile."
             )
             raise
-        return Structure(sp.csr_array(np.ones((size, size), bool)))
+        return dense_structure(size)
     if id(found) not in _structures:
         pattern = found[:, :size]
         split.refuse(
@@ -174,60 +177,63 @@ def find_structure(model: Joint, split: Split, theta: Vector, u: Vector) -> Stru
             "the function ignores the random effects {}, or is linear in them: give each a "
             "density, or leave it out",
         )
-        is_dense = size > _MANY_COLOURS and pattern.nnz > size**2 / 4
-        linked = _linked_by_terms(model, theta, u, pattern.nnz / 2) if is_dense else None
-        _structures[id(found)] = linked or Structure(pattern + pattern.T)
+        is_dense = size > _FEW_COLOURS and pattern.nnz > 0.9 * size**2
+        _structures[id(found)] = (
+            observed_structure(model, theta, u) if is_dense else Structure(pattern + pattern.T)
+        )
         weakref.finalize(found, _structures.pop, id(found))
     return _structures[id(found)]
 
 
-def _terms(model: Joint, theta: Vector, u: Vector) -> sp.csr_array:
-    """Which effects each term of the density has in it."""
-    ones = np.ones(model.compiled(joint.term_count)(model.bound, theta, u))
-    return model.compiled(joint.term_pattern)(model.bound, ones, theta, u)[:, : len(u)]
+def dense_structure(size: int) -> Structure:
+    if size > _MOST_DENSE:
+        raise MemoryError(
+            f"too many of the random effects are linked: most pairs of the {size:,} are, as by a "
+            f"function of their sum or cumulative sum, and the limit for that is {_MOST_DENSE:,}"
+        )
+    return Structure(sp.csr_array(np.ones((size, size), bool)))
 
 
-def _linked_by_terms(model: Joint, theta: Vector, u: Vector, most: float) -> Structure | None:
-    """The pairs of effects that share a term, if they are few.
+def observed_structure(
+    model: Joint, theta: Vector, u: Vector, known: Structure | None = None
+) -> Structure:
+    """The entries that are not zero at this point, and those already known.
 
-    The gradient's own pattern is dense where solves of unknown length share one tape.
+    A program's own pattern is dense if results of unknown length, such as an ODE solver's, share
+    a list. Here the columns are dealt into groups several times, and an entry can be there only
+    if its row is reached by its column's group each time.
     """
-    with contextlib.suppress(CompileError):
-        terms = _terms(model, theta, u)
-        if not model.refusal and np.sum(np.diff(terms.indptr) ** 2.0) < _MOST_LINKS:
-            pattern = terms.T @ terms
-            if pattern.nnz < most and pattern.diagonal().all():
-                structure = Structure(pattern)
-                if _agrees(_by_colours(structure), model, structure, theta, u):
-                    return structure
-    return None
-
-
-def _by_colours(structure: Structure) -> Assembly:
-    return (ByProducts if structure.colours.max() < _FEW_COLOURS else ByBatches)(structure)
+    size, rng = len(u), np.random.default_rng(0)
+    own, count = np.arange(size), min(max(math.isqrt(size), _FEWEST_GROUPS), size)
+    for deal in range(_DEALS):
+        groups = rng.permutation(size) % count
+        seeds = (rng.uniform(1, 2, size) * seed for seed in _seeds(groups))
+        reached = np.array([model.run(joint.product, theta, u, seed) != 0 for seed in seeds])
+        if reached.mean() > 0.5:
+            return dense_structure(size)
+        if deal == 0:
+            rows, columns = sp.csr_array(reached)[groups].tocoo().coords
+        is_kept = reached[groups[rows], columns] & reached[groups[columns], rows]
+        rows, columns = rows[is_kept], columns[is_kept]
+    ends = np.hstack([(rows, columns), (known.rows, known.columns) if known else (own, own)])
+    pattern = sp.csr_array((np.ones(ends.shape[1], bool), tuple(ends)), (size, size))
+    return Structure(pattern + pattern.T, is_observed=True)
 
 
 def cheapest_assembly(model: Joint, structure: Structure, theta: Vector, u: Vector) -> Assembly:
     products = structure.colours.max() + 1
     if products > _MANY_COLOURS and not model.refusal:
         with contextlib.suppress(CompileError):
-            terms = _terms(model, theta, u)
+            ones = np.ones(model.compiled(joint.term_count)(model.bound, theta, u))
+            terms = model.compiled(joint.term_pattern)(model.bound, ones, theta, u)[:, : len(u)]
             if _cost_of_pairs(np.diff(terms.indptr).max(initial=1)) < products:
                 colours = colour_columns(terms)
                 if _cost_of_pairs(colours.max() + 1) < products:
                     by_terms = ByTerms(structure, terms, colours)
-                    if _agrees(by_terms, model, structure, theta, u):
+                    if structure.accounts_for(by_terms.entries(model, theta, u), model, theta, u):
                         return by_terms
-    return _by_colours(structure)
+    return ByProducts(structure) if products <= _FEW_COLOURS else ByBatches(structure)
 
 
 def _cost_of_pairs(colours: int) -> float:
     return _PRODUCTS_FOR_A_PAIR * int(colours) * (int(colours) + 1) / 2
-
-
-def _agrees(way: Assembly, model: Joint, structure: Structure, theta: Vector, u: Vector) -> bool:
-    """Whether its entries account for all of H, by its product with a random vector."""
-    v = np.random.default_rng(0).uniform(1, 2, len(u))
-    entries = way.entries(model, theta, u)
-    misfit = structure.times(entries, v) - model.run(joint.product, theta, u, v)
-    return bool(np.all(np.abs(misfit) <= 1e-8 * structure.times(np.abs(entries), v)))

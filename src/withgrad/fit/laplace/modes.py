@@ -8,14 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from withgrad.extend import Cholesky
-from withgrad.fit.laplace import joint
-from withgrad.fit.laplace.hessians import cheapest_assembly, find_structure
+from withgrad.fit.laplace import hessians, joint
+from withgrad.fit.laplace.hessians import Assembly, Structure
 from withgrad.fit.laplace.joint import Joint, Split, Vector
 from withgrad.fit.model import DOMAIN_ERRORS
 
 # A Newton step's decrement is its squared length in standard deviations.
 ROUGH, FINE = 1e-10, 1e-19
 _NEAR = 1e-6  # a decrement so small that Newton's method needs no watching
+_NOISE = 0.1  # in the joint's value, the most that is put up with
 _BRISK = 0.02  # an old factor serves while the decrement shrinks by this factor with each step
 _MOST_STEPS, _MOST_HALVINGS = 300, 40
 _LEAST_SHIFT, _MOST_SHIFT = 1e-4, 1e12
@@ -31,6 +32,8 @@ class NoMode(ArithmeticError):
 class Mode:
     theta: Vector
     u: Vector
+    structure: Structure
+    assembly: Assembly
     entries: Vector  # of H
     factor: Cholesky
     step: Vector  # from `u` to the exact mode, which is too short to take
@@ -51,8 +54,22 @@ class Laplace:
             raise ValueError(f"the loss is {value} at the start: check the start and the data")
         split.refuse(~np.isfinite(slopes), "at the start, the slope in {} is not finite")
         model.missing.expect(self._at_whole, split.parameters)
-        self.structure = find_structure(model, split, theta, u)
-        self.assembly = cheapest_assembly(model, self.structure, theta, u)
+        self.structure = hessians.find_structure(model, split, theta, u)
+        self.assembly = hessians.cheapest_assembly(model, self.structure, theta, u)
+
+    def _entries(self, theta: Vector, u: Vector) -> Vector:
+        """H, on a pattern that is widened if it was only observed and proves too narrow."""
+        model, known = self.model, self.structure
+        entries = self.assembly.entries(model, theta, u)
+        if not known.is_observed or not np.isfinite(entries).all():
+            return entries
+        if known.accounts_for(entries, model, theta, u):
+            return entries
+        wider = hessians.observed_structure(model, theta, u, known)
+        has_grown = len(wider.rows) > len(known.rows)
+        self.structure = wider if has_grown else hessians.dense_structure(len(u))
+        self.assembly = hessians.cheapest_assembly(model, self.structure, theta, u)
+        return self._entries(theta, u)
 
     def _at_whole(self, x: Vector) -> object:
         is_random = self.split.is_random
@@ -93,7 +110,7 @@ class Laplace:
         previous, shift, kicks = math.inf, 0.0, 0
         for _ in range(_MOST_STEPS):
             if is_fresh := factor is None:
-                entries = self.assembly.entries(self.model, theta, u)
+                entries = self._entries(theta, u)
                 factor, shift = self._damped(entries, shift)
             assert factor is not None
             step = -factor.solve(slopes)
@@ -103,7 +120,8 @@ class Laplace:
                 step, decrement, kicks = self._way_down(entries, factor, kicks), 0.0, kicks + 1
             elif is_fresh and is_level and _is_short(step, u):
                 value += (factor.log_determinant() - decrement - len(u) * math.log(2 * math.pi)) / 2
-                return Mode(theta, u, entries, factor, step, tolerance, value)
+                found = entries, factor, step, tolerance, value
+                return Mode(theta, u, self.structure, self.assembly, *found)
             elif not is_fresh and (is_level or not decrement < _BRISK * previous):
                 factor = None
                 continue
@@ -113,7 +131,11 @@ class Laplace:
                 step, decrement = step / excess, decrement / excess
             for _ in range(_MOST_HALVINGS if is_fresh else 1):
                 trial = self._point(theta, moved := u + step)
-                if trial[0] < value - 0.1 * decrement or is_trusted and trial[0] < math.inf:
+                if (
+                    trial[0] < value - 0.1 * decrement
+                    or (is_trusted and trial[0] < math.inf)
+                    or (trial[0] < value + _NOISE and _has_levelled(trial[1], step, decrement))
+                ):
                     u, (value, slopes), previous = moved, trial, decrement
                     break
                 step, decrement = step / 2, decrement / 2
@@ -137,7 +159,7 @@ class Laplace:
 
     def require_curvature(self, mode: Mode) -> None:
         """A matrix that is singular may be factorised all the same, thanks to rounding."""
-        is_flat = mode.factor.pivots() < _SINGULAR * mode.entries[self.structure.diagonal]
+        is_flat = mode.factor.pivots() < _SINGULAR * mode.entries[mode.structure.diagonal]
         if is_flat.any():
             raise NoMode("it does not curve upwards in {}", _largest(mode.factor.solve(is_flat)))
 
@@ -148,9 +170,9 @@ class Laplace:
         """
         if mode.gradient is None:
             theta, u = mode.theta, mode.u
-            weights = mode.factor.selected_inverse() * self.structure.copies
+            weights = mode.factor.selected_inverse() * mode.structure.copies
             direct, through = np.zeros(len(theta)), np.zeros(len(u))
-            for parts in self.assembly.slopes(self.model, theta, u, weights):
+            for parts in mode.assembly.slopes(self.model, theta, u, weights):
                 direct += parts[0]
                 through += parts[1]
             if abs(change := _dot(through, mode.step) / 2) > _UNSTEADY:
@@ -164,6 +186,11 @@ class Laplace:
 def _dot(a: Vector, b: Vector) -> float:
     """BLAS would wake its threads, which then spin while compiled code needs the processors."""
     return float(np.einsum("i,i", a, b))
+
+
+def _has_levelled(slopes: Vector, step: Vector, decrement: float) -> bool:
+    """A solver's error can hide a small gain in the value, but shows less in the slope."""
+    return decrement < _NOISE and abs(_dot(slopes, step)) < 0.5 * decrement
 
 
 def _reach(u: Vector) -> float:

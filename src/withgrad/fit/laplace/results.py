@@ -28,9 +28,13 @@ _FEW_EFFECTIVE = 0.02  # as a share of the draws
 class Conditional:
     """The normal distribution of the effects for known parameters, whose precision is H."""
 
-    def __init__(self, mode: Mode, rows: np.ndarray, columns: np.ndarray) -> None:
-        self.size, self.rows, self.columns, self.entries = len(mode.u), rows, columns, mode.entries
-        self.factor = mode.factor
+    def __init__(self, mode: Mode) -> None:
+        self.size, self.rows, self.columns = (
+            len(mode.u),
+            mode.structure.rows,
+            mode.structure.columns,
+        )
+        self.entries, self.factor = mode.entries, mode.factor
 
     def covariance(self, jacobian: sp.csr_array) -> np.ndarray:
         return jacobian @ self.factor.solve(jacobian.T.toarray())
@@ -114,11 +118,11 @@ class LaplaceFit(Fit):
     def __init__(self, search: Search) -> None:
         objective, (x, uncertainty, *marks) = search.objective, search.outcome.found
         assert isinstance(objective, Marginal)
-        split, structure = objective.split, objective.laplace.structure
+        split = objective.split
         with np.errstate(all="ignore"), objective.precisely():
             mode = objective.mode(x) if uncertainty else objective.lowest
             assert mode is not None
-            self._conditional = Conditional(mode, structure.rows, structure.columns)
+            self._conditional = Conditional(mode)
             found = Solution(
                 split.whole(mode.theta, mode.u + mode.step),
                 self._prediction(search, objective),

@@ -9,6 +9,7 @@ from withgrad.ir.formulas import Term
 from withgrad.ir.nodes import FLOAT, FLOAT64, Block, Node, Storage, clone, walk
 from withgrad.ops import ties
 from withgrad.ops.elementwise import where
+from withgrad.passes.derive.compressed import Compressed
 from withgrad.passes.ties.probes import Probe, endless_loops
 from withgrad.passes.ties.sites import Region, requests_in
 from withgrad.passes.ties.twins import Edits, Mover, Twins
@@ -24,7 +25,14 @@ def _regions(program: Block) -> list[Region]:
     if not any(node.op in ties.TIES for node in walk(program)):
         return []
     regions = [Region(request, program) for request in requests_in(program)]
-    return [region for region in regions if region.sites]
+    unvalued = {  # a pattern alone is the same on each side of a tie
+        request
+        for region in regions
+        if region.request.op == "pattern"
+        and not Compressed.of(region.request).compression.wants_entries
+        for request in (region.request, *region.inner)
+    }
+    return [region for region in regions if region.sites and region.request not in unvalued]
 
 
 def _count(b: Builder, counts: Node, index: tuple[int, ...], condition: Term) -> None:
