@@ -139,6 +139,21 @@ def test_dense_rows_and_columns_take_few_colours(monkeypatch):
     assert counts == [3, 3]
 
 
+def test_small_hubs_take_two_colours():
+    star = np.eye(7, dtype=bool)
+    star[0] = star[:, 0] = True
+    assert colouring.colour_hessian(csr_array(np.kron(np.eye(5), star))).of_columns.max() == 1
+
+
+def test_a_sum_of_sparse_matrices_with_a_constant_part():
+    def form(x, a, b):
+        return x @ ((a + x[0] * b) @ x)
+
+    x, a, b = RNG.normal(size=N), csr_array(1.0 * band(0, 2)), csr_array(1.0 * band(1))
+    want = wg.hessian(form)(x, a, b)
+    np.testing.assert_allclose(sparse_hessian(form)(x, a, b).toarray(), want, 1e-9)
+
+
 def test_a_hessian_that_is_not_symmetric_is_not_mirrored():
     lopsided = wg.custom_gradient(lambda g, ans, a, x: (3 * g @ x, g * a))(lambda a, x: a * x)
     with pytest.raises(wg.CompileError, match="not symmetric"):

@@ -1,6 +1,7 @@
 """Laplace's method against closed forms, and against itself done densely by hand."""
 
 import pickle
+import tempfile
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from scipy.stats import multivariate_normal, norm, poisson
 import withgrad as wg
 from withgrad.fit import FitWarning, UncompiledWarning
 from withgrad.fit.laplace import hessians
+from withgrad.fit.laplace.marginal import Marginal
 from withgrad.sparse import cholesky
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -129,6 +131,18 @@ def test_ctrl_c_returns_the_best_so_far(fit, y, monkeypatch):
         assert fit.value < wg.minimize(one_way, START, y, random="u").value < np.inf
 
 
+def test_errors_survive_a_small_jump_in_the_gradient(fit, y, monkeypatch):
+    real = Marginal._difference
+
+    def jumping(self, centre, i, step):
+        change, movement = real(self, centre, i, step)
+        return change + (i == 1 and step > 0) * 1e-4 / step, movement
+
+    monkeypatch.setattr(Marginal, "_difference", jumping)
+    rough = wg.minimize(one_way, START, y, random="u")
+    assert_allclose(np.diag(rough.covariance), np.diag(fit.covariance), 1e-3)
+
+
 def test_a_summary_is_short_and_a_fit_pickles(fit):
     assert len(repr(fit).splitlines()) < 12 and "u: 20 random effects" in repr(fit)
     assert repr(pickle.loads(pickle.dumps(fit))) == repr(fit)
@@ -242,7 +256,9 @@ def test_a_pattern_that_was_only_observed_widens(reach):
     y, start = marginal(0.6).rvs(random_state=0), {"link": 0.0, "never": 0.0, "u": np.zeros(40)}
     fit = wg.minimize(linked_by_a_parameter, start, (pairs, y), {"never": (0, 0)}, random="u")
     assert len(fit._search.objective.laplace.structure.rows) == {1: 79, 40: 820}[reach]
-    exact = optimize.minimize_scalar(lambda link: -marginal(link).logpdf(y))
+    exact = optimize.minimize_scalar(
+        lambda link: -marginal(link).logpdf(y), bounds=(-1, 1), options={"xatol": 1e-8}
+    )
     assert (fit.params["link"], fit.value) == pytest.approx((exact.x, exact.fun), abs=1e-6)
 
 
@@ -387,7 +403,7 @@ def test_the_search_for_a_mode_leaves_a_peak():
 
 
 def test_a_factor_too_large_for_memory_is_refused(monkeypatch):
-    monkeypatch.setattr(cholesky, "MEMORY_LIMIT", 16)
+    monkeypatch.setattr(cholesky, "MEMORY_LIMIT", 8)
     monkeypatch.setattr(hessians, "_structures", {})
     with pytest.raises(MemoryError, match="random effects.*fill in"):
         wg.minimize(polynomial, {"a": 0.0, "u": np.ones(2)}, (np.eye(2), 1.0, 0.0), random="u")
@@ -401,8 +417,13 @@ def test_effects_that_are_all_linked_are_refused(monkeypatch):
         wg.minimize(lambda u: np.sum(u[0]) ** 2 + u[0] @ u[0], [np.ones(100)], random=[0])
 
 
+def refused(p, y):
+    with tempfile.TemporaryFile():
+        return one_way(p, y)
+
+
 def test_a_density_that_does_not_compile_is_fitted_all_the_same(fit, y):
     with pytest.warns(UncompiledWarning):
-        slow = wg.minimize(eval("lambda p, y: one_way(p, y)"), fit.params, y, random="u")
+        slow = wg.minimize(refused, fit.params, y, random="u")
     assert slow.value == pytest.approx(fit.value)
     assert_allclose(slow.std_errors["u"], fit.std_errors["u"], 1e-4)

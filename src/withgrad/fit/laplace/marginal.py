@@ -17,7 +17,8 @@ from withgrad.fit.objectives import Loss
 
 _STEP = 1e-5  # of a difference, relative to the parameter
 _LONGEST_STEP = 1e-2  # in standard errors
-_WELL_CONDITIONED = 1e-2
+_STEP_OVER_JUMPS = 0.05  # in standard errors
+_WELL_CONDITIONED, _LOPSIDED = 1e-2, 3e-3  # for a Hessian with a unit diagonal
 _SAME_HESSIAN = 1e-3, 1e-4  # moves, in standard errors and relative to the parameters
 _COLLAPSED = 0.03
 _NEXT_TO = 1e-2  # in standard errors
@@ -113,9 +114,17 @@ class Marginal(Loss):
             if (length := abs(steps[i]) * np.sqrt(abs(hessian[i, i]))) > _LONGEST_STEP:
                 steps[i] *= 0.01 * _LONGEST_STEP / length
                 hessian[i], self.movement[:, i] = self._difference(centre, i, steps[i])
-        scale = np.sqrt(np.abs(np.diag(hessian)))[loose]
-        scaled = np.nan_to_num(hessian[np.ix_(loose, loose)] / scale / scale[:, None])
-        if np.linalg.eigvalsh(scaled + scaled.T).min(initial=1) < 2 * _WELL_CONDITIONED:
+        scale = np.sqrt(np.abs(np.diag(hessian)))
+        scaled = np.nan_to_num(hessian / scale / scale[:, None])[np.ix_(loose, loose)]
+        room = np.min([self.size(x), x - self.low, self.high - x], axis=0)
+        firm = (room * scale > 10 * _STEP_OVER_JUMPS)[loose]
+        if np.abs(scaled - scaled.T)[np.ix_(firm, firm)].max(initial=0) > _LOPSIDED:
+            # A difference has straddled a jump in the gradient, as where a solver adds a step.
+            for i in np.array(loose)[firm].tolist():
+                steps[i] = _STEP_OVER_JUMPS / scale[i]
+                ahead, behind = (self._difference(centre, i, side * steps[i]) for side in (1, -1))
+                hessian[i], self.movement[:, i] = ((a + b) / 2 for a, b in zip(ahead, behind))
+        elif np.linalg.eigvalsh(scaled + scaled.T).min(initial=1) < 2 * _WELL_CONDITIONED:
             for i in loose:
                 if self.low[i] <= x[i] - steps[i] <= self.high[i]:
                     hessian[i] = (hessian[i] + self._difference(centre, i, -steps[i])[0]) / 2
@@ -145,8 +154,9 @@ class Marginal(Loss):
 
     def explain_limits(self, x: Vector, running: np.ndarray) -> dict[int, str]:
         """A variance is zero if effects that the start let vary have collapsed."""
-        found = {}
-        for i in np.flatnonzero(running | self._may_be_at_limit(x)).tolist():
+        assert self.measured is not None
+        found, scale = {}, np.sqrt(np.abs(np.diag(self.measured[1])))
+        for i in np.flatnonzero(running | self._may_be_at_limit(x, scale)).tolist():
             with contextlib.suppress(*DOMAIN_ERRORS):
                 here = self.mode(x)
                 there = self.mode(np.where(np.arange(len(x)) == i, self.parameters.values, x))
@@ -157,12 +167,10 @@ class Marginal(Loss):
                     )
         return found
 
-    def _may_be_at_limit(self, x: Vector) -> np.ndarray:
+    def _may_be_at_limit(self, x: Vector, scale: Vector) -> np.ndarray:
         """Rounding can stop a search just short of a limit, at what looks like a minimum."""
-        assert self.measured is not None
         low, high = self.parameters.low, self.parameters.high
-        gaps = np.min([np.abs(x), x - low, high - x], axis=0)
-        return (gaps * np.sqrt(np.abs(np.diag(self.measured[1]))) < _NEXT_TO) & (low < high)
+        return (np.min([np.abs(x), x - low, high - x], axis=0) * scale < _NEXT_TO) & (low < high)
 
     def _collapsed(self, here: Mode, there: Mode) -> str:
         """The leaves, or their columns, whose spread has gone or whose modes have gone to zero."""
