@@ -6,7 +6,7 @@ import math
 import operator
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -45,15 +45,19 @@ def rate(x: Array) -> Array:
         for node in sorted(found, key=operator.attrgetter("serial")):
             if not _is_known(node):
                 node.carry(_DRIFTING, _rate_of(node))
-    return np.array(end.carried(_DRIFTING).get(0, np.zeros_like(end.value)))[()]
+    return np.array(_known_rate(end).get(0, np.zeros_like(end.value)))[()]
 
 
 def _is_known(node: Node) -> bool:
     return _DRIFTING in getattr(node, "tangents", ())
 
 
+def _known_rate(node: Node) -> Tangents:
+    return cast(Tangents, node.carried(_DRIFTING))  # never an error, since `_rate_of` gives none
+
+
 def _rate_of(node: Node) -> Tangents:
-    given = [x.carried(_DRIFTING) if type(x) is Node else {} for x in node.operands]
+    given = [_known_rate(x) if type(x) is Node else {} for x in node.operands]
     if any(given):
         try:
             return pushed(node, given, False)

@@ -77,7 +77,8 @@ def secant(f: Scalar, a: float, b: float | None, xtol: float, rtol: float, most:
     values = np.empty(2)
     for k in rolled(2):
         values[k] = f(b if k else a)
-    f_a, f_b = values
+    f_a: float = values[0]
+    f_b: float = values[1]
     if abs(f_b) < abs(f_a):
         a, b, f_a, f_b = b, a, f_b, f_a
     for count in range(1, most + 1):

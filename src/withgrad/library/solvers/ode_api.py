@@ -184,8 +184,11 @@ def solve_ivp(
         t_eval is None or dense_output or events is not None,
         tuple([_event(function, extra, is_complex) for function in watched]),
         *_tolerances(rtol, atol, len(state), is_complex),
-        *(0.0 if first_step is None else stop(first_step), stop(max_step), np.empty(0), np.inf),
-        is_complex,
+        first_step=0.0 if first_step is None else stop(first_step),
+        max_step=stop(max_step),
+        barriers=np.empty(0),
+        most_steps=np.inf,
+        is_complex=is_complex,
     )
     log, path = _solve(problem, name)
     has_failed = not (log.is_complete or log.is_repeat)
@@ -258,11 +261,11 @@ def odeint(
             "The values in t must be monotonically increasing or monotonically decreasing; "
             "repeated values are allowed."
         )
-    tolerances = [np.sqrt(EPS) if x is None else x for x in (rtol, atol)]
+    rtol, atol = [np.sqrt(EPS) if x is None else x for x in (rtol, atol)]
     problem = Problem(
         _field(lambda t, y: func(t, y, *args) if tfirst else func(y, t, *args)),
         *(times[0], times[-1], state, sign, stop(times), False, ()),
-        *_tolerances(*tolerances, len(state)),
+        *_tolerances(rtol, atol, len(state)),
         *(abs(stop(h0)), stop(hmax) if stop(hmax) > 0 else np.inf),
         np.empty(0) if tcrit is None else stop(np.atleast_1d(np.asarray(tcrit, float))),
         _STEPS_FOR_ONE_OF_ODEINT * (mxstep or 500),

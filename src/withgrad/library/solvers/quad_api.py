@@ -111,7 +111,7 @@ def quad(
 
     limit = limit * _PANELS_FOR_ONE_WITH_A_WAVE if weight in _WAVES else limit
     found = _between(function, 1 + bool(complex_func), a, b, points, epsabs, epsrel, limit)
-    result = (found.value[0], found.error)
+    result: tuple[Any, complex] = (found.value[0], found.error)
     if complex_func:
         result = (found.value[0] + 1j * found.value[1], found.error * (1 + 1j))
     if full_output and complex_func:

@@ -104,7 +104,8 @@ class Radau:
         slope = problem.field(t, y)
         step = problem.opening_step(slope, log.end, 3)
         system = 0
-        previous, previous_h, inverted_h = np.zeros((3, len(y))), np.float64(np.inf), np.float64(0)
+        previous, inverted_h = np.zeros((3, len(y))), np.float64(0)
+        previous_h: float = np.float64(np.inf)
         is_stale, is_fresh, has_failed, goes_on = True, False, False, True
         while goes_on and step >= problem.shortest_step(t):
             later = log.next_time(t, np.minimum(step, problem.max_step))

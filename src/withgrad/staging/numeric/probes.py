@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -102,8 +103,9 @@ def _add_margin(tally: _Tally, name: str, node: Node) -> None:
     if type(gap.value) is Node:
         is_tracked = Term(b, b.pure("varies", (gap.value,), BOOL))
         pace = abs(Term(b, _rate_of(gap.value)) / stop(gap))
-        side = np.where(is_tracked & np.isfinite(side), side, 0.0)
-        tally.add(side.value, np.where(pace > 0, pace, 0.0).value)
+        counted: Any = np.where(is_tracked & np.isfinite(side), side, 0.0)
+        nearness: Any = np.where(pace > 0, pace, 0.0)
+        tally.add(counted.value, nearness.value)
 
 
 def _may_vary(value: Value, depth: int = _DEEPEST_LOOK) -> bool:
@@ -143,9 +145,9 @@ def _open_watches() -> list[_Watch]:
 
 def chose(outcome: object, grounds: object) -> None:
     watches, b = _open_watches(), now.builder
-    if not watches or type(grounds) not in (Array, Scalar) or grounds.dtype.kind != "f":
+    if not watches or not isinstance(grounds, Array | Scalar) or grounds.dtype.kind != "f":
         return
-    margin = unwatched(functools.partial(probes.margin_of_choice, outcome, rate(grounds)))
+    margin: Any = unwatched(functools.partial(probes.margin_of_choice, outcome, rate(grounds)))
     side, nearness = (as_scalar(x).node for x in margin)
     side = b.apply("where", truth(varies(grounds)), side, 0.0)
     for watch in watches:
