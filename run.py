@@ -12,7 +12,9 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
-ENVIRONMENT = ROOT / ".venv"
+# Other people's packages are many, and are pinned, so they are kept apart.
+OF_PACKAGES = sys.argv[1:3] == ["bench", "packages"]
+ENVIRONMENT = ROOT / (".venv/packages" if OF_PACKAGES else ".venv")
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 EXTRAS = {"example": "plot", "test": "test", "bench": "bench"}
 
@@ -28,7 +30,11 @@ def main(job=None, *options):
         sys.exit(__doc__)
     if not PYTHON.exists():
         venv.create(ENVIRONMENT, with_pip=True)
-    python("-m", "pip", "install", "--quiet", "--editable", f".[{EXTRAS[job]}]")
+    install = ("-m", "pip", "install", "--quiet")
+    if OF_PACKAGES:
+        pinned = "benchmarks/package_programs/requirements.txt"
+        python(*install, "--no-deps", "--no-compile", "--requirement", pinned)
+    python(*install, "--editable", "." if OF_PACKAGES else f".[{EXTRAS[job]}]")
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or every import is compiled every time
     if job == "example":
         python("examples/smnn.py", *options)

@@ -52,7 +52,7 @@ GRAMMAR = {
     {s}.cumsum(); np.cumsum({s}); {s}.cumprod(); {s}.copy(); {s}.round(1); np.round({s});
     {s}.clip({n}, {n}); {s}.clip(lower={n}); {s}.clip(np.nan, 1); np.clip({s}, -1, 2); {s}.dropna();
     {c}.clip(upper={n}); np.clip({s}, 0, {c}); {s}.fillna({n}); {c}.fillna({n}); {s}.shift();
-    {s}.mask({m}, {n}); {s}.where({m}, {s});
+    {s}.mask({m}, {n}); {s}.where({m}, {s}); {s}.rename('r');
     {s}.shift(-2); {s}.diff(); {s}.diff(2); {s}.astype(float); {s}.astype('float32'); {s}[{m}];
     {s}.loc[{m}]; {c}[{m}]; {s}[x > 0]; {s}[1:]; {s}.iloc[::-1]; {s}.iloc[[2, 0]]; {s}[[0, 2]];
     {s}.head(3); {s}.tail(2); {s}.mul({c}); {c}.sub({s}); {s}.pow(2); {s} + [1, 2, 3, 4, 5];

@@ -103,7 +103,7 @@ def callee(function: Any) -> Any:
             return result if "<" in code.co_qualname else replace(function, result)
         if (code.co_filename, code.co_name) == ("<string>", "__init__"):
             return functools.partial(HOOK_TABLE.generated_init, function)
-        is_followed = HOOKS in result.__code__.co_freevars or code.co_name == "__init__"
+        is_followed = HOOKS in result.__code__.co_freevars
         return result if is_followed else functools.partial(_call_foreign, function)
     return _CALLEES[kind](function)
 
@@ -224,7 +224,8 @@ def _call_foreign(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         argument = tracked_argument(args, kwargs)
         if inside and isinstance(error, Refusal) and is_users(sys._getframe(1)):
             error.reason = f"withgrad cannot follow {public_name(function)}: in it, {error.reason}"
-        if isinstance(error, Refusal) or not argument or is_followed(function):
+        is_its_own = is_followed(function) and "Tracked" not in str(error)
+        if isinstance(error, Refusal) or not argument or is_its_own:
             raise
         raise no_derivative(public_name(function), argument) from error
 

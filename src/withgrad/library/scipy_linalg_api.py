@@ -419,6 +419,8 @@ def solve_banded(
 @implements(la.solve_toeplitz)
 @gives_way_to(la.solve_toeplitz, least=64)
 def solve_toeplitz(c_or_cr: Any, b: ArrayLike, check_finite: bool = True) -> Array:
+    for part in c_or_cr if isinstance(c_or_cr, tuple) else ():
+        _finite(part, check_finite)  # r[0] too, which the matrix leaves out
     matrix = toeplitz(*c_or_cr) if isinstance(c_or_cr, tuple) else toeplitz(c_or_cr)
     if matrix[0, 0] == 0:
         raise la.LinAlgError("Singular principal minor")

@@ -199,12 +199,16 @@ def unique(
     return_index: bool = False,
     return_inverse: bool = False,
     return_counts: bool = False,
+    *,
+    equal_nan: bool = True,
 ) -> Any:
     flat = np.ravel(ar)
     order = np.argsort(flat, stable=True) if return_index or return_inverse else None
     ordered = np.sort(flat) if order is None else flat[order]
     is_new = np.ones(len(flat), bool)
     is_new[1:] = precedes(ordered[:-1], ordered[1:])
+    if not equal_nan:
+        is_new |= np.isnan(ordered)
     results = [ordered[is_new]]
     if return_index:
         results.append(order[is_new])

@@ -170,6 +170,11 @@ class Series:
     def like(self, data: Array) -> Series:
         return labelled(data, self.labels, self.name)
 
+    def rename(self, index: object = None) -> Series:
+        if not (index is None or isinstance(index, str)):
+            refuse("`rename` is given something other than a name")
+        return labelled(self.data.copy(), self.labels, index)
+
     shape = property(lambda self: self.data.shape)
     size = property(lambda self: self.data.size)
     dtype = property(lambda self: self.data.dtype)

@@ -16,7 +16,7 @@ from withgrad.ops.elementwise import BY_FUNCTION, Elementwise
 from withgrad.ops.primitive import Primitive
 from withgrad.source import is_opaque
 
-_CACHE = type(functools.cache(len))
+CACHE = type(functools.cache(len))
 _MASKED = ("MaskedArray", "MaskedConstant")
 _NUMPY_FUNCTION = type(np.sum)
 # A library's Python is followed only where a call has no stand-in and cannot be left to it.
@@ -115,6 +115,6 @@ def classify(function: object, cls: type | None = None) -> Kind:
         is_librarys = package in OPAQUE_PACKAGES or package in sys.stdlib_module_names
         is_special = issubclass(function, enum.Enum | BaseException | tuple)
         return Kind.FOREIGN if is_librarys or is_special else Kind.CLASS
-    if kind is _CACHE and classify(function.__wrapped__) is not Kind.FOREIGN:  # type: ignore[attr-defined]
+    if kind is CACHE and classify(function.__wrapped__) is not Kind.FOREIGN:  # type: ignore[attr-defined]
         return Kind.CACHED
     return Kind.FOREIGN

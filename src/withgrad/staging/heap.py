@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dataclasses
 from collections import OrderedDict, defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -37,6 +38,13 @@ class Variable:
         self.value = value
 
 
+@dataclasses.dataclass(frozen=True)
+class Attribute:
+    """In the state of a dict of the user's own class, the key of a part that is not an entry."""
+
+    name: str
+
+
 def state_of(owner: Staged) -> dict[Any, Any]:
     """The parts of a variable, container or object."""
     if type(owner) is Variable:
@@ -46,7 +54,13 @@ def state_of(owner: Staged) -> dict[Any, Any]:
     if type(owner) is slice:
         return dict(enumerate((owner.start, owner.stop, owner.step)))
     if isinstance(owner, dict):
-        return dict(owner if type(owner).__module__ in _OWN else dict.items(owner))
+        if type(owner).__module__ in _OWN:
+            return dict(owner)
+        entries = (
+            OrderedDict.__iter__(owner) if isinstance(owner, OrderedDict) else dict.keys(owner)
+        )
+        named = {Attribute(name): x for name, x in getattr(owner, "__dict__", {}).items()}
+        return {key: dict.__getitem__(owner, key) for key in entries} | named
     if isinstance(owner, set):
         return dict.fromkeys(owner, True)
     slots = [name for cls in type(owner).__mro__ for name in vars(cls).get("__slots__", ())]
@@ -62,8 +76,12 @@ def set_state(owner: Staged, state: dict[Any, Any]) -> None:
     elif isinstance(owner, dict) and type(owner).__module__ not in _OWN:
         base: Any = OrderedDict if isinstance(owner, OrderedDict) else dict
         base.clear(owner)
+        getattr(owner, "__dict__", {}).clear()
         for key, value in state.items():
-            base.__setitem__(owner, key, value)
+            if type(key) is Attribute:
+                vars(owner)[key.name] = value
+            else:
+                base.__setitem__(owner, key, value)
     elif isinstance(owner, dict | set):
         owner.clear()
         owner.update(state)

@@ -1,5 +1,6 @@
 """Programs that reach one variable by two routes, or look at themselves."""
 
+import collections
 import configparser
 import contextvars
 import functools
@@ -219,3 +220,72 @@ def test_a_none_for_invalid_input_refuses_only_the_calls_that_give_it():
     agrees(f, X, required=True)
     with pytest.raises(wg.CompileError):
         wg.jit(f)(-X)
+
+
+def test_objects_as_keys_are_told_apart_and_read_afresh():
+    a, b = Bag(a=1.0), Bag(a=2.0)
+    weights, chosen = {a: 3.0, b: 5.0}, {a}
+
+    def f(key):
+        return weights[key] * 100 + (key in chosen) * 1000 + sum(k.a for k in weights)
+
+    compiled = wg.jit(f)
+    for key in b, a, b:
+        a.a += 1
+        assert compiled(key) == f(key)
+
+
+class Parameters(collections.OrderedDict):
+    def __init__(self, note, **entries):
+        self.note = note
+        super().__init__(**entries)
+
+    def __setitem__(self, key, value):
+        super().__setitem__(key, value * self.note)
+
+
+class Pair:
+    def __init__(self, values):
+        self.values = values
+
+    def __len__(self):
+        return 2
+
+    def __getitem__(self, position):
+        return self.values[position]
+
+
+def test_containers_of_the_users_own_classes():
+    def f(x):
+        parameters = Parameters(x[0], a=x[1])
+        if x[1] > 1:
+            parameters.note = x[1]
+        parameters["b"] = x[0]
+        first, second = Pair(x)
+        return parameters["a"] * parameters["b"] + first * second + len(parameters)
+
+    agrees(f, X, required=True)
+    made = wg.jit(lambda x: Parameters(x, a=3.0))(2.0)
+    assert (made, made.note) == ({"a": 6.0}, 2.0)
+
+
+@pytest.mark.parametrize("x", [X, -X])
+def test_one_boolean_as_an_index(x):
+    def f(x):
+        single, grid = np.array(x[0]), np.outer(x, x)
+        single[single > 0] = single[single > 0] ** 3
+        grid[..., x[1] > 0, 0] *= 2
+        return single + grid[:, x[0] > 0].sum() + grid[True].ndim
+
+    agrees(f, x, required=True)
+
+
+def test_text_that_a_loop_builds_from_constants():
+    def f(x):
+        parts, text, k = ["p(", "a", ",", "b", ")"], "p(", 0
+        while text.count("(") != text.count(")"):
+            k += 1
+            text += parts[k]
+        return x * len(text)
+
+    assert wg.jit(f)(2.0) == 12

@@ -19,7 +19,7 @@ from withgrad import foreign
 from withgrad.eager import blocks
 from withgrad.eager.ties import resolve
 from withgrad.errors import CompiledRefusal, CompileError
-from withgrad.ops.dispatch import Kind, is_masked
+from withgrad.ops.dispatch import Kind, is_masked, python_inside
 from withgrad.staging.context import now
 from withgrad.staging.interpreter import purity
 from withgrad.staging.interpreter.frames import Bound
@@ -251,6 +251,8 @@ def concerns(function: Any, target: Kind, args: tuple[Any, ...], kwargs: dict[st
     if target is Kind.FOREIGN and foreign.package_of(function) == "pandas":
         return True
     given = [x for x in (*args, *kwargs.values()) if type(x) not in _COMMON]
+    if args and id(args[0]) in now.heap.births and python_inside(function):
+        given = [x for x in given if x is not args[0] or isinstance(x, StandIn)]  # its own method
     if given and target is Kind.REPLACED and foreign.takes_sparse(function):
         return False
     if not any(foreign.has_own_rules(python_type(x)) or is_callers(x) for x in given):

@@ -11,6 +11,7 @@ import enum
 import functools
 import sys
 from collections.abc import Hashable
+from numbers import Number
 from types import (
     BuiltinFunctionType,
     FunctionType,
@@ -24,7 +25,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from withgrad.backends.cpu import layouts
-from withgrad.errors import is_internal
+from withgrad.errors import CompileError, is_internal
 from withgrad.foreign import computes_itself, has_own_rules, refusal
 from withgrad.ir import integers
 from withgrad.ir.nodes import FLOAT64, INT, INT64, TYPES, Node, Value, as_node
@@ -309,6 +310,27 @@ class Loader(Guards):
             self.mirrors.append((mirror, state_of(mirror), path))
         return mirror
 
+    def _load_key(self, key: Any) -> None:
+        """An object among the keys has attributes that may change, like any other."""
+        if isinstance(key, tuple | frozenset):
+            for part in key:
+                self._load_key(part)
+        elif dataclasses.is_dataclass(type(key)):
+            if not key.__dataclass_params__.frozen:
+                reason = f"a {type(key).__name__}, which can change, is a key of a dict or set"
+                raise CompileError(reason, "freeze the dataclass, or use a list of pairs")
+        elif type(key).__dictoffset__ or hasattr(key, "__slots__"):
+            if not isinstance(key, (*_BY_IDENTITY, *_BY_EQUALITY, Number, MethodType)):
+                self.load(key, self.constant(key))
+
+    def pin_key(self, key: Any) -> None:
+        """Call where a dict or set is searched, since it matters which object the key is."""
+        if isinstance(key, tuple):
+            for part in key:
+                self.pin_key(part)
+        elif id(key) in self.seen and self.seen[id(key)][1] is key:
+            self.guard(f"{self.paths[id(key)]} is {self.constant(key)}")
+
     def _entries(self, value: Any, path: str) -> Any:
         state, template = state_of(value), "{}[{}]"
         if type(value) is tuple:
@@ -321,6 +343,8 @@ class Loader(Guards):
             self.guard(
                 f"[*{path}] == {self.constant(list(value))}" if value else f"not len({path})"
             )
+            for key in value:
+                self._load_key(key)
         else:
             template = "getattr({}, {})"
         if type(value) is not set:

@@ -303,11 +303,14 @@ def iterable(x: Staged) -> Any:
         return computed_outside(tuple, x)
     if special_method(x, "__iter__") and not hasattr(type(x), "__next__"):
         return iteration.resolved(call(special_method(x, "__iter__")))
-    refuse_foreign(x)
+    if not special_method(x, "__getitem__") or hasattr(type(x), "__iter__"):
+        refuse_foreign(x)
     if isinstance(x, prelude.StandIn):
         raise NeedsKnownValue(
             f"the order of this {python_type(x).__name__} depends on the data", "use a list"
         )
+    if special_method(x, "__len__") and not hasattr(type(x), "__iter__"):
+        return call(prelude.by_position, x)
     if special_method(x, "__iter__") or special_method(x, "__getitem__"):
         raise CompileError(
             f"compiled code cannot run through a {type(x).__name__}",

@@ -16,7 +16,16 @@ from withgrad.staging.control import merging
 from withgrad.staging.control.merging import Boundary, Kind, Number
 from withgrad.staging.heap import Slot, Variable
 from withgrad.staging.retries import with_room_to_grow
-from withgrad.staging.values import UNBOUND, UNUSED, Either, Staged, as_scalar, identical, is_number
+from withgrad.staging.values import (
+    UNBOUND,
+    UNUSED,
+    Either,
+    Staged,
+    as_scalar,
+    identical,
+    is_number,
+    python_type,
+)
 
 _LONGEST_SUM = 12
 
@@ -213,7 +222,8 @@ def _try_options(
         )
 
     def this_option() -> Any:
-        is_failure = either.options[k] is None  # as many functions give for invalid input
+        # Many functions give one of these for invalid input.
+        is_failure = issubclass(python_type(either.options[k]), type(None) | BaseException)
         return refused_if_reached(now.builder.location, apply) if is_failure else apply()
 
     if k == len(either.options) - 1:

@@ -44,6 +44,8 @@ from withgrad.staging.values import (
     scalar,
 )
 
+_MOST_OPTIONS = 128
+
 
 class Boundary(NamedTuple):
     """Where paths meet: how deep in the IR, and when the region before it began."""
@@ -419,6 +421,11 @@ def unify(a: Kind, b: Kind, boundary: Boundary) -> Kind:
                 break
         else:
             options.append(new)
+    if len(options) > _MOST_OPTIONS:  # as when a loop builds up text, and they would multiply
+        raise NeedsKnownValue(
+            f"a variable may hold any of over {_MOST_OPTIONS} unlike things, depending on the data",
+            "keep a number in it, and look the thing up afterwards",
+        )
     return a if isinstance(a, Choice) and options == a.options else Choice(options)
 
 

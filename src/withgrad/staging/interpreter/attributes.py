@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import inspect
 import operator
+from collections import OrderedDict
 from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
@@ -49,6 +50,9 @@ from withgrad.staging.values import (
     python_type,
 )
 
+# The other methods of an `OrderedDict` call those of its subclass.
+_OF_ONE_ENTRY = ("__init__", "__setitem__", "__delitem__", "keys", "move_to_end")
+
 
 def get_attribute(x: Any, name: str) -> Any:
     found = distribute(lambda owner: find_attribute(owner, name), x)
@@ -70,6 +74,8 @@ def _array_attribute(x: Any, name: str) -> Any:
         return call(registry.PROPERTIES[name], x)
     if (np.ndarray, name) in registry.METHODS:
         return Bound(registry.METHODS[np.ndarray, name], x)
+    if name == "__array__":
+        return Bound(np.asarray, x)
     if name == "is_integer":
         return Bound(prelude.is_integer, x)
     if hasattr(python_type(x), name):
@@ -133,10 +139,10 @@ def find_attribute(x: Any, name: str) -> Any:
             and name not in getattr(x, "__dict__", ())
         ):
             return Bound(inherited, x)
-    if name == "__dict__" and is_made_here and not isinstance(x, CONTAINERS) and hasattr(x, name):
+    if name == "__dict__" and is_made_here and type(x).__dictoffset__:
         return now.heap.namespace_of(x)
     if is_made_here or isinstance(x, tuple):
-        state = {} if isinstance(x, tuple | dict) else state_of(x)
+        state = getattr(x, "__dict__", {}) if isinstance(x, tuple | dict) else state_of(x)
         return state[name] if name in state else _from_class(x, name, kind.__mro__)
     outside = isinstance(x, type | ModuleType | FunctionType)
     path = now.inputs.path_of(x) if outside else now.inputs.paths.get(id(x))
@@ -273,6 +279,7 @@ def _from_class(x: Any, name: str, classes: tuple[type, ...]) -> Any:
         isinstance(raw, FunctionType)
         or owner is object
         or (owner in (dict, type) and callable(raw))
+        or (owner is OrderedDict and name in _OF_ONE_ENTRY)
     ):
         if owner is type:
             return Bound(raw, x)
@@ -357,9 +364,13 @@ def _is_set_for_good(x: Any, name: str) -> bool:
 def store_attribute(x: Any, name: str, value: Any) -> None:
     if isinstance(x, type | ModuleType):
         now.inputs.path_of(x)
-    if id(x) in now.heap.births and not isinstance(x, CONTAINERS):
+    if id(x) in now.heap.births and not isinstance(x, list | set):
+        if name == "__dict__" and not (type(value) is dict and now.heap.is_unique(value)):
+            raise CompileError("`__dict__` can be set only to a new dict", "use its `update`")
         now.heap.change(x)
         natively(object.__setattr__, x, name, value)
+        if name == "__dict__":
+            now.heap.namespace_of(x)
     elif (
         id(x) in now.inputs.paths
         and not (isinstance(x, CONTAINERS) and id(x) in now.heap.births)

@@ -6,7 +6,7 @@ import enum
 import functools
 import importlib
 import sys
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable
 from types import (
     BuiltinFunctionType,
@@ -224,6 +224,10 @@ def _call_foreign(function: Any, args: Args, kwargs: Kwargs) -> Any:
             return now.heap.born(natively(function, *args, **kwargs))
     if args and isinstance(args[0], objects.CONTAINERS) and hasattr(function, "__objclass__"):
         items.require_all_keys(args[0])
+        if function is OrderedDict.__init__:  # it calls the subclass's `__setitem__`
+            for key, value in call(dict, args[1:], kwargs).items():
+                items.set_item(args[0], key, value)
+            return None
         rest = [iteration.collect(x) if isinstance(x, iteration.OneShot) else x for x in args[1:]]
         if name in _READERS or (name in _SEARCHES and is_static(args[1:2])):
             return adopt(natively(function, args[0], *rest, **kwargs))

@@ -67,7 +67,11 @@ def call_while_compiling(function: Any, args: Any, kwargs: dict[str, Any]) -> An
     copies = [(x, x.tobytes()) for x in given if type(x) is np.ndarray]
     result = natively(function, *known_args, **known_kwargs)
     has_written = any(x.tobytes() != before for x, before in copies)
-    if has_written or (result is None and package_of(function) in ("numpy", "scipy")):
+    is_check = (
+        now.interpreter.frames and now.interpreter.frame.is_librarys and name_of(function)[0] == "_"
+    )
+    is_procedure = result is None and package_of(function) in ("numpy", "scipy") and not is_check
+    if has_written or is_procedure:
         raise CompileError(
             f"`{name_of(function)}` is called for its effects, which cannot be compiled",
             "use its result, and not an argument that it writes to",

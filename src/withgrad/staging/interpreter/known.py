@@ -113,6 +113,8 @@ def adopt(x: Staged, fresh: bool = True) -> Any:
 
 def natively(function: Any, *args: Any, **kwargs: Any) -> Any:
     """Calls a real function now. What it raises, the staged program raises."""
+    if len(args) > 1 and isinstance(args[0], dict | set | frozenset):
+        now.inputs.pin_key(args[1])
     try:
         with np.errstate(all="ignore"):
             return function(*args, **kwargs)

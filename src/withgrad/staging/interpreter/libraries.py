@@ -13,7 +13,7 @@ import numpy as np
 from withgrad.errors import OPAQUE_PACKAGES, CompileError
 from withgrad.foreign import module_of, name_of, package_of
 from withgrad.library.signatures import Args, Kwargs
-from withgrad.ops.dispatch import is_python_class, python_inside
+from withgrad.ops.dispatch import CACHE, is_python_class, python_inside
 from withgrad.staging.boundary import interpreted
 from withgrad.staging.context import NeedsKnownValue, now
 from withgrad.staging.interpreter import folding, instances, purity
@@ -41,6 +41,8 @@ def call(function: Any, args: Args, kwargs: Kwargs) -> Any:
         return _keep_books(function, args, kwargs)
     if _is_of_own_generator(function, args) and interpreted.can_pass((args, kwargs)):
         return _keep_books(function, args, kwargs)
+    if type(function) is CACHE and python_inside(function.__wrapped__):
+        return call(function.__wrapped__, args, kwargs)
     is_pure = purity.is_pure(function)
     if is_pure and is_static((function, with_known_arrays((args, kwargs)))):
         return folding.call_while_compiling(function, args, kwargs)

@@ -281,7 +281,11 @@ def contains(container: Staged, item: Staged) -> Any:
         return call(special_method(container, "__contains__"), item)
     if type(container) in (Array, Complex):
         return call(np.any, operate("eq", container, item))
-    if isinstance(container, dict) and is_static(item) and isinstance(item, Hashable):
+    is_plain_key = is_static(item) or _is_equal_only_to_itself(item)
+    if isinstance(container, set | frozenset) and _is_equal_only_to_itself(item):
+        return natively(operator.contains, container, item)
+    if isinstance(container, dict) and is_plain_key and isinstance(item, Hashable):
+        now.inputs.pin_key(item)
         return distribute(lambda value: value is not UNBOUND, container.get(item, UNBOUND))
     if is_static((container, item)):
         return natively(operator.contains, container, item)

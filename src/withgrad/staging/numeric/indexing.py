@@ -5,7 +5,6 @@ from __future__ import annotations
 from contextlib import nullcontext
 from typing import Any
 
-from withgrad.errors import CompileError
 from withgrad.ir import integers
 from withgrad.ir.builder import Index, is_tiny
 from withgrad.ir.nodes import BOOL8, INT, INT64, Value
@@ -126,11 +125,33 @@ def _width(part: Any) -> int:
     return 0 if part is None or part is Ellipsis else part.ndim if _is_mask(part) else 1
 
 
+def _is_one_boolean(part: Any) -> bool:
+    is_single = is_number(part) or (type(part) is Array and not part.extents)
+    return is_single and as_kind(part) == "b"
+
+
+def _with_axes_for_booleans(array: Array, parts: list[Any]) -> tuple[Array, list[Any]]:
+    """A single boolean is a mask along a new axis of length one."""
+    if not any(map(_is_one_boolean, parts)):
+        return array, parts
+    spare = array.ndim - sum(_width(part) for part in parts if not _is_one_boolean(part))
+    extents, steps, masks, axis = list(array.extents), list(array.steps), [], 0
+    for part in parts:
+        if _is_one_boolean(part):
+            extents.insert(axis, 1)
+            steps.insert(axis, array.still)
+            part = arrays.stack([as_scalar(part)])
+        masks.append(part)
+        axis += spare if part is Ellipsis else _width(part)
+    return array.view(tuple(extents), steps), masks
+
+
 class Selection:
     """What an index picks: a view, or with integer arrays a lookup along some of a view's axes."""
 
     def __init__(self, array: Array, parts: list[Any]) -> None:
         b = now.builder
+        array, parts = _with_axes_for_booleans(array, parts)
         spare = array.ndim - sum(map(_width, parts))
         if spare < 0:
             raise Raised(
@@ -176,8 +197,6 @@ class Selection:
             needs_exact_type(part)
             raise Raised(IndexError(_BAD_INDEX))
         if type(part) is not Array or not part.extents:
-            if as_kind(part) == "b":
-                raise CompileError("a single boolean is used as an index", "use `if` or np.where")
             return [_position(as_index(part), array.extents[axis], axis)]
         if _is_mask(part):
             _require_mask_shape(part, array.extents[axis:])

@@ -9,7 +9,7 @@ from withgrad.staging.prelude.classes import (
     transposed,
 )
 from withgrad.staging.prelude.functions import deep_copies, guarded_product, is_integer, member_with
-from withgrad.staging.prelude.iterators import enumerate_lazily, first, zip_lazily
+from withgrad.staging.prelude.iterators import by_position, enumerate_lazily, first, zip_lazily
 from withgrad.staging.prelude.sequences import (
     array_of_rows,
     array_of_unlike_rows,
@@ -32,6 +32,7 @@ __all__ = [
     "Table",
     "array_of_rows",
     "array_of_unlike_rows",
+    "by_position",
     "compare_sequences",
     "contains",
     "deep_copies",

@@ -283,3 +283,14 @@ def compress(data: Iterable[T], selectors: Iterable[object]) -> Iterator[T]:
     for item, chosen in zip(data, selectors):
         if chosen:
             yield item
+
+
+def by_position(items: Any) -> Iterator[Any]:
+    """Runs through an object that has a length and items, but no `__iter__`."""
+    for position in range(len(items)):
+        yield items[position]
+    try:
+        items[len(items)]
+    except IndexError:
+        return
+    raise CompileError("an object has items beyond its length", "give it an __iter__")
