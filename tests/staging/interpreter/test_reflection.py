@@ -3,13 +3,17 @@
 import collections
 import configparser
 import contextvars
+import enum
 import functools
 import inspect
+import itertools
 import sys
 import types
+import typing
 
 import numpy as np
 import pytest
+from numpy.typing import NDArray
 
 import withgrad as wg
 from tests.judge import agrees
@@ -289,3 +293,21 @@ def test_text_that_a_loop_builds_from_constants():
         return x * len(text)
 
     assert wg.jit(f)(2.0) == 12
+
+
+class Norm(enum.Enum):
+    SUM, MAX = "sum", "max"
+
+    @classmethod
+    def named(cls, name):
+        return cls(name)
+
+
+def test_types_enums_and_tee():
+    def f(x):
+        starts, ends = itertools.tee([0, 1, 2])
+        next(ends, None)
+        total = sum(x[a:b].sum() ** 2 for a, b in zip(starts, ends))
+        return typing.cast(tuple[float | NDArray, ...], total) * (Norm.named("max") is Norm.MAX)
+
+    agrees(f, X, required=True)

@@ -15,9 +15,11 @@ from numbers import Number
 from types import (
     BuiltinFunctionType,
     FunctionType,
+    GenericAlias,
     MappingProxyType,
     MethodType,
     ModuleType,
+    UnionType,
     WrapperDescriptorType,
 )
 from typing import Any, NamedTuple
@@ -64,6 +66,8 @@ _BY_IDENTITY = (
     type,
     ModuleType,
     WrapperDescriptorType,
+    GenericAlias,
+    UnionType,
     np.ufunc,
     enum.Enum,
     type(None),
@@ -160,7 +164,7 @@ class Loader(Guards):
             )
         if isinstance(value, BuiltinFunctionType):
             return isinstance(value.__self__, ModuleType | np.ufunc | None)
-        if callable(value) and type(value).__module__ == "numpy.ma.core":
+        if callable(value) and type(value).__module__ in ("numpy.ma.core", "typing"):
             return True
         return (
             callable(value)

@@ -31,6 +31,7 @@ from withgrad.staging.values import (
 )
 
 _MOST_ATTEMPTS = 12
+_MOST_CARRIED_OPTIONS = 48  # the time that an attempt takes is cubic in them
 _LONGEST_ROTATION = 3
 
 Body = Callable[[Value], Value]  # stages the iteration with an index; says whether to stop
@@ -75,6 +76,9 @@ class RolledLoop:
         for _ in range(_MOST_ATTEMPTS):
             if with_room_to_grow(self.attempt):
                 return
+            choices = [kind for kind in self.carries.values() if type(kind) is merging.Choice]
+            if any(len(choice.options) > _MOST_CARRIED_OPTIONS for choice in choices):
+                break
         raise NeedsKnownValue(
             "a variable keeps changing its type or structure from one iteration to the next",
             "give it the same type throughout; grow a list with .append",

@@ -14,7 +14,7 @@ import numpy as np
 from withgrad.ir import integers
 from withgrad.ir.builder import Index
 from withgrad.ir.nodes import INT64, Node, Storage, Value, same, scalar_type
-from withgrad.staging.context import now
+from withgrad.staging.context import NeedsKnownValue, now
 from withgrad.staging.heap import rebuilt, state_of
 from withgrad.staging.numeric.layout import is_dense
 from withgrad.staging.retries import Tactic

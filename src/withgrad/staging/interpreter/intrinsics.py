@@ -223,6 +223,8 @@ def _next(iterator: Staged, *default: Staged) -> Any:
         return call(special_method(iterator, "__next__"))
     objects.refuse_foreign(iterator)
     if not isinstance(iterator, iteration.OneShot):
+        if hasattr(python_type(iterator), "__next__"):
+            raise CompileError("compiled code cannot use `next` on this", "use a `for` loop")
         raise Raised(TypeError(f"'{python_type(iterator).__name__}' object is not an iterator"))
     return call(prelude.first, iterator, *default)
 

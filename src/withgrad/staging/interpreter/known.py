@@ -45,7 +45,7 @@ def _is_compound(x: Staged) -> bool:
 
 def is_static(x: Staged) -> bool:
     """Whether a value is wholly known, and will be the same on every call."""
-    if type(x) in _PLAIN:
+    if type(x) in _PLAIN or isinstance(x, type):
         return True
     if isinstance(x, Dynamic | Closure | Bound | StandIn):
         return False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import enum
 from collections.abc import Callable, Mapping
 from types import FunctionType
 from typing import Any
@@ -194,7 +195,7 @@ def computed_outside(function: Callable[..., Any], /, *args: Any, **kwargs: Any)
 
 
 def refuse_foreign(x: Any) -> None:
-    if id(x) in now.inputs.paths and not isinstance(x, (Dynamic, *CONTAINERS)):
+    if id(x) in now.inputs.paths and not isinstance(x, (Dynamic, enum.EnumType, *CONTAINERS)):
         if is_refused(type(x)):
             natively(plain_array, x)
         name = f"{x.dtype} array" if type(x) is np.ndarray else type(x).__name__

@@ -294,3 +294,12 @@ def by_position(items: Any) -> Iterator[Any]:
     except IndexError:
         return
     raise CompileError("an object has items beyond its length", "give it an __iter__")
+
+
+@stands_in_for(itertools.tee)
+def tee(iterable: Any, n: int = 2, /) -> tuple[Iterator[Any], ...]:
+    if n < 0:
+        raise ValueError("n must be >= 0")
+    if not stays_unchanged(iterable):
+        raise CompileError("`tee` needs a sequence that does not change", "make a list of it first")
+    return tuple([iter(iterable) for _ in range(n)])
