@@ -281,7 +281,15 @@ def if_tracked(function: Any, stand_in: Any) -> Callable[..., Any]:
             return call_stand_in(function, stand_in, *args, **kwargs)
         if numerals or (twins and (kwargs or not _SEEN_THROUGH.issuperset(map(type, args)))):
             refuse_leaks(function, (*args, *kwargs.values()))
-        return function(*args, **kwargs)
+        try:
+            return function(*args, **kwargs)
+        except ValueError as error:
+            if "__array__ method not producing" not in str(error):
+                raise
+            raise Refusal(
+                "withgrad cannot follow an `__array__` method that gives tracked values",
+                "pass the array that the object holds",
+            ) from error
 
     return dispatch
 

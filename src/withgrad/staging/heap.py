@@ -185,6 +185,7 @@ class Heap:
         self.time = 0
         self.has_changed_callers = False
         self.from_columns: set[Node] = set()  # the caller's transposed arrays, and those like them
+        self.changed_callers: set[int] = set()  # the ids of the variables and containers
         self.open_blocks = self.open_rules = 0  # `with gradient`, and derivative rules
         self.regions: list[Region] = []
         self.owners: dict[int, Any] = {}  # keeps each alive, so that ids stay unique
@@ -260,6 +261,7 @@ class Heap:
         birth = owner.birth if type(owner) is Variable else self.births.get(id(owner), -1)
         if birth < 0:
             self.has_changed_callers = True
+            self.changed_callers.add(id(owner))
         if self.regions:
             region = self.regions[-1]
             if id(owner) not in region.saved and birth < region.start:

@@ -106,6 +106,8 @@ def _attempt(
         raise next(iter(now.plan.refused_arms.values())) from None
     if inputs.ran_accessors and (now.heap.has_changed_callers or _writes_arguments(program)):
         now.plan.require(Tactic.FOLLOW_ACCESSORS)  # their answers may be out of date
+    if now.heap.has_changed_callers:
+        inputs.require_nothing_out_of_date(now.heap.changed_callers)
     if inputs.packed and (inputs.packed & inputs.changed_lists or _writes_arguments(program)):
         packing.unpack()  # a write could be to, or show in, one of the packed arrays
     if inputs.packed_classes and (inputs.changes_objects or now.heap.has_changed_callers):

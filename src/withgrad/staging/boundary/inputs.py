@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 from collections.abc import Callable, Hashable
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -73,6 +74,7 @@ class Inputs(Loader):
         # By the owner's id and the name: those that are set, and those left to `__getattr__`.
         self.changed_attributes: set[tuple[int, str]] = set()
         self.missing_attributes: set[tuple[int, str]] = set()
+        self.read_by_caches: set[str] = set()  # the names that cached functions use
         self.places: dict[Hashable, Place] = {}
         self.accessed: list[Place] = []  # each use of one, in order
         self.published: set[int] = set()  # what was handed back part of the way through the call
@@ -127,6 +129,18 @@ class Inputs(Loader):
             self.container_paths.append(path)
         value, getter = getattr(owner, name, UNBOUND), "getattr({}, {}, UNBOUND)"
         return self._place(key, value, getter, _set_attribute, path, self.constant(name))
+
+    def require_nothing_out_of_date(self, changed: set[int]) -> None:
+        """What is read before the call must not be something that the program has `changed`."""
+        dicts = {key for key, (_, staged, _) in self.seen.items() if id(staged) in changed}
+        dicts |= {id(gc.get_referents(vars(cls))[0]) for cls, _ in self.set_on_classes}
+        if not dicts.isdisjoint(self.viewed):
+            raise CompileError("a dict is changed, and also read through a view", "read the dict")
+        for key, place in self.places.items():
+            if type(key) is tuple and key[1] in self.read_by_caches:
+                if id(place.variable) in changed:
+                    reason = f"`{key[1]}` is changed, and a function under a cache may read it"
+                    raise CompileError(reason, "remove the cache")
 
     def require_no_inherited_change(self) -> None:
         for cls, name in self.inherited & self.set_on_classes:

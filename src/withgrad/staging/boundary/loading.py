@@ -9,6 +9,8 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
+import gc
+import operator
 import sys
 from collections.abc import Hashable
 from numbers import Number
@@ -75,6 +77,10 @@ _BY_IDENTITY = (
 )
 
 
+def _are_the_same(items: list[Any], before: list[Any]) -> bool:
+    return list.__len__(items) == len(before) and all(map(operator.is_, list.copy(items), before))
+
+
 class RunUncompiled(Exception):
     """An input is tracked by uncompiled code, which has to see the operations on it."""
 
@@ -107,6 +113,7 @@ class Loader(Guards):
         self.extents: dict[int, tuple[Value, str]] = {}
         self.packed_data: set[Node] = set()
         self.packed_classes: set[type] = set()  # of the records that it has only copies of
+        self.viewed: set[int] = set()  # the dicts behind read-only views, which are read beforehand
         self.floats: dict[Node, Any] = {}
 
     def load(self, value: Any, path: str) -> Any:
@@ -185,6 +192,12 @@ class Loader(Guards):
             return self._mirror(value, path)
         if dataclasses.is_dataclass(kind) or kind is set:
             return self._mirror(value, path)
+        if isinstance(value, list):  # of the user's own class, so its items are taken as they are
+            same = f"{self.constant(_are_the_same)}({path}, {self.constant(list.copy(value))})"
+            self.guard(same)
+            self._load_key(tuple(list.copy(value)))
+        if kind is MappingProxyType and value is not _MODULES:
+            self.viewed.add(id(gc.get_referents(value)[0]))
         if kind is functools.partial:
             fields = {name: getattr(value, name) for name in ("func", "args", "keywords")}
             parts = [self.load(x, self.settled_step(x, "{}." + n, path)) for n, x in fields.items()]
@@ -313,6 +326,11 @@ class Loader(Guards):
             self.container_paths.append(path)
             self.mirrors.append((mirror, state_of(mirror), path))
         return mirror
+
+    def default(self, value: Any) -> Any:
+        """A default from a signature or a class. It stays the same object, but may be changed."""
+        is_fixed = isinstance(value, (Number, *_BY_EQUALITY, *_BY_IDENTITY))
+        return value if is_fixed else self.load(value, self.constant(value))
 
     def _load_key(self, key: Any) -> None:
         """An object among the keys has attributes that may change, like any other."""

@@ -378,7 +378,7 @@ def length(x: Staged) -> Any:
         return call(special_method(x, "__len__"))
     if type(x) in (Scalar, Array, Complex):
         raise Raised(TypeError("len() of unsized object"))
-    if id(x) in now.inputs.paths and not isinstance(x, CONTAINERS):
+    if id(x) in now.inputs.paths and not (isinstance(x, CONTAINERS) and id(x) in now.heap.births):
         return computed_outside(len, x)
     require_all_keys(x)
     return natively(len, x)

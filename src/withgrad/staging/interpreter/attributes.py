@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import functools
 import inspect
 import operator
@@ -29,11 +30,11 @@ from withgrad.staging.interpreter.objects import (
     bound_value,
     call,
     class_member,
+    follows_accessors,
     special_method,
 )
 from withgrad.staging.numeric import complex_values
 from withgrad.staging.numeric.flags import Flags
-from withgrad.staging.retries import Tactic
 from withgrad.staging.values import (
     UNBOUND,
     Array,
@@ -52,6 +53,7 @@ from withgrad.staging.values import (
 
 # The other methods of an `OrderedDict` call those of its subclass.
 _OF_ONE_ENTRY = ("__init__", "__setitem__", "__delitem__", "keys", "move_to_end")
+_GETTERS = (operator.attrgetter, operator.itemgetter, operator.methodcaller, functools.partial)
 
 
 def get_attribute(x: Any, name: str) -> Any:
@@ -125,12 +127,15 @@ def find_attribute(x: Any, name: str) -> Any:
     inherited = next((vars(cls)[name] for cls in kind.__mro__ if name in vars(cls)), None)
     if isinstance(inherited, property) and is_followed(inherited.fget):
         return call(_function_in(kind, name, "fget"), x)
+    if isinstance(inherited, property) and type(inherited.fget) in _GETTERS:
+        if follows_accessors():
+            return call(_function_in(kind, name, "fget"), x)
     if isinstance(inherited, functools.cached_property) and is_followed(inherited.func):
         return _cached(x, name)
     is_made_here = id(x) in now.heap.births
     if is_followed(getattr(inherited, "__get__", None) and type(inherited).__get__):
         is_hidden = not hasattr(inherited, "__set__") and name in getattr(x, "__dict__", ())
-        if not is_hidden and (is_made_here or _follows_accessors()):
+        if not is_hidden and (is_made_here or follows_accessors()):
             return call(type(inherited).__get__, _member(kind, name), x, kind)  # type: ignore[union-attr]
     if not is_made_here and id(x) in now.inputs.paths and type(inherited) is FunctionType:
         if (
@@ -147,7 +152,7 @@ def find_attribute(x: Any, name: str) -> Any:
     outside = isinstance(x, type | ModuleType | FunctionType)
     path = now.inputs.path_of(x) if outside else now.inputs.paths.get(id(x))
     if path is None:
-        return adopt(getattr(x, name, UNBOUND))
+        return _of_constant(x, name)
     if labelled.has_method(x, name):
         return Bound(labelled.method_named(name), x)
     if labelled.is_callers(x) and name == "values":
@@ -155,10 +160,27 @@ def find_attribute(x: Any, name: str) -> Any:
     return _of_callers(x, name, path)
 
 
-def _follows_accessors() -> bool:
-    """Until the program is seen to change the caller's things, they are run before each call."""
-    now.inputs.ran_accessors = True
-    return now.plan.uses(Tactic.FOLLOW_ACCESSORS)
+def _of_constant(x: Any, name: str) -> Any:
+    """An attribute of a constant, which may yet lead to the caller's things."""
+    if isinstance(x, enum.Enum) and name in vars(x) and not name.startswith("_"):
+        if now.inputs.path_of(type(x)):
+            return now.inputs.attribute(x, name, now.inputs.constant(x)).value
+    if isinstance(x, BaseException) and name in vars(x) and _reads_outside(type(x).__init__):
+        raise CompileError(
+            f"`{name}` of a {type(x).__name__} may depend on variables that its `__init__` reads",
+            "pass them to it",
+        )
+    found = getattr(x, name, UNBOUND)
+    is_default = type(x) in (inspect.Parameter, dataclasses.Field) and name == "default"
+    is_missing = found is dataclasses.MISSING
+    return now.inputs.default(found) if is_default and not is_missing else adopt(found)
+
+
+def _reads_outside(function: Any) -> bool:
+    if not is_followed(function):
+        return False
+    used = inspect.getclosurevars(function)
+    return not all(isinstance(x, type) for x in (used.nonlocals | used.globals).values())
 
 
 def _namespace(x: Any, name: str, path: str) -> Any:
@@ -177,7 +199,7 @@ def _of_callers(x: Any, name: str, path: str) -> Any:
         if inputs.names.get(path, path) not in now.plan.namespaces:
             now.plan.namespaces.add(inputs.names.get(path, path))
             now.plan.revise()
-    if is_followed(kind.__getattribute__) and _follows_accessors():
+    if is_followed(kind.__getattribute__) and follows_accessors():
         raise CompileError(
             f"a {kind.__name__} has its own `__getattribute__`, and the inputs are changed",
             "pass the attribute's value in",
@@ -191,7 +213,7 @@ def _of_callers(x: Any, name: str, path: str) -> Any:
             raise CompileError(f"whether a {kind.__name__} has its own `{name}` is not known")
         return found
     fallback = special_method(x, "__getattr__")
-    if fallback and not (is_own or hasattr(kind, name)) and _follows_accessors():
+    if fallback and not (is_own or hasattr(kind, name)) and follows_accessors():
         inputs.guard(f"{inputs.constant(name)} not in getattr({path}, '__dict__', ())")
         inputs.missing_attributes.add((id(x), name))
         return _or_unbound(fallback, name)
@@ -286,6 +308,9 @@ def _from_class(x: Any, name: str, classes: tuple[type, ...]) -> Any:
         return Bound(find_attribute(owner, name), x)
     if hasattr(raw, "__get__") and not isinstance(raw, staticmethod | classmethod):
         return UNBOUND if type(raw) is MemberDescriptorType else natively(raw.__get__, x)
+    for subclass in classes[: classes.index(owner)]:
+        if path := now.inputs.path_of(subclass):
+            now.inputs.guard(f"{now.inputs.constant(name)} not in vars({path})")
     return find_attribute(owner, name)
 
 
@@ -342,6 +367,8 @@ def _store_in_callers(x: Any, name: str, value: Any, path: str) -> None:
     if isinstance(x, type):
         inputs.set_on_classes.add((x, name))
         inputs.require_no_inherited_change()
+    if getattr(x, "__dict__", None) is x:
+        raise CompileError(f"compiled code cannot change this {type(x).__name__}", "use a dict")
     is_new_to_class = isinstance(x, type) and name not in vars(x)
     if is_new_to_class or name == "__dict__" or (id(x), name) in inputs.missing_attributes:
         if not _is_set_for_good(x, name):

@@ -271,6 +271,8 @@ def _call_cached(function: Any, args: Args, kwargs: Kwargs) -> Any:
     if package_of(function) == "withgrad":
         return adopt(natively(function, *args, **kwargs))
     if is_static((args, kwargs)) and id(function) in now.inputs.paths:
+        if type(function.__wrapped__) is FunctionType:
+            now.inputs.read_by_caches.update(function.__wrapped__.__code__.co_names)
         return objects.computed_outside(lambda cached: cached(*args, **kwargs), function)
     items.prefer_unrolling(None)
     wrapped = attributes.get_attribute(function, "__wrapped__")

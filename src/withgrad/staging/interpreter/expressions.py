@@ -124,7 +124,7 @@ class Expressions:
 
     def mapping(self, node: ast.expr) -> dict[Any, Any]:
         """The operand of `**`."""
-        entries = self.visit(node)
+        entries = objects.as_plain_dict(self.visit(node))
         objects.refuse_foreign(entries)
         items.require_all_keys(entries)
         if not isinstance(entries, dict):

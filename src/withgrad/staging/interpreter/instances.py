@@ -13,7 +13,7 @@ from withgrad.library.signatures import Args, Kwargs
 from withgrad.ops.dispatch import is_followed
 from withgrad.staging.context import now
 from withgrad.staging.interpreter import attributes
-from withgrad.staging.interpreter.known import adopt, natively
+from withgrad.staging.interpreter.known import natively
 from withgrad.staging.interpreter.objects import call, class_member, special_method
 
 _REARRANGING = ("RESUME", "LOAD_FAST", "LOAD_CONST", "LOAD_SMALL", "BUILD_TUPLE", "RETURN_")
@@ -49,6 +49,10 @@ def construct_tuple(cls: Any, args: Args, kwargs: Kwargs) -> Any:
         instance = call(class_member(cls, "__new__"), cls, *args, **kwargs)
     else:
         instance = natively(cls.__new__, cls, *args, **kwargs)
+        defaults = set(map(id, getattr(cls.__new__, "__defaults__", None) or ()))
+        if defaults:
+            parts = [now.inputs.default(x) if id(x) in defaults else x for x in instance]
+            instance = tuple.__new__(cls, parts) if hasattr(cls, "_make") else instance
     if isinstance(instance, cls) and (initialise := special_method(instance, "__init__")):
         call(initialise, *args, **kwargs)
     elif isinstance(instance, cls) and type(cls.__init__) is FunctionType:
@@ -93,10 +97,14 @@ def run_generated(function: FunctionType, args: Args, kwargs: Kwargs) -> Any:
         elif field.default_factory is not dataclasses.MISSING:
             store(instance, field.name, call(field.default_factory))
         elif field.default is not dataclasses.MISSING:
-            store(instance, field.name, adopt(field.default))
+            store(instance, field.name, now.inputs.default(field.default))
     if hasattr(cls, "__post_init__"):
         parameters = list(bound.signature.parameters.values())[1:]
         stored = {field.name for field in fields}
-        rest = [given.get(p.name, p.default) for p in parameters if p.name not in stored]
+        rest = [
+            given[p.name] if p.name in given else now.inputs.default(p.default)
+            for p in parameters
+            if p.name not in stored
+        ]
         call(attributes.get_attribute(instance, "__post_init__"), *rest)
     return None

@@ -22,7 +22,7 @@ from withgrad.ir.nodes import FLOAT64, INT64
 from withgrad.ops import core
 from withgrad.ops.overloaded import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
 from withgrad.staging import prelude
-from withgrad.staging.boundary import callbacks
+from withgrad.staging.boundary import callbacks, interpreted
 from withgrad.staging.containers import copying, items, lists
 from withgrad.staging.containers.inner_lists import inner_list_of
 from withgrad.staging.containers.stored import stored_of
@@ -182,6 +182,7 @@ def _set(iterable: Staged = ()) -> Any:
 def _dict(source: Staged = (), /, **entries: Any) -> Any:
     if isinstance(source, prelude.Table) and not entries:
         return call(prelude.Table, call(prelude.Table.items, source))
+    source = objects.as_plain_dict(source)
     pairs = (
         source
         if isinstance(source, dict)
@@ -268,6 +269,8 @@ def _errstate(**settings: Any) -> Any:
     """Compiled code gives no floating-point warnings, so there are none to silence."""
     if {"raise", "call"} & set(map(str, settings.values())):
         raise CompileError("compiled code cannot trap floating-point errors", "use np.isfinite")
+    if now.plan.uses(Tactic.KEEP_ERRSTATE):
+        return interpreted.call(np.errstate, (), settings, False, np.errstate())
     return contextlib.nullcontext()
 
 

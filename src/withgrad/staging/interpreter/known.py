@@ -51,6 +51,8 @@ def is_static(x: Staged) -> bool:
         return False
     if isinstance(x, MappingView) and id(x) not in now.heap.births:
         return is_static(tuple(x))  # type: ignore[arg-type]
+    if isinstance(x, dict) and id(x) in now.inputs.paths and id(x) not in now.heap.births:
+        return False
     if type(x) is slice:
         return is_static((x.start, x.stop, x.step))
     if type(x) is functools.partial:

@@ -26,6 +26,7 @@ from withgrad.staging.interpreter.known import (
     with_known_arrays,
 )
 from withgrad.staging.interpreter.objects import computed_outside
+from withgrad.staging.retries import Tactic
 from withgrad.staging.values import Array, Dynamic, Held, Scalar, Staged, is_number
 
 _NUMERICAL = ("numpy", "scipy")
@@ -144,6 +145,8 @@ def _follow(function: Any, args: Args, kwargs: Kwargs, fallback: Any) -> Any:
 
 def _keep_books(function: Any, args: Args, kwargs: Kwargs) -> Any:
     settings = {x for x in (*args, *kwargs.values()) if type(x) is str}
+    if function is np.geterr or function is np.seterr:
+        now.plan.require(Tactic.KEEP_ERRSTATE)
     is_moot = any(x is kind for x in (*args, *kwargs.values()) for kind in _OF_WHAT_IS_REFUSED)
     if module_of(function).startswith(("numpy", "warnings")) and not is_moot:
         if settings & {"raise", "call", "error"} or kwargs.get("record"):

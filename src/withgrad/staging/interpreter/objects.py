@@ -24,6 +24,7 @@ from withgrad.staging.control.branches import branch, distribute
 from withgrad.staging.interpreter.frames import Bound, Closure
 from withgrad.staging.interpreter.known import adopt, is_static, natively
 from withgrad.staging.numeric import arrays
+from withgrad.staging.retries import Tactic
 from withgrad.staging.values import (
     UNBOUND,
     Array,
@@ -113,9 +114,23 @@ def _refuse(kind: type) -> None:
     raise refusal(kind)
 
 
+def follows_accessors() -> bool:
+    """Until the program is seen to change the caller's things, they are run before each call."""
+    now.inputs.ran_accessors = True
+    return now.plan.uses(Tactic.FOLLOW_ACCESSORS)
+
+
+def as_plain_dict(x: Any) -> Any:
+    """The entries of a dict of the caller's own class, as they are on each call."""
+    is_outside = isinstance(x, dict) and id(x) in now.inputs.paths and id(x) not in now.heap.births
+    return computed_outside(dict, x) if is_outside else x
+
+
 def converted_array(x: Any) -> Any:
     """`np.asarray` of an object or a sequence, whatever it may lose."""
     if id(x) in now.inputs.paths and not isinstance(x, list) and hasattr(x, "__array__"):
+        if special_method(x, "__array__") and follows_accessors():
+            return to_array(call(special_method(x, "__array__")))
         array = computed_outside(np.asarray, x)
         if is_inert(array):
             supported(array.dtype)

@@ -84,7 +84,7 @@ def _apply_defaults(bound: inspect.BoundArguments) -> None:
     natively(bound.apply_defaults)
     for name, default in bound.arguments.items():
         if name not in before and default is bound.signature.parameters[name].default:
-            bound.arguments[name] = now.inputs.load(default, now.inputs.constant(default))
+            bound.arguments[name] = now.inputs.default(default)
     now.heap.born(bound.arguments)
 
 
