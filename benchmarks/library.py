@@ -13,6 +13,7 @@ import json
 import re
 import signal
 import statistics
+import textwrap
 import time
 import warnings
 from pathlib import Path
@@ -188,8 +189,17 @@ def over_the_limit(results, kind):
     rows = [
         [f"`{name}({x['call']})`", duration(x["real"]), f"{ratio(x):.1f}"]
         for name, x in worst.items()
+        if x["real"] > OVERHEAD
     ]
-    return f"{len(rows)} functions.\n\n" + table(["Call", "Real function", "Ratio"], rows)
+    text = table(["Call", "Real function", "Ratio"], rows)
+    if views := sorted(name for name, x in worst.items() if x["real"] <= OVERHEAD):
+        start = "So are these, where the real function gives a view or reads only a few elements"
+        text += f"\n\n{listed(start, views)}"
+    return text
+
+
+def listed(start, names):
+    return textwrap.fill(f"{start}: {', '.join(f'`{name}`' for name in names)}.", 100)
 
 
 def report(results):
@@ -204,7 +214,7 @@ def report(results):
                 cells = [*map(str, counts), *[f"{x:.2f}" for x in (mean, *figures)]]
                 rows.append([f"{size}, {kind.replace('-', ' ')}", *cells])
     header = ["", "Functions", "Calls", "Geometric mean", "10%", "Median", "90%"]
-    failed = sorted({f"`{x['name']}`" for x in results if "error" in x})
+    failed = sorted({x["name"] for x in results if "error" in x})
     sections = [
         f"## All functions\n\nRatios to the real function's time, on {hardware()}.",
         table(header, rows),
@@ -213,7 +223,7 @@ def report(results):
         f"## Compiled gradients over {LIMITS['compiled-gradient']:g} times the real function",
         over_the_limit(timed, "compiled-gradient"),
         "## Not timed",
-        f"Some call of these was refused, or took over {PATIENCE} s: {', '.join(failed)}.",
+        listed(f"Some call of these was refused, or took over {PATIENCE} s", failed),
     ]
     return "\n\n".join(sections) + "\n"
 
