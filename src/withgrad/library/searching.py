@@ -203,7 +203,7 @@ def unique(
     equal_nan: bool = True,
 ) -> Any:
     flat = np.ravel(ar)
-    order = np.argsort(flat, stable=True) if return_index or return_inverse else None
+    order: Array = np.argsort(flat, stable=True) if return_index or return_inverse else None
     ordered = np.sort(flat) if order is None else flat[order]
     is_new = np.ones(len(flat), bool)
     is_new[1:] = precedes(ordered[:-1], ordered[1:])
