@@ -257,7 +257,7 @@ def test_a_pattern_that_was_only_observed_widens(reach):
     fit = wg.minimize(linked_by_a_parameter, start, (pairs, y), {"never": (0, 0)}, random="u")
     assert len(fit._search.objective.laplace.structure.rows) == {1: 79, 40: 820}[reach]
     exact = optimize.minimize_scalar(
-        lambda link: -marginal(link).logpdf(y), bounds=(-1, 1), options={"xatol": 1e-8}
+        lambda link: -marginal(link).logpdf(y), bounds=(0, 1.5), options={"xatol": 1e-8}
     )
     assert (fit.params["link"], fit.value) == pytest.approx((exact.x, exact.fun), abs=1e-6)
 
