@@ -29,9 +29,9 @@ def across(module, name, f, *args, rtol=1e-11):
     """The program before and after the first run of a pass that changes it."""
     real, changes = getattr(module, name), []
 
-    def watched(program, *options):
+    def watched(program, *options, **named):
         before = clone(program, {})
-        result = real(program, *options)
+        result = real(program, *options, **named)
         after = program if result is None else result
         if not count(before, "backward") and show(before) != show(after):
             changes.append((before, clone(after, {})))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from withgrad.ir.effects import users_by_buffer
 from withgrad.ir.nodes import Block, Node, blocks
@@ -21,7 +21,7 @@ def _record_axis(tape: Node, uses: list[Node]) -> int | None:
         return None
     for axis, extent in enumerate(tape.args):
         if type(extent) is int and extent > 1 and all(type(n.index[axis]) is int for n in uses):
-            if sorted(n.index[axis] for n in uses if n.op == "store") == list(range(extent)):
+            if Counter(n.index[axis] for n in uses if n.op == "store") == Counter(range(extent)):
                 return axis
     return None
 
