@@ -104,6 +104,13 @@ def between_whole_numbers(x):
     return 2.0 * low if low == high else 2 * (low * (high - x) + high * (x - low))
 
 
+def read_from_table(x):
+    place = np.searchsorted(Y, x)
+    if place < np.searchsorted(Y, x, "right"):
+        return 3 * Y[place]
+    return 3 * Y[place] + 3 * (x - Y[place])
+
+
 def leading_vector(p):
     matrix, vector = np.array([[3.0, p], [p, 1.0]]), np.array([1.0, 0.0])
     while True:
@@ -162,6 +169,7 @@ SMOOTH = {
     "sorted sum": (lambda x: np.sum(np.sort(x) ** 2), np.ones(3), 2 * np.ones(3), 2 * np.eye(3)),
     "largest times least": (lambda x: x.max() * x.min(), np.ones(2), [1, 1], [[0, 1], [1, 0]]),
     "both ends": (lambda x: x[x.argmax()] * x[x.argmin()], np.ones(2), [1, 1], [[0, 1], [1, 0]]),
+    "at an entry": (read_from_table, 2.0, 3.0, None),
     "logarithmic mean": (
         lambda p: p[0] if p[0] == p[1] else (p[0] - p[1]) / math.log(p[0] / p[1]),
         *(np.array([300.0, 300.0]), [0.5, 0.5], np.array([[-1, 1], [1, -1]]) / 1800),
@@ -336,8 +344,18 @@ def finer_grids(a):
     return middle
 
 
+def finer_tables(a):
+    low, high = 0.0, 4.0
+    for _ in range(12):
+        grid = np.linspace(low, high, 11)
+        middle = np.searchsorted(grid * grid, a)
+        low, high = grid[middle - 1], grid[middle]
+    return low
+
+
 SEARCHES = [
     finer_grids,
+    finer_tables,
     cordic,
     coarse_bisection,
     halving,

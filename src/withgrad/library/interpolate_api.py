@@ -16,6 +16,7 @@ from scipy import interpolate
 from withgrad.errors import Refusal
 from withgrad.library.basics import as_axis, as_floats, asarray
 from withgrad.library.matrix.matrix_equations import solve_banded
+from withgrad.library.searching import places_in
 from withgrad.library.signatures import Incomplete
 from withgrad.ops import core
 from withgrad.ops.core import Array
@@ -30,7 +31,7 @@ def _spread(x: Array, count: int) -> Array:
 
 def _interval(knots: Array, x: Array, side: Any = "right") -> Array:
     """The interval that each point lies in or, beyond the ends, is nearest to."""
-    return np.clip(np.searchsorted(knots, x, side) - 1, 0, len(knots) - 2)
+    return np.clip(places_in(knots, x, side) - 1, 0, len(knots) - 2)
 
 
 def _placed(values: Array, x: Array, axis: int) -> Array:

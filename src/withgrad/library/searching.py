@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from withgrad.errors import Refusal
 from withgrad.library.basics import as_indices, asarray, is_single
 from withgrad.library.sorting import precedes
+from withgrad.library.witnesses import between_its_entries
 from withgrad.ops import core, elementwise, hints
 from withgrad.ops.core import Array
 from withgrad.ops.primitive import primitive
@@ -68,6 +69,11 @@ def _search(table: Array, values: Array, side: Any) -> Array:
     return np.searchsorted(table, values, side)
 
 
+def places_in(table: Array, values: ArrayLike, side: str) -> Array:
+    """For functions that answer for their own derivative at an entry."""
+    return _search(table, asarray(values), side=side)
+
+
 @implements(np.searchsorted)
 @method("searchsorted")
 def searchsorted(
@@ -76,7 +82,8 @@ def searchsorted(
     a = asarray(a)
     if a.ndim != 1 or side not in ("left", "right"):
         raise ValueError("searchsorted needs a 1-D array, and side 'left' or 'right'")
-    return _search(a if sorter is None else a[sorter], asarray(v), side=side)
+    table, values = a if sorter is None else a[sorter], asarray(v)
+    return between_its_entries(places_in(table, values, side), table, values)
 
 
 @implements(np.digitize)
@@ -114,7 +121,7 @@ def interp(
         xp, fp = (xp % period)[order], fp[order]
         xp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period])
         return interp(x % period, xp, np.concatenate([fp[-1:], fp, fp[:1]]))
-    above = np.minimum(np.maximum(searchsorted(xp, x, "right"), 1), len(xp) - 1)
+    above = np.minimum(np.maximum(places_in(xp, x, "right"), 1), len(xp) - 1)
     below = np.maximum(above - 1, 0)
     x0, x1, f0, f1 = xp[below], xp[above], fp[below], fp[above]
     slope = (f1 - f0) / elementwise.where(x1 == x0, 1.0, x1 - x0)
@@ -182,7 +189,7 @@ def histogram(
         raise ValueError("weights should have the same shape as a.")
     a = np.ravel(a)
     edges = _bin_edges(a, bins, range)
-    places = searchsorted(edges, a, "right") - (a == edges[-1])  # the last bin is closed
+    places = places_in(edges, a, "right") - (a == edges[-1])  # the last bin is closed
     weights = None if weights is None else np.ravel(weights)
     totals = np.zeros(len(edges) + 1, np.intp if weights is None else float)
     core.add_at(totals, places, 1 if weights is None else asarray(weights, float))
@@ -227,7 +234,7 @@ def isin(
     element: ArrayLike, test_elements: ArrayLike, assume_unique: bool = False, invert: bool = False
 ) -> Array:
     element, table = asarray(element), np.sort(test_elements, None)
-    found = searchsorted(table, element, "right") > searchsorted(table, element, "left")
+    found = places_in(table, element, "right") > places_in(table, element, "left")
     return (found & (element == element)) != invert
 
 

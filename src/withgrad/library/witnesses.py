@@ -25,3 +25,14 @@ def beside_its_rivals(index: Array, values: Array, axis: int) -> Array:
         np.take_along_axis(values, (place + k) % count, axis) for k in (-1, 0, 1)
     ]
     return _depending_on(index, np.squeeze((before < best) | (best < after), axis), count - 1)
+
+
+def between_its_entries(places: Array, table: Array, values: Array) -> Array:
+    """For the places of values in a sorted table."""
+    if probes.orders() == 0 or "f" not in (table.dtype.kind, values.dtype.kind):
+        return places
+    count = len(table)
+    if count == 0:
+        return places
+    below, above = table[np.maximum(places - 1, 0)], table[np.minimum(places, count - 1)]
+    return _depending_on(places, (below > values) | (above < values), count)

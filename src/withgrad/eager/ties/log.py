@@ -39,7 +39,7 @@ _USERS, _ENGINE, _SWEEP, _LIBRARY = "user's", "engine", "sweep", "library"
 _PREDICATES = frozenset(
     """isclose allclose array_equal array_equiv ceil floor nan_to_num any_ all_ count_nonzero
     nonzero flatnonzero argwhere where astype argmax argmin nanargmax nanargmin
-    """.split()
+    searchsorted digitize""".split()
 )
 
 
