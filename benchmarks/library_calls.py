@@ -88,7 +88,9 @@ def _scaled(call, factor, extents, widening, spread):
 
 def _grown(call, extents, widening=1):
     """The call with these extents grown, or its integers if there are none; None if it fails."""
-    for spread in (True, False):  # integers may be positions, which grow too, or codes
+    # Integers may be positions, which grow too, or codes, or a distribution's outcomes.
+    is_of_distribution = bool(call.args) and hasattr(call.args[0], "logpmf")
+    for spread in [False] if is_of_distribution else [True, False]:
         with contextlib.suppress(Exception):
             factor, before = 1.0, 0
             while True:

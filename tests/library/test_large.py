@@ -85,3 +85,11 @@ def test_one_program_takes_lengths_on_both_sides_of_the_threshold():
 def test_a_large_call_is_refused_as_a_small_one_is():
     with pytest.raises(wg.CompileError, match="one `mode`"):
         wg.jit(lambda x: ndimage.uniform_filter1d(x, 3, mode=["wrap"]))(LONG)
+
+
+def test_the_gradient_of_a_wide_pseudo_inverse_needs_no_square_of_its_length():
+    def score(a):
+        return np.sum(np.sin(np.linalg.pinv(a)))
+
+    wide = _rng.normal(size=(2, 200_000))
+    assert_same(wg.grad(score)(wide), wg.grad(score)(wide.T).T)

@@ -83,6 +83,7 @@ def fix(x: ArrayLike) -> Array:
 
 
 @implements(np.divmod)
+@gives_way_to(np.divmod, LIGHT)
 def divmod_(x1: ArrayLike, x2: ArrayLike) -> tuple[Array, Array]:
     x1, x2 = as_operand(x1), as_operand(x2)
     return np.floor_divide(x1, x2), np.remainder(x1, x2)

@@ -224,13 +224,18 @@ def qr(a: Array, full: bool) -> tuple[Array, ...]:
     return tuple(np.linalg.qr(a, "complete" if full else "reduced"))
 
 
+def _pull_back_tall(g: Array, p: Array, a: Array) -> Array:
+    tall = times(flip(g), p, flip(p))
+    wide = times(flip(p), p, flip(g))
+    return tall - times(a, p, tall) + wide - times(wide, p, a) - times(flip(p), g, flip(p))
+
+
 def _constant_rank_vjp(
     needed: tuple[bool, ...], g: Array, p: Array, a: Array, value: Array
 ) -> tuple[Array, None]:
-    tall = times(flip(g), p, flip(p))
-    wide = times(flip(p), p, flip(g))
-    to_a = tall - times(a, p, tall) + wide - times(wide, p, a) - times(flip(p), g, flip(p))
-    return to_a, None
+    if a.shape[-1] > a.shape[-2]:  # so that no product is a square of the longer side
+        return flip(_pull_back_tall(flip(g), flip(p), flip(a))), None
+    return _pull_back_tall(g, p, a), None
 
 
 @primitive(vjp=_constant_rank_vjp, result=like_second, kernel=lambda a, value: value.copy())
