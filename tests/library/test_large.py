@@ -93,3 +93,9 @@ def test_the_gradient_of_a_wide_pseudo_inverse_needs_no_square_of_its_length():
 
     wide = _rng.normal(size=(2, 200_000))
     assert_same(wg.grad(score)(wide), wg.grad(score)(wide.T).T)
+
+
+def test_a_real_transform_whose_half_spectrum_is_below_the_threshold():
+    n = 17 * (LIGHT // 17 + 5)
+    spectrum = np.fft.rfft(LONG, n)
+    assert_same(wg.jit(lambda z: np.fft.irfft(z, n))(spectrum), np.fft.irfft(spectrum, n))

@@ -136,3 +136,17 @@ def test_a_skipped_zero_still_meets_infinity(bad):
     assert compiled(p, y)[0] == pytest.approx(tracked(p, y))
     y[-1, 3] = bad
     assert np.isnan(tracked(p, y)) and np.isnan(compiled(p, y)[0])
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_a_skipped_zero_leaves_no_write_behind():
+    def keep_if_better(p, y, best):
+        value, slope = wg.value_and_grad(tracked)(p, y)
+        if value < 1e9:
+            best[:] = p
+        return slope
+
+    y, best = np.ones((9, 4)), np.zeros(2)
+    y[-1, 3] = np.nan
+    wg.jit(keep_if_better)(np.array([0.5, 0.9]), y, best)
+    assert not best.any()

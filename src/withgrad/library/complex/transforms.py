@@ -98,11 +98,15 @@ def _as_convolution(real: Array, imag: Array, axis: int) -> Pair:
     return multiply((span(x, axis, 0, n), span(y, axis, 0, n)), (a, b))
 
 
+def _of_any_length(real: Array, imag: Array, axis: int) -> Pair:
+    method = complex_passes if radices_of(real.shape[axis]) is not None else _as_convolution
+    return method(real, imag, axis)
+
+
 def _transform_loops(real: Array, imag: Array, axis: int) -> Pair:
     if not _has_loops(real.shape[axis], real):
         return NotImplemented  # type: ignore[no-any-return]
-    method = complex_passes if radices_of(real.shape[axis]) is not None else _as_convolution
-    return method(real, imag, axis)
+    return _of_any_length(real, imag, axis)
 
 
 def _transform_vjp(needed: Needed, g: Pair, ans: Pair, real: Array, imag: Array, axis: int) -> Pair:
@@ -139,7 +143,7 @@ def _real_loops(x: Array, axis: int) -> Pair:
         return NotImplemented  # type: ignore[no-any-return]
     if _can_be_halved(n):
         return real_passes(x, axis)
-    real, imag = _transform_loops(x, np.zeros_like(x), axis)
+    real, imag = _of_any_length(x, np.zeros_like(x), axis)
     span(imag, axis, 0, 1)[...] = 0
     return span(real, axis, 0, n // 2 + 1), span(imag, axis, 0, n // 2 + 1)
 
@@ -169,7 +173,7 @@ def _hermitian_loops(real: Array, imag: Array, n: int, axis: int) -> Array:
     x, y = [np.zeros(with_extent(real.shape, axis, n), real.dtype) for _ in (0, 1)]
     span(x, axis, 0, n // 2 + 1)[...] = counts * real
     span(y, axis, 0, n // 2 + 1)[...] = np.where(counts == 1, 0.0, -2.0 * imag)
-    return _transform_loops(x, y, axis)[0]
+    return _of_any_length(x, y, axis)[0]
 
 
 def _hermitian_vjp(

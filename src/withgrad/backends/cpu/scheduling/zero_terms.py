@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from withgrad.ir.algebra import FUSIBLE
 from withgrad.ir.builder import Builder
+from withgrad.ir.effects import written_by
 from withgrad.ir.nodes import FLOAT, FLOAT64, Block, Node, Storage, Value, blocks, same, walk
 from withgrad.ir.operations import OPERATIONS
 
@@ -29,7 +30,11 @@ def drop_zero_terms(program: Block, setback: type[Exception]) -> None:
 def _could_show(node: Node) -> bool:
     """Whether a number that should have been NaN could be seen here, or keep a loop going."""
     is_endless = node.op == "loop" and not node.args
-    return is_endless or node.op == "call" or OPERATIONS[node.op].is_ordered(node)
+    # The repeated call might not write to the same elements.
+    changes_argument = any(buffer.attr.role == "argument" for buffer in written_by(node))
+    return (
+        is_endless or changes_argument or node.op == "call" or OPERATIONS[node.op].is_ordered(node)
+    )
 
 
 def _drop_from(block: Block, total: Node) -> bool:
