@@ -90,7 +90,7 @@ def _cotangent(
     counted = flat != 0
     for entry in np.ndindex(centre.shape) if wanted and counted.any() else ():
         along = functools.partial(moved, entry)
-        slopes[entry] = flat[counted] @ _slopes(along, abs(centre[entry]), counted)
+        slopes[entry] = flat[counted] @ _slopes(along, float(abs(centre[entry])), counted)
     return slopes
 
 

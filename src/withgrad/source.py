@@ -141,4 +141,4 @@ def _definition(code: CodeType, filename: str) -> Definition:
             if found and _is_current(file, code):
                 return found[-1]
         linecache.checkcache(filename)  # the module may have been edited and reloaded
-    raise NoSource("its file has changed since it was imported")
+    raise NoSource("it is generated, or its file has changed since it was imported")

@@ -98,7 +98,7 @@ def write(target: Any, kind: str, index: Any, value: Any) -> None:
             if watch := watcher.get():
                 watch("trunc", (tracked,), value)
     if isinstance(target, Tracked) and not core.is_scalar(target):
-        target.write(kind, index, value)
+        target.write(kind, index, value)  # type: ignore[attr-defined]
     elif kind is ACCUMULATE:
         np.add.at(target, index, value)
     else:

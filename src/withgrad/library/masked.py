@@ -29,7 +29,7 @@ _DIVISIONS = (np.divide, np.floor_divide, np.remainder, np.fmod)
 _OUTSIDE_DOMAIN: dict[object, Function] = {
     **dict.fromkeys((np.log, np.log2, np.log10), lambda x: x <= 0),
     **dict.fromkeys((np.arcsin, np.arccos), lambda x: abs(x) > 1),
-    **dict.fromkeys(_DIVISIONS, lambda x, y: abs(x) * _TINY >= abs(y)),
+    **{division: lambda x, y: abs(x) * _TINY >= abs(y) for division in _DIVISIONS},
     np.sqrt: lambda x: x < 0,
     np.arccosh: lambda x: x < 1,
     np.arctanh: lambda x: abs(x) > 1 - 1e-15,

@@ -57,7 +57,7 @@ def _example(x: Staged) -> Any:
     if type(x) is Either:
         return example_of(x.options[0])
     if type(x) is Scalar:
-        return now.inputs.floats.get(x.node, python_type(x)(0.5))
+        return now.inputs.floats.get(x.node, python_type(x)(0.5))  # type: ignore[arg-type]
     if type(x) is Deferred:
         return x.function(*example_of(x.args), **example_of(dict(x.kwargs)))  # type: ignore[operator]
     if type(x) is not Array:
@@ -106,7 +106,7 @@ def _sources(x: Staged) -> Iterator[Node]:
             yield from (buffer for buffer in leaf.buffers if buffer.attr.dtype.kind == "f")
 
 
-def _holds_floats(x: Staged) -> bool:
+def _holds_floats(x: Any) -> bool:
     return type(x) in (Scalar, Array) and x.dtype.kind == "f"
 
 

@@ -133,7 +133,7 @@ def find_attribute(x: Any, name: str) -> Any:
     if isinstance(inherited, functools.cached_property) and is_followed(inherited.func):
         return _cached(x, name)
     is_made_here = id(x) in now.heap.births
-    if is_followed(getattr(inherited, "__get__", None) and type(inherited).__get__):
+    if is_followed(getattr(type(inherited), "__get__", None)):
         is_hidden = not hasattr(inherited, "__set__") and name in getattr(x, "__dict__", ())
         if not is_hidden and (is_made_here or follows_accessors()):
             return call(type(inherited).__get__, _member(kind, name), x, kind)  # type: ignore[union-attr]
@@ -180,7 +180,7 @@ def _reads_outside(function: Any) -> bool:
     if not is_followed(function):
         return False
     used = inspect.getclosurevars(function)
-    return not all(isinstance(x, type) for x in (used.nonlocals | used.globals).values())
+    return not all(isinstance(x, type) for x in (*used.nonlocals.values(), *used.globals.values()))
 
 
 def _namespace(x: Any, name: str, path: str) -> Any:

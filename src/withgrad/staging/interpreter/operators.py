@@ -203,7 +203,7 @@ def _is_plain_constant(x: Staged) -> bool:
     return is_static(x) and id(x) not in now.heap.births
 
 
-def _equality_of_unlike(name: str, number: Staged, other: object) -> Any:
+def _equality_of_unlike(name: str, number: Any, other: object) -> Any:
     """`==` or `!=` of a number or array with something else."""
     kind, is_numpy = python_type(other), issubclass(python_type(number), np.ndarray | np.generic)
     if issubclass(kind, list | tuple | range):
