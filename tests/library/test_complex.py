@@ -8,6 +8,7 @@ import scipy.fft
 import scipy.linalg as la
 from scipy import signal, special
 
+import withgrad as wg
 from tests.library.check import checks_of, sample
 
 RNG = np.random.default_rng(0)
@@ -171,3 +172,15 @@ SAMPLES = [
 COMPILED = "written eig rfft_and_others".split()
 test_eager, _ = checks_of(SAMPLES)
 _, test_compiled = checks_of([next(s for s in SAMPLES if s.name == name) for name in COMPILED])
+
+
+def test_complex_numbers_are_ordered_as_in_numpy():
+    parts = np.array([-1.0, 0.5, np.nan])
+    z = np.array([complex(a, b) for a in parts for b in parts])
+
+    def f(z):
+        w = z[:, None]
+        return np.stack([z < w, z <= w, z > w, z >= w])
+
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(wg.jit(f)(z), f(z))

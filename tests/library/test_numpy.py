@@ -298,6 +298,7 @@ SORTING = [
     sample(np.histogram, U, [-1, 0, 1], density=True, weights=POSITIVE),
     sample(np.unique, TABLE, True, True, True),
     sample(np.unique, GAPS),
+    sample(np.unique, np.append(GAPS, np.nan), equal_nan=False),
     *each([np.isin, np.union1d, np.intersect1d, np.setdiff1d], TABLE, [3, 1, 7]),
 ]
 
