@@ -7,11 +7,16 @@ from scipy import special as sp
 
 from withgrad.library.families.family import Family, positive, unit_interval
 from withgrad.ops.core import Array
-from withgrad.ops.elementwise import where
+from withgrad.ops.elementwise import stop, where
 
 
 def _is_probability(p: Array) -> Array:
     return (p >= 0) & (p <= 1)
+
+
+def _upper_tail(a: Array, b: Array, p: Array) -> Array:
+    """`betaincc` is over ten times as slow, so it is kept for where 1 - p would lose digits."""
+    return sp.betaincc(a, b, p) if np.any(stop(p) < 2**-6) else sp.betainc(b, a, 1.0 - p)
 
 
 def _is_count(n: Array) -> Array:
@@ -38,7 +43,7 @@ DISCRETE = {
             + sp.xlogy(k, p)
             + sp.xlog1py(n - k, -p)
         ),
-        cdf=lambda k, n, p: sp.betaincc(k + 1.0, n - k, p),
+        cdf=lambda k, n, p: _upper_tail(k + 1.0, n - k, p),
         sf=lambda k, n, p: sp.betainc(k + 1.0, n - k, p),
         mean=lambda n, p: n * p,
         var=lambda n, p: n * p * (1.0 - p),
@@ -80,7 +85,7 @@ DISCRETE = {
             + sp.xlog1py(k, -p)
         ),
         cdf=lambda k, n, p: sp.betainc(n, k + 1.0, p),
-        sf=lambda k, n, p: sp.betaincc(n, k + 1.0, p),
+        sf=lambda k, n, p: _upper_tail(n, k + 1.0, p),
         mean=lambda n, p: n * (1.0 - p) / p,
         var=lambda n, p: n * (1.0 - p) / (p * p),
         shapes=("n", "p"),
