@@ -106,6 +106,10 @@ class Refusal(TypeError):
         return reason + place + (f"\nWay out: {self.way_out}." if self.way_out else "")
 
 
+class TieRefusal(Refusal):
+    """The derivative cannot be found at this very point, though it may be at others."""
+
+
 class CompiledRefusal(Refusal, CompileError):
     """What `raise Refusal(...)` means in compiled code, where no `except` ever sees it."""
 

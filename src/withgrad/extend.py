@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from withgrad.eager.tracked import Tracked
-from withgrad.errors import Refusal, probing, user_location
+from withgrad.errors import Refusal, TieRefusal, probing, user_location
 from withgrad.missing import CALLS, SKIPPED, Tally, tally
 from withgrad.ops.complex.leaves import leaves as real_leaves
 from withgrad.ops.continuity import Continuity
@@ -89,7 +89,7 @@ __all__ = [
     # The structure of a program; compiled only
     "jacobian_pattern", "count_terms", "with_weighted_terms", "TooDense",
     # Errors
-    "Refusal", "probing", "user_location",
+    "Refusal", "TieRefusal", "probing", "user_location",
     # Compiled functions from outside, and the NaNs that they skip
     "Wrapper", "arrays_written", "thread_count", "CALLS", "SKIPPED", "Tally", "tally",
 ]  # fmt: skip

@@ -210,3 +210,26 @@ def test_a_mixture_keeps_its_components_from_a_poor_start():
     start = {"w": np.ones(3) / 3, "mean": [-1, 0, 1], "sd": np.ones(3)}
     fit = wg.minimize(loss, start, (y,), {"w": Simplex(), "mean": Ordered(), "sd": (0.1, None)})
     assert_allclose(fit.params["w"], [0.5, 0.3, 0.2], atol=0.02)
+
+
+def test_a_constraint_that_leaves_nothing_to_estimate():
+    fit = wg.minimize(np.sum, np.ones(1), bounds=Simplex())
+    assert fit.converged
+    assert_allclose([*fit.params, fit.aic], [1, 2])
+
+
+def test_factor_analysis_is_not_lured_by_rounding_error():
+    """Long steps land on singular matrices, where the loss can have any value, or no slope."""
+    rng = np.random.default_rng(7)
+    common = rng.normal(size=(60, 1)) * [1, 0.7, 0.5, 0.3]
+    rows = common + rng.normal(size=(60, 4)) * [0.01, 0.7, 0.8, 1]
+    S = rows.T @ rows / 60
+
+    def loss(p):
+        C = np.outer(p["loadings"], p["loadings"]) + np.diag(p["own"])
+        return 30 * (np.linalg.slogdet(C)[1] + np.trace(np.linalg.solve(C, S)))
+
+    start = {"loadings": np.ones(4), "own": np.ones(4)}
+    fit = wg.minimize(loss, start, bounds={"own": (0, None)}, max_evaluations=200)
+    assert fit.converged
+    assert_allclose(fit.params["loadings"] ** 2 + fit.params["own"], np.diag(S), 1e-6)

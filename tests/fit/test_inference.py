@@ -93,13 +93,23 @@ def test_pandas_terms_skip_missing_data_and_meet_clusters_by_index():
         fit.robust(firm.reset_index(drop=True))
 
 
+def test_masked_terms_are_left_out():
+    y = np.ma.masked_invalid([1, 2, np.nan, 4, 7])
+    fit = wg.minimize(lambda mean: 0.5 * (y - mean) ** 2, 0.0)
+    assert_allclose([fit.params, fit.std_errors, fit.observations], [3.5, 0.5, 4])
+
+
 def test_refusals(poisson):
+    table = wg.minimize(lambda x: (x - X) ** 2, 0.0)
     summed = wg.minimize(lambda x: (x - 1) ** 2, 0.0)
     y = Y.copy()
     stale = wg.minimize(poisson_loss, ZEROS, (X, y))
     y[0] += 1
     for call, text in [
         (summed.robust, "one term for each observation"),
+        (table.robust, "a vector with one term"),
+        (lambda: table.bic, "number of observations"),
+        (lambda: poisson.profile(lambda b: np.outer(b, b)), "one finite number"),
         (lambda: summed.bic, "number of observations"),
         (lambda: poisson.robust(FIRM[1:]), "119 labels, but the loss has 120"),
         (lambda: poisson.robust(np.zeros(120)), "two clusters"),
@@ -191,6 +201,41 @@ def test_a_profile_from_infinity(low):
     end = optimize.brentq(lambda slope: separated(slope) - CUTOFF, 0, 9)
     fit = wg.minimize(separated, 0.0, bounds=(low, None))
     assert_allclose(fit.profile("p").interval(), [end, np.inf], 1e-5)
+
+
+def normal_means(p, means):
+    return 0.5 * (p - means) ** 2
+
+
+def test_a_ratios_profile_stays_in_its_valley():
+    fit = wg.minimize(normal_means, np.ones(2), (np.array([5.0, 1.0]),))
+    fieller = np.roots([1 - 2 * CUTOFF, -10, 25 - 2 * CUTOFF]).max()
+    assert_allclose(fit.profile(lambda p: p[0] / p[1]).interval(), [fieller, np.inf], 1e-6)
+
+
+@pytest.mark.parametrize("mean", [0, 1e-12, 1e-3])
+def test_profiles_of_quantities_with_no_slope(mean):
+    fit, end = wg.minimize(normal_means, np.ones(2), (np.array([mean, 1.0]),)), (2 * CUTOFF) ** 0.5
+    assert_allclose(fit.profile(lambda p: p[0] ** 3).interval(), (mean + np.array([-end, end])) ** 3, 1e-6)
+    assert_allclose(fit.profile(lambda p: abs(p[0])).interval(), [0, mean + end], 1e-6, 1e-6)
+
+
+def test_reml_is_compared_only_with_its_like():
+    def joint(p, X):
+        rows = stats.norm.logpdf(Y, X @ p["b"] + p["u"][FIRM], p["sd"][0])
+        return -np.sum(rows) - np.sum(stats.norm.logpdf(p["u"], 0, p["sd"][1]))
+
+    def fitted(random, X=X, least=0.01, most=None):
+        start = {"b": np.zeros(X.shape[1]), "u": np.zeros(10), "sd": np.ones(2)}
+        return wg.minimize(joint, start, (X,), {"sd": [(0.01, None), (least, most)]}, random=random)
+
+    ml, reml = fitted("u"), fitted(["u", "b"])
+    for larger, smaller in (ml, reml), (reml, ml):
+        with pytest.raises(ValueError, match="one fit estimates b and the other integrates"):
+            larger.lr_test(smaller)
+    assert reml.lr_test(fitted(["u", "b"], X, 9, 9)).df == 1
+    with pytest.warns(FitWarning, match="different numbers of b"):
+        reml.lr_test(fitted(["u", "b"], X[:, :2], 9, 9))
 
 
 def test_a_profile_that_finds_a_better_fit_says_so():

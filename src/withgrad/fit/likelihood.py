@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse, special
 
+from withgrad.fit.coordinates import Coordinates
+from withgrad.fit.notices import warn
 from withgrad.fit.uncertainty import Uncertainty
 
 if TYPE_CHECKING:
@@ -18,6 +20,38 @@ class Likelihood(NamedTuple):
     negative_log: float
     parameters: int  # how many were estimated
     kind: str  # only those of one kind can be compared
+
+
+class Roles(NamedTuple):
+    """The leaves that a fit estimated, and the shapes of those that it integrated out."""
+
+    estimated: set[str]
+    integrated: dict[str, tuple[int, ...]]
+
+    @classmethod
+    def of(cls, space: Coordinates) -> Roles:
+        is_estimated = (space.low < space.high) & ~space.is_random
+        return cls(
+            {name for name in space.leaves if is_estimated[space.span(name)].any()},
+            {name: space.entries.leaves[name][1] for name in space.random},
+        )
+
+    def check_against(self, other: Roles) -> None:
+        """REML's likelihood is that of the residuals, which change with the regression."""
+        for a, b in (self, other), (other, self):
+            if mixed := sorted(a.estimated & set(b.integrated)):
+                raise ValueError(
+                    f"one fit estimates {mixed[0]} and the other integrates it out, as REML does, "
+                    "so their likelihoods cannot be compared: name it in random= for both, or "
+                    "for neither"
+                )
+        for name, shape in self.integrated.items():
+            theirs = other.integrated.get(name, shape)
+            if len(shape) == 1 and len(theirs) <= 1 and theirs != shape:
+                warn(
+                    f"the fits integrate out different numbers of {name}. If those are regression "
+                    "coefficients, as for REML, the test means nothing: take them out of random="
+                )
 
 
 class LRTest(NamedTuple):

@@ -38,7 +38,7 @@ class BoundFunction(NamedTuple):
             raise TypeError(
                 "the function must return one number, or an array of terms to be summed"
             )
-        if np.iscomplexobj(value):
+        if np.iscomplexobj(np.ma.filled(value, 0.0) if np.ma.isMaskedArray(value) else value):
             raise TypeError("the function must return a real number, not a complex one")
         return value
 
@@ -59,17 +59,27 @@ class BoundFunction(NamedTuple):
 
 
 def _value_and_gradient(f: BoundFunction, x: np.ndarray) -> tuple[float, np.ndarray, int]:
-    """Also how many terms there are, without those that pandas skips as missing."""
+    """Also how many observations there are."""
     counts = []
 
     def total(x: np.ndarray) -> float:
         terms = f.terms(f.layout.tree(x))
-        is_pandas = hasattr(terms, "iloc")
-        counts.append(np.sum(~np.isnan(np.asarray(terms))) if is_pandas else np.size(terms))
+        counts.append(_observations(terms))
         return np.sum(terms)
 
     value, slopes = finite_gradient(total, x)
     return value, slopes, counts[0]
+
+
+def _observations(terms: np.ndarray) -> int:
+    """Without those that are missing. In a table of terms, an observation could be a row, a
+    column or an entry, so a table counts as one.
+    """
+    if np.size(terms) not in np.shape(terms):
+        return 1
+    if hasattr(terms, "iloc"):
+        return np.sum(~np.isnan(np.asarray(terms)))
+    return np.ma.count(terms) if np.ma.isMaskedArray(terms) else np.size(terms)
 
 
 def finite_gradient(f: Function, x: np.ndarray) -> tuple[float, np.ndarray]:
@@ -100,7 +110,8 @@ def _compiled(kernel: Function, kind_of_model: Hashable) -> Function:
 
 def columns(product: Function, x: np.ndarray) -> np.ndarray:
     """The matrix whose product with `v` is `product(x, v)`."""
-    return np.array([product(x, direction) for direction in np.eye(len(x))]).T
+    products = [product(x, direction) for direction in np.eye(len(x))]
+    return np.reshape(products, (len(x), len(x))).T
 
 
 class Model:

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import optimize
 from tqdm import tqdm
 
+from withgrad.extend import TieRefusal
 from withgrad.fit import blas, curvature
 from withgrad.fit.curvature import Point, Quadratic, Spectral
 from withgrad.fit.likelihood import Likelihood
@@ -16,6 +17,9 @@ from withgrad.fit.model import DOMAIN_ERRORS, Model, columns
 from withgrad.fit.parameters import Parameters
 
 _BRIEF_STEPS = 100
+# A fall this many times what the slope foretold is likely to be rounding error, as from a solve
+# with a matrix that is singular on the bounds. If it is real, shorter steps get there too.
+_CLIFF = 1e8
 GOOD_ENOUGH = 5e-7  # the relative error of the parameters
 
 
@@ -96,7 +100,7 @@ class Objective(abc.ABC):
         """The gradient of each observation's term, as a row, and whether it is present."""
         if self.observations is None:
             raise ValueError(
-                "robust errors need a loss that returns an array with one term for each "
+                "robust errors need a loss that returns a vector with one term for each "
                 "observation, rather than their sum, and has no random effects or partitions"
             )
         return self.model.jacobian(x), ~np.isnan(self.model.vector(x))
@@ -149,7 +153,7 @@ class Loss(Objective):
         self.record(self.best_x, value)
 
     def point(self, x: np.ndarray) -> Point:
-        with contextlib.suppress(*DOMAIN_ERRORS):
+        with contextlib.suppress(*DOMAIN_ERRORS, TieRefusal):
             point = Point(x, *self.model.value_and_gradient(x))
             if point.is_finite and not self.model.missing.has_grown():
                 return point
@@ -167,11 +171,13 @@ class Loss(Objective):
             nonlocal latest
             with unlimited():
                 latest = self.point(z * unit)
+            rise = abs(accepted.gradient @ (latest.x - accepted.x))
+            if accepted.value - latest.value > _CLIFF * (1 + abs(accepted.value) + rise):
+                latest = Point(latest.x, np.inf, latest.gradient)
             self.record(latest.x, latest.value)
             if latest.is_finite:
                 return latest.value, latest.gradient * unit
             # The line search cannot use NaN. Show it a parabola whose least is a quarter as far.
-            rise = abs(accepted.gradient @ (latest.x - accepted.x))
             return accepted.value + rise, -3 * accepted.gradient * unit
 
         def accept(z: np.ndarray) -> None:
@@ -282,7 +288,7 @@ class SumOfSquares(Objective):
         return np.full(self.count, np.inf)
 
     def point(self, x: np.ndarray) -> Point:
-        with contextlib.suppress(*DOMAIN_ERRORS):
+        with contextlib.suppress(*DOMAIN_ERRORS, TieRefusal):
             residuals = self.residuals(x)
             point = Point(x, _half_square(residuals), residuals @ self.model.jacobian(x))
             if point.is_finite:

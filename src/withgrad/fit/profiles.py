@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 _STIFFNESS = 100.0  # of the spring, beside a profile whose standard error is one stride
 _HARDEST = 1e9  # a force, in variances for each unit of scale, that only a limit can resist
 _FARTHEST = 1e9  # first strides
+_LONGEST_STRIDE, _MOST_RETREATS = 2.0, 8  # the first is in the root of the deviance
 _POINTS_A_SIDE = 15  # of a plot
 
 
@@ -109,6 +110,14 @@ class _Pulled(Loss):
         return curvature.from_hessian(point, hessian, *self.newton_bounds(x))
 
 
+def _around(search: Search) -> np.ndarray:
+    """Points that differ a little from the estimate, each in one coordinate."""
+    objective, (x, uncertainty, *_) = search.objective, search.outcome.found
+    assert uncertainty is not None
+    moves = np.diag(np.fmin(uncertainty.errors(), 0.1 * objective.size(x)))
+    return np.clip(x + np.vstack([moves, -moves]), objective.low, objective.high)
+
+
 class _Side:
     """The half of the profile on which a quantity rises. It is traced as far as it is needed."""
 
@@ -122,6 +131,21 @@ class _Side:
         self.path, self.known = [self.centre], [self.centre]
         self.first_stride = self.stride = stride
         self.scale, self.limit, self.is_traced = scale, limit, False
+        self.retreats = 0
+        self.neighbours = [(quantity.point(near).value, near) for near in _around(search)]
+        # Where the quantity has next to no slope, its standard error is no guide.
+        least = 1e-3 * np.nanmax([0, *(abs(p - self.centre.place) for p, _ in self.neighbours)])
+        if np.isfinite(least):
+            self.scale, self.stride = max(scale, least), max(stride, least)
+            self.first_stride = self.stride
+
+    def _finds_a_start_beyond(self, stop: _Stop) -> bool:
+        """No force can move a quantity that has no slope, even if it is not at its limit."""
+        beyond = [(place, x) for place, x in self.neighbours if place > stop.place]
+        stops = [_Stop(place, self.base.value(x), 0.0, x, False) for place, x in beyond]
+        self.neighbours = []
+        self.known += [stop for stop in stops if np.isfinite(stop.loss)]
+        return bool(stops)
 
     def root(self, stop: _Stop) -> float:
         """The square root of the deviance, which is nearly linear in the quantity."""
@@ -153,15 +177,22 @@ class _Side:
         extra = stiffness * self.stride
         while True:
             stop = self._held(_Spring(last.place, stiffness, last.slope + extra))
+            rise = self.root(stop) - self.root(last)
+            if rise > _LONGEST_STRIDE and self.retreats < _MOST_RETREATS:
+                # It may have crossed into another valley, as a ratio does past a zero denominator.
+                self.known.pop()
+                self.stride, self.retreats = self.stride / 4, self.retreats + 1
+                return
             self.path.append(stop)
             if self.limit - stop.place < 1e-6 * self.scale:
                 self.is_traced = True
             elif stop.place - self.centre.place > _FARTHEST * self.first_stride:
                 self.is_traced = True
-            elif stop.place - last.place > self.stride / 2 or self.root(stop) > self.root(last) + 1:
-                self.stride *= 1.5 if self.root(stop) > self.root(last) + 0.2 else 4.0
+            elif stop.place - last.place > self.stride / 2 or rise > 1:
+                self.stride *= 1.5 if rise > 0.2 else 4.0
             elif extra * self.scale > _HARDEST * self.unit:
-                self.is_traced, self.limit = True, stop.place
+                if not self._finds_a_start_beyond(stop):
+                    self.is_traced, self.limit = True, stop.place
             else:
                 extra *= 10
                 continue
@@ -237,7 +268,8 @@ class Profile:
             model = Model(what, space.layout, args)
             self.name = getattr(what, "__name__", "<lambda>").replace("<lambda>", "the function")
         self.estimate, slopes = model.value_and_gradient(z)
-        if model.term_count != 1 or not np.isfinite(self.estimate):
+        is_one = np.size(model.bound.terms(space.layout.tree(z))) == 1
+        if not (is_one and np.isfinite(self.estimate)):
             raise ValueError(f"a profile is of one finite number, which {self.name} is not")
         if slopes[space.is_random].any():
             raise ValueError(

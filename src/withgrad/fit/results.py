@@ -130,6 +130,7 @@ class Fit(_Uncertain):
         self._search: Search | None = search
         self._z, self._reading, self._is_robust = found.x, objective.reading, False
         self._likelihood = objective.likelihood(outcome.value)
+        self._roles = likelihood.Roles.of(space)
         self.params = self._layout.tree(x)
         self.value, self.converged = float(outcome.value), outcome.converged
         self.message = outcome.message
@@ -182,7 +183,7 @@ class Fit(_Uncertain):
         if self.observations is None:
             raise ValueError(
                 "BIC needs the number of observations: set fit.observations or, without random "
-                "effects or partitions, have the loss return an array with a term for each"
+                "effects or partitions, have the loss return a vector with a term for each"
             )
         penalty = float(np.log(self.observations)) * self._likelihood.parameters
         return 2 * self._likelihood.negative_log + penalty
@@ -196,6 +197,7 @@ class Fit(_Uncertain):
                 f"the fits must have the same data, but have {self.observations} and "
                 f"{smaller.observations} observations"
             )
+        self._roles.check_against(smaller._roles)
         for fit in self, smaller:
             fit._warn_of_likelihood("the test")
         return likelihood.lr_test(self._likelihood, smaller._likelihood)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from withgrad.errors import Refusal
+from withgrad.errors import Refusal, TieRefusal
 from withgrad.ops.core import Array
 from withgrad.ops.ties import Kind, Site
 
@@ -69,8 +69,8 @@ class Limit(NamedTuple):
     scale: np.ndarray
 
 
-def refusal(site: Site, reason: str, way_out: str) -> Refusal:
-    error = Refusal(reason, way_out)
+def refusal(site: Site, reason: str, way_out: str, kind: type[Refusal] = Refusal) -> Refusal:
+    error = kind(reason, way_out)
     error.location = site.location or error.location
     return error
 
@@ -175,7 +175,7 @@ class _Point:
 
     def refusal(self, reason: str) -> Refusal:
         way_out = "move off the tie, or give this part its derivative with wg.custom_gradient"
-        return refusal(self.sites[0], f"this line is tied here, and {reason}", way_out)
+        return refusal(self.sites[0], f"this line is tied here, and {reason}", way_out, TieRefusal)
 
     def guesses(self) -> Iterator[frozenset[Site] | None]:
         """Which sites may be the true kinks. At first, None: there is no kink anywhere."""
