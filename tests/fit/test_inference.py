@@ -216,7 +216,9 @@ def test_a_ratios_profile_stays_in_its_valley():
 @pytest.mark.parametrize("mean", [0, 1e-12, 1e-3])
 def test_profiles_of_quantities_with_no_slope(mean):
     fit, end = wg.minimize(normal_means, np.ones(2), (np.array([mean, 1.0]),)), (2 * CUTOFF) ** 0.5
-    assert_allclose(fit.profile(lambda p: p[0] ** 3).interval(), (mean + np.array([-end, end])) ** 3, 1e-6)
+    assert_allclose(
+        fit.profile(lambda p: p[0] ** 3).interval(), (mean + np.array([-end, end])) ** 3, 1e-6
+    )
     assert_allclose(fit.profile(lambda p: abs(p[0])).interval(), [0, mean + end], 1e-6, 1e-6)
 
 

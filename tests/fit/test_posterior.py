@@ -52,6 +52,11 @@ def test_derived_quantities_keep_their_tree_and_their_types(posterior):
     assert_array_equal(derived.derive(lambda q: 2 * q["gap"]).draws, 2 * gap)
 
 
+def test_a_prediction_from_a_prediction_has_noise_of_its_own(posterior):
+    effects = posterior.predict(lambda p, rng: rng.normal())
+    assert_allclose(effects.predict(lambda effect, rng: rng.normal(effect)).draws.var(), 2, 0.1)
+
+
 def test_a_list_of_numbers_is_an_array_and_nans_are_named(posterior):
     logs = posterior.derive(lambda p: [np.log(p["mean"][name] - 2) for name in ("wet", "dry")])
     assert_allclose(logs.draws[..., 1], np.log(posterior.draws["mean"][..., 1] - 2))

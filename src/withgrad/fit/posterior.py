@@ -137,7 +137,10 @@ class Posterior:
     def predict(self, f: Function, args: object = (), rng: Seed = None) -> Posterior:
         """The same for `f(p, rng, *args)`. By default the seed of `sample` decides its draws."""
         generator = np.random.default_rng(self._run.seed if rng is None else rng)
-        return self._mapped(f, (generator, *as_arguments(args)), "y")
+        predicted = self._mapped(f, (generator, *as_arguments(args)), "y")
+        # What is predicted from these in turn must not repeat their random numbers.
+        predicted._run = self._run._replace(seed=generator.integers(2**63, size=2))
+        return predicted
 
     def _mapped(self, f: Function, args: tuple[object, ...], root: str) -> Posterior:
         model, rows = Model(f, self._layout, args), self._x.reshape(-1, self._x.shape[2])

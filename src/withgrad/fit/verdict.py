@@ -128,7 +128,7 @@ class _Verdict:
                 doubts.axes[:, :0], moves_alone(~self.fixed, doubts.size), ~self.fixed
             )
         level = here.level_directions()
-        level = level / np.max(np.abs(level) / doubts.size[:, None], axis=0)
+        level = level / np.max(np.abs(level) / doubts.size[:, None], axis=0, initial=0)
         alone = moves_alone(self.on_bound | self.fading | doubts.level & here.held, doubts.size)
         blind = [
             self.runaway,
