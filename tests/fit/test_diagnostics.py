@@ -8,7 +8,7 @@ from scipy import signal, stats
 
 import withgrad as wg
 from withgrad.fit import FitWarning
-from withgrad.fit.diagnostics import diagnose
+from withgrad.fit.diagnostics import diagnose, highest_r_hat
 
 
 @pytest.mark.parametrize("chains, count", [(4, 1000), (2, 101), (3, 8), (2, 4), (1, 300), (4, 40)])
@@ -46,3 +46,11 @@ def test_poor_chains_warn_without_arviz(monkeypatch):
             wg.sample(two_modes, 10.0, draws=draws, rng=0)
     with warnings.catch_warnings(action="error"):
         assert not wg.sample(two_modes, 10.0, rng=0).problems
+
+
+def test_the_limit_on_r_hat_allows_for_the_number_of_parameters():
+    assert [highest_r_hat(4, n) for n in (0, 1, 10, 1000)] == [1.01, 1.01, 1.01, 1.016]
+    draws = np.random.default_rng(0).normal(size=(4, 250, 1000))
+    assert 1.01 < diagnose(draws).r_hat.max() < highest_r_hat(4, 1000)
+    draws[0, :, 7] += 0.6
+    assert diagnose(draws).r_hat[7] > highest_r_hat(4, 1000)

@@ -16,6 +16,7 @@ _FEWEST_DRAWS = 4
 _DRAWS_AT_ONCE = 2**16  # so that the temporaries stay in the processor's cache
 _MOST_DIRECT_LAGS = 24  # beyond this, an FFT is faster
 _FAR_BELOW = 5.0  # in log density
+_R_HAT_EXCESS, _FEW_PARAMETERS = 0.01, 10
 
 
 class Diagnostics(NamedTuple):
@@ -38,6 +39,16 @@ def diagnose(draws: np.ndarray) -> Diagnostics:
             block = draws[..., first : first + width].transpose(2, 0, 1)
             blocks.append(_diagnosed(np.concatenate([block[..., :half], block[..., -half:]], 1)))
     return Diagnostics(*np.concatenate(blocks, axis=1))
+
+
+def highest_r_hat(chains: int, parameters: int) -> float:
+    """1.01 for a few parameters, and for more, what the worst of them would reach no more often.
+
+    In a healthy run, R-hat's excess goes as a chi-squared over the halves of the chains.
+    """
+    chances = 0.01 * np.array([1, _FEW_PARAMETERS / max(parameters, _FEW_PARAMETERS)])
+    usual, worst = special.chdtri(2 * chains - 1, chances)
+    return round(float(1 + _R_HAT_EXCESS * worst / usual), 3)
 
 
 def stuck_chains(densities: np.ndarray) -> dict[int, float]:

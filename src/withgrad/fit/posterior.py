@@ -14,7 +14,7 @@ import numpy as np
 
 from withgrad.extras import import_extra
 from withgrad.fit.bounds import with_all_arrays
-from withgrad.fit.diagnostics import Diagnostics, diagnose, stuck_chains
+from withgrad.fit.diagnostics import Diagnostics, diagnose, highest_r_hat, stuck_chains
 from withgrad.fit.model import BoundFunction, Function, Model, as_arguments
 from withgrad.fit.notices import Text, formatted, table
 from withgrad.fit.nuts import STATISTICS
@@ -30,7 +30,7 @@ Names = str | Sequence[str] | None
 Seed = np.random.Generator | int | None
 
 _KINDS = {"n_steps": int, "tree_depth": int, "diverging": bool}
-_HIGHEST_R_HAT, _LEAST_ESS_PER_CHAIN = 1.01, 100
+_LEAST_ESS_PER_CHAIN = 100
 _MOST_ROWS, _MOST_TRACES = 30, 8
 _FORMATS = {"ess_bulk": ".0f", "ess_tail": ".0f", "r_hat": ".3f"}
 
@@ -96,6 +96,10 @@ class Posterior:
         return (self._parameters.low < self._parameters.high) & ~self._parameters.redundant
 
     @functools.cached_property
+    def _highest_r_hat(self) -> float:
+        return highest_r_hat(len(self._x), int(np.count_nonzero(self._varies)))
+
+    @functools.cached_property
     def problems(self) -> list[str]:
         """Each reason to doubt the draws."""
         (chains, kept), settings = self._x.shape[:2], self._run.settings
@@ -120,8 +124,8 @@ class Posterior:
             )
         r_hat, bulk, tail = self._diagnostics
         doubts = {
-            "The chains disagree (R-hat is over 1.01) on {}: draw more, or look for several "
-            "modes.": r_hat > _HIGHEST_R_HAT,
+            f"The chains disagree (R-hat is over {self._highest_r_hat}) on {{}}: draw more, or "
+            "look for several modes.": r_hat > self._highest_r_hat,
             "Too few effective draws of {}: draw more, or reparameterise.": np.isnan(r_hat)
             | (np.fmin(bulk, tail) < _LEAST_ESS_PER_CHAIN * chains),
         }
@@ -188,7 +192,7 @@ class Posterior:
         if most is None or len(chosen) <= most:
             return chosen, 0
         r_hat, bulk, tail = self._diagnostics
-        is_sound = (r_hat <= _HIGHEST_R_HAT) | ~self._varies
+        is_sound = (r_hat <= self._highest_r_hat) | ~self._varies
         worst_first = chosen[np.lexsort((np.fmin(bulk, tail)[chosen], is_sound[chosen]))]
         offsets = [offset for offset, _ in parameters.leaves.values()]
         queues: dict[int, list[int]] = {}
