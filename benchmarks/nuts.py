@@ -1,8 +1,8 @@
 """Effective samples a second of `wg.sample`, NumPyro and Stan, on eight models of posteriordb.
 
 Each runs 4 chains of 1000 warm-up steps and 1000 draws in float64, from the same start. The time is
-the processor's, summed over chains, without compiling. A rival has the better of a diagonal and a
-dense metric. Stan needs the variable CMDSTAN to name a CmdStan folder.
+the wall's, with each side's chains in parallel, and without compiling. A rival has the better of a
+diagonal and a dense metric. Stan needs the variable CMDSTAN to name a CmdStan folder.
 """
 
 import argparse
@@ -10,7 +10,6 @@ import itertools
 import json
 import math
 import statistics
-import time
 import warnings
 from pathlib import Path
 
@@ -20,6 +19,7 @@ import withgrad as wg
 from benchmarks import timing
 from benchmarks.posteriors import plain, rivals
 from withgrad.fit.diagnostics import diagnose
+from withgrad.processors import thread_count
 
 MODELS = sorted(path.stem for path in Path(plain.__file__).parent.glob("*.stan"))
 FEWEST_RUNS, MOST_RUNS = 3, 11
@@ -50,15 +50,15 @@ def rate(runs):
     return statistics.median(ess / seconds for ess, seconds, *_ in runs)
 
 
-def measure(name, data, reference, seconds):
+def measure(name, data, reference, seconds, workers):
     """Also the worst distance of any run's mean from the reference's, in standard deviations."""
     density, start, bounds, derived = getattr(plain, name)(**data)
     distances = []
 
     def run(seed):
-        began = time.process_time()
+        began = rivals.clock(workers)()
         posterior = wg.sample(density, start, bounds=bounds, rng=seed)
-        spent = time.process_time() - began
+        spent = rivals.clock(workers)() - began
         means = dict(posterior.to_frame()["mean"])
         means |= dict(posterior.derive(derived).to_frame()["mean"]) if derived else {}
         distances.extend(abs(means[entry] - mean) / sd for entry, (mean, sd) in reference.items())
@@ -68,13 +68,13 @@ def measure(name, data, reference, seconds):
     return repeated(run, seconds), max(distances)
 
 
-def measure_rival(rival, name, data, folder, seconds):
+def measure_rival(rival, name, data, folder, seconds, workers):
     """Its runs with the better metric. Those that `folder` holds are not run again."""
     start, found = getattr(plain, name)(**data)[1], {}
     for metric in "diagonal", "dense":
-        kept = folder / f"{name}.{rival}.{metric}.json"
+        kept = folder / f"{name}.{rival}.{metric}{f'.wall{workers}' if workers else ''}.json"
         if not kept.exists():
-            run = rivals.SAMPLERS[rival](name, data, start, metric == "dense", folder)
+            run = rivals.SAMPLERS[rival](name, data, start, metric == "dense", folder, workers)
             kept.write_text(json.dumps(repeated(run, seconds)))
         found[metric] = json.loads(kept.read_text())
     return max(found.items(), key=lambda item: rate(item[1]))
@@ -87,19 +87,21 @@ def main():
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--rivals", nargs="*", choices=rivals.SAMPLERS, default=[*rivals.SAMPLERS])
     parser.add_argument("--seconds", type=float, default=3, help="after which no new run begins")
+    parser.add_argument("--clock", choices=["wall", "cpu"], default="wall", help="cpu sums chains")
     options = parser.parse_args()
+    workers = min(thread_count(), rivals.CHAINS) if options.clock == "wall" else None
     options.keep.mkdir(parents=True, exist_ok=True)
     warnings.simplefilter("ignore", wg.fit.FitWarning)
 
     rows, ratios = [], []
     for name in options.models:
         data, reference = read(options.data, name)
-        runs, distance = measure(name, data, reference, options.seconds)
+        runs, distance = measure(name, data, reference, options.seconds, workers)
         bulk, seconds, divergences, tail = np.median(runs, axis=0)
         row = [name, f"{distance:.3f}", f"{bulk:.0f}", f"{tail:.0f}", f"{divergences:g}"]
         row.append(timing.duration(seconds))
         theirs = [
-            measure_rival(rival, name, data, options.keep, options.seconds)
+            measure_rival(rival, name, data, options.keep, options.seconds, workers)
             for rival in options.rivals
         ]
         row += [f"{rate(runs):.0f}", *(f"{rate(own):.0f}, {metric}" for metric, own in theirs)]

@@ -1,4 +1,7 @@
-"""Runs NumPyro and Stan. A run gives its draws, its processor time and its divergences."""
+"""Runs NumPyro and Stan. A run gives its draws, its seconds and its divergences.
+
+With `workers` threads for the chains the seconds are the wall's, and with None the processor's.
+"""
 
 import json
 import os
@@ -6,7 +9,10 @@ import re
 import resource
 import subprocess
 import tempfile
+import threading
 import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +27,11 @@ def by_entry(draws, leading):
     return np.concatenate([np.reshape(x, (*x.shape[:leading], -1)) for x in draws.values()], -1)
 
 
-def numpyro_sampler(name, data, start, dense, folder):
+def clock(workers):
+    return time.perf_counter if workers else time.process_time
+
+
+def numpyro_sampler(name, data, start, dense, folder, workers):
     """NumPyro's own kernel. Its MCMC class would compile again on every run, so it is not used."""
     jax = timing.fair_jax()
     import numpyro
@@ -49,19 +59,20 @@ def numpyro_sampler(name, data, start, dense, folder):
 
     compiled = jax.jit(chain).lower(jax.random.key(0)).compile()
     constrained = jax.jit(jax.vmap(info.postprocess_fn))
+    pool = ThreadPoolExecutor(workers or 1)
 
     def run(seed):
         keys = list(jax.random.split(jax.random.key(seed), CHAINS))
-        began = time.process_time()
-        paths = [jax.block_until_ready(compiled(key)) for key in keys]
-        seconds = time.process_time() - began
+        began = clock(workers)()
+        paths = list(pool.map(lambda key: jax.block_until_ready(compiled(key)), keys))
+        seconds = clock(workers)() - began
         draws = [by_entry(constrained(path), leading=1)[WARMUP:] for path, _ in paths]
         return np.array(draws), seconds, sum(diverged[WARMUP:].sum() for _, diverged in paths)
 
     return run
 
 
-def stan_sampler(name, data, start, dense, folder):
+def stan_sampler(name, data, start, dense, folder, workers):
     """The program is built in `folder`, by the CmdStan that the variable CMDSTAN names."""
     program = folder.resolve() / name
     if not program.exists():
@@ -84,18 +95,24 @@ def stan_sampler(name, data, start, dense, folder):
             subprocess.run(
                 [program, *options.split()], cwd=scratch, check=True, capture_output=True
             )
-            seconds = children_seconds() - began
+            spent = np.inf if workers else children_seconds() - began
             output = Path(scratch, "output.csv").read_text()
         header, *rows = [line for line in output.splitlines() if not line.startswith("#")]
         # Stan's own clock leaves out its start, but runs on while other processes have their turn.
-        seconds = min(seconds, float(re.search(r"(\S+) seconds \(Total\)", output)[1]))
+        seconds = min(spent, float(re.search(r"(\S+) seconds \(Total\)", output)[1]))
         table = np.loadtxt(rows, delimiter=",")
         diverged = table[:, header.split(",").index("divergent__")]
-        return table[:, header.count("__") :], seconds, diverged.sum()
+        return table[:, header.count("__") :], seconds, diverged.sum(), threading.get_ident()
 
     def run(seed):
-        draws, seconds, divergences = zip(*[chain(seed, k) for k in range(CHAINS)])
-        return np.array(draws), sum(seconds), sum(divergences)
+        with ThreadPoolExecutor(workers or 1) as pool:
+            draws, seconds, divergences, threads = zip(
+                *pool.map(chain, [seed] * CHAINS, range(CHAINS))
+            )
+        busy = Counter()
+        for thread, own in zip(threads, seconds):
+            busy[thread] += own
+        return np.array(draws), max(busy.values()), sum(divergences)
 
     return run
 
