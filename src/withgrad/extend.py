@@ -17,6 +17,7 @@ from withgrad.ops.complex.leaves import leaves as real_leaves
 from withgrad.ops.continuity import Continuity
 from withgrad.ops.core import Array, is_numeric, is_scalar, known
 from withgrad.ops.elementwise import declare, define, graft, stop, where
+from withgrad.ops.probes import steering
 from withgrad.processors import thread_count
 from withgrad.runtime.compiled import Compiled
 from withgrad.wrapping import Wrapper
@@ -72,7 +73,7 @@ __all__ = [
     # New elementwise operations
     "declare", "define",
     # Code for both modes
-    "compiling", "differentiating", "followed", "room_for",
+    "compiling", "differentiating", "followed", "room_for", "steering",
     # The user's functions, kept for later
     "Binding", "bindings_of", "outdated_name", "same_bindings", "snapshot", "has_changed",
     "Step", "in_runs", "nth", "same_function",

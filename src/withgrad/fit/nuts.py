@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from withgrad import vjp
+from withgrad.extend import steering
 from withgrad.fit.metric import Metric
 from withgrad.fit.model import BoundFunction
 from withgrad.fit.skipping import has_grown
@@ -109,7 +110,7 @@ def _log_density(
 
     def on_free_scale(free: np.ndarray) -> np.ndarray | float:
         x, log_jacobian = constraints.apply(free)
-        return f.log_density(x) + log_jacobian
+        return steering(lambda: f.log_density(x)) + log_jacobian
 
     skipped = f.tally.counts
     assert skipped is not None

@@ -42,6 +42,16 @@ def orders() -> int:
     return 0
 
 
+def steering(function: Callable[[], T]) -> T:
+    """`function()`, whose derivative in the open block only proposes moves; its value judges."""
+    return function()
+
+
+def is_steering() -> bool:
+    """Whether no result depends on the derivative's accuracy. Only compiled code can tell."""
+    return False
+
+
 def arity(function: Callable[..., object]) -> int:
     """How many positional parameters a callback names."""
     parameters = inspect.signature(function).parameters.values()

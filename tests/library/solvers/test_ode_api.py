@@ -8,6 +8,7 @@ from scipy.linalg import expm
 import withgrad as wg
 from tests.judge import slope
 from tests.library.solvers.modes import COMPILED_FIRST, MODES, cases
+from withgrad.extend import steering
 
 TIMES = np.array([0.0, 0.7, 1.5, 3.0])
 P = np.array([0.9, 0.4, 1.2, 0.1, 3.0])
@@ -73,6 +74,23 @@ def test_the_derivative_has_its_own_error_control(mode, method):
     exact = (np.sin(24) - 3 * np.cos(24) + 3 * np.exp(-8)) / 10
     assert mode(wg.grad(forced))(0.0) == pytest.approx(exact, 1e-3)
     assert mode(lambda a: wg.jvp(forced, (a,), (1.0,))[1])(0.0) == pytest.approx(exact, 1e-3)
+
+
+def test_a_derivative_that_only_steers_is_rougher_but_changes_no_value():
+    def prey(p):
+        def growth(t, z):
+            return [(p[0] - p[1] * z[1]) * z[0], (p[3] * z[0] - p[2]) * z[1]]
+
+        return solve_ivp(growth, (0, 20), [34.0, 6.0], rtol=1e-5, atol=1e-3).y[0, -1]
+
+    def both(p):
+        rough = wg.grad(lambda x: steering(lambda: prey(x)))(p)
+        return rough, wg.vjp(lambda x: x * steering(lambda: wg.grad(prey)(p)), 1.0)[0]
+
+    p = np.array([0.55, 0.028, 0.8, 0.024])
+    (rough, as_a_value), usual = wg.jit(both)(p), wg.grad(prey)(p)
+    assert 1e-6 < np.linalg.norm(rough - usual) / np.linalg.norm(usual) < 0.02
+    assert np.linalg.norm(as_a_value - usual) < 0.1 * np.linalg.norm(rough - usual)
 
 
 @MODES

@@ -16,6 +16,7 @@ from withgrad.ops.hints import is_compiled
 
 _SAFETY, _MOST_SHRINKING, _MOST_GROWTH = 0.9, 0.2, 10.0
 _STIFF_STEPS, _BEARABLE_STEPS = 10, 200
+_ERROR_TO_STEER_BY = 1e-3  # relative, in one step of a derivative
 
 
 class Tableau(NamedTuple):
@@ -60,13 +61,11 @@ TABLEAUS = {
 
 
 def _mixed(weights: Array, slopes: Array, count: int) -> Array:
-    """`weights @ slopes`, where only the first `count` weights are not zero."""
+    """Of the first `count` slopes."""
     if not is_compiled():
-        return weights @ slopes
-    total = np.zeros(slopes.shape[1])
-    for k in range(count):  # in order, so that only the last addition waits for the newest slope
-        total += weights[k] * slopes[k]
-    return total
+        return weights[:count] @ slopes[:count]
+    # A short generator is written out, so a small system stays in registers.
+    return sum((weights[k] * slopes[k] for k in range(count)), np.zeros(slopes.shape[1]))
 
 
 class Explicit:
@@ -79,20 +78,22 @@ class Explicit:
         self.problem, self.degree = problem, len(powers)
         self.is_trial = is_trial  # it gives up at stiffness, and its steps need not be SciPy's
 
-    def _stages(self, t: Array, h: Array, y: Array, slope: Array) -> Array:
-        nodes, weights = self.tableau.nodes, self.tableau.weights
-        slopes = np.zeros((len(nodes), len(y)))
+    def _stages(self, t: Array, h: Array, y: Array, slope: Array) -> tuple[Array, Array]:
+        """The slopes, and the state after the step."""
+        nodes, weights, last = self.tableau[:3]
+        slopes, newest, after = np.zeros((len(nodes), len(y))), slope.copy(), y.copy()
         slopes[0] = slope
         for k in range(1, len(nodes)):
-            slopes[k] = self.problem.field(t + nodes[k] * h, y + h * _mixed(weights[k], slopes, k))
-        return slopes
+            # Only the last term waits for the stage before.
+            state = y + h * _mixed(weights[k], slopes, k - 1) + h * weights[k, k - 1] * newest
+            newest[:] = self.problem.field(t + nodes[k] * h, state)
+            slopes[k] = newest
+            if k == last:
+                after[:] = state
+        return slopes, after
 
     def _piece(self, h: Array, y: Array, slopes: Array) -> Array:
         return np.concatenate([y[None], h * (self.tableau.powers @ slopes)])
-
-    def _after(self, h: Array, y: Array, slopes: Array) -> Array:
-        last = self.tableau.last
-        return y + h * _mixed(self.tableau.weights[last], slopes, last)
 
     def _errors(self, h: float, y: Array, after: Array, slopes: Array) -> tuple[float, float]:
         """The sizes of a step's errors in the state and in its derivative."""
@@ -130,12 +131,15 @@ class Explicit:
             later = log.next_time(t, step)
             h = later - t
             log.work[0] += 0 if log.is_repeat else tableau.last
-            slopes = self._stages(t, h, y, slope)
-            after = self._after(h, y, slopes)
+            slopes, after = self._stages(t, h, y, slope)
             error, in_rate = self._errors(h, y, after, slopes)
             in_rate = in_rate * log.strictness
-            error = max(error, in_rate) if self.is_trial or log.is_repeat else error
-            factor = _SAFETY * error ** (-1 / (tableau.error_order + 1)) if error != 0 else growth
+            exponent = -1 / (tableau.error_order + 1)
+            # Two powers keep this a branch, so that the next step need not wait for `in_rate`.
+            if (self.is_trial or log.is_repeat) and in_rate > error:
+                error, factor = in_rate, _SAFETY * in_rate**exponent
+            else:
+                factor = _SAFETY * error**exponent if error != 0 else growth
             if error < 1:
                 step, growth, total = abs(h) * min(growth, factor), _MOST_GROWTH, total + in_rate
                 goes_on = log.add(t, later, self._piece(h, stop(y), stop(slopes)), after)
@@ -158,7 +162,10 @@ class Explicit:
             return self._attempt(log)[0]
         # The derivative gets steps of its own past this mean error, in units of the tolerance.
         # Long steps leave it less room, since their estimates of error understate it.
-        tolerated = np.clip(0.02 / np.sqrt(np.max(self.problem.rtol)), 2.0, 20.0)
+        rtol = np.max(self.problem.rtol)
+        tolerated = np.clip(0.02 / np.sqrt(rtol), 2.0, 20.0)
+        if probes.is_steering():
+            tolerated = np.clip(_ERROR_TO_STEER_BY / rtol, tolerated, 100.0)
         while True:  # a loop, so that it is compiled once
             is_tracked, in_rate = self._attempt(log)
             if log.is_repeat or in_rate <= tolerated or not log.is_complete:
@@ -170,9 +177,5 @@ class Explicit:
 
     def repeat(self, k: int, t: Array, h: Array, y: Array, slope: Array) -> tuple[Array, ...]:
         """Step `k` again: the new state, what the next step remembers, and the polynomial."""
-        slopes = self._stages(t, h, y, slope)
-        return (
-            self._after(h, y, slopes),
-            slopes[self.tableau.last].copy(),
-            self._piece(h, y, slopes),
-        )
+        slopes, after = self._stages(t, h, y, slope)
+        return after, slopes[self.tableau.last].copy(), self._piece(h, y, slopes)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,7 @@ from withgrad.staging.values import (
 )
 
 _DEEPEST_LOOK = 5  # for a constant, among the operands of a switch
+_steering_block = ContextVar("steering_block", default=-1)
 
 
 def _rate_of(value: Value) -> Value:
@@ -165,6 +167,15 @@ def unwatched(solve: object) -> object:
             watch.is_paused = False
 
 
+def steering(function: object) -> object:
+    """A block opened inside it is not steering, since its derivative may be part of the value."""
+    token = _steering_block.set(now.heap.open_blocks)
+    try:
+        return call(function)
+    finally:
+        _steering_block.reset(token)
+
+
 def seldom(condition: object) -> object:
     is_true = truth(condition)
     if type(is_true) is not Node or not now.plan.speculates or now.heap.open_rules:
@@ -196,6 +207,8 @@ INTRINSICS: dict[Callable[..., object], Callable[..., object]] = {
     probes.arity: arity,
     probes.chose: chose,
     probes.rate: rate,
+    probes.steering: steering,
+    probes.is_steering: lambda: _steering_block.get() == now.heap.open_blocks,
     probes.switched: switched,
     probes.unwatched: unwatched,
     hints.rolled: rolled,
