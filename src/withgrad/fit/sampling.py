@@ -25,7 +25,7 @@ from withgrad.fit.posterior import Posterior, Run
 from withgrad.fit.warmup import Settings
 
 _SECONDS_PER_REPORT = 0.1
-_SECONDS_WORTH_SHARING = 0.0015
+_SECONDS_WORTH_SHARING = 0.0002
 _NEGLIGIBLE_LOG_MASS = -15.0
 
 

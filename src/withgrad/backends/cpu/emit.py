@@ -18,7 +18,7 @@ from withgrad.backends.cpu.lane_sums import LaneSums
 from withgrad.backends.cpu.memory import Memory
 from withgrad.backends.cpu.prefetch import prefetch_rows
 from withgrad.backends.cpu.products import Products
-from withgrad.backends.cpu.scheduling.costs import STEP_CYCLES, block_cost, register_lanes
+from withgrad.backends.cpu.scheduling.costs import STEP_CYCLES, block_cost, register_lanes, trips
 from withgrad.backends.cpu.scheduling.products import needs_blas
 from withgrad.backends.cpu.stencils import Stencils
 from withgrad.backends.cpu.writer import RARELY, SCALARS, Module, Val, Writer, constant
@@ -284,14 +284,8 @@ class Statements:
 
     def poll_in(self, node: Node, count: Val | None) -> None:
         registers = max(node.attr.lanes // self.register_lanes, 1)
-        cycles = (STEP_CYCLES + block_cost(node.body, self.register_lanes)) * registers
-        if count is None or count.number is None:
-            # An innermost array loop is as short as memory; the loop around it does the counting.
-            if node.attr.source or any(inner.op == "loop" for inner in node.body):
-                self.poll(cycles)
-        elif cycles * count.number > (
-            _UNPOLLED_CYCLES if cycles > _LIGHT_STEP_CYCLES else _UNPOLLED_LIGHT_CYCLES
-        ):
+        cycles = (STEP_CYCLES + _unpolled_cost(node.body, self.register_lanes)) * registers
+        if _is_polled(node, None if count is None else count.number, cycles):
             self.poll(cycles)
 
     def plain_loop(self, node: Node, count: Val | None) -> None:
@@ -369,6 +363,32 @@ class Statements:
             run(whole, 1)
         self.sums.finish()
         self.sums = None
+
+
+def _is_polled(loop: Node, count: float | None, step_cycles: float) -> bool:
+    if count is None:
+        # An innermost array loop is as short as memory; the loop around it does the counting.
+        return bool(loop.attr.source) or any(inner.op == "loop" for inner in loop.body)
+    is_light = step_cycles <= _LIGHT_STEP_CYCLES
+    return step_cycles * count > (_UNPOLLED_LIGHT_CYCLES if is_light else _UNPOLLED_CYCLES)
+
+
+def _unpolled_cost(block: Block, lanes: int) -> float:
+    """Without the loops that count their own work.
+
+    The guesses at their lengths would multiply, and a nest would take the GIL at each outer step.
+    """
+    total = 0.0
+    for node in block:
+        if node.op == "if":
+            total += _unpolled_cost(node.body, lanes) + _unpolled_cost(node.orelse, lanes)
+        elif node.op == "loop" and node.attr.lanes == 1 and not node.attr.threaded:
+            step = STEP_CYCLES + _unpolled_cost(node.body, lanes)
+            count = node.args[0] if node.args and type(node.args[0]) is int else None
+            total += STEP_CYCLES if _is_polled(node, count, step) else trips(node) * step
+        else:
+            total += block_cost([node], lanes)
+    return total
 
 
 def _is_light(loop: Node, lanes_in_register: int) -> bool:
