@@ -14,7 +14,7 @@ from scipy import fft, special
 
 _FEWEST_DRAWS = 4
 _DRAWS_AT_ONCE = 2**16  # so that the temporaries stay in the processor's cache
-_MOST_DIRECT_LAGS = 24  # beyond this, an FFT is faster
+_DIRECT_LAGS = 16
 _FAR_BELOW = 5.0  # in log density
 _R_HAT_EXCESS, _FEW_PARAMETERS = 0.01, 10
 
@@ -73,21 +73,16 @@ def _diagnosed(halves: np.ndarray) -> Diagnostics:
     # Distances from the median fall and then rise, so a merge sort has little to do.
     distances = np.abs(ordered - ordered[:, total // 2 - 1 : total // 2 + 1].mean(1, keepdims=True))
     by_distance = np.argsort(distances, kind="stable") + first_of_row
-    scores, spread_scores = np.empty((2, n * total))
-    scores[order] = _normal_scores(ordered)
-    spread_scores[order.take(by_distance)] = _normal_scores(distances.take(by_distance))
-    bulk, spread = (
-        _moments(scores.reshape(halves.shape)),
-        _moments(spread_scores.reshape(halves.shape)),
-    )
-    low, high = (
-        _effective_size(
-            _moments(1.0 * (halves <= ordered[:, int(share * (total - 1)), None, None]))
-        )
-        for share in (0.05, 0.95)
-    )
-    ratio = np.fmax(bulk.overall / bulk.within, spread.overall / spread.within)
-    return Diagnostics(np.sqrt(ratio), _effective_size(bulk), np.minimum(low, high))
+    series = np.empty((4, *halves.shape))
+    spread, bulk = series[:2].reshape(2, -1)
+    spread[order.take(by_distance)] = _normal_scores(distances.take(by_distance))
+    bulk[order] = _normal_scores(ordered)
+    for share, is_below in zip((0.05, 0.95), series[2:]):
+        np.less_equal(halves, ordered[:, int(share * (total - 1)), None, None], out=is_below)
+    centred, within, overall = _variances(series.reshape(4 * n, *halves.shape[1:]))
+    sizes = _effective_size(centred[n:], within[n:], overall[n:], halves.shape[2]).reshape(3, n)
+    ratio = np.fmax(*(overall[: 2 * n] / within[: 2 * n]).reshape(2, n))
+    return Diagnostics(np.sqrt(ratio), sizes[0], np.minimum(sizes[1], sizes[2]))
 
 
 @functools.lru_cache(maxsize=2)
@@ -112,53 +107,57 @@ def _normal_scores(ordered: np.ndarray) -> np.ndarray:
     return scores
 
 
-class _Moments(NamedTuple):
-    centred: np.ndarray  # on the mean of each half
-    within: np.ndarray  # the variance within halves
-    overall: np.ndarray  # and that of all the draws
+def _variances(series: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The series less each half's mean, the variance within halves, and that of all the draws.
 
-
-def _moments(halves: np.ndarray) -> _Moments:
-    """It centres `halves` in place."""
-    count, means = halves.shape[2], halves.mean(axis=2)
-    halves -= means[..., None]
-    biased = _autocovariance(halves, 0)
-    return _Moments(halves, biased * count / (count - 1), biased + means.var(axis=1, ddof=1))
-
-
-def _autocovariance(centred: np.ndarray, lag: int) -> np.ndarray:
-    _, halves, count = centred.shape
-    return np.vecdot(centred[..., lag:], centred[..., : count - lag]).sum(axis=1) / (halves * count)
-
-
-def _correlations(moments: _Moments) -> np.ndarray:
-    """By lag and parameter, in pairs of lags, until each parameter has a pair with no positive sum.
-
-    Chains that mix well get there in a few lags.
+    Zeros follow each half, so that it fills whole rows of `_DIRECT_LAGS`, and one more.
     """
-    centred, within, overall = moments
-    count = centred.shape[2]
-    lags = 2 * max((count - 1) // 2, 1)
-    found, pending = [np.ones(len(centred))], overall > 0
-    for lag in range(1, min(lags, _MOST_DIRECT_LAGS)):
-        found.append(1 - (within - _autocovariance(centred, lag)) / overall)
-        if lag % 2:
-            pending &= found[-1] + found[-2] > 0
-            if lag + 1 == lags or not pending.any():
-                return np.array(found)
-    length = fft.next_fast_len(2 * count, real=True)
-    power = np.mean(np.abs(fft.rfft(centred, length)) ** 2, axis=1)
-    covariances = fft.irfft(power, length)[:, 1:lags].T / count
-    return np.vstack([found[0], 1 - (within - covariances) / overall])
+    *outer, halves, count = series.shape
+    means = series.sum(axis=-1, keepdims=True) / count
+    centred = np.empty((*outer, halves, count + -count % _DIRECT_LAGS + _DIRECT_LAGS))
+    centred[..., count:] = 0.0
+    np.subtract(series, means, out=centred[..., :count])
+    biased = np.vecdot(centred, centred).sum(axis=-1) / (halves * count)
+    return centred, biased * count / (count - 1), biased + means[..., 0].var(axis=-1, ddof=1)
 
 
-def _effective_size(moments: _Moments) -> np.ndarray:
-    """By Geyer's rule: sums of pairs of correlations count while positive, and may only fall."""
-    correlations, total = _correlations(moments), moments.centred[0].size
+def _lagged_products(centred: np.ndarray) -> np.ndarray:
+    """Their sums at the first lags, which are the diagonals of two small matrix products."""
+    rows = centred.reshape(len(centred), -1, _DIRECT_LAGS)
+    earlier = rows[:, :-1].mT
+    products = np.concatenate([earlier @ rows[:, :-1], earlier @ rows[:, 1:]], axis=2)
+    k = np.arange(_DIRECT_LAGS)
+    return products[:, k, k + k[:, None]].sum(axis=2)
+
+
+def _effective_size(
+    centred: np.ndarray, within: np.ndarray, overall: np.ndarray, count: int
+) -> np.ndarray:
+    """Chains that mix well need only a few lags. The others get the rest from an FFT."""
+    total, lags = centred.shape[1] * count, 2 * max((count - 1) // 2, 1)
+    sizes, is_open = _by_geyer(_lagged_products(centred)[:, :lags], within, overall, total)
+    if lags > _DIRECT_LAGS and is_open.any():
+        length = fft.next_fast_len(2 * count, real=True)
+        power = np.sum(np.abs(fft.rfft(centred[is_open, :, :count], length)) ** 2, axis=1)
+        products = fft.irfft(power, length)[:, :lags]
+        sizes[is_open], _ = _by_geyer(products, within[is_open], overall[is_open], total)
+    return sizes
+
+
+def _by_geyer(
+    products: np.ndarray, within: np.ndarray, overall: np.ndarray, total: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Sums of pairs of correlations count while positive, and may only fall.
+
+    It gives the effective sizes, and where all the pairs were positive.
+    """
+    correlations = 1 - (within - products.T / total) / overall
+    correlations[0] = 1.0
     even, pairs = correlations[::2], correlations[::2] + correlations[1::2]
     counted = np.logical_and.accumulate(pairs > 0)
-    counted[-1] = False
+    is_open, counted[-1] = counted[-1].copy(), False
     last = counted.sum(axis=0), np.arange(pairs.shape[1])
     rest = np.where(pairs[last] >= 0, even[last], np.maximum(even[last], 0))
     time = 2 * np.sum(np.minimum.accumulate(pairs), axis=0, where=counted) + rest - 1
-    return np.where(np.isnan(pairs[0]), total, total / np.maximum(time, 1 / np.log10(total)))
+    sizes = np.where(np.isnan(pairs[0]), total, total / np.maximum(time, 1 / np.log10(total)))
+    return sizes, is_open
