@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from withgrad import vjp
-from withgrad.extend import steering
+from withgrad.extend import steering, stop
 from withgrad.fit.metric import Metric
 from withgrad.fit.model import BoundFunction
 from withgrad.fit.skipping import has_grown
@@ -24,6 +24,8 @@ from withgrad.fit.unbounding import Constraints
 
 DEEPEST = 20
 _DIVERGENT_ERROR = 1000.0
+# Warm-up gives up sooner. The next step would leap to where a model's solver may take for ever.
+_HOPELESS_ERROR = 30.0
 _ROUGH_ERROR = 10.0  # a step that came near to diverging
 _LARGEST_LOG_WEIGHT = 600.0  # keeps sums of weights finite when the start is far out in a tail
 _LARGEST_SHARE = 0.45
@@ -120,7 +122,7 @@ def _log_density(
         value = np.float64(np.nan)
     elif floor < value < np.inf:
         slopes[:] = pullback(1.0)[0]
-    return np.float64(float(value))
+    return np.float64(float(stop(value)))  # or a solver's probes would follow it into the tuning
 
 
 def _transition(
@@ -151,6 +153,7 @@ def _transition(
     curvature = max(numbers[ERROR_BY_FALL] / (numbers[FALL_SQUARED] + 0.01), 0.0)
     ratio = 1 / (1 - min(0.25 * curvature * numbers[STEP_SIZE] ** 2, _LARGEST_SHARE))
     drift, old_weight = numbers[STEP_SIZE] / np.sqrt(ratio), np.float64(1.0)
+    most_error = _HOPELESS_ERROR if numbers[AIM] > 0 else _DIVERGENT_ERROR
     flips = int(rng.random() * 2**DEEPEST)
     for depth in range(int(numbers[MAX_DEPTH])):
         numbers[DEPTH] = depth + 1
@@ -169,7 +172,7 @@ def _transition(
             numbers[STEPS] += 1
             momentum += 0.5 * ratio * drift * force
             position += drift * metric.colour(momentum)
-            floor = -start_energy - _DIVERGENT_ERROR
+            floor = -start_energy - most_error
             density = _log_density(f, constraints, position, slopes, floor, numbers)
             force[:] = metric.whiten(slopes)
             momentum += 0.5 * ratio * drift * force
@@ -177,7 +180,7 @@ def _transition(
             error = energy - start_energy
             if _ROUGH_ERROR < error < np.inf:
                 numbers[WAS_ROUGH] = 1
-            if not -np.inf < error < _DIVERGENT_ERROR:
+            if not -np.inf < error < most_error:
                 numbers[DIVERGED] = 1
                 return
             if numbers[AIM] > 0:
