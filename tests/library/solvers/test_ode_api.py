@@ -83,14 +83,17 @@ def test_a_derivative_that_only_steers_is_rougher_but_changes_no_value():
 
         return solve_ivp(growth, (0, 20), [34.0, 6.0], rtol=1e-5, atol=1e-3).y[0, -1]
 
+    @wg.jit
     def both(p):
         rough = wg.grad(lambda x: steering(lambda: prey(x)))(p)
-        return rough, wg.vjp(lambda x: x * steering(lambda: wg.grad(prey)(p)), 1.0)[0]
+        return rough, steering(lambda: wg.grad(prey)(p))
 
     p = np.array([0.55, 0.028, 0.8, 0.024])
-    (rough, as_a_value), usual = wg.jit(both)(p), wg.grad(prey)(p)
+    (rough, as_a_value), usual = both(p), wg.grad(prey)(p)
     assert 1e-6 < np.linalg.norm(rough - usual) / np.linalg.norm(usual) < 0.02
     assert np.linalg.norm(as_a_value - usual) < 0.1 * np.linalg.norm(rough - usual)
+    with pytest.raises(ValueError, match="over a million steps"):
+        both(np.array([0.55, 0.028, 1e6, 1e3]))
 
 
 @MODES

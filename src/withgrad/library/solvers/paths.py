@@ -19,6 +19,7 @@ EPS = sys.float_info.epsilon
 _TINY = 1e-200
 _STEADY_GROWTH = 4  # a gain that outgrows this power of the time elapsed is surging
 _MILD_SURGE, _MOST_STRICTNESS, _STRICTEST_RTOL = 2.0, 1e4, 1e-12
+_MOST_STEPS_TO_STEER = 10**6  # a sampler tries wild parameters, and can step back from an error
 Field = Callable[[Array, Array], Array]  # of the time and the state
 
 
@@ -233,6 +234,10 @@ class Log:
 
     def add(self, t: float, later: float, piece: Array, after: Array) -> bool:
         """Whether the solution goes on. Only the state `after` the step may be tracked."""
+        if probes.is_steering() and len(self.mesh) > _MOST_STEPS_TO_STEER:
+            raise ValueError(
+                "an ODE took over a million steps: if it is stiff, use the method 'Radau'"
+            )
         self._heed_surge(t, later, after)
         problem, before = self.problem, self.wanted
         sign, times = problem.sign, problem.times
