@@ -9,9 +9,10 @@ from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from withgrad.errors import CompileError
+from withgrad.ir.nodes import Node
 from withgrad.staging.boundary.loading import Loader, RunUncompiled
 from withgrad.staging.heap import Variable
-from withgrad.staging.values import UNBOUND, Staged
+from withgrad.staging.values import UNBOUND, Array, Staged
 
 __all__ = ["Inputs", "RunUncompiled"]
 
@@ -66,6 +67,7 @@ class Inputs(Loader):
     def __init__(self, sizes: dict[str, set[int]], flexible: bool) -> None:
         super().__init__(sizes, flexible)
         self.calls_users_code = False
+        self.moves: dict[Node, list[Array]] = {}  # by its note, what is copied where paths meet
         self.is_repeatable = False  # nothing that a call does can be seen before it returns
         self.ran_accessors = False  # some attribute comes from the user's Python, run beforehand
         # A class's attributes that are read through something else, and those that are set.

@@ -91,6 +91,10 @@ class ArrayInput(NamedTuple):
     passed: str  # the path itself, or that of a view or of a contiguous copy
     memory: str | None  # the buffer as an array, if it is the caller's own memory
 
+    def keeps(self, view: Array) -> bool:
+        """A view of an argument stays one, unless it was made by flattening a contiguous copy."""
+        return bool(self.memory) or len(view.origin) == len(self.buffer.args)
+
 
 class Loader(Guards):
     """`sizes` holds the integers and extents of earlier calls: one that has changed stays open."""

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from withgrad.ir.builder import Index
-from withgrad.ir.nodes import Callback, Node, Storage, Value, is_constant, same, type_of
+from withgrad.ir.nodes import INT64, Callback, Node, Storage, Value, is_constant, same, type_of
 from withgrad.ops.routines import LIGHT
-from withgrad.staging.boundary import packing, watching
+from withgrad.staging.boundary import origins, packing, watching
 from withgrad.staging.boundary.rebuilding import Speller
 from withgrad.staging.context import now
 from withgrad.staging.numeric.arrays import is_contiguous
@@ -102,6 +102,7 @@ class Outputs(Speller):
         self.arguments = {given.buffer: given for given in now.inputs.arrays}
         self.made: dict[Node, list[tuple[str, Array]]] = defaultdict(list)
         self.serials = itertools.count()
+        self.origins = origins.Origins()
         for array in now.inputs.arrays:
             Array(array.buffer).read()
         if now.inputs.calls_users_code:
@@ -117,6 +118,7 @@ class Outputs(Speller):
             buffer = now.builder.alloc((len(values),), storage)
             for position, value in enumerate(values):
                 now.builder.store(buffer, (position,), value)
+        self.origins.add_code()
 
     def reserve(self, name: str, shape: str, dtype: np.dtype[Any]) -> Storage:
         self.before.append(f"{name} = empty({shape}, {self.constant(dtype)})")
@@ -148,18 +150,35 @@ class Outputs(Speller):
         is_new = id(value) not in now.inputs.paths
         if type(value) is Complex and is_new and value.ndim > 0:
             both = self.array(_interleaved(*value.parts))  # as native code makes the parts
-            return f"{both}.view({self.constant(value.dtype)})[..., 0]"
+            copy = f"{both}.view({self.constant(value.dtype)})[..., 0]"
+            if not all(map(self.origins.candidates, value.parts)):
+                return copy
+            real, imag = (self.callers_or("None", part) for part in value.parts)
+            return f"{self.constant(origins.complex_view)}({real}, {imag}, {copy})"
         return super().spell(value)
 
     def array(self, array: Array) -> str:
         packing.require_original(array)
         given = self.arguments.get(array.buffer)
-        # A view of an argument stays one, unless it was made by flattening a contiguous copy.
-        if given and (given.memory or len(array.origin) == len(given.buffer.args)):
+        if given and given.keeps(array):
             return self.view(given.memory or given.path, array)
         name = f"array{next(self.serials)}"
         self.made[array.buffer].append((name, array))
-        return name
+        return name if given else self.callers_or(name, array)
+
+    def callers_or(self, copy: str, array: Array) -> str:
+        """The part of an argument that an array turns out to stand for, or else its copy."""
+        candidates = self.origins.candidates(array)
+        if not candidates:
+            return copy
+        trace, length = f"trace{next(self.serials)}", origins.trace_length(array.ndim)
+        self.origins.deliver(array, self.reserve(trace, str(length), INT64))
+        options = ", ".join(
+            f"{root}: ({given.path}, {given.memory or given.path})"
+            for root, given in candidates.items()
+        )
+        root, view = f"{trace}[{origins.ROOT}]", self.constant(origins.traced_view)
+        return f"({view}({trace}, *{{{options}}}[{root}]) if {root} else {copy})"
 
     def deliveries(self) -> Iterator[str]:
         """Statements that name the arrays made in the call. Views that overlap still do."""

@@ -50,7 +50,7 @@ def is_unchanged(mirror: Staged, initial: dict[Any, Any]) -> bool:
     return list(state) == list(initial) and all(identical(v, initial[k]) for k, v in state.items())
 
 
-def _view(base: np.ndarray, origin: Any, extents: Any, steps: Any, writeable: bool) -> np.ndarray:
+def view_of(base: np.ndarray, origin: Any, extents: Any, steps: Any, writeable: bool) -> np.ndarray:
     base = base if len(origin) == base.ndim else base.reshape(-1)
     strides = [sum(map(operator.mul, step, base.strides)) for step in steps]
     start: Any = (*[slice(i, None) for i in origin], ...)
@@ -99,7 +99,7 @@ class Speller:
             tuple(map(integer, part)) for part in (array.origin, array.extents, *array.steps)
         )
         layout = self.spell((origin, extents, tuple(steps), not array.readonly))
-        return f"{self.constant(_view)}({base}, *{layout})"
+        return f"{self.constant(view_of)}({base}, *{layout})"
 
     def spell(self, value: Any) -> str:
         kind, path = type(value), now.inputs.paths.get(id(value))

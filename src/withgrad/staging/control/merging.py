@@ -75,7 +75,8 @@ class Transfer:
         # Staleness passes through a move, instead of being an error.
         b.scopes[-1].block[start:] = [n for n in b.scopes[-1].block[start:] if n.op != "note"]
         if pairs:
-            b.emit("note", tuple(pairs), attr="bind")
+            note = b.emit("note", tuple(pairs), attr="bind")
+            now.inputs.moves[note] = [source for _, source in moves]
 
 
 class Kind:
