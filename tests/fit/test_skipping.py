@@ -112,3 +112,29 @@ def test_an_uncompiled_function_keeps_the_whole_library():
         assert_allclose([fit.params, fit.std_errors], [[1.5, np.log(4)], [0.5**0.5, 0.25]], 1e-6)
     posterior = wg.sample(density, np.ones(2), (), (0, 2), draws=5, warmup=20, chains=1, rng=0)
     assert posterior.stats["lp"][0, -1] == pytest.approx(density(posterior.draws[0, -1]))
+
+
+def by_mask(terms):
+    return terms[~np.isnan(terms)].sum()
+
+
+def by_loop(terms):
+    return sum(term for term in terms if math.isfinite(term))
+
+
+@pytest.mark.parametrize("is_compiled", [True, False])
+@pytest.mark.parametrize(
+    "total",
+    [by_mask, by_loop, lambda t: np.where(t == t, t, 0).sum(), lambda t: np.fmax(t, -30).sum()],
+)
+def test_a_mask_of_ones_own_drops_only_missing_data(total, is_compiled):
+    def loss(top, y):
+        terms = (y - np.log(top - np.arange(4.0))) ** 2
+        return total(terms) + (0 if is_compiled else eval("0"))
+
+    y = np.array([-1.0, np.nan, -2.0, -3.0])
+    fit = wg.minimize(loss, 9.0, y)
+    plain = wg.minimize(lambda top: np.nansum((y - np.log(top - np.arange(4.0))) ** 2), 9.0)
+    assert fit.converged and fit.params == pytest.approx(plain.params) and fit.params > 3
+    with pytest.raises(ValueError, match="at the start, the parameters make NaNs"):
+        wg.minimize(loss, 2.5, y)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -23,8 +24,9 @@ from withgrad.eager.tracked import (
     private_copy,
     wrap,
 )
-from withgrad.errors import Refusal
+from withgrad.errors import Refusal, is_internal
 from withgrad.foreign import is_labelled, require_plain_operands
+from withgrad.missing import NAN_DROPPERS, SELF_TESTS, note_tested, relays_tests, tally
 from withgrad.ops import core
 from withgrad.ops.complex.pairs import is_complex
 from withgrad.ops.elementwise import BY_FUNCTION, Elementwise
@@ -33,6 +35,7 @@ from withgrad.ops.primitive import Primitive
 COMMON_OPERANDS = NUMBERS | {Tracked, TrackedArray, np.ndarray}
 _WITH_A_VECTOR = {(1, 1), (1, 2), (2, 1)}
 _EQUAL = BY_FUNCTION[np.equal]
+_ENGINE = ("withgrad.eager", "withgrad.ops")
 _DOUBLE = np.dtype(np.float64)
 
 
@@ -83,7 +86,21 @@ def apply_elementwise(op: Elementwise, function: Any, operands: tuple[Any, ...])
             value = wrap(Node(op, value, tuple(sources)))
     if can_tie:
         ties.notice(op, sources, values, value)
+        if op.name in NAN_DROPPERS and tally.counts is not None and _is_for_the_user():
+            if op.name not in SELF_TESTS or sources[0] is sources[1]:
+                note_tested(op.name, *[x for x, s in zip(values, sources) if type(s) is Node])
     return value
+
+
+def _is_for_the_user() -> bool:
+    """Whether the running operation is the user's own, and no step of a stand-in."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_ENGINE):
+        frame = frame.f_back
+    code = frame.f_code
+    return not is_internal(code.co_filename) or relays_tests(
+        frame.f_globals["__name__"], code.co_name
+    )
 
 
 def _carries_derivative(source: Any, partial: Any) -> bool:

@@ -13,6 +13,7 @@ from withgrad.ir import formulas
 from withgrad.ir.builder import Index
 from withgrad.ir.integers import at_most
 from withgrad.ir.nodes import BOOL, BOOL8, FLOAT, FLOAT64, INT64, Node, Value, same, scalar_type
+from withgrad.missing import NAN_DROPPERS, SELF_TESTS, note_tested, relays_tests
 from withgrad.ops import elementwise as table
 from withgrad.ops.elementwise import BY_FUNCTION, Elementwise
 from withgrad.staging.context import Raised, now, require
@@ -26,6 +27,7 @@ from withgrad.staging.values import (
     as_scalar,
     converted,
     generate,
+    identical,
     is_mixed,
     marked,
     narrowed,
@@ -136,9 +138,27 @@ def _stays_mixed(op: Elementwise, operands: list[Any], dtype: DType) -> bool:
     return bool(narrower.kind != dtype.kind or op.name.startswith("bitwise"))
 
 
+def _is_computed_float(x: object) -> bool:
+    """The caller's data are not: they hold the same NaNs at every point of a fit."""
+    if type(x) is not Array and (type(x) is not Scalar or type(x.node) is not Node):
+        return False
+    source = x.buffer if type(x) is Array else x.node.args[0] if x.node.op == "load" else None
+    return x.dtype.kind == "f" and (source is None or source.attr.role != "argument")
+
+
+def _note_test(name: str, operands: list[Any]) -> None:
+    frame, computed = now.interpreter.frame, list(filter(_is_computed_float, operands))
+    real = frame.closure.real
+    if computed and (not frame.internal or relays_tests(real.__module__, real.__name__)):
+        if name not in SELF_TESTS or identical(*operands):
+            now.interpreter.call(note_tested, (name, *computed), {})
+
+
 def elementwise(op: Elementwise, operands: list[Any]) -> Any:
     """An operation from the table, on numbers and `Array`s."""
     b = now.builder
+    if op.name in NAN_DROPPERS and now.interpreter.frames:
+        _note_test(op.name, operands)
     operands = [x.read() if type(x) is Array and x.extents else as_scalar(x) for x in operands]
     try:
         *inputs, dtype = _signature(op, *map(_kind, operands))
