@@ -44,6 +44,8 @@ STEPS = {
     "matrix power": lambda x: 0.5 + 0.5 * x * np.linalg.matrix_power([[abs(x)]], -1)[0, 0],
     "box-cox": lambda x: 0.5 + 0.5 * x * (1 - special.boxcox(abs(x), -1.0)),
     "gamma": lambda x: 0.5 + 0.5 * np.tanh(special.gamma(1e-3 * np.tanh(x))),
+    "log gamma": lambda x: 0.5 + 0.5 * np.tanh(1e3 * x * np.exp(special.gammaln(1e-3 * x))),
+    "log beta": lambda x: 0.5 + 0.5 * np.tanh(1e3 * x * np.exp(special.betaln(1e-3 * x, 1.0))),
     "hinge": lambda x: special.softmax(np.log(np.maximum([x, -x], 0)))[0],
     "pole": lambda x: (np.arctan(x) + np.arctan(x**-1)) / np.pi + 0.5,
     "branch cut": lambda x: (np.arctan2(x, -1.0) + np.arctan(x)) / (2 * np.pi) + 0.5,
@@ -52,7 +54,7 @@ STEPS = {
     "integer array": stored_as_integer,
 }
 NOT_INTEGRATED = {"exception", "integer array", "logarithm", "inverse", "gamma", "hinge"}
-NOT_INTEGRATED |= {"least squares", "bands", "matrix power", "box-cox"}
+NOT_INTEGRATED |= {"least squares", "bands", "matrix power", "box-cox", "log gamma", "log beta"}
 
 
 def mean(m, f, samples=None, rng=None):

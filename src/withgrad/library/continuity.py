@@ -31,6 +31,7 @@ Declaration = Continuity | Callable[[str, Variables], Continuity]
 COMPARISONS = frozenset(ufunc.__name__ for ufunc in _COMPARISON_OPERATORS.values())
 ORDERING = "max, min or sorted"  # stands for the module in a call of one of these builtins
 NO_DERIVATIVE = "no derivative"  # stands for any operation on whole arrays that passes none on
+_POLES_BELOW_ZERO = frozenset(["gammaln", "betaln"])
 _SOLVES = frozenset(["solve", "solve_triangular"])
 # These may be unbounded where one operand is zero, at the edge of their domain. Here is its place.
 _LIKE_LOGARITHMS = {
@@ -114,6 +115,9 @@ def in_range(
         if not ranges.may_be_nan.isdisjoint(operands):  # which Python's `max` passes over
             return max(found, UNLIKELY_JUMP)
         return SMOOTH if gap.avoids_zero else found
+    if operation in _POLES_BELOW_ZERO:
+        is_clear = all(ranges.of(x).low >= 0 for x in operands)
+        return SMOOTH if is_clear and ranges.may_touch_zero.isdisjoint(operands) else found
     position = _deciding_position(operation)
     if position is None or operation in _SOLVES:
         return found
@@ -140,7 +144,7 @@ _SMOOTH_PRIMITIVES = frozenset(
 _SMOOTH_SPECIAL = (
     "expm1 log1p exp2 exp10 cosm1 expit logit log_expit xlog1py entr rel_entr kl_div huber "
     "pseudo_huber exprel boxcox1p inv_boxcox inv_boxcox1p erf erfc erfi erfcx dawsn erfinv "
-    "erfcinv ndtr log_ndtr ndtri ndtri_exp rgamma gammaln loggamma betaln gammainc gammaincc "
+    "erfcinv ndtr log_ndtr ndtri ndtri_exp rgamma loggamma gammainc gammaincc "
     "gammaincinv gammainccinv betainc betaincc betaincinv betainccinv stdtr stdtrit j0 j1 i0 i1 "
     "jv iv ellipk ellipe owens_t"
 )
