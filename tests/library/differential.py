@@ -174,9 +174,22 @@ def _nearby(program, read, eps, seed):
     return _outcome(lambda: near.function(read)(near.inputs))
 
 
+def _in_floats(program):
+    """Matrices of integers are factorised as floats, and so suffer rounding too."""
+
+    def converted(x):
+        is_whole = isinstance(x, Laid) and x.value.ndim > 1 and x.value.dtype.kind != "f"
+        return dataclasses.replace(x, value=x.value.astype(float)) if is_whole else x
+
+    return Program(program.call.mapped(converted))
+
+
 def _noise(program, read, expected, eps):
     """How far rounding alone moves the real result."""
-    noise = [np.zeros(part.shape) for part in expected]
+    noise, floated = [np.zeros(part.shape) for part in expected], _in_floats(program)
+    same = _outcome(lambda: floated.function(read)(floated.inputs))
+    if isinstance(same, list) and same and np.array_equal(same[0], expected[0]):
+        program = floated
     for moved in [_nearby(program, read, eps, seed) for seed in range(1, 5)]:
         if isinstance(moved, list) and [x.shape for x in moved] == [x.shape for x in expected]:
             for total, new, old in zip(noise, moved, expected):

@@ -309,7 +309,7 @@ def spelling(call, rng):
             p = positional[len(args) - 1]
             if p.kind is p.POSITIONAL_ONLY or p.name == "self":
                 break
-            keywords[p.name] = args.pop()
+            keywords = {p.name: args.pop()} | keywords  # so that the data keep their order
     return dataclasses.replace(call, args=tuple(args), keywords=keywords)
 
 

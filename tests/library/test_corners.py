@@ -262,3 +262,36 @@ def test_float32_parameter_broadcast_over_many_rows():
     x = np.full((2_000_000, 2), 0.1, np.float32)
     slope = wg.grad(lambda c: np.sum((x - c) ** 2))
     gives(lambda: slope(np.ones(2, np.float32))[0], 1.8 * len(x), 1e-6, required=True)
+
+
+@pytest.mark.parametrize("mode", [lambda f: f, wg.jit])
+def test_an_imaginary_part_that_is_dropped_must_stay_zero(mode):
+    def paired(x):
+        return np.poly(np.array([x[0] + 1j * x[1], x[0] - 1j * x[1]]))[2]
+
+    def paired_by_chance(x):
+        return np.poly(np.array([1 + 1j * x[0], 1 - 1j * x[1]]))[1].imag
+
+    gives(lambda: mode(wg.grad(paired))(X[:2]), 2 * X[:2], required=True)
+    gives(lambda: mode(wg.grad(paired_by_chance))(np.ones(2)), [-1, 1])
+    gives(lambda: mode(wg.grad(lambda x: np.real_if_close(np.exp(1j * x)).imag[0]))(0 * X[:1]), [1])
+
+
+def test_a_reduction_works_in_the_type_of_its_output():
+    def f(x):
+        least, total = np.zeros(1), np.zeros(1)
+        np.min((x > 0)[:, None], 0, least, initial=-1)
+        np.sum((x > 0)[:, None], 0, out=total, initial=0.5)
+        return x[0] * least[0] + x[1] * total[0]
+
+    agrees(f, X, required=True)
+
+
+def test_an_output_of_another_shape_is_not_broadcast_into():
+    def f(x):
+        out = np.zeros((2, 2)) * x[0]
+        return np.sum(x.reshape(2, 2), 0, out=out).sum()
+
+    for run in (wg.grad(f), wg.jit(f)):
+        with pytest.raises((TypeError, ValueError, wg.CompileError), match="own shape"):
+            run(X)

@@ -49,6 +49,11 @@ def _argument(call, position, name):
     return getattr(found, "value", found)
 
 
+def _weights(call):
+    found = _argument(call, 4, "weights")
+    return 1.0 if found is None else found
+
+
 def _searched(call):
     table, sorter = _argument(call, 0, "a"), _argument(call, 3, "sorter")
     try:
@@ -133,7 +138,7 @@ UNDEFINED = [
     # LAPACK trusts the pivots, and overruns its memory.
     ("linalg.lu_solve", lambda call: not _has_valid_pivots(call)),
     # Rounding decides whether a singular matrix passes, and whether 0 / 0 has an exact zero above.
-    ("cho_factor", _any(lambda x: x.ndim > 1 and x.size > 1 and np.all(x == x.flat[0]))),
+    (r"cho_factor|\bcond$", _any(lambda x: x.ndim > 1 and x.size > 1 and np.all(x == x.flat[0]))),
     (
         r"\.(nan)?(std|var)$",
         lambda call: {"ddof", "dtype"} <= call.keywords.keys() and _has_one(call),
@@ -174,7 +179,7 @@ UNDEFINED = [
     (r"[._]at$", lambda call: {"shape", "spelling", "layout", "dtype"} & set(call.changes)),
     # LAPACK may never return from an infinity, and how far a NaN spreads depends on its build.
     (
-        "linalg(?!.*(cross|outer|trace|diagonal|matmul|vector_norm)$)|polyfit|multivariate|correlated|stats\\.(log)?pdf|test_stats.evaluate|wishart|(?i:normal)\\.",
+        "linalg(?!.*(cross|outer|trace|diagonal|matmul|vector_norm)$)|pinv|polyfit|multivariate|correlated|stats\\.(log)?pdf|test_stats.evaluate|wishart|(?i:normal)\\.",
         _any(np.isinf),
     ),
     (
@@ -184,9 +189,19 @@ UNDEFINED = [
     ("linalg", lambda call: call.keywords.get("check_finite") is False and _any(np.isnan)(call)),
     # Whether infinities meet and cancel depends on the order of the operations.
     (
-        r"filt|simpson|gradient|test_sampled|PPoly|Spline|Interpolator|iqr|val$|dirichlet|stats.var|spsolve_triangular|quad_vec",
+        r"filt|simpson|gradient|test_sampled|PPoly|Spline|Interpolator|iqr|val$|dirichlet|stats.var|spsolve_triangular|quad_vec|einsum|\.eval_",
         _any(np.isinf),
     ),
+    # Whether a NaN reaches a zero of the solution depends on which zeros the solver skips.
+    ("spsolve_triangular", _any(np.isnan)),
+    # NumPy's running sum carries such a weight into later bins, but only where it sorts.
+    ("histogram", lambda call: not np.all(np.isfinite(_weights(call)))),
+    # SciPy trips over its own bracket, when it has found no minimum of a function with axes.
+    ("minimize_scalar", _any(lambda x: _is_not_finite(x) & (x.ndim > 0))),
+    # Of one column, LAPACK takes the first band for the diagonal, wherever that is stored.
+    ("eig(vals)?_banded", _any(lambda x: x.shape[-1:] == (1,) and x.size > 1, slice(1))),
+    # SciPy's product of two such steps underflows.
+    ("simpson", _any(lambda x: (x != 0) & (abs(x) < 1e-150), _LATER)),
     # SciPy takes weights for symmetric unless they differ by more than the machine's precision.
     (r"ndimage.*1d", _any(lambda x: ~np.isfinite(x) | _is_far(x), _LATER)),
     # These take as many steps as their argument is large, or keep no digits far from 1.
@@ -218,9 +233,12 @@ NO_SLOPE = [
     # A difference cannot show the jump in a sign of zero.
     ("copysign", lambda call: all(np.any(x == 0) for x in _data(call))),
     # A difference would step over many jumps or periods.
-    (r"floor|ceil|trunc$|rint|round|fix|mod|remainder|spacing|negative_and_others", _any(_is_far)),
-    # A difference would step out of the band that `real_if_close` takes for zero.
-    ("trace_and_others|real_if_close", _any(lambda x: np.all(abs(np.atleast_1d(x)[-1:]) < 1e-13))),
+    (
+        r"floor|ceil|trunc$|rint|round|fix|mod|remainder|spacing|negative_and_others|ellip[ek]inc",
+        _any(_is_far),
+    ),
+    # Near a zero, SciPy's value is all rounding.
+    ("lpmv", _any(_is_far)),
     # A singular matrix's root has no derivative.
     ("sqrtm", lambda call: "tie" in call.changes),
     # With no cost of control, a Riccati equation is singular.

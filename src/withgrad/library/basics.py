@@ -158,6 +158,12 @@ def keep_dims(result: Array, a: Array, axes: tuple[int, ...], keepdims: bool) ->
     return core.reshape(result, shape=tuple([1 if k in axes else n for k, n in enumerate(a.shape)]))
 
 
+def for_output(a: ArrayLike, out: Array | None) -> Array:
+    """The operand of a reduction, which NumPy computes in a type that also suits its `out`."""
+    a = asarray(a)
+    return a if out is None else asarray(a, np.result_type(a.dtype, out.dtype))
+
+
 def into(out: Array | None, result: Array, broadcasts: bool = False) -> Array:
     """The result of a function, delivered through its `out` argument if that was given."""
     if out is None:

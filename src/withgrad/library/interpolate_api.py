@@ -262,6 +262,8 @@ class Interp1d(Incomplete):
             else slice(None)
         )
         self.x, self.y, self.kind, self.fill_value = x[order], y[order], kind, fill_value
+        if kind == "cubic" and np.any(np.diff(self.x) == 0):
+            raise ValueError("Expect x to not have duplicates")
         self.extrapolates = isinstance(fill_value, str) and fill_value == "extrapolate"
         if self.extrapolates and bounds_error:
             raise ValueError("Cannot extrapolate and raise at the same time.")

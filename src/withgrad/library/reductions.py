@@ -15,6 +15,7 @@ from withgrad.library.basics import (
     as_floats,
     as_initial,
     asarray,
+    for_output,
     into,
     is_single,
     keep_dims,
@@ -42,7 +43,7 @@ def sum_(
     initial: float | None = None,
     where: ArrayLike | None = None,
 ) -> Array:
-    a = asarray(a, dtype)
+    a = for_output(a, out) if dtype is None else asarray(a, dtype)
     if where is not None:
         a = np.where(where_mask(where, a), a, False)
     axes = reduced_axes(axis, a.ndim)
@@ -119,7 +120,7 @@ def max_(
     initial: Any = None,
     where: Any = None,
 ) -> Array:
-    return into(out, extreme(a, axis, keepdims, initial, where, True))
+    return into(out, extreme(for_output(a, out), axis, keepdims, initial, where, True))
 
 
 @implements(np.min, np.amin)
@@ -132,7 +133,7 @@ def min_(
     initial: Any = None,
     where: Any = None,
 ) -> Array:
-    return into(out, extreme(a, axis, keepdims, initial, where, False))
+    return into(out, extreme(for_output(a, out), axis, keepdims, initial, where, False))
 
 
 @implements(np.ptp)
@@ -263,7 +264,7 @@ def average(
             (k,) = as_axes(axis, a.ndim)
             if len(weights) != a.shape[k]:
                 raise ValueError("Length of weights not compatible with specified axis.")
-            weights = np.broadcast_to(along(weights, k, a.ndim), a.shape)
+            weights = along(weights, k, a.ndim)[(None,) * k]
         elif weights.shape != a.shape:
             raise Refusal(_WEIGHTS, "use np.broadcast_to")
         total = sum_(weights, axis, keepdims=keepdims)

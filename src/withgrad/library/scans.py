@@ -164,10 +164,15 @@ def _starting_with(initial: Any, x: Any, axis: Any) -> Array:
     return x if initial is None else np.concatenate([_edge(initial, x, axis), x], axis)
 
 
+def _only(axis: Any) -> Any:
+    return axis[0] if isinstance(axis, tuple) and len(axis) == 1 else axis
+
+
 @implements(np.cumulative_sum)
 def cumulative_sum(
     x: Any, *, axis: Any = None, dtype: Any = None, include_initial: bool = False
 ) -> Array:
+    axis = _only(axis)
     return cumsum(_starting_with(False if include_initial else None, x, axis), axis, dtype)
 
 
@@ -175,6 +180,7 @@ def cumulative_sum(
 def cumulative_prod(
     x: Any, *, axis: Any = None, dtype: Any = None, include_initial: bool = False
 ) -> Array:
+    axis = _only(axis)
     return cumprod(_starting_with(True if include_initial else None, x, axis), axis, dtype)
 
 

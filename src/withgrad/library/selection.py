@@ -53,11 +53,14 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
 @implements(np.piecewise)
 def piecewise(x: ArrayLike, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Array:
     x = asarray(x)
-    several = isinstance(condlist, list | tuple) and np.ndim(condlist[0]) == x.ndim
+    several = isinstance(condlist, list | tuple) and np.ndim(condlist[0]) >= min(x.ndim, 1)
     if several and isinstance(condlist[0], tuple):
         raise Refusal("withgrad's piecewise takes no tuples as conditions", "use np.array")
-    several = several or np.ndim(condlist) > x.ndim
-    masks = [np.ravel(asarray(mask, bool)) for mask in (condlist if several else [condlist])]
+    several = several or np.ndim(condlist) > min(x.ndim, 1)
+    masks = [asarray(mask, bool) for mask in (condlist if several else [condlist])]
+    if any([mask.shape != x.shape for mask in masks]):
+        raise Refusal("withgrad's piecewise needs a list of conditions, each of the shape of `x`")
+    masks = [np.ravel(mask) for mask in masks]
     if len(funclist) == len(masks) + 1:
         masks.append(~np.any(masks, axis=0))
     if len(funclist) != len(masks):
@@ -284,7 +287,8 @@ def putmask(a: Array, mask: ArrayLike, values: ArrayLike) -> None:
 def fill_diagonal(a: Array, val: ArrayLike) -> None:
     index = np.diag_indices(min(a.shape)) if a.ndim == 2 else np.diag_indices_from(a)
     if np.size(val) > 0:
-        a[index] = val if core.is_scalar(val) else np.resize(val, len(index[0]))
+        is_one = core.is_scalar(val)
+        a[index] = convertible(val, a.dtype) if is_one else np.resize(val, len(index[0]))
 
 
 # Applying a function to each part

@@ -14,6 +14,7 @@ from withgrad.errors import Refusal
 from withgrad.library.basics import Axes, as_axes, as_inexact, as_operand, is_single, reduced_axes
 from withgrad.library.complex import special  # noqa: F401
 from withgrad.library.special_ufuncs import hurwitz_zeta
+from withgrad.library.ufuncs import loop_of
 from withgrad.ops import core
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import chain, stop, where
@@ -193,9 +194,14 @@ def _orthogonal(ufunc: np.ufunc, recurrence: Callable[..., tuple[Array, Array]])
             of_current, of_previous = recurrence(k, *rest)
             following = of_current * current - of_previous * previous
             previous, current = current, np.where(k < degree, following, current)
-        return current[()]
+        for x, is_spoiled in zip(rest, spoil_degree_zero):
+            current = np.where(x != x, np.nan, current) if is_spoiled else current
+        dtype = loop_of(ufunc, [as_operand(x) for x in (n, *given)])[-1]
+        return current.astype(dtype)[()]
 
     count = ufunc.nin - 1
+    # The families differ in which NaNs they look at before the degree.
+    spoil_degree_zero = tuple(np.isnan(ufunc(0, *np.where(np.eye(count), np.nan, 0.5))).tolist())
 
 
 def _jacobi(k: int, a: Array, b: Array, x: Array) -> tuple[Array, Array]:

@@ -14,6 +14,7 @@ from withgrad.library.basics import (
     as_operand,
     asarray,
     at,
+    for_output,
     into,
     keep_dims,
     merged_last,
@@ -42,6 +43,12 @@ def _weak_type(number: float) -> type | np.dtype[np.bool_]:
     return float if kind == "f" else np.dtype(bool) if kind == "b" else int
 
 
+def loop_of(ufunc: np.ufunc, operands: list[Array], dtype: Any = None) -> tuple[Any, ...]:
+    """The dtypes that a ufunc takes some operands to, and then that of its result."""
+    given = tuple([x.dtype if core.is_numeric(x) else _weak_type(x) for x in operands])
+    return ufunc.resolve_dtypes((*given, None), signature=(None,) * ufunc.nin + (dtype,))
+
+
 @method("__call__", np.ufunc)
 def call_ufunc(
     ufunc: np.ufunc, *args: Any, out: Any = None, where: Any = None, dtype: Any = None
@@ -52,8 +59,7 @@ def call_ufunc(
     target = args[ufunc.nin] if len(args) > ufunc.nin else out[0] if isinstance(out, tuple) else out
     operands = [as_operand(x) for x in args[: ufunc.nin]]
     if dtype is not None:
-        given = tuple([x.dtype if core.is_numeric(x) else _weak_type(x) for x in operands])
-        loop = ufunc.resolve_dtypes((*given, None), signature=(None,) * ufunc.nin + (dtype,))
+        loop = loop_of(ufunc, operands, dtype)
         operands = [asarray(x, wanted) for x, wanted in zip(operands, loop)]
     if where is None or where is True:
         return into(target, ufunc(*operands), broadcasts=True)
@@ -82,8 +88,7 @@ def reduce(
     where: ArrayLike | None = None,
 ) -> Array:
     if out is not None:
-        if ufunc not in _REDUCTIONS and out.dtype.kind == "f":  # NumPy computes in its precision
-            array = asarray(array, np.result_type(asarray(array).dtype, out.dtype))
+        array = for_output(array, out) if dtype is None else array
         return into(out, reduce(ufunc, array, axis, dtype, None, keepdims, initial, where))
     given = {"dtype": dtype, "initial": initial, "where": where}
     options = {name: given[name] for name in given if given[name] is not None}

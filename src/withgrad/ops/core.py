@@ -49,7 +49,9 @@ def known(x: Any) -> bool:
 
 def fixed(x: Any) -> Any:
     """The plain value of `x`, which compiled code must know while compiling."""
-    return x
+    if type(x) in (list, tuple):
+        return type(x)(map(fixed, x))
+    return x.tolist() if type(x) is np.ndarray else x  # which no later write can change
 
 
 def full(shape: Shape, value: Any, dtype: Any) -> Array:

@@ -158,8 +158,8 @@ def spsolve_triangular(
 @implements(linalg.inv)
 def inv(A: Any) -> Any:
     a = _square(stored(A))
-    if a.shape[0] == 1:  # for which SciPy gives a dense vector
-        raise Refusal("withgrad's sparse inv takes no 1 by 1 matrix", "use 1 / A.toarray()")
+    if a.shape[0] <= 1:  # for which SciPy gives a dense vector, or an error
+        raise Refusal("withgrad's sparse inv needs two rows or more", "use 1 / A.toarray()")
     inverse = splu(a).solve(np.eye(a.shape[0], dtype=a.values.dtype))
     return converted(construction.from_dense(inverse, True), type_of(a))
 

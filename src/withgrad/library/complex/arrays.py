@@ -20,7 +20,7 @@ from withgrad.library import (
 from withgrad.library.basics import as_floats, as_operand, asarray, into, with_axis
 from withgrad.library.complex.forms import on_complex, takes_complex
 from withgrad.library.complex.numbers import complex_
-from withgrad.ops import core
+from withgrad.ops import core, probes
 from withgrad.ops.complex import rules
 from withgrad.ops.complex.pairs import complex_dtype, is_complex, is_python, joined, parts
 from withgrad.ops.core import Array
@@ -94,11 +94,23 @@ def conjugate(a: Array) -> Array:
     return complex_(np.conjugate(a)) if is_python(a) else np.conjugate(a)
 
 
+def as_real(z: Array, name: str) -> Array:
+    """For a function that drops an imaginary part which is zero. It has to stay zero nearby."""
+    real, imaginary = parts(z)
+    size = np.max(abs(real) + abs(probes.rate(real)), initial=0)
+    if np.any(abs(probes.rate(imaginary)) > np.finfo(real.dtype).eps ** 0.5 * size):
+        raise Refusal(
+            f"here {name} drops an imaginary part that is zero, but has a derivative",
+            "start at another point; in place of real_if_close, take .real",
+        )
+    return real
+
+
 @on_complex(np.real_if_close)
 def real_if_close(a: Array, tol: float = 100) -> Array:
     a = asarray(a)
     limit = tol * np.finfo(a.dtype).eps if tol > 1 else tol
-    return a.real if np.all(abs(a.imag) < limit) else a
+    return as_real(a, "real_if_close") if np.all(abs(a.imag) < limit) else a
 
 
 @on_complex(np.angle)

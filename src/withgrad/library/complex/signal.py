@@ -92,10 +92,12 @@ def freqz(
     b, a = np.atleast_1d(b), np.atleast_1d(a)
     if b.ndim != 1 or a.ndim != 1:
         raise Refusal("withgrad's freqz takes one filter at a time", "call it in a loop")
+    real = np.finfo(np.result_type(b.dtype, as_floats(a).dtype)).dtype
     if np.ndim(worN) == 0 and core.dtype_of(worN).kind in "iu":
-        w = np.linspace(0, 2 * np.pi if whole else np.pi, worN, endpoint=False)
+        w = np.linspace(0, 2 * np.pi if whole else np.pi, worN, endpoint=False).astype(real)
     else:
-        w = 2 * np.pi * np.atleast_1d(worN) / fs
+        w = np.atleast_1d(worN)
+        w = 2 * np.pi * (w if is_complex(w) else w.astype(real)) / fs
     delay = np.exp(-1j * w)
     return w * (fs / (2 * np.pi)), np.polyval(b[::-1], delay) / np.polyval(a[::-1], delay)
 

@@ -135,7 +135,9 @@ def voigt_profile(x: Array, sigma: Array, gamma: Array, /) -> Array:
     if np.any(sigma <= 0) or np.any(gamma < 0):
         raise Refusal("withgrad's voigt_profile needs a positive sigma, and no negative gamma")
     scale = sigma * math.sqrt(2)
-    return wofz((x + 1j * gamma) / scale).real * (0.5 * _SCALE) / scale
+    return (
+        wofz(joined(*np.broadcast_arrays(x / scale, gamma / scale))).real * (0.5 * _SCALE) / scale
+    )
 
 
 takes_complex(lambertw)

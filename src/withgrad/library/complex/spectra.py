@@ -10,6 +10,7 @@ import numpy as np
 from numpy.linalg._linalg import EighResult, EigResult
 
 from withgrad.errors import Refusal
+from withgrad.library.complex.arrays import as_real
 from withgrad.library.complex.forms import on_complex, takes_complex
 from withgrad.library.complex.linalg import adjoint, as_square, solve
 from withgrad.library.matrix import lapack, spectral
@@ -196,7 +197,8 @@ def poly(seq_of_zeros: Array) -> Array:
     p[0] = 1
     for zero in zeros:
         p[1:] = p[1:] - zero * p[:-1]
-    return p.real if is_complex(p) and np.all(np.sort(zeros) == np.sort(zeros.conj())) else p
+    are_paired = is_complex(p) and np.all(np.sort(zeros) == np.sort(zeros.conj()))
+    return as_real(p, "poly") if are_paired else p
 
 
 takes_complex(eig, eigvals, roots, poly)

@@ -257,6 +257,6 @@ def pseudo_inverse(a: Array, relative: Array, absolute: Array = 0.0) -> tuple[Ar
     if np.all(kept | (s <= rounding)):
         value = _constant_rank_inverse(a, _inverted(stop(u), stop(s), stop(vh), kept))
     else:  # factorised afresh, so that only this path differentiates the vectors
-        u, again, vh = _svd(a, full=False)
+        u, again, vh = svd(a, False)
         value = _inverted(u, again, vh, kept)
     return value, np.sum(kept, axis=-1), s

@@ -234,6 +234,8 @@ def curve_fit(
     xtol: float | None = None,
     gtol: float | None = None,
 ) -> tuple[Array, Array]:
+    if np.ndim(ydata) > 1:
+        raise Refusal("withgrad's curve_fit needs a vector as `ydata`", "use np.ravel")
     y = vector(ydata)
     x = np.asarray(xdata, float) if isinstance(xdata, list | tuple | np.ndarray) else xdata
     if check_finite is not False and not np.all(np.isfinite(stop(y))):

@@ -162,7 +162,17 @@ def _from_a_guess(
         raise ValueError(f"tol too small ({xtol:g} <= 0)")
     if maxiter < 1:
         raise ValueError("maxiter must be greater than 0")
-    residual, start, goal = _scalar(func, args), stop(number(x0)), (xtol, rtol, maxiter)
+
+    def residual(x: Array) -> Array:
+        value = func(x, *args)
+        if np.ndim(value) > 0:  # SciPy's root takes that shape, unless the guess was right
+            raise Refusal(
+                "from a guess that is one number, withgrad needs the function to give one number",
+                "return its .item(), or put the guess in an array",
+            )
+        return number(value)
+
+    start, goal = stop(number(x0)), (xtol, rtol, maxiter)
     slope, bend = _constant(fprime, args), _constant(fprime2, args)
 
     def search() -> Found:
