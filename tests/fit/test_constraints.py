@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import special
+from scipy import special, stats
 
 import withgrad as wg
 from withgrad.fit import Correlation, Covariance, FitWarning, Ordered, Simplex, SumToZero
@@ -140,10 +140,17 @@ def test_draws_under_flat_priors():
     assert (x["S"] == x["S"].mT).all() and (x["a"] + x["b"] <= 1).all()
 
 
+def test_draws_of_a_sparse_simplex_reach_below_rounding_error():
+    posterior = wg.sample(lambda w: -0.93 * np.log(w), np.ones(3) / 3, (), Simplex(), rng=0)
+    tiny = np.mean(posterior.draws < 1e-17, axis=(0, 1))
+    assert_allclose(tiny, stats.beta.cdf(1e-17, 0.07, 0.14), atol=0.02)
+
+
 @pytest.mark.parametrize(
     "rule, x",
     [
         (Simplex(), [0.5, 0.1, 0.4]),
+        (Simplex().for_sampling(), [0.5, 0.1, 0.4]),
         (Ordered(low=1), [2, 3, 7]),
         (Ordered(high=9), [2, 3, 7]),
         (Ordered(1, 9), [2, 3, 7]),

@@ -59,6 +59,10 @@ class Constraint(abc.ABC):
         """The form for a random effect or not, and for a search that stops short of the edge."""
         return self
 
+    def for_sampling(self) -> Constraint:
+        """The form for a chain, which never reaches the edge but may come very near."""
+        return self
+
 
 def _column(value: float, like: np.ndarray) -> np.ndarray:
     return np.full((*like.shape[:-1], 1), value)
@@ -109,6 +113,27 @@ class Simplex(Constraint):
 
     def order(self, x: np.ndarray) -> np.ndarray:
         return np.argsort(x, kind="stable")  # the stick must not run out before the last entry
+
+    def for_sampling(self) -> Constraint:
+        return _Odds()
+
+
+@dataclass(frozen=True)
+class _Odds(Simplex):
+    """Each entry over the sum of those after it. A share would round to one and leave them none."""
+
+    def box(self, size: int) -> Box:
+        return Box(0.0, np.inf, np.arange(size - 1))
+
+    def forward(self, z: np.ndarray, size: int) -> np.ndarray:
+        rest = 1 / (1 + z)
+        return np.concatenate([z * rest, _column(1.0, z)], axis=-1) * _products_before(rest)
+
+    def inverse(self, x: np.ndarray) -> np.ndarray:
+        return shares(x[:, :-1], _sums_from(x)[:, 1:])
+
+    def log_jacobian(self, z: np.ndarray, size: int) -> float:
+        return -np.sum(np.arange(size, 1, -1) * np.log1p(z))
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ class Coordinates(Parameters):
 
     `start` and `near` are vectors of entries: the charts suit the second, or else the first.
     `random` names the effects to be integrated out.
-    With `drop_fixed`, an entry that is held fixed has no coordinate.
+    For `sampling`, the charts suit a chain, and an entry that is held fixed has no coordinate.
     """
 
     def __init__(
@@ -41,7 +41,7 @@ class Coordinates(Parameters):
         start: np.ndarray | None = None,
         *,
         random: Sequence[str | int] = (),
-        drop_fixed: bool = False,
+        sampling: bool = False,
         near: np.ndarray | None = None,
         margin: float = LEAST_MARGIN,
     ) -> None:
@@ -50,7 +50,7 @@ class Coordinates(Parameters):
         start = entries.values if start is None else start
         entries.check_start(start)
         near = start if near is None else near
-        self.charts = {name: self._chart(name, near, drop_fixed) for name in entries.leaves}
+        self.charts = {name: self._chart(name, near, sampling) for name in entries.leaves}
         self.charted = [name for name, chart in self.charts.items() if chart != Chart()]
         parts = self._parts(start)
 
@@ -69,15 +69,15 @@ class Coordinates(Parameters):
         self.values = self.at(start)
         self.is_random = self.within(self.random)
 
-    def _chart(self, name: str, near: np.ndarray, drop_fixed: bool) -> Chart:
+    def _chart(self, name: str, near: np.ndarray, sampling: bool) -> Chart:
         entries, rule = self.entries, self.entries.rules.get(name)
         if isinstance(rule, Constraint):
             rule = rule.for_use(name in self.random, self.margin)
-            return Stacked.near(rule, entries.part(near, name))
+            return Stacked.near(rule.for_sampling() if sampling else rule, entries.part(near, name))
         if rule:
             return _between(rule, entries, name)
         is_loose = (entries.low < entries.high)[entries.span(name)]
-        if drop_fixed and not is_loose.all():
+        if sampling and not is_loose.all():
             return Held(entries.part(entries.values, name), np.flatnonzero(is_loose))
         return Chart()
 

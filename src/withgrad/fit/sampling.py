@@ -62,7 +62,7 @@ def sample(
         raise ValueError(f"max_depth must be from 1 to {nuts.DEEPEST}, not {max_depth}")
     if not 0 < target_accept < 1:
         raise ValueError(f"target_accept must be between 0 and 1, not {target_accept}")
-    parameters = Coordinates(Parameters(start, bounds), drop_fixed=True)
+    parameters = Coordinates(Parameters(start, bounds), sampling=True)
     if not len(parameters.values):
         raise ValueError("there is nothing to sample: every parameter is held fixed")
     if starts is not None and (
