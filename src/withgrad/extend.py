@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from withgrad.eager.jumps import (
         Break,
         Intermediates,
+        closing_in,
         intermediates,
         may_break,
         run_if_continuous,
@@ -81,6 +82,7 @@ __all__ = [
     "Continuity", "as_user", "continuous", "run_if_continuous",
     # The same, operation by operation; uncompiled only
     "Break", "COMPARISONS", "Intermediates", "deciding", "intermediates", "may_break", "watching",
+    "closing_in",
     # Derivatives on the side; all but the first two are uncompiled only
     "has_derivative", "steepest", "constant_gradient", "along_some_direction", "steepness",
     # Formulas of distributions

@@ -183,3 +183,21 @@ def test_an_orthant_takes_few_evaluations():
     found = MultivariateNormal([0, 0], [[1, 0.5], [0.5, 1]]).probability(is_inside)
     assert found == pytest.approx(1 / 3, rel=1e-9)
     assert len(calls) < 300_000
+
+
+def test_closing_in_on_a_jump_may_hit_it_exactly():
+    outcomes, runs = [], []
+
+    def tail(t):
+        def is_beyond(x):
+            outcomes.extend(np.ravel(wg.value_of(x)))
+            return x > t
+
+        runs.append(None)
+        return Normal(0, 1).probability(is_beyond)
+
+    wg.grad(tail)(0.3)
+    for t in sorted(set(outcomes) - {0.3}, key=lambda x: abs(x - 0.3))[:6]:
+        runs.clear()
+        assert wg.grad(tail)(t) == pytest.approx(-phi(t), rel=1e-8)
+        assert len(runs) == 1

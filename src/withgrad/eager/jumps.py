@@ -14,8 +14,8 @@ import numpy as np
 
 from withgrad.derivatives import gradient, value_of
 from withgrad.eager.calls import call
-from withgrad.eager.graph import GATHER, INPUT, STORE, VIEW, Level, Node, Watcher, watcher
-from withgrad.eager.ties.log import Log
+from withgrad.eager.graph import GATHER, INPUT, STORE, VIEW, Level, Node, Watcher, clock, watcher
+from withgrad.eager.ties.log import deaf_until
 from withgrad.eager.tracked import Tracked, operand_of
 from withgrad.errors import is_internal
 from withgrad.library.continuity import (
@@ -168,6 +168,16 @@ def may_break(event: Break) -> bool:
     return _given_ranges(event, _ranges(None)) is not SMOOTH
 
 
+@contextmanager
+def closing_in() -> Iterator[None]:
+    """A search for a jump steers onto ties, which are no special points of the open blocks."""
+    token = deaf_until.set(next(clock))
+    try:
+        yield
+    finally:
+        deaf_until.reset(token)
+
+
 class Intermediates(NamedTuple):
     results: list[np.ndarray]  # each that may change sign where no earlier one does, flattened
     least_divisor: float
@@ -178,8 +188,6 @@ def intermediates(function: Callable[[Array], object], z: float) -> Intermediate
     results, divisors = [np.array([z])], [np.inf]
 
     def watch(operation: str, operands: tuple[Array, ...], result: Array) -> None:
-        for level in _open_levels(operands) - logs.keys() - {block.level}:
-            logs[level], level.ties = level.ties, None
         if operation in _CHANGES_SIGN and block.level in _open_levels(operands):
             if operation in COMPARISONS or operation in ("maximum", "minimum"):
                 result = _difference(operands)
@@ -188,14 +196,8 @@ def intermediates(function: Callable[[Array], object], z: float) -> Intermediate
             divisors.append(np.min(np.abs(value_of(operands[1]))))
 
     block = gradient(np.array([z]))
-    # A root finder steers z onto a tie, which is no special point of the enclosing derivatives.
-    logs: dict[Level, Log | None] = {}
-    try:
-        with block as tracked, _watched_by(watch):
-            call(function, tracked)
-    finally:
-        for level, log in logs.items():
-            level.ties = log
+    with closing_in(), block as tracked, _watched_by(watch):
+        call(function, tracked)
     return Intermediates(results, min(divisors))
 
 

@@ -20,6 +20,7 @@ from withgrad.extend import (
     Continuity,
     Tracked,
     along_some_direction,
+    closing_in,
     differentiating,
     may_break,
     watching,
@@ -37,6 +38,7 @@ _WEIGHTS = chebyshev.chebval(1.0, chebyshev.chebint(_TO_COEFFICIENTS, lbnd=-1))
 _FIT = 1e-10  # how closely a polynomial must fit, compared with the whole integral
 _PROMISE = 1e-8
 _NARROWEST = 4e-11
+_CLEARANCE = _NARROWEST / 8
 _START = (-7.71, 7.73)  # lopsided, so that no node is exactly the median
 _FURTHEST = 37.0  # the normal density underflows soon after
 _MOST_PANELS = 4096
@@ -95,7 +97,7 @@ class _Quadrature:
         panels, first = _Panels(np.array([low]), np.array([high - low])).split(count), True
         while len(panels.starts):
             z, self.narrowest = panels.nodes(), min(self.narrowest, np.min(panels.widths))
-            values, sizes = self.integrand(z.ravel())
+            values, sizes = self._at_nodes(z, panels.widths <= _NARROWEST)
             plain = value_of(values)
             if not np.all(np.isfinite(plain)):
                 raise Inexact("the function is infinite or NaN at some outcome")
@@ -121,11 +123,24 @@ class _Quadrature:
             at_nodes = np.reshape(plain, (*z.shape, -1))
             panels = self._refined(panels.only(~done), at_nodes[~done], ~fitting[~done], scale)
 
+    def _at_nodes(self, z: np.ndarray, is_narrow: np.ndarray) -> Integral:
+        """The nodes of a narrow panel are so dense that one may lie exactly on its jump."""
+        if not (differentiating() and is_narrow.any()):
+            return self.integrand(z.ravel())
+        with closing_in():
+            narrow = self.integrand(z[is_narrow].ravel())
+        if is_narrow.all():
+            return narrow
+        wide = self.integrand(z[~is_narrow].ravel())
+        order = np.argsort(np.argsort(np.repeat(is_narrow, z.shape[1]), kind="stable"))
+        return Integral(*[np.concatenate(parts)[order] for parts in zip(wide, narrow)])
+
     def _refined(self, panels: _Panels, at_nodes: Array, misfits: Array, scale: Array) -> _Panels:
         """Cuts each panel around its jump, which is quick to find, or else into equal parts."""
 
         def values(z: np.ndarray) -> np.ndarray:
-            return np.reshape(value_of(self.integrand(z.ravel()).value), (*z.shape, -1))
+            with closing_in():
+                return np.reshape(value_of(self.integrand(z.ravel()).value), (*z.shape, -1))
 
         # In the last dimension nodes are cheap, and each call is dear.
         probes = max(_MOST_PROBES // len(at_nodes), 1) if self.is_innermost else 1
@@ -135,7 +150,10 @@ class _Quadrature:
         )
         found &= misfits
         cut, others = panels.only(found), panels.only(~found)
-        edges = np.stack([cut.starts, lows[found], highs[found], cut.starts + cut.widths])
+        ends = cut.starts + cut.widths
+        # A probe may have hit the jump itself, where no node of the panels beside it should lie.
+        around = np.clip([lows[found] - _CLEARANCE, highs[found] + _CLEARANCE], cut.starts, ends)
+        edges = np.stack([cut.starts, *around, ends])
         is_closing_in = self.is_innermost and np.max(panels.widths) < 0.1 and len(at_nodes) <= 4
         others = others.split(16 if is_closing_in else 4)
         starts, widths = np.append(edges[:-1], others.starts), np.diff(edges, axis=0)

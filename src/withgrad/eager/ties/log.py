@@ -162,7 +162,7 @@ def notice(op: Elementwise, sources: Sequence[Array], values: Sequence[Array], a
                 decision = decision if np.any(ties.is_tied(*decision.gap(values))) else None
     rehearsal = rehearsing.get()
     for level in levels:
-        if level.open:
+        if level.open and level.serial > deaf_until.get():
             log = rehearsal.log if rehearsal else level.ties or log_of(level)
             if decision:
                 log.ties.append(decision._replace(is_repeat=_place(frame) in log.gaps))
@@ -290,4 +290,5 @@ class Rehearsal:
 
 
 is_aside: ContextVar[bool] = ContextVar("is_aside", default=False)  # see `ops.probes.aside`
+deaf_until: ContextVar[int] = ContextVar("deaf_until", default=-1)  # earlier blocks note no ties
 rehearsing: ContextVar[Rehearsal | None] = ContextVar("rehearsing", default=None)
