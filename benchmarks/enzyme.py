@@ -63,7 +63,8 @@ def run(command):
 def build(wheel, source, front, back):
     driver = run("clang-22 -march=native -### -c -x c /dev/null")
     cpu = re.search(r'"-target-cpu" "([^"]+)', driver)[1]
-    stem = wheel / hashlib.sha256(f"{source.read_text()}{front}{cpu}".encode()).hexdigest()[:16]
+    texts = [path.read_text() for path in (source, *sorted(MODELS.glob("*.h")))]
+    stem = wheel / hashlib.sha256(f"{texts}{front}{back}{cpu}".encode()).hexdigest()[:16]
     if not stem.with_suffix(".so").exists():
         resources = run("clang-22 -print-resource-dir").strip()
         flags = f"-resource-dir {resources} -isystem {resources}/include -I{MODELS} -std=c++17"
