@@ -8,6 +8,7 @@ themselves in lanes, each from the state that it would have met.
 from __future__ import annotations
 
 import functools
+import itertools
 
 from withgrad.backends.cpu.scheduling.costs import STEP_CYCLES, SimdCost, block_cost
 from withgrad.backends.cpu.scheduling.fission import STRETCH, stretches
@@ -47,6 +48,9 @@ def split_linear_recurrences(program: Block, lanes: int) -> Block:
     chosen = {each.loop: each for each in found if each.gains(lanes)}
     if not chosen:
         return program
+    # A chosen loop's body is copied as it is, so it may use no turned tape but its own.
+    for each, other in itertools.permutations(chosen.values(), 2):
+        each.tapes -= users_by_buffer(other.loop.body).keys()
     tapes = {tape for each in chosen.values() for tape in each.tapes}
     b = Builder(hoists=False)
 
