@@ -59,8 +59,8 @@ def race(path, size):
     model = runpy.run_path(path)
     first, _ = timed_fit(model, *model["inputs"](size, 0))
     start, data = model["inputs"](size, 1)
-    times = []
-    for _ in range(5 if size == "small" else 1):
+    times, turns = [], 5 if size == "small" else 1
+    for _ in range(turns):
         if "--again" not in sys.argv:
             forget_patterns()
         seconds, fit = timed_fit(model, start, data)
@@ -70,7 +70,7 @@ def race(path, size):
     if "TMB_ENV" not in os.environ:
         print(row, flush=True)
         return np.nan
-    rival = tmb.fit(path, start, data, "--afresh" in sys.argv)
+    rival = tmb.fit(path, start, data, turns, "--afresh" in sys.argv)
     value, estimates, errors = misfits(fit, rival)
     row += f" {rival[CLOCK]:7.2f} {rival[CLOCK] / seconds:6.1f}"
     print(f"{row} {value:9.1e} {estimates:9.4f} {errors:8.3f}", flush=True)

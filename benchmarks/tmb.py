@@ -3,7 +3,8 @@
     micromamba create -y -p DIR -c conda-forge r-tmb r-jsonlite
 
 `TMB_ENV` names that folder. The built models and each result are kept in it, under `models`.
-Times cover taping, fitting and standard errors, and not the C++ compile.
+Times cover taping, fitting and standard errors, and not the C++ compile. They are the median of
+some turns in one process, since R's first turn also loads code.
 """
 
 import hashlib
@@ -29,7 +30,8 @@ if (!file.exists(dynlib("model"))) invisible(compile("model.cpp", "-O2", framewo
 dyn.load(dynlib("model"))
 data <- c(lapply(job$data, shaped), which = job$which); start <- lapply(job$start, shaped)
 invisible(Matrix::Cholesky(Matrix::.symDiagonal(2)))  # loads Matrix before the clock starts
-times <- system.time({
+times <- NULL
+for (turn in seq_len(job$turns)) times <- rbind(times, system.time({
   model <- MakeADFun(data, start, random = job$random, DLL = "model", silent = TRUE)
   end <- function(k, open) {
     sapply(names(model$par), function(n) if (is.null(job$bounds[[n]])) open else job$bounds[[n]][k])
@@ -37,7 +39,8 @@ times <- system.time({
   fit <- nlminb(model$par, model$fn, model$gr, lower = end(1, -Inf), upper = end(2, Inf),
                 control = list(iter.max = 1000, eval.max = 2000))
   report <- sdreport(model)
-})
+}))
+times <- apply(times, 2, median)
 flat <- function(what) lapply(as.list(report, what), as.numeric)
 cat(toJSON(list(wall = times[["elapsed"]], cpu = times[["user.self"]] + times[["sys.self"]],
                 value = fit$objective, message = fit$message, params = flat("Estimate"),
@@ -70,6 +73,7 @@ def _digest(text):
 def _run(job, folder, environment):
     (folder / "fit.R").write_text(SCRIPT)
     variables = os.environ | {"PATH": f"{environment / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+    variables["OPENBLAS_NUM_THREADS"] = "1"  # idle threads spin, which would count as its time
     with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
         file.write(job)
         file.flush()
@@ -80,7 +84,7 @@ def _run(job, folder, environment):
     return run.stdout.splitlines()[-1]
 
 
-def fit(path, start, data, afresh=False):
+def fit(path, start, data, turns=1, afresh=False):
     """TMB's `wall`, `cpu`, `value`, `message`, `params` and `std_errors` for a file's model."""
     model, source = runpy.run_path(path), _source()
     environment = Path(os.environ["TMB_ENV"])
@@ -88,7 +92,7 @@ def fit(path, start, data, afresh=False):
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "model.cpp").write_text(source)
     job = {"which": path.stem, "random": model["RANDOM"], "bounds": model["BOUNDS"]}
-    job = json.dumps(job | {"data": _packed(data), "start": _packed(start)})
+    job = json.dumps(job | {"turns": turns, "data": _packed(data), "start": _packed(start)})
     kept = folder / f"{path.stem}-{_digest(job)}.json"
     if afresh or not kept.exists():
         kept.write_text(_run(job, folder, environment))

@@ -6,7 +6,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose
 
 from benchmarks.sparse import chain, crossed
-from withgrad.sparse import cholesky
+from withgrad.sparse import cholesky, ordering
 from withgrad.sparse.cholesky import Analysis
 
 
@@ -56,6 +56,20 @@ def test_agrees_with_dense_algebra(name):
 def test_the_order_avoids_fill():
     lower = sp.tril(arrow(150)).tocoo()
     assert Analysis(150, lower.row, lower.col).stored < 3 * 150
+
+
+def test_random_links_get_a_quick_order_that_is_nearly_as_good(monkeypatch):
+    links = np.random.default_rng(0).integers(0, 3000, (2, 15_000))
+    careful = Analysis(3000, *links).stored
+    monkeypatch.setattr(ordering, "_LARGE_CORE", 500)
+    monkeypatch.setattr(ordering, "_minimum_degree", None)
+    assert Analysis(3000, *links).stored < 1.3 * careful
+
+
+def test_a_mesh_is_not_taken_for_random_links(monkeypatch):
+    monkeypatch.setattr(ordering, "_LARGE_CORE", 100)
+    line = sp.diags_array([1.0, 1.0, 1.0], offsets=[-1, 0, 1], shape=(18, 18))
+    assert ordering._around_a_core(sp.csr_array(sp.kron(line, sp.kron(line, line, "csr")))) is None
 
 
 @pytest.mark.parametrize("corner", [-1.0, 0.25, np.nan, np.inf])

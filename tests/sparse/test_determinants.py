@@ -26,6 +26,12 @@ def test_the_value_and_gradient_are_those_of_a_dense_matrix(mode):
         mode(wg.hessian(field))(x)
 
 
+@pytest.mark.parametrize("mode", [lambda f: f, wg.jit], ids=["eager", "compiled"])
+def test_entries_that_happen_to_be_zero_are_no_obstacle(mode):
+    x = np.arange(17.0)
+    np.testing.assert_allclose(mode(wg.grad(field))(x), wg.grad(dense_field)(x))
+
+
 @pytest.mark.parametrize(
     "entries, fault",
     [([[2, 1], [0, 2]], "symmetric"), ([[1, 2], [2, 1]], "definite"), ([[1, 2]], "square")],

@@ -48,7 +48,7 @@ def minimize(
     >>> print(fit.converged, round(fit.params["mean"], 6), round(fit.std_errors["mean"], 6))
     True 3.0 2.0
     """
-    names = [random] if isinstance(random, str | int) else list(random or ())
+    names = [random] if isinstance(random, str | int) else list(() if random is None else random)
     budget, is_partitioned = _budget(max_evaluations), isinstance(loss, PartitionedLoss)
     result: Callable[[Search], Fit] = Fit
     if names:

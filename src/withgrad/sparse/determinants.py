@@ -12,6 +12,7 @@ from withgrad.errors import Refusal
 from withgrad.ops.core import Array
 from withgrad.ops.primitive import primitive
 from withgrad.sparse.cholesky import Analysis, Cholesky
+from withgrad.sparse.construction import any_matrix
 from withgrad.sparse.recent import Memo
 
 _ASYMMETRY = 1e-6  # of an entry, beside its row's and column's diagonal entries
@@ -30,8 +31,8 @@ def sparse_logdet(matrix: Any) -> float:
         raise TypeError("sparse_logdet needs a sparse matrix: for an array, use np.linalg.slogdet")
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or matrix.dtype.kind == "c":
         raise ValueError("sparse_logdet needs a matrix that is square and real")
-    rows = matrix.tocsr()
-    return _logdet(rows.data.astype(np.float64), rows.indptr, rows.indices)
+    rows = any_matrix(matrix.tocsr())  # with the entries that happen to be zero
+    return _logdet(rows.values.astype(np.float64), rows.major, rows.minor)
 
 
 def _analysed(major: Array, minor: Array) -> Analysis:

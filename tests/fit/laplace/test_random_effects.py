@@ -109,6 +109,13 @@ def test_a_variance_at_zero_is_reported_and_the_other_errors_hold(y, share):
     assert fit.std_errors["log_sigma"] == pytest.approx(200**-0.5, rel=1e-4)
 
 
+@pytest.mark.parametrize("mean", [1e-5, 1e-4, -3e-4])
+def test_a_mean_near_zero_is_not_taken_for_the_variance(y, mean):
+    level = y - 0.95 * np.bincount(GROUP, y)[GROUP] / EACH
+    fit = wg.minimize(one_way, START, level - level.mean() + mean, random="u")
+    assert fit.at_bound == ["log_sd"]
+
+
 def test_bounds_profiles_and_budgets_work_as_in_any_fit(fit, y):
     low, _ = fit.profile("log_sd").interval()
     held = wg.minimize(one_way, START | {"log_sd": -1.0}, y, {"log_sd": (None, low)}, random="u")
@@ -262,6 +269,24 @@ def test_a_pattern_that_was_only_observed_widens(reach):
     assert (fit.params["link"], fit.value) == pytest.approx((exact.x, exact.fun), abs=1e-6)
 
 
+@pytest.mark.long
+def test_an_entry_that_is_zero_on_a_bound_still_has_its_slope():
+    steps, links = np.eye(40) + 0.7 * np.eye(40, k=-1), (np.eye(40, k=2) - np.eye(40))[:-2]
+
+    def joint(p):
+        u, k = p["u"], p["k"]
+        squares = np.sum((steps @ u) ** 2) + k * np.sum((links @ u) ** 2)
+        return squares / 2 + 2000 * k**2 - 50 * k + p["never"] * u.sum() ** 2
+
+    def marginal(x):
+        hessian = steps.T @ steps + x[0] * links.T @ links
+        return np.linalg.slogdet(hessian)[1] / 2 + 2000 * x[0] ** 2 - 50 * x[0]
+
+    start, bounds = {"k": 0.0, "never": 0.0, "u": np.zeros(40)}, {"k": (0, 1), "never": (0, 0)}
+    fit = wg.minimize(joint, start, bounds=bounds, random="u")
+    assert slopes(marginal, np.array([fit.params["k"]])) == pytest.approx(0, abs=1e-3)
+
+
 def with_ties(p, y):
     logits = p["mean"] + p["u"][:, None]
     softplus = np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits)))
@@ -324,13 +349,17 @@ def in_closed_form(rates):
     return 10 * gain / (gain - loss) * (np.exp(-loss * TIMES) - np.exp(-gain * TIMES))
 
 
-def by_a_solver(rates):
+def by_a_solver(rates, rtol=1e-8, atol=1e-10):
     def change(t, x):
         return [-rates[0] * x[0], rates[0] * x[0] - rates[1] * x[1]]
 
-    return integrate.solve_ivp(change, (0, 12), [10.0, 0.0], t_eval=TIMES, rtol=1e-8, atol=1e-10).y[
+    return integrate.solve_ivp(change, (0, 12), [10.0, 0.0], t_eval=TIMES, rtol=rtol, atol=atol).y[
         1
     ]
+
+
+def roughly(rates):
+    return by_a_solver(rates, 1e-3, 1e-6)
 
 
 def doses(p, y, concentration):
@@ -364,6 +393,29 @@ def test_a_solver_for_each_subject_agrees_with_the_closed_form(joint, subjects):
     for name in start:
         assert_allclose(solved.params[name], exact.params[name], atol=1e-5)
         assert_allclose(solved.std_errors[name], exact.std_errors[name], 1e-3)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seed", [7, 17])
+def test_a_solver_at_its_default_tolerance_converges(seed):
+    rng = np.random.default_rng(seed)
+    y = rng.normal([in_closed_form(r) for r in rng.lognormal([0.3, -1.6], 0.3, (30, 2))], 0.3)
+    start = {"typical": np.array([0, -1.0]), "log_sd": np.full(2, -1.0), "log_sigma": 0.0}
+    start["eta"] = np.zeros((30, 2))
+    solved, exact = (
+        wg.minimize(doses, start, (y, f), random="eta") for f in (roughly, in_closed_form)
+    )
+    for name, errors in exact.std_errors.items():
+        assert np.all(np.abs(solved.params[name] - exact.params[name]) < 0.1 * errors)
+        assert_allclose(solved.std_errors[name], errors, 0.02)
+
+
+def test_every_parameter_may_be_random():
+    start = {"u": np.ones(2), "v": 1.0}
+    fit = wg.minimize(lambda p: p["u"] @ p["u"] + p["v"] ** 2, start, random=np.array(["u", "v"]))
+    assert fit.converged and fit.value == pytest.approx(-1.5 * np.log(np.pi))
+    assert_allclose(fit.std_errors["u"], 0.5**0.5)
+    assert "random" in repr(fit)
 
 
 def test_names_and_bounds_are_checked(y):
@@ -411,10 +463,9 @@ def test_a_factor_too_large_for_memory_is_refused(monkeypatch):
 
 @pytest.mark.long
 def test_effects_that_are_all_linked_are_refused(monkeypatch):
-    monkeypatch.setattr("withgrad.sparsity.patterns.MOST_VERTICES", 1000)
-    monkeypatch.setattr(hessians, "_MOST_DENSE", 50)
+    monkeypatch.delattr(hessians.joint, "hessian_pattern")  # which would take gigabytes
     with pytest.raises(MemoryError, match="too many of the random effects are linked"):
-        wg.minimize(lambda u: np.sum(u[0]) ** 2 + u[0] @ u[0], [np.ones(100)], random=[0])
+        wg.minimize(lambda u: np.sum(u[0]) ** 2 + u[0] @ u[0], [np.ones(30_000)], random=[0])
 
 
 def refused(p, y):

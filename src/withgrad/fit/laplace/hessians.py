@@ -23,7 +23,7 @@ from withgrad.fit.laplace.joint import Joint, Split, Vector
 _MOST_UNCOMPILED = 300  # random effects, whose Hessian is then taken to be dense
 _FEW_COLOURS, _MANY_COLOURS = 10, 24
 _PRODUCTS_FOR_A_PAIR = 2  # what a pair of colours costs
-_MOST_DENSE = 10_000
+_MOST_DENSE, _SAMPLED_COLUMNS = 10_000, 12
 _DEALS, _FEWEST_GROUPS = 3, 24
 _BATCH = 2**21  # elements of products
 
@@ -159,6 +159,8 @@ _structures: dict[int, Structure] = {}  # for as long as compiled code remembers
 
 def find_structure(model: Joint, split: Split, theta: Vector, u: Vector) -> Structure:
     size = len(u)
+    if size > _MOST_DENSE and _is_dense(model, theta, u):
+        return dense_structure(size)
     try:
         found = model.compiled(joint.hessian_pattern)(model.bound, theta, u)
     except TooDense:
@@ -185,11 +187,18 @@ def find_structure(model: Joint, split: Split, theta: Vector, u: Vector) -> Stru
     return _structures[id(found)]
 
 
+def _is_dense(model: Joint, theta: Vector, u: Vector) -> bool:
+    """A few columns show this, where the whole pattern would take seconds and gigabytes."""
+    chosen = np.random.default_rng(0).choice(len(u), _SAMPLED_COLUMNS)
+    columns = (model.run(joint.product, theta, u, 1.0 * (np.arange(len(u)) == j)) for j in chosen)
+    return not model.refusal and all(np.sum(np.abs(column) > 0) > _MOST_DENSE for column in columns)
+
+
 def dense_structure(size: int) -> Structure:
     if size > _MOST_DENSE:
         raise MemoryError(
-            f"too many of the random effects are linked: most pairs of the {size:,} are, as by a "
-            f"function of their sum or cumulative sum, and the limit for that is {_MOST_DENSE:,}"
+            f"too many of the random effects are linked: each of the {size:,} to very many others, "
+            f"as by a function of their sum or cumulative sum. The limit is {_MOST_DENSE:,}"
         )
     return Structure(sp.csr_array(np.ones((size, size), bool)))
 

@@ -13,14 +13,15 @@ from withgrad.fit.curvature import Point, Quadratic
 from withgrad.fit.laplace.joint import Joint, Split, Vector
 from withgrad.fit.laplace.modes import FINE, ROUGH, Laplace, Mode, NoMode
 from withgrad.fit.model import DOMAIN_ERRORS
-from withgrad.fit.objectives import Loss
+from withgrad.fit.objectives import GOOD_ENOUGH, Loss
 
 _STEP = 1e-5  # of a difference, relative to the parameter
 _LONGEST_STEP = 1e-2  # in standard errors
 _STEP_OVER_JUMPS = 0.05  # in standard errors
 _WELL_CONDITIONED, _LOPSIDED = 1e-2, 3e-3  # for a Hessian with a unit diagonal
 _SAME_HESSIAN = 1e-3, 1e-4  # moves, in standard errors and relative to the parameters
-_COLLAPSED = 0.03
+_COLLAPSED, _AS_ZERO = 0.03, 1e-6
+_WITHIN_NOISE = 1e-2, 1e-3  # a step, in standard errors and relative to the parameters
 _NEXT_TO = 1e-2  # in standard errors
 
 
@@ -146,6 +147,13 @@ class Marginal(Loss):
         step = theta[i] - centre.theta[i]
         return change / step, (there.u - centre.u + (there.step - centre.step)) / step
 
+    def unsettled(self, here: Quadratic, error: float = GOOD_ENOUGH) -> np.ndarray:
+        """A solver's adaptive steps leave jumps in the value, which can bar the last short step."""
+        moving = super().unsettled(here, error)
+        if error >= GOOD_ENOUGH and abs(2 * here.gain) < _WITHIN_NOISE[0] ** 2:
+            moving &= here.held | (np.abs(here.step) > _WITHIN_NOISE[1] * self.size(here.point.x))
+        return moving
+
     def fading(self, here: Quadratic) -> np.ndarray:
         return np.zeros(len(self.low), bool)
 
@@ -175,7 +183,8 @@ class Marginal(Loss):
     def _collapsed(self, here: Mode, there: Mode) -> str:
         """The leaves, or their columns, whose spread has gone or whose modes have gone to zero."""
         spread, before = (np.sqrt(mode.factor.inverse_diagonal()) for mode in (here, there))
-        modes = np.abs(here.u) / np.minimum(np.abs(there.u), spread)
+        now, then = (np.abs(mode.u + mode.step) for mode in (here, there))
+        modes = (now + _AS_ZERO * spread) / np.minimum(then, spread)  # not if gone at both points
         signs = np.column_stack([spread / before, modes])
         signs = self.split.whole(np.ones((len(self.low), 2)), np.nan_to_num(signs, nan=1.0))
         names, parameters = [], self.split.parameters

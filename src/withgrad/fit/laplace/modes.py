@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from dataclasses import dataclass
 
@@ -21,6 +22,7 @@ _BRISK = 0.02  # an old factor serves while the decrement shrinks by this factor
 _MOST_STEPS, _MOST_HALVINGS = 300, 40
 _LEAST_SHIFT, _MOST_SHIFT = 1e-4, 1e12
 _SINGULAR = 1e-13  # a pivot's share of its diagonal entry
+_ASIDE = 0.02  # a move, relative to the start
 _UNSTEADY = 1e-3  # a change in the log determinant
 
 
@@ -56,6 +58,19 @@ class Laplace:
         model.missing.expect(self._at_whole, split.parameters)
         self.structure = hessians.find_structure(model, split, theta, u)
         self.assembly = hessians.cheapest_assembly(model, self.structure, theta, u)
+        if self.structure.is_observed:
+            self._look_around(theta, u)
+
+    def _look_around(self, theta: Vector, u: Vector) -> None:
+        """An entry may be zero at a start or on a bound, though its slope is not."""
+        rng, low, high = np.random.default_rng(0), self.split.fixed.low, self.split.fixed.high
+        reach = np.minimum(np.where(theta == 0, 1.0, np.abs(theta)), high - low)
+        move = _ASIDE * rng.uniform(1, 2, len(theta)) * reach
+        with contextlib.suppress(*DOMAIN_ERRORS):
+            self._entries(
+                theta + np.where(theta + move > high, -move, move),
+                u + _ASIDE * rng.uniform(-1, 1, len(u)) * np.where(u == 0, 1.0, u),
+            )
 
     def _entries(self, theta: Vector, u: Vector) -> Vector:
         """H, on a pattern that is widened if it was only observed and proves too narrow."""
