@@ -5,7 +5,7 @@ import statistics
 
 import numpy as np
 import pytest
-from scipy import integrate, interpolate, ndimage, optimize, special, stats
+from scipy import integrate, interpolate, linalg, ndimage, optimize, special, stats
 
 import withgrad as wg
 from tests.judge import agrees, gives
@@ -295,3 +295,8 @@ def test_an_output_of_another_shape_is_not_broadcast_into():
     for run in (wg.grad(f), wg.jit(f)):
         with pytest.raises((TypeError, ValueError, wg.CompileError), match="own shape"):
             run(X)
+
+
+def test_a_factor_of_a_stack_has_an_array_for_its_flag():
+    factor = linalg.cho_factor(np.array([[[2.0, 1.0], [1.0, 3.0]]]))
+    agrees(lambda x: np.sum(linalg.cho_solve(factor, x) ** 2), X[:2])

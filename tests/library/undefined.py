@@ -200,6 +200,8 @@ UNDEFINED = [
     ("minimize_scalar", _any(lambda x: _is_not_finite(x) & (x.ndim > 0))),
     # Of one column, LAPACK takes the first band for the diagonal, wherever that is stored.
     ("eig(vals)?_banded", _any(lambda x: x.shape[-1:] == (1,) and x.size > 1, slice(1))),
+    # LSODA's norm of the error is then NaN, so nothing controls the rest of the state.
+    ("odeint", _any(_is_not_finite)),
     # SciPy's product of two such steps underflows.
     ("simpson", _any(lambda x: (x != 0) & (abs(x) < 1e-150), _LATER)),
     # SciPy takes weights for symmetric unless they differ by more than the machine's precision.
@@ -221,7 +223,7 @@ UNDEFINED = [
         r"^scipy\.stats\.(?!.*mean$)",
         lambda call: _any(np.isinf)(call) and all(x.ndim == 0 for x in _data(call)),
     ),
-    (r"(?<!norm)_gen\.(mean|var|std|entropy|median)", _any(np.isinf)),
+    (r"(?<!\.norm)_gen\.(mean|var|std|entropy|median)", _any(np.isinf)),
     # Above a discrete support, SciPy forgets that the parameters are invalid.
     (r"\.logcdf$", _has_invalid_parameters),
     # Arrays are not numbers, though some of one element pass for them.
@@ -234,9 +236,11 @@ NO_SLOPE = [
     ("copysign", lambda call: all(np.any(x == 0) for x in _data(call))),
     # A difference would step over many jumps or periods.
     (
-        r"floor|ceil|trunc$|rint|round|fix|mod|remainder|spacing|negative_and_others|ellip[ek]inc",
+        r"floor|ceil|trunc$|rint|round|fix|mod|remainder|spacing|negative_and_others|ellip[ek]inc|dg$",
         _any(_is_far),
     ),
+    # A zero is moved at the scale of its huge neighbours, which is no small step for a curve.
+    (r"^ufunc\.", _any(lambda x: np.any(x == 0) and np.any(_is_far(x) & (abs(x) > 1)))),
     # Near a zero, SciPy's value is all rounding.
     ("lpmv", _any(_is_far)),
     # A singular matrix's root has no derivative.

@@ -85,11 +85,16 @@ def cho_factor(
     return where(written if lower else written.T, linalg.cholesky(a, upper=not lower), a), lower
 
 
+def _is_lower(flag: Any) -> bool:
+    """Of a stack, SciPy's `cho_factor` gives an array of flags."""
+    return bool(core.fixed(np.asarray(core.fixed(flag)).item()))
+
+
 @implements(la.cho_solve)
 def cho_solve(
     c_and_lower: Any, b: ArrayLike, overwrite_b: bool = False, check_finite: bool = True
 ) -> Array:
-    factor, lower = _square(c_and_lower[0], check_finite), bool(core.fixed(c_and_lower[1]))
+    factor, lower = _square(c_and_lower[0], check_finite), _is_lower(c_and_lower[1])
     b = _finite(b, check_finite)
     half = linear_systems.solve_triangular(
         factor, b[:, None] if b.ndim == 1 else b, lower, not lower

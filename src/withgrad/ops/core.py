@@ -51,7 +51,7 @@ def fixed(x: Any) -> Any:
     """The plain value of `x`, which compiled code must know while compiling."""
     if type(x) in (list, tuple):
         return type(x)(map(fixed, x))
-    return x.tolist() if type(x) is np.ndarray else x  # which no later write can change
+    return x.copy() if type(x) is np.ndarray else x  # which no later write can change
 
 
 def full(shape: Shape, value: Any, dtype: Any) -> Array:
