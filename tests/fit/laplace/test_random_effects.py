@@ -410,6 +410,15 @@ def test_a_solver_at_its_default_tolerance_converges(seed):
         assert_allclose(solved.std_errors[name], errors, 0.02)
 
 
+@pytest.mark.long
+def test_a_slightly_asymmetric_hessian_keeps_its_pattern(monkeypatch):
+    real = hessians.Structure.misfit
+    monkeypatch.setattr(hessians.Structure, "misfit", lambda *args: real(*args) + 1e-6)
+    start, args = {"link": 0.5, "never": 0.0, "u": np.zeros(40)}, (np.eye(40, k=-1), np.ones(40))
+    fit = wg.minimize(linked_by_a_parameter, start, args, {"never": (0, 0)}, random="u")
+    assert fit.converged and len(fit._search.objective.laplace.structure.rows) == 79
+
+
 def test_every_parameter_may_be_random():
     start = {"u": np.ones(2), "v": 1.0}
     fit = wg.minimize(lambda p: p["u"] @ p["u"] + p["v"] ** 2, start, random=np.array(["u", "v"]))

@@ -25,6 +25,7 @@ _FEW_COLOURS, _MANY_COLOURS = 10, 24
 _PRODUCTS_FOR_A_PAIR = 2  # what a pair of colours costs
 _MOST_DENSE, _SAMPLED_COLUMNS = 10_000, 12
 _DEALS, _FEWEST_GROUPS = 3, 24
+EXACT = 1e-8  # a misfit that rounding explains
 _BATCH = 2**21  # elements of products
 
 Slopes = tuple[Vector, Vector]  # in the parameters, and in the effects
@@ -53,11 +54,11 @@ class Structure:
         lower = np.bincount(self.rows, entries * v[self.columns])
         return lower + np.bincount(self.columns, (self.copies - 1) * entries * v[self.rows])
 
-    def accounts_for(self, entries: Vector, model: Joint, theta: Vector, u: Vector) -> bool:
-        """Whether these entries are all of H, by its product with a random vector."""
+    def misfit(self, entries: Vector, model: Joint, theta: Vector, u: Vector) -> float:
+        """The share of H that these entries miss, by its product with a random vector."""
         v = np.random.default_rng(0).uniform(1, 2, len(u))
         misfit = self.times(entries, v) - model.run(joint.product, theta, u, v)
-        return bool(np.all(np.abs(misfit) <= 1e-8 * self.times(np.abs(entries), v)))
+        return float(np.max(np.abs(misfit) / (self.times(np.abs(entries), v) + 1e-300)))
 
     def batches(self, width: int) -> list[tuple[Vector, Vector, Vector]]:
         """For each run of so many colours: its ends, its entries, and their places in its products.
@@ -239,7 +240,8 @@ def cheapest_assembly(model: Joint, structure: Structure, theta: Vector, u: Vect
                 colours = colour_columns(terms)
                 if _cost_of_pairs(colours.max() + 1) < products:
                     by_terms = ByTerms(structure, terms, colours)
-                    if structure.accounts_for(by_terms.entries(model, theta, u), model, theta, u):
+                    entries = by_terms.entries(model, theta, u)
+                    if structure.misfit(entries, model, theta, u) <= EXACT:
                         return by_terms
     return ByProducts(structure) if products <= _FEW_COLOURS else ByBatches(structure)
 

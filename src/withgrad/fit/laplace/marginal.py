@@ -122,9 +122,11 @@ class Marginal(Loss):
         if np.abs(scaled - scaled.T)[np.ix_(firm, firm)].max(initial=0) > _LOPSIDED:
             # A difference has straddled a jump in the gradient, as where a solver adds a step.
             for i in np.array(loose)[firm].tolist():
-                steps[i] = _STEP_OVER_JUMPS / scale[i]
-                ahead, behind = (self._difference(centre, i, side * steps[i]) for side in (1, -1))
-                hessian[i], self.movement[:, i] = ((a + b) / 2 for a, b in zip(ahead, behind))
+                with contextlib.suppress(FloatingPointError):  # a long step may leave the domain
+                    step = _STEP_OVER_JUMPS / scale[i]
+                    ahead, behind = (self._difference(centre, i, side * step) for side in (1, -1))
+                    hessian[i], self.movement[:, i] = ((a + b) / 2 for a, b in zip(ahead, behind))
+                    steps[i] = step
         elif np.linalg.eigvalsh(scaled + scaled.T).min(initial=1) < 2 * _WELL_CONDITIONED:
             for i in loose:
                 if self.low[i] <= x[i] - steps[i] <= self.high[i]:

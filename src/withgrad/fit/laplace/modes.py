@@ -22,6 +22,7 @@ _BRISK = 0.02  # an old factor serves while the decrement shrinks by this factor
 _MOST_STEPS, _MOST_HALVINGS = 300, 40
 _LEAST_SHIFT, _MOST_SHIFT = 1e-4, 1e12
 _SINGULAR = 1e-13  # a pivot's share of its diagonal entry
+_MOST_ASYMMETRY = 1e-3
 _ASIDE = 0.02  # a move, relative to the start
 _UNSTEADY = 1e-3  # a change in the log determinant
 
@@ -49,6 +50,7 @@ class Laplace:
 
     def __init__(self, model: Joint, split: Split) -> None:
         self.model, self.split = model, split
+        self.asymmetry = hessians.EXACT  # of H, which an implicit solver's derivatives can raise
         self.start = u = split.parameters.values[split.is_random]
         theta = split.fixed.values
         value, slopes = model.run(joint.value_and_slopes, theta, u)
@@ -78,10 +80,13 @@ class Laplace:
         entries = self.assembly.entries(model, theta, u)
         if not known.is_observed or not np.isfinite(entries).all():
             return entries
-        if known.accounts_for(entries, model, theta, u):
+        if (misfit := known.misfit(entries, model, theta, u)) <= self.asymmetry:
             return entries
         wider = hessians.observed_structure(model, theta, u, known)
         has_grown = len(wider.rows) > len(known.rows)
+        if not has_grown and misfit <= _MOST_ASYMMETRY:
+            self.asymmetry = min(10 * misfit, _MOST_ASYMMETRY)
+            return entries
         self.structure = wider if has_grown else hessians.dense_structure(len(u))
         self.assembly = hessians.cheapest_assembly(model, self.structure, theta, u)
         return self._entries(theta, u)
