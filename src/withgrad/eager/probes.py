@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -109,6 +110,36 @@ def switched(function: Callable[[Array], T], x: Array) -> tuple[T, Array, Array]
     return result, sides, nearness
 
 
+def sounded(function: Callable[[Array], T], x: Array, in_rate: bool) -> tuple[T, Array]:
+    events: list[tuple[str, tuple[Array, ...]]] = []
+    outer, depth = watcher.get(), _unwatched.get()
+
+    def note(operation: str, *operands: Array) -> None:
+        if _unwatched.get() == depth and operation in probes.SINGULAR:
+            given = operands[1:] if operation == "divide" else operands
+            if any(map(varies, given)):
+                events.append((operation, tuple(map(private_copy if in_rate else stop, operands))))
+
+    def watch(operation: str, operands: tuple[Array, ...], result: Array) -> None:
+        note(operation, *operands)
+        if outer is not None:
+            outer(operation, operands, result)
+
+    tokens = watcher.set(watch), probes.cuts.set(functools.partial(note, "arctan2"))
+    try:
+        result = call(function, x)
+    finally:
+        watcher.reset(tokens[0])
+        probes.cuts.reset(tokens[1])
+    total = np.float64(0)
+    with np.errstate(all="ignore"):
+        for operation, operands in events:
+            divisor = probes.divisor(operation, *operands)
+            terms = rate(divisor) / stop(divisor) if in_rate else np.log(np.abs(divisor))
+            total += np.sum(terms, where=np.isfinite(terms))
+    return result, total
+
+
 def unwatched(solve: Callable[[], T]) -> T:
     token = _unwatched.set(_unwatched.get() + 1)
     try:
@@ -122,5 +153,5 @@ def orders() -> int:
 
 
 replace(probes.arity, probes.arity)
-for _function in (varies, rate, switched, unwatched, orders):
+for _function in (varies, rate, switched, sounded, unwatched, orders):
     replace(getattr(probes, _function.__name__), _function)

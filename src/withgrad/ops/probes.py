@@ -19,12 +19,15 @@ from withgrad.ops.elementwise import stop
 
 T = TypeVar("T")
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal")
-_SIGNS = ("sign", "signbit", "heaviside", "arctan")  # the last, for a pole of its operand
+_SIGNS = ("sign", "signbit", "heaviside")
 _QUOTIENTS, _ROUNDINGS = ("floor_divide", "remainder", "fmod"), ("floor", "ceil", "trunc", "rint")
-_CHOICES, SIZES = ("maximum", "minimum", "fmax", "fmin"), ("absolute", "fabs")
-_JUMPS = frozenset([*_COMPARISONS, *_SIGNS, *_QUOTIENTS, *_ROUNDINGS, "copysign", "arctan2"])
+_CHOICES, _SIZES = ("maximum", "minimum", "fmax", "fmin"), ("absolute", "fabs")
+_JUMPS = frozenset([*_COMPARISONS, *_SIGNS, *_QUOTIENTS, *_ROUNDINGS, "copysign"])
+POWERS, _LOGS = ("power", "float_power"), ("log", "log2", "log10")
+SINGULAR = frozenset([*POWERS, *_LOGS, "divide", "reciprocal", "tan", "arctan2"])
 _GOLDEN = (math.sqrt(5) - 1) / 2
 listener: ContextVar[Callable[[Array, Array], None] | None] = ContextVar("listener", default=None)
+cuts: ContextVar[Callable[[Array, Array], None] | None] = ContextVar("cuts", default=None)
 
 
 def varies(x: Array) -> bool:
@@ -78,27 +81,54 @@ def chose(outcome: Array, grounds: Array) -> None:
         listen(outcome, grounds)
 
 
+def sounded(function: Callable[[Array], T], x: Array, in_rate: bool) -> tuple[T, Array | None]:
+    """`function(x)`, and the sum of the logarithms of its tracked divisors, or the rate of that.
+
+    A formula with no switch can jump only where this has a pole. It is None if there can be none.
+    """
+    return function(x), None
+
+
+def cut(y: Array, x: Array) -> None:
+    """Tells `sounded` of a formula that is cut along the negative axis, as `arctan2(y, x)` is."""
+    if listen := cuts.get():
+        listen(y, x)
+
+
+def constant(function: Callable[[Array], Array], x: Array) -> Array:
+    """`stop(function(x))`. Compiled, the solvers inside it then take no care of derivatives."""
+    return stop(function(x))
+
+
 def unwatched(solve: Callable[[], T]) -> T:
-    """`solve()`, whose switches no `switched` around it notices."""
+    """`solve()`, of which no `switched` or `sounded` around it notices anything."""
     return solve()
 
 
 def is_switch(operation: str, orders: int) -> bool:
     """A kink matters only to second derivatives."""
-    return operation in _JUMPS or (orders > 1 and operation in (*_CHOICES, *SIZES))
+    return operation in _JUMPS or (orders > 1 and operation in (*_CHOICES, *_SIZES))
 
 
 def margin(operation: str, *operands: Array) -> tuple[Array, Array]:
     """For an operation that jumps: which of its pieces it is on, and the way to the next."""
     x = operands[1 if operation == "copysign" else 0]
-    if operation == "arctan2":
-        return np.where(stop(operands[1]) < 0, np.sign(stop(x)), 0.0), x
     if operation in (*_COMPARISONS, *_CHOICES):
         x = x - operands[1]
-    if operation in (*_COMPARISONS, *_CHOICES, *_SIGNS, *SIZES, "copysign"):
+    if operation in (*_COMPARISONS, *_CHOICES, *_SIGNS, *_SIZES, "copysign"):
         return np.sign(stop(x)), x
     x = x / operands[1] if operation in _QUOTIENTS else x + 0.5 if operation == "rint" else x
     return np.floor(stop(x)), x - np.rint(stop(x))
+
+
+def divisor(operation: str, *operands: Array) -> Array:
+    """For an operation in `SINGULAR`: a number that is zero where it is singular."""
+    x = operands[1 if operation == "divide" else 0]
+    if operation == "arctan2":
+        return np.where(stop(operands[1]) < 0, x, x * np.copysign(1.0, stop(x)) + operands[1])
+    if operation in POWERS:
+        return np.where(stop(operands[1]) < 0, x, 1.0)
+    return np.cos(x) if operation == "tan" else x
 
 
 def margin_of_choice(outcome: Array, rates: Array) -> tuple[Array, Array]:

@@ -187,6 +187,9 @@ class Heap:
         self.from_columns: set[Node] = set()  # the caller's transposed arrays, and those like them
         self.changed_callers: set[int] = set()  # the ids of the variables and containers
         self.open_blocks = self.open_rules = 0  # `with gradient`, and derivative rules
+        # For `probes.constant`: the blocks that it hides, how often that has mattered, and the
+        # birth of the oldest thing that has changed.
+        self.stopped_blocks, self.blind_answers, self.oldest_changed = -1, 0, 0
         self.regions: list[Region] = []
         self.owners: dict[int, Any] = {}  # keeps each alive, so that ids stay unique
         self.births: dict[int, int] = {}
@@ -259,6 +262,7 @@ class Heap:
         """Call before changing anything."""
         owner = self.namespaces.get(id(owner), owner)
         birth = owner.birth if type(owner) is Variable else self.births.get(id(owner), -1)
+        self.oldest_changed = min(self.oldest_changed, birth)
         if birth < 0:
             self.has_changed_callers = True
             self.changed_callers.add(id(owner))

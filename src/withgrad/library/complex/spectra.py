@@ -98,11 +98,26 @@ def _over_gaps(m: Array, values: Array) -> Array:
     return where(repeated, 0.0, m / where(repeated, 1.0, gaps))
 
 
+def _require_not_defective(a: Array, values: Array, vectors: Array, is_used: Array) -> None:
+    """Rounding splits a defective eigenvalue a little, and leaves its vectors nearly parallel."""
+    reach = np.finfo(values.dtype).eps ** (1 / 3)
+    size = np.max(abs(values) + abs(np.diagonal(a, 0, -2, -1)), axis=-1)[..., None, None]
+    is_close = abs(values[..., None, :] - values[..., None]) <= 4 * reach * size
+    is_parallel = abs(adjoint(vectors) @ vectors) > 1 - 10 * reach**2
+    if np.any(is_close & is_parallel & ~on_diagonal(a.shape[-1]) & is_used[..., None]):
+        raise Refusal(
+            "a repeated eigenvalue that lacks eigenvectors (a defective one) has no derivative",
+            "move away from this point, or use a smooth function such as trace, det or expm",
+        )
+
+
 def _eig_vjp(needed: Needed, g: Parts, ans: Parts, *given: Array) -> Parts:
     values = joined(ans[0][0], ans[0][1])
     vectors, to_vectors = _unless_tied(spectral._tied(stop(values)), *ans), joined(g[1], g[2])
     if given[0].shape[-1] == 0:
         return given
+    is_used = (stop(g[0][0]) != 0) | (stop(g[0][1]) != 0)
+    _require_not_defective(stop(given[0]), stop(values), joined(*map(stop, ans[1:])), is_used)
     sizes = where(stop(ans[2]) == 0, abs(stop(ans[1])), 0.0)
     is_anchor = np.arange(sizes.shape[-1])[:, None] == np.argmax(sizes, -2, keepdims=True)
     stretch = np.sum((vectors.conj() * to_vectors).real, -2, keepdims=True)  # lengths stay 1

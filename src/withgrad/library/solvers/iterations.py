@@ -9,6 +9,7 @@ import numpy as np
 
 from withgrad.library.solvers.implicit import Dense
 from withgrad.library.solvers.paths import EPS
+from withgrad.ops import probes
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import stop
 from withgrad.ops.hints import rolled
@@ -102,9 +103,9 @@ def fixed_point(
 ) -> bool:
     """Moves `x` there, if it can. The acceleration is Aitken's."""
     for _ in range(most_steps):
-        new = once = stop(f(x.copy()))
+        new = once = probes.constant(f, x.copy())
         if is_accelerated:
-            twice = stop(f(once.copy()))
+            twice = probes.constant(f, once.copy())
             bend = twice - 2.0 * once + x
             new = np.where(bend != 0, x - (once - x) ** 2 / np.where(bend != 0, bend, 1.0), twice)
         change = (new - x) / np.where(x != 0, x, 1.0)

@@ -12,7 +12,7 @@ COUNTS = (21, 15)  # of nodes, for a finite range and for an infinite one
 
 
 def _rule(count: int) -> Array:
-    """Rows of nodes, of weights, and of their excess over those of the Gauss rule inside."""
+    """Rows of nodes, weights, their excess over the Gauss rule's, and weights for each edge."""
     n = count // 2
     gauss, gauss_weights = legendre.leggauss(n)
     # The added nodes are the roots of a polynomial orthogonal to P_n times any of lower degree.
@@ -26,7 +26,11 @@ def _rule(count: int) -> Array:
     weights = np.linalg.solve(legendre.legvander(nodes, count - 1).T, 2 * np.eye(count)[0])
     excess = weights.copy()
     excess[1::2] -= gauss_weights
-    return np.pad(np.array([1 + nodes, weights, excess]) / 2, [(0, 0), (0, COUNTS[0] - count)])
+    edges = legendre.legvander([-1, 1], count - 1) @ np.linalg.inv(
+        legendre.legvander(nodes, count - 1)
+    )
+    rows = np.array([(1 + nodes) / 2, weights / 2, excess / 2, *edges])
+    return np.pad(rows, [(0, 0), (0, COUNTS[0] - count)])
 
 
 RULES = np.array([_rule(count) for count in COUNTS])

@@ -62,7 +62,7 @@ def _solve(problem: Problem, name: str) -> tuple[Log, Path]:
             for k in range(1, len(log.mesh)):
                 later = problem.end if log.mesh[k] == stop(problem.end) else log.mesh[k]
                 y, memory, piece = method.repeat(k, t, later - t, y, memory)
-                if switches.are_possible:
+                if switches.are_possible or switches.may_have_poles:
                     _cross(switches, problem, t, later, piece)
                 if log.is_kept[k]:
                     carrier.add(t, later, switches.guarded(piece))
@@ -82,7 +82,18 @@ def _cross(switches: Switches, problem: Problem, t: Array, later: Array, piece: 
     def slope(x: float) -> Array:
         return problem.field(t + x * (later - t), at(piece, x))
 
-    probes.aside(lambda: switches.cross(slope, 0.0, 1.0))
+    def slope_on_chord(x: float) -> Array:  # which may be asked for far beyond a very short step
+        ends = stop(problem.start), stop(problem.end)
+        now, inside = t + x * (later - t), np.clip(x, 0.0, 1.0)
+        now = graft(np.clip(stop(now), np.minimum(*ends), np.maximum(*ends)), now)
+        y = at(piece, inside)
+        return problem.field(now, y if x == inside else y + (x - inside) * np.sum(piece[1:], 0))
+
+    if switches.are_possible:
+        probes.aside(lambda: switches.cross(slope, 0.0, 1.0))
+    if switches.may_have_poles:
+        rounding = EPS * np.abs(stop(later)) / (np.abs(stop(later - t)) + 1e-300)
+        probes.aside(lambda: switches.sound(slope_on_chord, 1.0, 1.0, np.fmin(rounding, 1.0)))
 
 
 def _initial_state(y0: Any) -> Array:

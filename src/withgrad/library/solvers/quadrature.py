@@ -35,6 +35,9 @@ _WIDEST_TAIL = 2.0**-11
 _LEVELS_OF_A_SINGULARITY = 4
 _INSIDE = 1e-11  # of a segment, at whose very ends the integrand may be undefined
 _UNTRIED = -1
+_WIDEST_SINGULAR_END = 2.0**-5
+_LEAST_BREAK = 1e-4  # of the mean height
+_WIDEST_SOUNDING = 0.0371  # of a segment; no simple fraction, which a period could match
 
 
 class Integral(NamedTuple):
@@ -80,6 +83,7 @@ class Quadrature:
         self.rounds = np.empty(room, int)  # of extrapolation, towards a segment's end
         self.low, self.width = np.empty(room), np.empty(room)
         self.areas, self.errors = np.empty((room, 2, size)), np.empty((room, 2))
+        self.edges = np.empty((room, 2))  # the heights that a panel's nodes predict at its ends
         self.tails = np.zeros((2 * self.segments, 2, size))  # what extrapolation adds at each end
         # The share of a segment, from each end, whose nodes follow that end as it moves.
         self.zones = np.ones(2 * self.segments)
@@ -122,7 +126,9 @@ class Quadrature:
         pair = np.array([probes.rate(heights), stop(heights)])
         for row in rolled(2):
             self.areas[k, 1 - row] = np.sum(pair[row] * self.rule[1], axis=1)
-            self.errors[k, 1 - row], is_unresolved = error_of(pair[row], *self.rule[1:])
+            self.errors[k, 1 - row], is_unresolved = error_of(pair[row], *self.rule[1:3])
+        mixed = np.sum(pair[1].T * np.sqrt(2.0 + np.arange(self.size)), axis=1)
+        self.edges[k] = np.sum(mixed * self.rule[3:], axis=1) / self.width[k]
         return probes.varies(heights), is_unresolved
 
     def end_of(self, k: int) -> int:
@@ -228,6 +234,30 @@ class Quadrature:
         t = np.clip(position - segment, _INSIDE, 1 - _INSIDE)
         return self.place(segment, t, 1 - t)[0]
 
+    def is_broken(self, count: int) -> bool:
+        """Whether any two panels disagree about the height where they meet."""
+        edges, gap, size = self.edges, np.float64(0), np.float64(0)
+        for k in range(count - 1, -1, -1):
+            half = self.halves[k]
+            if half:
+                edges[k, 0], edges[k, 1] = edges[half, 0], edges[half + 1, 1]
+                gap = np.fmax(gap, abs(edges[half, 1] - edges[half + 1, 0]))
+            else:
+                size += np.sum(np.abs(self.areas[k, 0]))
+                is_first, is_last = self.low[k] == 0, self.low[k] + self.width[k] == 1
+                if (self.width[k] < _WIDEST_SINGULAR_END) & (is_first | is_last):
+                    edges[k, int(is_first)] = np.nan
+        lengths = np.diff(stop(self.knots))
+        lengths = np.where(np.isinf(lengths), 1.0, lengths)
+        for k in range(self.segments - 1):
+            step = edges[k, 1] / lengths[k] - edges[k + 1, 0] / lengths[k + 1]
+            gap = np.fmax(gap, abs(step) * np.sum(lengths))
+        return bool(gap > _LEAST_BREAK * size)
+
+    def sound(self, switches: Switches) -> None:
+        end = self.segments
+        switches.sound(lambda at: self.function(self.point(at)), end, _WIDEST_SOUNDING, 0.0)
+
     def look_for(self, switches: Switches, count: int) -> None:
         middles = self.segment[:count] + self.low[:count] + self.width[:count] / 2
         stops = np.sort(np.concatenate([middles, [0.0, self.segments]]))
@@ -257,6 +287,8 @@ def integral(
             method.narrow_zones()
         if switches.are_possible:
             probes.aside(lambda: method.look_for(switches, count))
+        if switches.may_have_poles and seldom(method.is_broken(count)):
+            probes.aside(lambda: method.sound(switches))
         if not is_tracked:
             return found
         value = switches.guarded(graft(found.value, trust * method.repeat(count)))

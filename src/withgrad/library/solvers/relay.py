@@ -7,6 +7,7 @@ calling a function. So compiled code finds just what SciPy finds, by every metho
 from __future__ import annotations
 
 import contextvars
+import functools
 import itertools
 import threading
 from collections.abc import Callable, Sequence
@@ -16,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from withgrad.library.solvers.implicit import apart
-from withgrad.ops import core
+from withgrad.ops import core, probes
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import stop
 from withgrad.ops.primitive import Primitive
@@ -114,6 +115,10 @@ def _next_turn(last: Array, answer: Array, solver: Solver, count: int, settings:
 _turn = Primitive(_next_turn, result=lambda last, answer, **_: np.empty(len(last)), can_fail=False)
 
 
+def _floats(function: Function, x: Array) -> Array:
+    return np.asarray(function(x), float)
+
+
 def by_scipy(
     solver: Solver, functions: Sequence[Function], start: Array, **settings: Any
 ) -> Outcome:
@@ -129,7 +134,9 @@ def by_scipy(
                 turn[:] = _turn(turn, stop(start), **fixed)
             for k, function in enumerate(functions):
                 if request == k:
-                    answer = stop(np.asarray(function(turn[_POINT:].copy()), float))
+                    answer = probes.constant(
+                        functools.partial(_floats, function), turn[_POINT:].copy()
+                    )
                     turn[:] = _turn(turn, answer, **fixed)
         return turn
 

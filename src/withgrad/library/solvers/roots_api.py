@@ -36,7 +36,7 @@ def _scalar(function: Function, args: Any) -> Scalar:
 
 
 def _constant(function: Function | None, args: Any) -> Scalar | None:
-    return None if function is None else lambda x: stop(number(function(x, *args)))
+    return None if function is None else lambda x: probes.constant(_scalar(function, args), x)
 
 
 def _root_results(residual: Scalar, found: Found, method: str, disp: bool) -> Result:
@@ -84,7 +84,7 @@ def _in_bracket(
     residual, ends = _scalar(f, as_tuple(args)), np.array([stop(number(a)), stop(number(b))])
 
     def level(x: float) -> float:
-        y = stop(residual(x))
+        y = probes.constant(residual, x)
         if np.isnan(y):
             raise ValueError(f"The function value at x={x} is NaN; solver cannot continue.")
         return y  # type: ignore[no-any-return]
@@ -175,11 +175,14 @@ def _from_a_guess(
     start, goal = stop(number(x0)), (xtol, rtol, maxiter)
     slope, bend = _constant(fprime, args), _constant(fprime2, args)
 
+    def level(x: float) -> float:
+        return probes.constant(residual, x)  # type: ignore[no-any-return]
+
     def search() -> Found:
         if slope is not None:
-            return iterations.newton(lambda x: stop(residual(x)), slope, bend, start, *goal)
+            return iterations.newton(level, slope, bend, start, *goal)
         second = None if x1 is None else stop(number(x1))
-        return iterations.secant(lambda x: stop(residual(x)), start, second, *goal)
+        return iterations.secant(level, start, second, *goal)
 
     name = "secant" if fprime is None else "newton" if fprime2 is None else "halley"
     return _root_results(residual, apart(search), name, disp)

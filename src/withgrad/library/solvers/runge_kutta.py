@@ -17,6 +17,9 @@ from withgrad.ops.hints import is_compiled
 _SAFETY, _MOST_SHRINKING, _MOST_GROWTH = 0.9, 0.2, 10.0
 _STIFF_STEPS, _BEARABLE_STEPS = 10, 200
 _ERROR_TO_STEER_BY = 1e-3  # relative, in one step of a derivative
+# The derivative's errors in all the steps together: the most that is let pass, and the aim if it is
+# not, relative to its size. A looser tolerance raises both.
+_MOST_DRIFT, _AIMED_DRIFT, _MOST_CARE = 1e-2, 1e-3, 1e4
 
 
 class Tableau(NamedTuple):
@@ -116,8 +119,11 @@ class Explicit:
         ]
         return bool(change > way)
 
-    def _attempt(self, log: Log) -> tuple[bool, float]:
-        """Whether the solution is tracked, and the steps' mean error in its rate."""
+    def _attempt(self, log: Log, care: float) -> tuple[bool, float]:
+        """Whether the solution is tracked, and the sum of the steps' errors in its rate.
+
+        `care` is how many times tighter the tolerance of the rate is.
+        """
         problem, tableau = self.problem, self.tableau
         t, y = log.mesh[0], problem.state
         slope = problem.field(t, y)
@@ -133,7 +139,7 @@ class Explicit:
             log.work[0] += 0 if log.is_repeat else tableau.last
             slopes, after = self._stages(t, h, y, slope)
             error, in_rate = self._errors(h, y, after, slopes)
-            in_rate = in_rate * log.strictness
+            in_rate = in_rate * log.strictness * care
             exponent = -1 / (tableau.error_order + 1)
             # Two powers keep this a branch, so that the next step need not wait for `in_rate`.
             if (self.is_trial or log.is_repeat) and in_rate > error:
@@ -153,23 +159,26 @@ class Explicit:
                     break
             else:
                 step, growth = abs(h) * max(_MOST_SHRINKING, factor), 1.0
-        return probes.varies(y), total / len(log.mesh)
+        return probes.varies(y), total
 
     def choose_steps(self, log: Log) -> bool:
         """Whether the solution is tracked. If so, the mesh is left as its derivative needs it."""
         log.work[0] = 1 + (self.problem.first_step == 0)  # calls, as SciPy counts them
-        if self.is_trial:
-            return self._attempt(log)[0]
         # The derivative gets steps of its own past this mean error, in units of the tolerance.
         # Long steps leave it less room, since their estimates of error understate it.
-        rtol = np.max(self.problem.rtol)
+        rtol, care = np.max(self.problem.rtol), np.float64(1)
         tolerated = np.clip(0.02 / np.sqrt(rtol), 2.0, 20.0)
         if probes.is_steering():
             tolerated = np.clip(_ERROR_TO_STEER_BY / rtol, tolerated, 100.0)
         while True:  # a loop, so that it is compiled once
-            is_tracked, in_rate = self._attempt(log)
-            if log.is_repeat or in_rate <= tolerated or not log.is_complete:
+            is_tracked, total = self._attempt(log, care)
+            drift = total * np.minimum(rtol, _AIMED_DRIFT)
+            is_good = (total <= tolerated * len(log.mesh)) & (drift <= _MOST_DRIFT)
+            if log.is_repeat or is_good or not log.is_complete:
                 return is_tracked
+            # With more care there are more steps, each with its error.
+            excess = np.minimum(total, len(log.mesh)) / total * drift / _AIMED_DRIFT
+            care = np.clip(excess ** (1 + 1 / self.tableau.error_order), 1.0, _MOST_CARE)
             log.start_again()
 
     def first_memory(self, t: Array) -> Array:

@@ -46,7 +46,7 @@ def _side(x: Array) -> Array:
 def sqrt(z: Pair) -> Pair:
     x, y = z
     side_x, side_y = _side(x), _side(y)
-    probes.chose(side_y * (side_x < 0), y)  # the side of the branch cut
+    probes.cut(y, x)
     large = np.sqrt(0.5 * np.hypot(x, y) + 0.5 * (side_x * x))
     is_regular = (stop(large) > 0) & (abs(stop(y)) < math.inf)
     small = 0.5 * (side_y * y) / where(is_regular, large, 1.0)

@@ -6,11 +6,12 @@ import functools
 import math
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from withgrad.errors import GuardFailed
+from withgrad.ir.effects import written_by
 from withgrad.ir.formulas import Term
 from withgrad.ir.nodes import BOOL, FLOAT64, INT, Node, Value, is_float, type_of
 from withgrad.ops import hints, probes
@@ -22,6 +23,7 @@ from withgrad.staging.interpreter.objects import call, to_array
 from withgrad.staging.interpreter.operators import truth
 from withgrad.staging.numeric import arrays
 from withgrad.staging.numeric.rules import orders_left
+from withgrad.staging.retries import Tactic
 from withgrad.staging.values import (
     Array,
     Range,
@@ -36,6 +38,7 @@ from withgrad.staging.values import (
     scalar,
 )
 
+W = TypeVar("W", bound="_Watch")
 _DEEPEST_LOOK = 5  # for a constant, among the operands of a switch
 _steering_block = ContextVar("steering_block", default=-1)
 
@@ -50,23 +53,80 @@ def _as_floats(x: object) -> Array:
 
 
 def rate(x: object) -> object:
-    array = _as_floats(x).read()
-    found = generate(array.extents, array.dtype, lambda index: _rate_of(array.element(index)))
+    array, of = _as_floats(x).read(), (lambda value: 0.0) if _is_blind() else _rate_of
+    found = generate(array.extents, array.dtype, lambda index: of(array.element(index)))
     return item_or_array(found)
 
 
 def varies(x: object) -> object:
+    if _is_blind():
+        return False
     array = _as_floats(x)
     total = as_scalar(arrays.sum_over(array, tuple(range(array.ndim)))).node
     return type(total) is Node and boolean(now.builder.pure("varies", (total,), BOOL))
 
 
-class _Tally:
-    """The sides and the nearness of some switches, added up."""
+class _Watch:
+    """Is shown each node that is staged, unless it is paused."""
 
     def __init__(self) -> None:
+        self.seen: set[Node] = set()
+        self.is_paused = False
+
+    def __call__(self, node: Node) -> None:
+        if not self.is_paused and node not in self.seen and self.wants(node):
+            self.seen.add(node)
+            observers, now.builder.observers = now.builder.observers, ()
+            self.note(node)
+            now.builder.observers = observers
+
+    def wants(self, node: Node) -> bool:
+        raise NotImplementedError
+
+    def note(self, node: Node) -> None:
+        raise NotImplementedError
+
+    def follow(self, function: object, x: object) -> object:
+        # No branch may fold away because `x` happens to be a constant.
+        opaque = now.builder.pure("identity", (as_scalar(x).node,), FLOAT64)
+        with now.builder.observed(self):
+            return call(function, scalar(opaque, FLOAT64))
+
+
+def _terms(values: tuple[Value, ...]) -> list[Term]:
+    return [Term(now.builder, now.builder.convert(x, FLOAT64)) for x in values]
+
+
+def _if_tracked(grounds: Term, x: Any) -> Value:
+    is_tracked = Term(now.builder, now.builder.pure("varies", (grounds.value,), BOOL))
+    counted: Any = np.where(is_tracked & np.isfinite(x), x, 0.0)
+    return counted.value  # type: ignore[no-any-return]
+
+
+def _name_of(node: Node) -> str:
+    return "trunc" if node.op == "convert" and node.type is INT else node.op
+
+
+class _Switches(_Watch):
+    """Adds up the sides and the nearness of switches."""
+
+    def __init__(self) -> None:
+        super().__init__()
         self.sides, self.nearness = (allocate((), FLOAT64, zeroed=True) for _ in range(2))
         self.count = 0
+
+    def wants(self, node: Node) -> bool:
+        if not probes.is_switch(_name_of(node), orders_left()):
+            return False
+        is_limit = any(type(x) is float and math.isinf(x) for x in node.args)
+        return any(map(_may_vary, node.args)) and not (is_limit or _is_same_throughout(node))
+
+    def note(self, node: Node) -> None:
+        side, gap = probes.margin(_name_of(node), *_terms(node.args))
+        if type(gap.value) is Node:
+            pace = abs(Term(now.builder, _rate_of(gap.value)) / stop(gap))
+            nearness: Any = np.where(pace > 0, pace, 0.0)
+            self.add(_if_tracked(gap, side), nearness.value)
 
     def add(self, side: Value, nearness: Value) -> None:
         b, self.count = now.builder, self.count + 1
@@ -74,40 +134,37 @@ class _Tally:
         b.accumulate(self.nearness.buffer, (), nearness, "maximum")
 
 
-class _Watch:
-    """Notes each switch that is staged. Kinks of `abs` count if `x / abs(x)` may follow."""
+class _Poles(_Watch):
+    """Adds up the logarithms of divisors, or their rates."""
 
-    def __init__(self) -> None:
-        self.seen: set[Node] = set()
-        self.switches, self.sizes = _Tally(), _Tally()
-        self.is_paused = self.divides_after_size = False
+    def __init__(self, in_rate: bool) -> None:
+        super().__init__()
+        self.in_rate, self.total = in_rate, allocate((), FLOAT64, zeroed=True)
+        self.divisors: list[Node] = []
+        self.written: set[Node] = set()
+
+    def wants(self, node: Node) -> bool:
+        return node.op in probes.SINGULAR
 
     def __call__(self, node: Node) -> None:
-        name = "trunc" if node.op == "convert" and node.type is INT else node.op
-        if self.is_paused or node in self.seen:
-            return
-        if name == "divide" and self.sizes.count and _may_vary(node.args[1]):
-            self.divides_after_size = True
-        is_switch = probes.is_switch(name, orders_left())
-        if not (is_switch or name in probes.SIZES):
-            return
-        is_limit = any(type(x) is float and math.isinf(x) for x in node.args)
-        if any(map(_may_vary, node.args)) and not (is_limit or _is_same_throughout(node)):
-            self.seen.add(node)
-            observers, now.builder.observers = now.builder.observers, ()
-            _add_margin(self.switches if is_switch else self.sizes, name, node)
-            now.builder.observers = observers
+        self.written.update(written_by(node))
+        super().__call__(node)
 
+    def note(self, node: Node) -> None:
+        x = probes.divisor(node.op, *_terms(node.args))
+        if _may_vary(x.value):
+            self.divisors.append(x.value)
+            rate = Term(now.builder, _rate_of(x.value)) if self.in_rate else None
+            term = np.log(abs(stop(x))) if rate is None else rate / stop(x)
+            now.builder.accumulate(self.total.buffer, (), _if_tracked(x, term))
 
-def _add_margin(tally: _Tally, name: str, node: Node) -> None:
-    b = now.builder
-    side, gap = probes.margin(name, *[Term(b, b.convert(a, FLOAT64)) for a in node.args])
-    if type(gap.value) is Node:
-        is_tracked = Term(b, b.pure("varies", (gap.value,), BOOL))
-        pace = abs(Term(b, _rate_of(gap.value)) / stop(gap))
-        counted: Any = np.where(is_tracked & np.isfinite(side), side, 0.0)
-        nearness: Any = np.where(pace > 0, pace, 0.0)
-        tally.add(counted.value, nearness.value)
+    def moves(self, value: Value, depth: int = 2 * _DEEPEST_LOOK) -> bool:
+        """Whether it may depend on where the function is called."""
+        if type(value) is not Node or value.op == "identity":
+            return type(value) is Node
+        if value.op in BY_NAME or value.op in ("load", "convert", "loop"):
+            return depth == 0 or any(self.moves(x, depth - 1) for x in value.args)
+        return value.serial > self.total.buffer.serial or value in self.written
 
 
 def _may_vary(value: Value, depth: int = _DEEPEST_LOOK) -> bool:
@@ -128,36 +185,82 @@ def _is_same_throughout(value: Value, depth: int = _DEEPEST_LOOK) -> bool:
     return is_formula and all(_is_same_throughout(x, depth - 1) for x in value.args)
 
 
+def _is_blind() -> bool:
+    """Whether no derivative that is being taken can reach what is staged now: see `constant`."""
+    is_blind = now.heap.open_blocks <= now.heap.stopped_blocks
+    now.heap.blind_answers += is_blind
+    return is_blind
+
+
+def orders() -> int:
+    return 0 if _is_blind() else max(orders_left(), 0)
+
+
+def constant(function: object, x: object) -> object:
+    heap, written = now.heap, set[Node]()
+    if now.plan.uses(Tactic.SEARCH_WITH_CARE):
+        return call(stop, call(function, x))
+    before = heap.stopped_blocks, heap.oldest_changed, heap.blind_answers
+    start, first = heap.tick(), Node("note", ()).serial
+    heap.stopped_blocks, heap.oldest_changed = heap.open_blocks, start
+    try:
+        with now.builder.observed(lambda node: written.update(written_by(node))):
+            result = call(stop, call(function, x))
+        keeps = heap.oldest_changed < start or any(buffer.serial < first for buffer in written)
+    finally:
+        heap.stopped_blocks, heap.oldest_changed = before[0], min(before[1], heap.oldest_changed)
+    if keeps and heap.blind_answers > before[2]:  # what it keeps may be differentiated later
+        now.plan.require(Tactic.SEARCH_WITH_CARE)
+    return result
+
+
 def switched(function: object, x: object) -> tuple[object, object, object]:
-    # No branch may fold away because `x` happens to be a constant.
-    opaque = now.builder.pure("identity", (as_scalar(x).node,), FLOAT64)
-    watch = _Watch()
-    with now.builder.observed(watch):
-        result = call(function, scalar(opaque, FLOAT64))
-    found = watch.switches
-    if watch.divides_after_size:
-        found.add(*[now.builder.load(x.buffer) for x in (watch.sizes.sides, watch.sizes.nearness)])
-    sides = item_or_array(found.sides) if found.count else None
-    return result, sides, item_or_array(found.nearness)
+    if _is_blind():
+        return call(function, x), None, 0.0
+    watch = _Switches()
+    result = watch.follow(function, x)
+    return (
+        result,
+        item_or_array(watch.sides) if watch.count else None,
+        item_or_array(watch.nearness),
+    )
 
 
-def _open_watches() -> list[_Watch]:
-    return [x for x in now.builder.observers if type(x) is _Watch and not x.is_paused]
+def sounded(function: object, x: object, in_rate: bool) -> tuple[object, object]:
+    if _is_blind():
+        return call(function, x), None
+    watch = _Poles(in_rate)
+    result = watch.follow(function, x)
+    return result, item_or_array(watch.total) if any(map(watch.moves, watch.divisors)) else None
+
+
+def _open_watches(kind: type[W]) -> list[W]:
+    return [x for x in now.builder.observers if isinstance(x, kind) and not x.is_paused]
+
+
+def cut(y: object, x: object) -> None:
+    if _open_watches(_Poles):
+        parts = [arrays.reshape(_as_floats(part), (-1,)).read() for part in (y, x)]
+
+        def element(index: tuple[Value, ...]) -> Value:  # which they see, and nothing uses
+            return now.builder.apply("arctan2", *[part.element(index) for part in parts])
+
+        generate(parts[0].extents, parts[0].dtype, element)
 
 
 def chose(outcome: object, grounds: object) -> None:
-    watches, b = _open_watches(), now.builder
+    watches, b = _open_watches(_Switches), now.builder
     if not watches or not isinstance(grounds, Array | Scalar) or grounds.dtype.kind != "f":
         return
     margin: Any = unwatched(functools.partial(probes.margin_of_choice, outcome, rate(grounds)))
     side, nearness = (as_scalar(x).node for x in margin)
     side = b.apply("where", truth(varies(grounds)), side, 0.0)
     for watch in watches:
-        watch.switches.add(side, nearness)
+        watch.add(side, nearness)
 
 
 def unwatched(solve: object) -> object:
-    watches = _open_watches()
+    watches = _open_watches(_Watch)
     try:
         for watch in watches:
             watch.is_paused = True
@@ -216,5 +319,8 @@ INTRINSICS: dict[Callable[..., object], Callable[..., object]] = {
     hints.is_large: is_large,
     hints.growing: lambda first: lists.in_buffers(now.heap.born([first])),
     probes.varies: varies,
-    probes.orders: lambda: max(orders_left(), 0),
+    probes.orders: orders,
+    probes.constant: constant,
+    probes.cut: cut,
+    probes.sounded: sounded,
 }
