@@ -140,6 +140,10 @@ def sounded(function: Callable[[Array], T], x: Array, in_rate: bool) -> tuple[T,
     return result, total
 
 
+def constant(function: Callable[[Array], Array], x: Array) -> Array:
+    return stop(call(function, x))
+
+
 def unwatched(solve: Callable[[], T]) -> T:
     token = _unwatched.set(_unwatched.get() + 1)
     try:
@@ -153,5 +157,5 @@ def orders() -> int:
 
 
 replace(probes.arity, probes.arity)
-for _function in (varies, rate, switched, sounded, unwatched, orders):
+for _function in (varies, rate, switched, sounded, constant, unwatched, orders):
     replace(getattr(probes, _function.__name__), _function)

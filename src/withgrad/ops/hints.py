@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -19,6 +20,16 @@ def growing(first: T) -> list[T]:
 
 def seldom(condition: object) -> bool:
     """`bool(condition)`, where what it guards is best not compiled until it is first true."""
+    return bool(condition)
+
+
+def one_of_several(copy: Callable[[], T]) -> T:
+    """`copy()`, which calls a user's function that is compiled in other places too."""
+    return copy()
+
+
+def is_dear(condition: object) -> bool:
+    """`bool(condition)`, which guards much code. Inside `one_of_several` it is `seldom`."""
     return bool(condition)
 
 

@@ -190,6 +190,7 @@ class Heap:
         # For `probes.constant`: the blocks that it hides, how often that has mattered, and the
         # birth of the oldest thing that has changed.
         self.stopped_blocks, self.blind_answers, self.oldest_changed = -1, 0, 0
+        self.is_one_of_several = False  # see `hints.one_of_several`
         self.regions: list[Region] = []
         self.owners: dict[int, Any] = {}  # keeps each alive, so that ids stay unique
         self.births: dict[int, int] = {}

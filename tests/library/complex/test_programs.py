@@ -115,3 +115,14 @@ def test_value_and_gradient(program):
     for value, gradient in both(X), wg.jit(both)(X):
         np.testing.assert_allclose(value, program(X), 1e-10)
         np.testing.assert_allclose(gradient, expected, 1e-5, 1e-7 * np.max(abs(expected)))
+
+
+@pytest.mark.parametrize("turn", [np.eye(2), np.array([[0.3, 1.1], [0.7, -0.2]])])
+def test_a_defective_eigenvalue_has_no_derivative(turn):
+    def growth(p):
+        matrix = turn @ np.array([[1.0, 1.0], [p, 1.0]]) @ np.linalg.inv(turn)
+        return np.linalg.eigvals(matrix).real.max()
+
+    assert wg.grad(growth)(1e-6) == pytest.approx(500, 1e-6)
+    with pytest.raises(TypeError, match="defective"):
+        wg.grad(growth)(0.0)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.integrate import ODEintWarning, odeint, solve_ivp
 from scipy.linalg import expm
+from scipy.optimize import brentq
 
 import withgrad as wg
 from tests.judge import slope
@@ -225,6 +226,58 @@ def test_a_jump_may_not_move(mode):
     np.testing.assert_allclose(gradient(x, False), slope(lambda p: dosed(p, False), x, 1e-2), 1e-3)
     with pytest.raises(TypeError, match="right-hand side jumps"):
         gradient(x, True)
+
+
+@MODES
+@pytest.mark.parametrize("rtol", [1e-3, pytest.param(1e-11, marks=pytest.mark.long)])
+def test_a_jump_needs_no_comparison(mode, rtol):
+    def rubbed(friction):
+        def rates(t, y):
+            return [y[1], -y[0] - friction * y[1] / np.sqrt(y[1] ** 2)]
+
+        return solve_ivp(rates, (0, 4), [2.4, 0.1], rtol=rtol, atol=rtol).y[0, -1]
+
+    with pytest.raises(TypeError, match="right-hand side jumps"):
+        mode(wg.grad(rubbed))(0.07)
+
+
+@MODES
+@pytest.mark.long
+def test_a_divisor_may_vanish_with_no_jump(mode):
+    def gated(p, rtol=1e-12):
+        def rates(t, y):
+            return p[0] * (y - p[1]) / -np.expm1(p[1] - y)
+
+        return solve_ivp(rates, (0, 9), [1.0], rtol=rtol, atol=rtol).y[0, -1]
+
+    np.testing.assert_allclose(
+        mode(wg.grad(gated))([0.7, 2.4], 1e-8), slope(gated, np.array([0.7, 2.4])), 1e-5
+    )
+
+
+@pytest.mark.parametrize("method", cases(["RK45", "RK23", "DOP853", "LSODA"], ["RK45"]))
+def test_the_derivative_of_a_long_oscillation_meets_the_default_tolerance(method):
+    def end(pitch):
+        return solve_ivp(lambda t, y: [y[1], -(pitch**2) * y[0]], (0, 300), [1.0, 0], method).y[
+            0, -1
+        ]
+
+    assert wg.jit(wg.grad(end))(1.0) == pytest.approx(-300 * np.sin(300), 1e-3)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("pull", [1.0, 1e6])
+def test_shooting_whether_stiff_or_not(pull):
+    def start(rate):
+        def miss(height):
+            def rates(y, t):
+                return [-rate * y[0], pull * (y[0] - y[1])]
+
+            return odeint(rates, [height, 0.0], [0, 1], rtol=1e-9)[-1, 0] - 1
+
+        return brentq(miss, 1, 9)
+
+    assert wg.jit(wg.grad(start))(0.5) == pytest.approx(np.exp(0.5), 1e-6)
 
 
 @MODES

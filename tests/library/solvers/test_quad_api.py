@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy import integrate, special
 from scipy.integrate import IntegrationWarning, quad
+from scipy.optimize import brentq
 
 import withgrad as wg
 from tests.judge import slope
@@ -123,6 +124,10 @@ HIDDEN_JUMPS = {
     "arctan2": lambda x, c: np.arctan2(x - c, -1.0),
     "pole": lambda x, c: np.arctan(1 / (x - c)),
     "quotient": lambda x, c: (x - c) / abs(x - c),
+    "root of a square": lambda x, c: (x - c) / np.sqrt((x - c) ** 2),
+    "negative power": lambda x, c: (x - c) * ((x - c) ** 2) ** -0.5,
+    "logarithm": lambda x, c: (x - c) * np.exp(-np.log((x - c) ** 2) / 2),
+    "tangent": lambda x, c: np.arctan(np.tan((x - c + np.pi) / 2)),
     "logarithm's cut": lambda x, c: np.log(1j * (x - c) - 1).imag,
     "root's cut": lambda x, c: np.sqrt(1j * (x - c) - 1).imag,
     "inner gradient": lambda x, c: wg.grad(lambda y: y if y > c else 0 * y)(x),
@@ -131,13 +136,41 @@ HIDDEN_JUMPS = {
 
 @MODES
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("name", cases(HIDDEN_JUMPS, ["argmax", "pole"]))
+@pytest.mark.parametrize("name", cases(HIDDEN_JUMPS, ["argmax", "root of a square"]))
 def test_a_jump_needs_no_comparison_of_the_users(mode, name):
     def total(place):
         return quad(HIDDEN_JUMPS[name], 0, 5, (place,), epsabs=1e-3)[0]
 
     with pytest.raises(TypeError, match="integrand jumps"):
         mode(wg.grad(total))(2.4)
+
+
+@MODES
+@pytest.mark.long
+def test_a_pole_may_make_a_jump_that_stays_or_is_among_the_points(mode):
+    def total(p):
+        def sign(v):
+            return v / np.sqrt(v**2)
+
+        still = quad(lambda x: p[0] * sign(p[1] * (x - 1.3)), 0, 5)[0]
+        return still + quad(lambda x: sign(x - p[1]), 0, 5, points=[p[1]])[0]
+
+    np.testing.assert_allclose(mode(wg.grad(total))(np.array([0.7, 2.4])), [2.4, -2], 1e-6)
+
+
+@pytest.mark.long
+def test_an_integral_that_a_search_keeps_has_its_derivative():
+    def root(rate):
+        kept = np.zeros(1)
+
+        def excess(x):
+            if kept[0] == 0:
+                kept[0] = quad(lambda t: np.exp(-rate * t), 0, np.inf)[0]
+            return x - kept[0]
+
+        return brentq(excess, 0, 9)
+
+    assert wg.jit(wg.grad(root))(2.0) == pytest.approx(-0.25)
 
 
 @pytest.mark.long

@@ -12,19 +12,20 @@ def require_bracket(first: float, second: float) -> None:
 
 def brent(
     f: Callable[[float], float],
-    ends: tuple[float, float],
+    a: float,
+    b: float,
     xtol: float,
     rtol: float,
     most_steps: int,
     is_hyperbolic: bool = False,
 ) -> tuple[float, int, bool]:
-    """The root between the ends, the steps taken, and whether it was found."""
-    last = best = other = ends[0]  # the root lies between `best` and `other`
-    f_last = f_other = step = step_before = ends[1] - ends[0]
+    """The root between `a` and `b`, the steps taken, and whether it was found."""
+    last = best = other = a  # the root lies between `best` and `other`
+    f_last = f_other = step = step_before = b - a
     for count in range(most_steps + 2):
         f_best = f(best)  # the only call, so that it is compiled once
         if count == 0:
-            best, f_last, f_other = ends[1], f_best, f_best
+            best, f_last, f_other = b, f_best, f_best
             continue
         if count == 1:
             require_bracket(f_last, f_best)

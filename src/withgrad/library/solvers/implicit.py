@@ -16,7 +16,7 @@ from withgrad.errors import Refusal
 from withgrad.ops import probes
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import graft, stop
-from withgrad.ops.hints import rolled, seldom
+from withgrad.ops.hints import one_of_several, rolled, seldom
 from withgrad.ops.primitive import Primitive
 
 Function = Callable[[Array], Array]
@@ -53,7 +53,7 @@ def up_to_order(order: int, x: Array, reason: str, way_out: str) -> Array:
 
 def apart(search: Callable[[], T]) -> T:
     """`search()`, which gives only constants, so that none of its choices is of any account."""
-    return probes.unwatched(lambda: probes.aside(search))
+    return probes.unwatched(lambda: probes.aside(lambda: one_of_several(search)))
 
 
 def _carried(residual: Function, root: Array, solve: Function) -> Array:
@@ -145,6 +145,12 @@ def implicit(
 
     They are NaN unless Newton's method confirms a regular root close by.
     """
+    return one_of_several(lambda: _implicit(residual, found, is_found, kind))
+
+
+def _implicit(
+    residual: Function, found: Array, is_found: Array, kind: type[Elementwise | Dense]
+) -> Array:
     if probes.orders() == 0:
         return graft(found, _carried(residual, found, lambda r: r))
     root, reach = np.array(found, float), _NEARBY if is_found else _NEARBY_AFTER_FAILURE

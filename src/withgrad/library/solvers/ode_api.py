@@ -24,7 +24,7 @@ from withgrad.library.solvers.runge_kutta import TABLEAUS, Explicit
 from withgrad.ops import probes
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import graft, stop
-from withgrad.ops.hints import seldom
+from withgrad.ops.hints import is_dear, seldom
 from withgrad.ops.registry import implements_with_callback
 
 _STIFF = ("Radau", "BDF", "LSODA")
@@ -70,7 +70,7 @@ def _solve(problem: Problem, name: str) -> tuple[Log, Path]:
         return is_tracked
 
     is_tracked = follow(method, not is_switching)
-    if is_switching and not log.is_complete:
+    if is_switching and is_dear(not log.is_complete):
         log.forget(end)
         is_tracked = follow(Radau(problem), True)
     # No derivative of a solution that failed is to be believed.

@@ -125,6 +125,11 @@ class Pieces:
             coefficients = np.concatenate([coefficients, missing])
         self.coefficients.append(coefficients)
 
+    def forget(self) -> None:
+        """Coefficients are counted from the end, since removing arrays would mean restaging."""
+        _cut(1, self.starts, self.ends)
+        self.coefficients.append(self.coefficients[0].copy())
+
     def _number_at(self, t: float, guess: int) -> int:
         last = len(self.ends) - 1
         low, high = min(1, last), last
@@ -142,7 +147,7 @@ class Pieces:
         for row, t in enumerate(times):
             k = self._number_at(stop(t), k - 1)
             x = (t - self.starts[k]) / (self.ends[k] - self.starts[k])
-            rows[row] = at(self.coefficients[k], x)
+            rows[row] = at(self.coefficients[len(self.coefficients) - len(self.ends) + k], x)
         return rows
 
 
@@ -205,7 +210,7 @@ class Log:
     def forget(self, end: float) -> None:
         """Everything, so that another method can try."""
         self.start_again()
-        _cut(1, self.pieces.starts, self.pieces.ends, self.pieces.coefficients)
+        self.pieces.forget()
         _cut(0, *self.hits)
         self.end, self.levels[:] = end, self.first_levels
         self.is_stopped = self.is_repeat = False
@@ -264,7 +269,7 @@ class Log:
             def bracketed(time: float) -> float:  # whatever rounding makes of the ends
                 return old if time == t else new if time == later else level(time)
 
-            root = brent(bracketed, (t, later), 4 * EPS, 4 * EPS, 100)[0]
+            root = brent(bracketed, t, later, 4 * EPS, 4 * EPS, 100)[0]
             self.hits[number].append(root)
             if len(self.hits[number]) >= event.most:
                 self.is_stopped = True

@@ -20,7 +20,7 @@ from withgrad.library.solvers.paths import EPS
 from withgrad.ops import probes
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import graft, stop
-from withgrad.ops.hints import rolled, seldom
+from withgrad.ops.hints import is_compiled, rolled, seldom
 
 Integrand = Callable[[Array], Array]  # which gives a vector
 
@@ -103,16 +103,22 @@ class Quadrature:
         elif np.isinf(a):
             x, stretch = b - rest / t, 1 / t**2
         else:
-            x, stretch = (a + t * (b - a) if t < rest else b - rest * (b - a)), b - a
+            x, stretch = np.where(t < rest, a + t * (b - a), b - rest * (b - a))[()], b - a
         for side, knot, way in (0, start, t), (1, end, rest):
             zone = self.zones[2 * segment + side]
-            if probes.varies(knot) and way < zone:
-                x = x + graft(0.0, knot) * (1 - way / zone)
-                stretch = stretch + graft(0.0, knot) * ((2 * side - 1) / zone)
+            if probes.varies(knot):
+                shift = np.where(way < zone, graft(0.0, knot), 0.0)
+                x = x + shift * (1 - way / zone)
+                stretch = stretch + shift * ((2 * side - 1) / zone)
         return x, stretch
 
     def heights(self, k: int) -> Array:
         low, width, nodes = self.low[k], self.width[k], self.rule[0]
+        if not is_compiled():  # where each operation is dear, however many nodes it is for
+            rests = (1 - low - width) + width * (1 - nodes)
+            xs, stretches = self.place(self.segment[k], low + width * nodes, rests)
+            values = np.array([self.function(x) for x in xs]).reshape(len(nodes), self.size)
+            return values.T * (width * stretches)
         found = np.empty((self.size, len(nodes)))
         for j in rolled(len(nodes)):
             rest = (1 - low - width) + width * (1 - nodes[j])

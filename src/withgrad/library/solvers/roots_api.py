@@ -92,7 +92,7 @@ def _in_bracket(
     def search() -> Found:
         bracket = ends[0], ends[1]
         if name in ("brentq", "brenth"):
-            x, count, is_found = brent(level, bracket, xtol, rtol, maxiter, name == "brenth")
+            x, count, is_found = brent(level, *bracket, xtol, rtol, maxiter, name == "brenth")
             return Found(x, count, max(count + 2 - is_found, 2), is_found)
         values = np.empty(2)
         for k in rolled(2):

@@ -18,7 +18,7 @@ _SAFETY, _MOST_SHRINKING, _MOST_GROWTH = 0.9, 0.2, 10.0
 _STIFF_STEPS, _BEARABLE_STEPS = 10, 200
 _ERROR_TO_STEER_BY = 1e-3  # relative, in one step of a derivative
 # The derivative's errors in all the steps together: the most that is let pass, and the aim if it is
-# not, relative to its size. A looser tolerance raises both.
+# not, relative to its size. A tolerance looser than the default raises both.
 _MOST_DRIFT, _AIMED_DRIFT, _MOST_CARE = 1e-2, 1e-3, 1e4
 
 
@@ -128,7 +128,7 @@ class Explicit:
         t, y = log.mesh[0], problem.state
         slope = problem.field(t, y)
         step = problem.opening_step(slope, log.end, tableau.error_order)
-        total, growth, stiff_steps = 0.0, _MOST_GROWTH, 0
+        total, growth, stiff_steps = np.float64(0), _MOST_GROWTH, 0
         while True:
             if growth == _MOST_GROWTH:  # this is a step's first try
                 step = max(min(step, problem.max_step), problem.shortest_step(t))
@@ -164,6 +164,8 @@ class Explicit:
     def choose_steps(self, log: Log) -> bool:
         """Whether the solution is tracked. If so, the mesh is left as its derivative needs it."""
         log.work[0] = 1 + (self.problem.first_step == 0)  # calls, as SciPy counts them
+        if probes.orders() == 0:
+            return self._attempt(log, 1.0)[0]
         # The derivative gets steps of its own past this mean error, in units of the tolerance.
         # Long steps leave it less room, since their estimates of error understate it.
         rtol, care = np.max(self.problem.rtol), np.float64(1)
@@ -172,7 +174,7 @@ class Explicit:
             tolerated = np.clip(_ERROR_TO_STEER_BY / rtol, tolerated, 100.0)
         while True:  # a loop, so that it is compiled once
             is_tracked, total = self._attempt(log, care)
-            drift = total * np.minimum(rtol, _AIMED_DRIFT)
+            drift = 0.0 if probes.is_steering() else total * np.minimum(rtol, _AIMED_DRIFT)
             is_good = (total <= tolerated * len(log.mesh)) & (drift <= _MOST_DRIFT)
             if log.is_repeat or is_good or not log.is_complete:
                 return is_tracked

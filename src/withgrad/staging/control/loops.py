@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from withgrad.ir import integers
-from withgrad.ir.nodes import Loop, Node, Value
+from withgrad.ir.nodes import FLOAT64, Loop, Node, Value
 from withgrad.staging.boundary.callbacks import raise_at_run_time
 from withgrad.staging.containers.stored import stored_of
 from withgrad.staging.context import NeedsKnownValue, Raised, now
@@ -39,12 +39,14 @@ Body = Callable[[Value], Value]  # stages the iteration with an index; says whet
 
 @dataclass
 class Hints:
-    """What the syntax says about a loop's variables. It saves attempts; nothing rests on it."""
+    """What the syntax says about a loop's variables. It saves attempts."""
 
     assigned: Collection[Variable] = ()
     updated: Collection[Variable] = ()  # by `+=` and the like, which leave an array where it is
     set_first: Collection[Variable] = ()
     private: Container[Variable] = ()  # not read outside the loop
+    sums: Collection[Variable] = ()  # read only by one `+=` or `-=`
+    exits: Collection[Variable] = ()  # changed only by an iteration that is the last
 
 
 def slot_of(variable: Variable) -> Slot:
@@ -61,6 +63,7 @@ class RolledLoop:
         self.buffers: set[Node] = set()
         self.boundary = Boundary(len(now.builder.scopes) - 1, now.heap.tick(), self.buffers)
         self.hidden = {slot_of(variable): None for variable in hints.set_first}
+        self.sums, self.exits = set(map(slot_of, hints.sums)), set(map(slot_of, hints.exits))
         self.carries: dict[Slot, Kind] = {}
         self.strides: dict[Slot, int] = {}  # lists that grow by the same amount in every iteration
         self.irregular: set[Slot] = set()
@@ -192,7 +195,7 @@ class RolledLoop:
             fresh = (
                 type(slot.owner) is Variable and entry is UNBOUND and not slot.owner.read_unbound
             )
-            if slot in self.hidden or (fresh and slot not in self.carries):
+            if slot in self.hidden or slot in self.exits or (fresh and slot not in self.carries):
                 continue
             if slot in self.guessed and identical(end, starts[slot]):
                 self.guessed.remove(slot)
@@ -205,7 +208,10 @@ class RolledLoop:
                 kind = merging.unify(known, merging.describe(end, self.boundary), self.boundary)
                 if self.may_restructure and _mixes_arrays(kind):
                     raise ChangesType
-                settled = settled and kind is self.carries.get(slot)
+                if slot in self.sums and slot in self.carries and _adds_alike(known, kind):
+                    kind.cell = known.cell  # type: ignore[attr-defined]
+                else:
+                    settled = settled and kind is self.carries.get(slot)
                 self.carries[slot] = kind
         return settled
 
@@ -271,3 +277,10 @@ def _mixes_arrays(kind: Kind) -> bool:
     numeric = sum(isinstance(k, Number | Block) for k in kind.options)
     numeric += sum(isinstance(k, merging.Record) and k.cls is Complex for k in kind.options)
     return numeric + sum(is_number(v) or type(v) in (Array, Complex) for v in values) > 1
+
+
+def _adds_alike(narrow: Kind, wide: Kind) -> bool:
+    """Whether a sum has only gone from Python's float to NumPy's, as `total = 0.0` does."""
+    if not (isinstance(narrow, Number) and isinstance(wide, Number)):
+        return False
+    return narrow.dtype == wide.dtype == FLOAT64 and narrow.mixed == wide.mixed

@@ -43,8 +43,12 @@ class CompoundStatements(SimpleStatements):
         from_case(0)
 
     def hints(self, node: ast.For | ast.While) -> Hints:
-        assigned, updated, set_first = map(self.variables, loop_names(node)[:3])
-        return Hints(assigned, updated, set_first, () if node.orelse else self.private(node))
+        frame, names = self.frame, loop_names(node)
+        assigned, updated, set_first = map(self.variables, names[:3])
+        sums = self.variables([name for name in names.sums if name not in frame.outline.captured])
+        exits = (frame.halted, frame.broke, frame.returned, frame.result)
+        private = () if node.orelse else self.private(node)
+        return Hints(assigned, updated, set_first, private, sums, exits)
 
     def iteration_ends(self) -> Value:
         """Ends one pass through a loop's body, and says whether the loop stops."""

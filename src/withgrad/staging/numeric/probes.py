@@ -288,6 +288,18 @@ def seldom(condition: object) -> object:
     return False
 
 
+def one_of_several(copy: object) -> object:
+    before, now.heap.is_one_of_several = now.heap.is_one_of_several, True
+    try:
+        return call(copy)
+    finally:
+        now.heap.is_one_of_several = before
+
+
+def is_dear(condition: object) -> object:
+    return seldom(condition) if now.heap.is_one_of_several else boolean(truth(condition))
+
+
 def is_large(condition: object) -> object:
     """A loop keeps its lanes and threads until one of its inputs does turn out to be large."""
     owners = [scope.owner for scope in now.builder.scopes]
@@ -316,6 +328,8 @@ INTRINSICS: dict[Callable[..., object], Callable[..., object]] = {
     probes.unwatched: unwatched,
     hints.rolled: rolled,
     hints.seldom: seldom,
+    hints.one_of_several: one_of_several,
+    hints.is_dear: is_dear,
     hints.is_large: is_large,
     hints.growing: lambda first: lists.in_buffers(now.heap.born([first])),
     probes.varies: varies,
