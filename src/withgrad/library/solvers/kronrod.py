@@ -36,13 +36,13 @@ def _rule(count: int) -> Array:
 RULES = np.array([_rule(count) for count in COUNTS])
 
 
-def error_of(heights: Array, weights: Array, excess: Array) -> tuple[float, bool]:
-    """That of rows of heights at the nodes, and whether it is as large as their spread."""
-    total, is_unresolved = np.float64(0), False
-    for row in heights:
-        spread = np.sum(weights * np.abs(row - np.sum(weights * row)))
-        error = abs(np.sum(excess * row))
-        if error > 50 * EPS * np.sum(weights * np.abs(row)):  # else it is only rounding
-            share = np.minimum(200 * error / spread, 1.0)
+def error_of(heights: Array, rule: Array, areas: Array) -> tuple[float, bool]:
+    """That of rows of heights, and whether it is as large as their spread. It fills in `areas`."""
+    total, is_unresolved, weights = np.float64(0), False, rule[1]
+    for k, row in enumerate(heights):
+        area, size, error = np.sum(weights * row), np.sum(weights * abs(row)), np.sum(rule[2] * row)
+        areas[k], spread = area, np.sum(weights * np.abs(row - area))
+        if abs(error) > 50 * EPS * size:  # else it is only rounding
+            share = np.minimum(200 * abs(error) / spread, 1.0)
             total, is_unresolved = total + spread * share * np.sqrt(share), bool(share == 1)
     return total, is_unresolved

@@ -188,7 +188,8 @@ class Log:
         t, y = np.float64(stop(problem.start)), stop(problem.state)
         self.problem, self.end, self.degree = problem, end, degree
         # Each step's end, and if its piece is needed.
-        self.mesh, self.is_kept = growing(t), growing(False)
+        self.mesh: list[float] = growing(t)
+        self.is_kept = growing(False)
         self.pieces = Pieces(t, y, degree, problem.sign)
         self.wanted = self.passed = self.steps_since = 0  # times and barriers that are behind
         self.first_levels = np.array([stop(e.function(t, y)) for e in problem.events], float)

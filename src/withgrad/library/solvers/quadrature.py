@@ -48,6 +48,31 @@ class Integral(NamedTuple):
     has_failed: bool
 
 
+class Span(NamedTuple):
+    """A segment, read from the tables once for all the nodes of a panel."""
+
+    start: Array
+    end: Array
+    zones: tuple[float, float]
+
+    def place(self, t: Array, rest: Array) -> tuple[Array, Array]:
+        """The point at `t`, and its derivative in `t`. `rest` is 1 - t, unrounded."""
+        a, b = stop(self.start), stop(self.end)
+        if np.isinf(b):
+            x, stretch = a + t / rest, 1 / rest**2
+        elif np.isinf(a):
+            x, stretch = b - rest / t, 1 / t**2
+        else:
+            x, stretch = np.where(t < rest, a + t * (b - a), b - rest * (b - a))[()], b - a
+        for side, knot, way in (0, self.start, t), (1, self.end, rest):
+            if probes.varies(knot):
+                zone = self.zones[side]
+                shift = np.where(way < zone, graft(0.0, knot), 0.0)
+                x = x + shift * (1 - way / zone)
+                stretch = stretch + shift * ((2 * side - 1) / zone)
+        return x, stretch
+
+
 def _sizes(pair: Array) -> Array:
     return np.sum(np.abs(pair), axis=1)
 
@@ -78,10 +103,10 @@ class Quadrature:
         self.segments, self.limit = len(knots) - 1, limit
         most = min(limit + _SPARE_PANELS, max(_MOST_AREAS // max(size, 1), _SPARE_PANELS))
         room = self.segments + 2 * most
-        self.segment, self.parent = np.empty(room, int), np.empty(room, int)
-        self.halves = np.empty(room, int)  # where the first is, or 0
-        self.rounds = np.empty(room, int)  # of extrapolation, towards a segment's end
-        self.low, self.width = np.empty(room), np.empty(room)
+        # Where its first half is, or 0, and its rounds of extrapolation towards a segment's end.
+        # They share arrays, since small ones would each be cleared.
+        self.segment, self.parent, self.halves, self.rounds = np.empty((4, room), int)
+        self.low, self.width = np.empty((2, room))
         self.areas, self.errors = np.empty((room, 2, size)), np.empty((room, 2))
         self.edges = np.empty((room, 2))  # the heights that a panel's nodes predict at its ends
         self.tails = np.zeros((2 * self.segments, 2, size))  # what extrapolation adds at each end
@@ -94,46 +119,33 @@ class Quadrature:
         self.segment[k], self.low[k], self.width[k], self.parent[k] = segment, low, width, parent
         self.halves[k], self.rounds[k] = 0, _UNTRIED
 
-    def place(self, segment: int, t: Array, rest: Array) -> tuple[Array, Array]:
-        """The point at `t` of a segment, and its derivative in `t`. `rest` is 1 - t, unrounded."""
-        start, end = self.knots[segment], self.knots[segment + 1]
-        a, b = stop(start), stop(end)
-        if np.isinf(b):
-            x, stretch = a + t / rest, 1 / rest**2
-        elif np.isinf(a):
-            x, stretch = b - rest / t, 1 / t**2
-        else:
-            x, stretch = np.where(t < rest, a + t * (b - a), b - rest * (b - a))[()], b - a
-        for side, knot, way in (0, start, t), (1, end, rest):
-            zone = self.zones[2 * segment + side]
-            if probes.varies(knot):
-                shift = np.where(way < zone, graft(0.0, knot), 0.0)
-                x = x + shift * (1 - way / zone)
-                stretch = stretch + shift * ((2 * side - 1) / zone)
-        return x, stretch
+    def span(self, segment: int) -> Span:
+        zones = self.zones[2 * segment], self.zones[2 * segment + 1]
+        return Span(self.knots[segment], self.knots[segment + 1], zones)
 
     def heights(self, k: int) -> Array:
         low, width, nodes = self.low[k], self.width[k], self.rule[0]
+        span = self.span(self.segment[k])
         if not is_compiled():  # where each operation is dear, however many nodes it is for
             rests = (1 - low - width) + width * (1 - nodes)
-            xs, stretches = self.place(self.segment[k], low + width * nodes, rests)
+            xs, stretches = span.place(low + width * nodes, rests)
             values = np.array([self.function(x) for x in xs]).reshape(len(nodes), self.size)
             return values.T * (width * stretches)
         found = np.empty((self.size, len(nodes)))
         for j in rolled(len(nodes)):
             rest = (1 - low - width) + width * (1 - nodes[j])
-            x, stretch = self.place(self.segment[k], low + width * nodes[j], rest)
+            x, stretch = span.place(low + width * nodes[j], rest)
             found[:, j] = self.function(x) * (width * stretch)
         return found
 
     def measure(self, k: int) -> tuple[bool, bool]:
         """Gives whether the integrand is tracked, and whether the panel is far too wide for it."""
-        heights, is_unresolved = self.heights(k), False
-        pair = np.array([probes.rate(heights), stop(heights)])
-        for row in rolled(2):
-            self.areas[k, 1 - row] = np.sum(pair[row] * self.rule[1], axis=1)
-            self.errors[k, 1 - row], is_unresolved = error_of(pair[row], *self.rule[1:3])
-        mixed = np.sum(pair[1].T * np.sqrt(2.0 + np.arange(self.size)), axis=1)
+        heights = self.heights(k)
+        self.errors[k, 0], is_unresolved = error_of(stop(heights), self.rule, self.areas[k, 0])
+        self.errors[k, 1] = self.areas[k, 1] = 0.0
+        if probes.varies(heights):
+            self.errors[k, 1] = error_of(probes.rate(heights), self.rule, self.areas[k, 1])[0]
+        mixed = np.sum(stop(heights).T * np.sqrt(2.0 + np.arange(self.size)), axis=1)
         self.edges[k] = np.sum(mixed * self.rule[3:], axis=1) / self.width[k]
         return probes.varies(heights), is_unresolved
 
@@ -162,7 +174,7 @@ class Quadrature:
 
     def is_divisible(self, k: int) -> bool:
         low, width = self.low[k], self.width[k]
-        x, stretch = self.place(self.segment[k], low + width / 2, 1 - low - width / 2)
+        x, stretch = self.span(self.segment[k]).place(low + width / 2, 1 - low - width / 2)
         is_wide = width > np.maximum(8 * EPS * low, 1e-100)
         return bool(is_wide & (width * stop(stretch) > 4e3 * EPS * abs(stop(x))))
 
@@ -238,7 +250,7 @@ class Quadrature:
         """That at a segment's number plus a share of it."""
         segment = min(int(position), self.segments - 1)
         t = np.clip(position - segment, _INSIDE, 1 - _INSIDE)
-        return self.place(segment, t, 1 - t)[0]
+        return self.span(segment).place(t, 1 - t)[0]
 
     def is_broken(self, count: int) -> bool:
         """Whether any two panels disagree about the height where they meet."""
@@ -285,7 +297,7 @@ def integral(
     method = Quadrature(function, size, knots, rule, limit)
     # An integral around this one sees the integrand's switches here, and not at every node.
     way_out = "pass the place in `points`, or integrate up to it"
-    switches = Switches("the integrand", way_out, function, method.place(0, 0.5, 0.5)[0])
+    switches = Switches("the integrand", way_out, function, method.span(0).place(0.5, 0.5)[0])
 
     def solve() -> Integral:
         found, count, is_tracked, trust = probes.aside(lambda: method.search(epsabs, epsrel))

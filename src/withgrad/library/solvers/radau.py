@@ -67,7 +67,8 @@ class Radau:
     def __init__(self, problem: Problem) -> None:
         self.problem, self.degree = problem, len(_NODES)
         self.systems = StageSystems(len(problem.state))
-        self.choices = growing((0, 0, np.float64(0)))  # each step's system, iterations and ratio
+        # Each step's system, iterations and ratio.
+        self.choices: list[tuple[int, int, float]] = growing((0, 0, np.float64(0)))
 
     def _correction(self, t: Array, h: Array, y: Array, changes: Array, system: int) -> Array:
         residual = -(_SLOPES @ changes) / h
@@ -104,7 +105,8 @@ class Radau:
         slope = problem.field(t, y)
         step = problem.opening_step(slope, log.end, 3)
         system = 0
-        previous, inverted_h = np.zeros((3, len(y))), np.float64(0)
+        previous = np.zeros((3, len(y)))
+        inverted_h: float = np.float64(0)
         previous_h: float = np.float64(np.inf)
         is_stale, is_fresh, has_failed, goes_on = True, False, False, True
         while goes_on and step >= problem.shortest_step(t):

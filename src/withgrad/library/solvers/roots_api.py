@@ -199,7 +199,7 @@ def _independent_roots(residual: Function, roots: Array, name: str) -> Array:
         scales = np.sqrt(2.0 + np.arange(len(roots)))
         slopes = np.zeros((2, len(roots)))
         for k in rolled(2):
-            slopes[k] = stop(apart(lambda k=k: jvp(residual, (roots,), (scales**k,))[1]))
+            slopes[k] = stop(apart(lambda: jvp(residual, (roots,), (scales**k,))[1]))  # noqa: B023
         if np.any(np.abs(slopes[1] / scales - slopes[0]) > 1e-6 * np.abs(slopes[0])):
             raise Refusal(
                 f"withgrad needs each of these equations of {name} to have its own unknown",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial import Polynomial
@@ -33,7 +33,7 @@ class Tableau(NamedTuple):
     powers: Array  # weights of the polynomial's coefficients
 
 
-def _tableau(method: type, powers: Array, *errors: Array) -> Tableau:
+def _tableau(method: Any, powers: Array, *errors: Array) -> Tableau:
     count, last = powers.shape[1], method.n_stages
     weights = np.zeros((count, count))
     weights[:last, : method.A.shape[1]], weights[last, :last] = method.A, method.B
@@ -128,7 +128,8 @@ class Explicit:
         t, y = log.mesh[0], problem.state
         slope = problem.field(t, y)
         step = problem.opening_step(slope, log.end, tableau.error_order)
-        total, growth, stiff_steps = np.float64(0), _MOST_GROWTH, 0
+        total: float = np.float64(0)
+        growth, stiff_steps = _MOST_GROWTH, 0
         while True:
             if growth == _MOST_GROWTH:  # this is a step's first try
                 step = max(min(step, problem.max_step), problem.shortest_step(t))
