@@ -93,7 +93,10 @@ def weigh_terms(code: Block, inputs: Node, result: Node, weights: Node | None) -
     The code is changed to multiply each by its element of `weights`, which must be long enough.
     The iterations of a loop whose length varies from run to run share a weight.
     """
-    entrances, count = _entrances(code, inputs, result), 0
+    entrances = _entrances(code, inputs, result)
+    count: Value = 0
+    place: Value
+    size: Value
     nested = set(walk(code)).difference(code)
     for statement in list(code):
         ahead = Builder(hoists=False)
