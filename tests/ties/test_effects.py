@@ -201,3 +201,16 @@ def test_a_converged_iteration_in_a_block():
 def test_a_harmless_tie_does_not_hide_a_later_one_on_its_line():
     slope = wg.jit(wg.grad(lambda w, x: sigmoid(w * x)))
     assert slope(1.0, 0.0) == 0 and np.isclose(slope(0.0, 2.0), 0.5)
+
+
+@pytest.mark.parametrize("source", ["draws", "counts"])
+def test_a_changing_factor_that_the_tie_hides_is_refused(source):
+    rng, calls = np.random.default_rng(0), []
+
+    def f(z):
+        calls.append(None)
+        return (sigmoid(z) - 0.5) * (rng.normal() if source == "draws" else len(calls))
+
+    with pytest.raises(TypeError, match="exactly at a tie"):
+        wg.grad(f)(0.0)
+    assert len(calls) == 1

@@ -30,7 +30,7 @@ from withgrad.eager.ties.log import (
 from withgrad.eager.ties.snapshot import Snapshot, Unrepeatable, silence
 from withgrad.eager.ties.twins import Twins, doubtful, unit_of_time
 from withgrad.eager.tracked import Tracked, lift, promoted
-from withgrad.errors import probing, user_location
+from withgrad.errors import Refusal, probing, user_location
 from withgrad.missing import tally
 from withgrad.ops import core, limits, probes
 from withgrad.ops.complex.leaves import leaves
@@ -42,6 +42,7 @@ from withgrad.trees import flatten, unflatten
 
 T = TypeVar("T")
 _SHORT_STEP = 1 / 256  # of the twins' usual one
+_DRIFT_STEP, _DRIFT = 1 / 16, 1e-8
 Inputs = list[Array] | Level  # the leaves that a block tracks, or a block of forward mode
 Sweep = Callable[[list[Array], Any], Any]
 
@@ -135,6 +136,17 @@ def _tally(ties: list[Decision]) -> Counter[tuple[Site, bool]]:
     return Counter((decision.site, decision.is_repeat) for decision in ties)
 
 
+def _unrepeatable(site: Site) -> Refusal:
+    return limits.refusal(
+        site,
+        "a differentiated value is exactly at a tie on this line, where the derivative of the "
+        "path taken may not be the true one. That takes more runs nearby, which an uncompiled "
+        "block, or a function with effects that cannot be undone, rules out",
+        "use wg.jit, or wg.grad on a function that draws and writes nothing; start off the "
+        "tie; or, for a solver that starts at its answer, use scipy.optimize.brentq",
+    )
+
+
 class _Tie:
     def __init__(
         self,
@@ -178,7 +190,10 @@ class _Tie:
                 self.sites = list(dict.fromkeys([*self.sites, *[d.site for d in self.ties]]))
             if self.is_repeatable():
                 suspects = Suspects(self.sites, searches)
-                return limits.true_slopes(self.read, self.centre, suspects, is_exact)
+                slopes = limits.true_slopes(self.read, self.centre, suspects, is_exact)
+                if slopes is not self.centre.slopes and self.drifts():
+                    raise _unrepeatable(self.sites[0])
+                return slopes
         if searches:
             raise limits.search_refusal(searches[0])
         is_second_order = any(log.is_second_order for log in self.logs)
@@ -193,14 +208,7 @@ class _Tie:
         site = doubtful(live, up, self.twins(-1), is_second_order) or next(iter(others), None)
         if site is None or not np.isfinite(self.centre.values).all():
             return self.centre.slopes
-        raise limits.refusal(
-            site,
-            "a differentiated value is exactly at a tie on this line, where the derivative of the "
-            "path taken may not be the true one. That takes more runs nearby, which an uncompiled "
-            "block, or a function with effects that cannot be undone, rules out",
-            "use wg.jit, or wg.grad on a function that draws and writes nothing; start off the "
-            "tie; or, for a solver that starts at its answer, use scipy.optimize.brentq",
-        )
+        raise _unrepeatable(site)
 
     def live(self, twins: Twins) -> list[Decision]:
         """The ties that a nudge undoes, less kinks that lead only to comparisons."""
@@ -239,9 +247,19 @@ class _Tie:
         pairs = [] if self.inherited else list(zip(again[:2], self.centre[:2]))
         return all(np.allclose(now, before, 1e-9, 0, True) for now, before in pairs)
 
-    def read(self, nudge: Nudge) -> Reading | None:
+    def drifts(self) -> bool:
+        """Whether each run changes the next. The tie can hide that, as by a factor of zero."""
+        nudge = Nudge(_DRIFT_STEP)
+        first, second = self.read(nudge), self.read(nudge, after=[nudge])
+        if first is None or second is None:
+            return False
+        return not np.allclose(first.values, second.values, _DRIFT, 0, True)
+
+    def read(self, nudge: Nudge, after: Sequence[Nudge] = ()) -> Reading | None:
         try:
             with silence(), probing():
+                for earlier in after:
+                    contextvars.copy_context().run(self.rehearse, earlier)
                 return contextvars.copy_context().run(self.rehearse, nudge)
         except OutOfFuel:
             self.fuel = max(self.fuel / 2, limits.fuel(0) / 16)  # more such runs will follow
