@@ -142,6 +142,7 @@ class Explicit:
             error, in_rate = self._errors(h, y, after, slopes)
             in_rate = in_rate * log.strictness * care
             exponent = -1 / (tableau.error_order + 1)
+            factor: float
             # Two powers keep this a branch, so that the next step need not wait for `in_rate`.
             if (self.is_trial or log.is_repeat) and in_rate > error:
                 error, factor = in_rate, _SAFETY * in_rate**exponent
