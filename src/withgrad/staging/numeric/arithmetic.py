@@ -138,11 +138,15 @@ def _stays_mixed(op: Elementwise, operands: list[Any], dtype: DType) -> bool:
     return bool(narrower.kind != dtype.kind or op.name.startswith("bitwise"))
 
 
-def _is_computed_float(x: object) -> bool:
+def _is_computed_float(x: Any) -> bool:
     """The caller's data are not: they hold the same NaNs at every point of a fit."""
-    if type(x) is not Array and (type(x) is not Scalar or type(x.node) is not Node):
+    source: Node | None
+    if type(x) is Array:
+        source = x.buffer
+    elif type(x) is Scalar and type(x.node) is Node:
+        source = x.node.args[0] if x.node.op == "load" else None
+    else:
         return False
-    source = x.buffer if type(x) is Array else x.node.args[0] if x.node.op == "load" else None
     return x.dtype.kind == "f" and (source is None or source.attr.role != "argument")
 
 
