@@ -32,7 +32,7 @@ def main(job=None, *options):
         venv.create(ENVIRONMENT, with_pip=True)
     install = ("-m", "pip", "install", "--quiet")
     if OF_PACKAGES:
-        pinned = "benchmarks/package_programs/requirements.txt"
+        pinned = f"benchmarks/package_programs/requirements{'_all' * ('--all' in options)}.txt"
         python(*install, "--no-deps", "--no-compile", "--requirement", pinned)
     python(*install, "--editable", "." if OF_PACKAGES else f".[{EXTRAS[job]}]")
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or every import is compiled every time

@@ -1,9 +1,9 @@
 """Values and gradients of functions called straight from other packages, against plain Python.
 
-    python run.py bench packages [--mode eager|jit] [--verbose] [NAME ...]
+    python run.py bench packages [--all] [--mode eager|jit] [--verbose] [NAME ...]
 
-A name selects the batches or programs that contain it. `run.py` installs the packages, which
-`package_programs/requirements.txt` lists, in an environment of their own.
+It runs the first batch, or with `--all` every batch. A name selects from those the batches or
+programs that contain it. `run.py` installs the packages in an environment of their own.
 """
 
 import argparse
@@ -152,8 +152,9 @@ def programs(batch):
 
 
 def main():
-    parser = argparse.ArgumentParser(usage=__doc__)
+    parser = argparse.ArgumentParser(usage=__doc__, allow_abbrev=False)
     parser.add_argument("names", nargs="*")
+    parser.add_argument("--all", action="store_true")
     parser.add_argument("--mode", choices=("eager", "jit"))
     parser.add_argument("--verbose", action="store_true")
     options = parser.parse_args()
@@ -161,7 +162,9 @@ def main():
     warnings.simplefilter("ignore")
 
     modes = [options.mode] if options.mode else ["eager", "jit"]
-    for path in sorted(Path(__file__).with_name("package_programs").glob("batch_*.py")):
+    batches = sorted(Path(__file__).with_name("package_programs").glob("batch_*.py"))
+    has_run = False
+    for path in batches if options.all else batches[:1]:
         counts = {mode: collections.Counter() for mode in modes}
         for name, program in programs(path.stem).items():
             if not options.names or any(part in f"{path.stem} {name}" for part in options.names):
@@ -170,8 +173,11 @@ def main():
                     print(f"{name:30}{mode:6}{outcome:8}{note}", flush=True)
         for mode, count in counts.items():
             if count:
+                has_run = True
                 tally = ", ".join(f"{count[kind]} {kind}" for kind in OUTCOMES)
                 print(f"{path.stem}, {mode}: {count.total()} programs, {tally}", flush=True)
+    if not has_run:
+        parser.error("no program has such a name; those after the first batch need --all")
 
 
 if __name__ == "__main__":
