@@ -15,13 +15,14 @@ from withgrad.trees import flatten, unflatten
 
 Function = Callable[..., Any]
 _SHRINK, _MOST_STEPS, _GOOD, _PASSABLE = 4.0, 14, 1e-9, 1e-4
+_GLANCES, _NOISE = (1e-5, 1e-8), 1e-6  # relative to the point, and to the value
 
 
 def by_differences(f: Function) -> Function:
     """`f`, with a derivative by finite differences: the way out for a function in C or Fortran.
 
     `f` takes arrays, or trees of them, and returns an array or a tuple of arrays. Keyword arguments
-    are constants. It runs uncompiled, six or more times for each number that it is differentiated
+    are constants. It runs uncompiled, ten or more times for each number that it is differentiated
     in. The first derivative is good to about eight digits if `f` is smooth, and is refused where
     the differences do not settle. There is no second derivative.
 
@@ -102,6 +103,18 @@ def _slopes(f: Callable[[float], np.ndarray], size: float, counted: np.ndarray) 
     step, rows = 0.02 * max(size, 0.1), list[np.ndarray]()
     smallest = min(step / _SHRINK**_MOST_STEPS, 1e-6 * size or np.inf)
     best, least = np.zeros(0), np.inf
+    shorts = [share * (size or 0.1) for share in _GLANCES]
+    glances = [(short, f(short)[counted], f(-short)[counted]) for short in shorts]
+
+    def holds_close_by(slopes: np.ndarray, height: float) -> bool:
+        """Long steps can settle on a baseline, having stepped right over a narrow peak."""
+        for short, up, down in glances:
+            rise = 2 * short * slopes
+            allowed = 0.01 * np.max(abs(rise)) + _NOISE * max(height, np.max(abs(up)))
+            if short < step and np.max(abs(up - down - rise)) > allowed:
+                return False
+        return True
+
     while step > max(smallest, 1e-12 * size) and least > _GOOD:
         above, below = f(step)[counted], f(-step)[counted]
         row = [(above - below) / (2 * step)]
@@ -112,7 +125,7 @@ def _slopes(f: Callable[[float], np.ndarray], size: float, counted: np.ndarray) 
             scale = np.max(abs(row[2])) + 1e-4 * np.max(abs(above)) / max(size, 0.1)
             rounding = 1e-16 * np.max(abs(above)) / step
             error = (np.max(abs(row[2] - rows[1])) + rounding) / (scale or 1.0)
-            if error < least:
+            if error < least and holds_close_by(row[2], np.max(abs(above))):
                 best, least = row[2], error
             elif least < _PASSABLE and error > 10 * least:
                 break

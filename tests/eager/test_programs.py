@@ -31,7 +31,16 @@ def test_value_and_gradient(name):
             np.testing.assert_allclose(flat(gradient), flat(gradients[k]), atol=1e-12)
 
 
-@pytest.mark.parametrize("name", [name for name in PROGRAMS if PROGRAMS[name][2] is None])
+def test_no_second_derivative_of_a_minimum_found_by_comparisons():
+    """The path has the minimum's slope, but not its curvature: the minimiser moves too."""
+    f, (point, *_), _ = PROGRAMS["golden_section"]
+    with pytest.raises(TypeError, match="golden-section search"):
+        wg.hvp(f)(point, np.random.default_rng(0).normal(size=3))
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in PROGRAMS if PROGRAMS[name][2] is None and name != "golden_section"]
+)
 def test_second_derivative(name):
     f, (point, *_), _ = PROGRAMS[name]
     rng = np.random.default_rng(0)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import withgrad as wg
 from tests.judge import agrees
 
 X = np.array([0.7, 1.3])
@@ -45,3 +46,13 @@ def test_masked_entries_are_left_out(f):
 )
 def test_the_rest_is_right_or_refused(f):
     agrees(f, X)
+
+
+def test_a_mask_is_shared_with_the_array_it_was_given_as():
+    def f(x):
+        mask = np.zeros(3, bool)
+        masked = np.ma.array(T * x[0], mask=mask)
+        mask[0] = True
+        return masked.sum()
+
+    assert wg.grad(f)(X).tolist() == wg.jit(wg.grad(f))(X).tolist() == [3, 0]

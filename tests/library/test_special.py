@@ -139,3 +139,9 @@ def test_compiled_error_functions_are_accurate(function):
     central = abs(x) < 3
     np.testing.assert_allclose(found[central], function(x[central]), 5e-15)
     assert found[0] == function(0.0)
+
+
+def test_an_incomplete_elliptic_integral_near_the_end_of_its_modulus():
+    s, m = np.sin(1.0), 0.99
+    expected = s**3 * sp.elliprd(1 - s * s, 1.0, 1 - m * s * s) / 6
+    assert wg.grad(lambda m: sp.ellipkinc(1.0, m))(m) == pytest.approx(expected, 1e-8)

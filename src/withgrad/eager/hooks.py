@@ -26,10 +26,18 @@ from withgrad.ops import core, registry
 from withgrad.ops.dispatch import is_followed, is_masked
 
 
+def _inherited(kind: type, name: str) -> Any:
+    """What a class holds under a name. `getattr` would run a descriptor's code."""
+    for cls in kind.__mro__:
+        if name in cls.__dict__:
+            return cls.__dict__[name]
+    return None
+
+
 def _attribute(owner: Any, name: str) -> Any:
     kind = type(owner)
     if kind is not ModuleType and not isinstance(owner, Tracked):
-        descriptor = getattr(kind, name, None)
+        descriptor = _inherited(kind, name)
         if descriptor is None:
             return current(getattr(owner, name))
         if type(descriptor) is property and is_followed(descriptor.fget):
@@ -46,11 +54,10 @@ def _attribute(owner: Any, name: str) -> Any:
 
 
 def _governs(descriptor: object, owner: object, name: str) -> bool:
-    """Whether what a class gave for a name is its own descriptor, and no instance hides it."""
-    raw = next((vars(cls)[name] for cls in type(owner).__mro__ if name in vars(cls)), None)
-    is_hidden = name in getattr(owner, "__dict__", ()) and not hasattr(raw, "__set__")
+    """Whether the instance does not hide its class's descriptor."""
+    is_hidden = name in getattr(owner, "__dict__", ()) and not hasattr(descriptor, "__set__")
     is_plain = type(owner).__getattribute__ is object.__getattribute__
-    return raw is descriptor and is_plain and not is_hidden
+    return is_plain and not is_hidden
 
 
 class _Subscripts:
@@ -105,7 +112,7 @@ def _settable(x: Any, name: str) -> Any:
     kind = type(x)
     if kind.__setattr__ is not object.__setattr__:
         return _Attributes(x) if is_labelled(kind) or is_followed(kind.__setattr__) else x
-    descriptor = getattr(kind, name, None)
+    descriptor = _inherited(kind, name)
     return _Attributes(x) if type(descriptor) is property and is_followed(descriptor.fset) else x
 
 

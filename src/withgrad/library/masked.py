@@ -54,7 +54,10 @@ class Masked:
     size = property(lambda self: self.values.size)
     dtype = property(lambda self: self.values.dtype)
     T = property(lambda self: self.transpose())
-    mask = property(lambda self: np.False_ if self.is_bare else self.hidden)
+    mask = property(
+        lambda self: np.False_ if self.is_bare else self.hidden,
+        lambda self, mask: refuse("its mask is replaced"),
+    )
 
     @property
     def data(self) -> Array:
@@ -236,6 +239,11 @@ def _array(data: Any, mask: Any = np.False_, dtype: Any = None, copy: bool = Fal
     if np.shape(mask) not in ((), values.shape):
         refuse("its mask has another shape")
     is_bare = x.is_bare and isinstance(mask, np.bool_) and not mask
+    # As in NumPy, a mask that is the only one is shared, so that later writes to it count.
+    if not copy and not _is_masked(data) and np.ndim(mask) > 0:
+        return Masked(values, np.asarray(mask, bool), False, True)
+    if not copy and isinstance(mask, np.bool_) and not mask:
+        return Masked(values, x.hidden, is_bare, x.has_data)
     return Masked(values, x.hidden | np.asarray(mask, bool), is_bare, x.has_data)
 
 

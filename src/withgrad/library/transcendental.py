@@ -124,10 +124,8 @@ define(
 
 
 def _in_modulus(ufunc: np.ufunc) -> Formula:
-    def rate(phi: Array, m: Array) -> Array:
-        return 1.0 / (1.0 - m * where(abs(phi) > np.pi / 2, 1.0, np.square(np.sin(phi))))
-
-    return numerically(ufunc, 1, rate)
+    """SciPy gives NaN past m = 1, however small the angle, so no step may go there."""
+    return numerically(ufunc, 1, lambda phi, m: 1.0 / (1.0 - m))
 
 
 def _delta(phi: Array, m: Array) -> Array:

@@ -1,12 +1,16 @@
 """What is read before a compiled call, or while compiling, must never be out of date."""
 
+import abc
 import collections
 import dataclasses
 import enum
 import functools
 import inspect
+import logging
 import operator
 import types
+import typing
+import zlib
 
 import numpy as np
 import pytest
@@ -33,6 +37,37 @@ def a_default_in_a_signature():
 
     weights = g.__defaults__[0]
     return lambda x: inspect.signature(g).parameters["weights"].default @ x, weights.fill
+
+
+def a_class_that_is_registered(test=lambda x, cls: isinstance(x, int | cls)):
+    abstract, holder = abc.ABCMeta("Abstract", (), {}), Holder()
+    return lambda x: x[0] if test(holder, abstract) else x[1], lambda _: abstract.register(Holder)
+
+
+def a_subclass_that_is_registered():
+    return a_class_that_is_registered(lambda x, cls: issubclass(type(x), cls))
+
+
+def a_class_that_gains_an_operator():
+    class Plain:
+        pass
+
+    return lambda x: x[0] if Plain() else x[1], lambda _: setattr(Plain, "__len__", lambda s: 0)
+
+
+def an_annotation():
+    def g(a: int):
+        pass
+
+    def f(x):
+        return x[0] if typing.get_type_hints(g)["a"] is int else x[1]
+
+    return f, lambda _: g.__annotations__.update(a=float)
+
+
+def a_checksum_of_the_data():
+    data = np.ones(3)
+    return lambda x: x[0] * zlib.crc32(data.tobytes()), data.fill
 
 
 def defaults_of_records():
@@ -80,6 +115,8 @@ def a_dict_of_the_users_class():
     [
         *(a_default_in_a_signature, defaults_of_records, a_subclass_that_gains_an_attribute),
         *(an_enums_attribute, a_list_of_the_users_class, a_dict_of_the_users_class),
+        *(a_class_that_is_registered, a_subclass_that_is_registered, an_annotation),
+        *(a_class_that_gains_an_operator, a_checksum_of_the_data),
     ],
 )
 def test_a_change_between_calls_is_seen(make):
@@ -118,3 +155,53 @@ def test_the_settings_inside_errstate():
             return x * (np.geterr()["divide"] == "ignore")
 
     assert wg.jit(f)(2.0) == 2
+
+
+def test_a_level_that_the_call_sets():
+    log = logging.Logger("own", 10)
+
+    def f(x):
+        before = log.level
+        log.setLevel(30)
+        during = log.level
+        log.setLevel(before)
+        return x * (during - log.level)
+
+    assert (wg.jit(f)(2.0), log.level) == (40, 10)
+
+
+def test_a_class_that_tests_values():
+    class ByValue(type):
+        def __instancecheck__(cls, x):
+            return x > 1
+
+    large = ByValue("Large", (), {})
+    compiled = wg.jit(lambda x: 2 * x if isinstance(x, (str, large)) else x)
+    assert (compiled(0.5), compiled(3.0)) == (0.5, 6)
+
+
+def test_a_protocol_that_names_data_is_refused():
+    @typing.runtime_checkable
+    class HasLevel(typing.Protocol):
+        level: float
+
+    with pytest.raises(wg.CompileError, match="protocol"):
+        wg.jit(lambda x: x * isinstance(HOLDER, HasLevel))(1.0)
+
+
+def test_an_attribute_that_counts_its_readings():
+    class Count:
+        total = 0.0
+
+        def __get__(self, instance, owner):
+            self.total += 1
+            return self.total
+
+    meter = type("Meter", (), {"reading": Count()})()
+
+    def f(x):
+        return meter.reading * x[0] + meter.reading * x[1]
+
+    assert wg.grad(f)(X).tolist() == [1, 2]
+    with pytest.raises(wg.CompileError, match="different each time"):
+        wg.jit(f)(X)

@@ -6,6 +6,7 @@ Each value is reached by a path, a variable of the wrapper.
 from __future__ import annotations
 
 import re
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ class Guards:
         self.names: dict[str, str] = {}
         self.expressions: dict[Node, str] = {}
         self.settled: set[str] = set()  # paths that lead to the same object on every call
+        self.questions: set[tuple[object, ...]] = set()  # those whose answers are guarded
 
     def constant(self, value: Staged) -> str:
         """A name for an object in generated code. Nothing of the user's is written into it."""
@@ -69,6 +71,15 @@ class Guards:
 
     def guard(self, condition: str) -> None:
         self.checks.append(f"if not ({condition}): return MISS")
+
+    def answer(self, question: Callable[..., object], *given: Hashable) -> bool:
+        """A fact about classes, which is checked again before each call."""
+        found = bool(question(*given))
+        if (question, *given) not in self.questions:
+            self.questions.add((question, *given))
+            asked = f"{self.constant(question)}({', '.join(map(self.constant, given))})"
+            self.guard(asked if found else f"not {asked}")
+        return found
 
     def position_of(self, expression: str) -> int:
         self.arguments.append(expression)

@@ -6,6 +6,7 @@ import dataclasses
 import enum
 import functools
 import inspect
+import logging
 import operator
 from collections import OrderedDict
 from types import FunctionType, MemberDescriptorType, ModuleType
@@ -18,7 +19,7 @@ from withgrad.foreign import is_pandas
 from withgrad.ops import registry
 from withgrad.ops.dispatch import is_followed, is_masked, python_inside
 from withgrad.staging import prelude
-from withgrad.staging.boundary import labelled
+from withgrad.staging.boundary import interpreted, labelled
 from withgrad.staging.context import Raised, now
 from withgrad.staging.control.branches import distribute
 from withgrad.staging.control.merging import may_be_unbound
@@ -76,6 +77,8 @@ def _array_attribute(x: Any, name: str) -> Any:
         return call(registry.PROPERTIES[name], x)
     if (np.ndarray, name) in registry.METHODS:
         return Bound(registry.METHODS[np.ndarray, name], x)
+    if name == "tobytes" and type(x) is Array:
+        return Bound(np.ndarray.tobytes, x)
     if name == "__array__":
         return Bound(np.asarray, x)
     if name == "is_integer":
@@ -217,7 +220,22 @@ def _of_callers(x: Any, name: str, path: str) -> Any:
         inputs.guard(f"{inputs.constant(name)} not in getattr({path}, '__dict__', ())")
         inputs.missing_attributes.add((id(x), name))
         return _or_unbound(fallback, name)
+    if isinstance(x, logging.Logger | logging.Handler) and name == "level":
+        return interpreted.call(getattr, (x, name), {}, False, 0)  # `setLevel` is run in its turn
+    if inputs.ran_accessors and not is_own and (id(x), name) not in inputs.places:
+        _require_steady(x, name)
     return inputs.attribute(x, name, path).value
+
+
+def _require_steady(x: Any, name: str) -> None:
+    """An attribute that the caller's code computes is read once for a whole call."""
+    first, second = getattr(x, name, None), getattr(x, name, None)
+    is_numeric = isinstance(first, float | np.number | np.ndarray) and first is not second
+    if is_numeric and np.asarray(first).tobytes() != np.asarray(second).tobytes():
+        raise CompileError(
+            f"`{name}` of a {type(x).__name__} is different each time it is read",
+            "make it a method or a property",
+        )
 
 
 def _or_unbound(fallback: Any, name: str) -> Any:

@@ -9,6 +9,7 @@ import functools
 import itertools
 import logging
 import operator
+import types
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -20,6 +21,7 @@ from withgrad.eager import calls as eager
 from withgrad.errors import CompileError
 from withgrad.ir.nodes import FLOAT64, INT64
 from withgrad.ops import core
+from withgrad.ops.dispatch import is_followed
 from withgrad.ops.overloaded import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
 from withgrad.staging import prelude
 from withgrad.staging.boundary import callbacks, interpreted
@@ -28,7 +30,7 @@ from withgrad.staging.containers.inner_lists import inner_list_of
 from withgrad.staging.containers.stored import stored_of
 from withgrad.staging.context import NeedsKnownValue, Raised, now, require
 from withgrad.staging.control import iteration
-from withgrad.staging.control.branches import distribute
+from withgrad.staging.control.branches import branch, distribute
 from withgrad.staging.heap import rebuilt
 from withgrad.staging.interpreter import attributes, objects, operators, reflection
 from withgrad.staging.interpreter.frames import Bound, Closure
@@ -191,9 +193,43 @@ def _dict(source: Staged = (), /, **entries: Any) -> Any:
     return now.heap.born(natively(dict, pairs, **entries))
 
 
+def _alternatives(classes: Any) -> list[Any]:
+    if isinstance(classes, tuple | types.UnionType):
+        parts = classes if isinstance(classes, tuple) else classes.__args__
+        return [cls for part in parts for cls in _alternatives(part)]
+    return [classes]
+
+
+@_for(issubclass)
+def _issubclass(cls: Any, classes: Any) -> bool:
+    found = bool(natively(issubclass, cls, classes))
+    is_settled = all(type(base) is type for base in _alternatives(classes))
+    if is_settled or now.interpreter.frame.internal:
+        return found
+    return now.inputs.answer(issubclass, cls, classes)  # an abstract class can gain members
+
+
+def _has_own_test(cls: Any) -> bool:
+    return is_followed(getattr(type(cls), "__instancecheck__", None))
+
+
 @_for(isinstance)
-def _isinstance(x: Any, classes: Any) -> bool:
-    found = bool(natively(issubclass, python_type(x), classes))
+def _isinstance(x: Any, classes: Any) -> Any:
+    options = _alternatives(classes)
+    if any(map(_has_own_test, options)):
+        first, rest = options[0], tuple(options[1:])
+        if _has_own_test(first) and python_type(x) is not first:
+            passes = call(type(first).__instancecheck__, first, x)
+        else:
+            passes = python_type(x) is first or _isinstance(x, first)
+        return branch(operators.truth(passes), lambda: True, lambda: _isinstance(x, rest))
+    try:
+        found = _issubclass(python_type(x), classes)
+    except Raised:
+        natively(isinstance, None, classes)
+        raise CompileError(
+            "`isinstance` cannot be compiled with a protocol that names data", "use hasattr"
+        ) from None
     if type(x) is Scalar and x.may_be_python:
         if issubclass(type(x.dtype.type(0).item()), classes) != found:
             needs_exact_flavour(x)

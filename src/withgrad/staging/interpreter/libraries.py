@@ -165,6 +165,9 @@ def _as_code(x: Staged) -> Any:
         return FunctionType(x.outline.binder, {}, x.outline.name)
     if type(x) is FunctionType and (path := now.inputs.path_of(x)):
         now.inputs.guard(f"{path}.__defaults__ is {now.inputs.constant(x.__defaults__)}")
+        now.inputs.guard(
+            f"{path}.__annotations__ == {now.inputs.constant(x.__annotations__.copy())}"
+        )
     elif not (is_static(x) or type(x) is BuiltinFunctionType):
         return interpreted.example_of(x) if type(x) in (Array, Scalar, Held) else x
     return x

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from withgrad.errors import CompileError
-from withgrad.foreign import is_refused, plain_array, refusal
+from withgrad.foreign import is_refused, package_of, plain_array, refusal
 from withgrad.ir.nodes import Value
 from withgrad.ops.complex.rules import stacked
 from withgrad.ops.dispatch import python_inside
@@ -43,6 +43,7 @@ from withgrad.staging.values import (
 )
 
 CONTAINERS = (list, dict, set)
+_IMMUTABLE_TYPE = 1 << 8  # CPython's flag
 
 
 def call(function: Any, *args: Any, **kwargs: Any) -> Any:
@@ -77,6 +78,10 @@ def _is_followed_here(x: Any, method: FunctionType) -> bool:
     return is_ours and python_inside(method) is not None and not isinstance(x, CONTAINERS)
 
 
+def _may_gain_methods(cls: type) -> bool:
+    return not cls.__flags__ & _IMMUTABLE_TYPE and package_of(cls) != "withgrad"
+
+
 def special_method(x: Any, name: str) -> Any:
     """A method, such as `__add__`, that the user's own class defines."""
     found = None if isinstance(x, Dynamic | Closure | Bound) else getattr(type(x), name, None)
@@ -86,6 +91,8 @@ def special_method(x: Any, name: str) -> Any:
         and found.__code__.co_filename != "<string>"
     ):
         return Bound(class_member(type(x), name), x)
+    if found is None and _may_gain_methods(type(x)):
+        now.inputs.answer(hasattr, type(x), name)
     return None
 
 

@@ -93,8 +93,11 @@ def _attribute(pattern: ast.pattern, subject: Staged, name: str) -> Value:
 
 
 def _instance(pattern: ast.MatchClass, cls: Any, subject: Staged) -> Value:
-    if not call(isinstance, subject, cls):
-        return False
+    tests = [lambda: truth(call(isinstance, subject, cls)), lambda: _fields(pattern, cls, subject)]
+    return _in_turn(tests)
+
+
+def _fields(pattern: ast.MatchClass, cls: Any, subject: Staged) -> Value:
     if cls in _MATCH_THEMSELVES and pattern.patterns:
         return matches(pattern.patterns[0], subject)
     names = attributes.get_attribute(cls, "__match_args__") if pattern.patterns else ()
