@@ -27,9 +27,8 @@ class Resolver:
         tables, counts, rest = given[:split], np.ravel(given[split]), given[split + 1 :]
         outputs, captured = rest[: len(probe.outputs)], rest[len(probe.outputs) :]
         arguments = [part for value in captured for part in (*np.shape(value), value)]
-        ties, searches = (
-            [probe.sites[k] for k in np.flatnonzero(row > 0)] for row in counts[:-1].reshape(2, -1)
-        )
+        tied, close, fine = counts[:-1].reshape(3, -1) > 0
+        ties, searches = ([probe.sites[k] for k in np.flatnonzero(x)] for x in (tied, close & fine))
         suspects = Suspects(ties, searches or probe.searches)  # a tie may have cut one short
         if probe.compression is not None:
             tables = (*probe.compression.gathered(run),)

@@ -15,6 +15,7 @@ from withgrad.passes.ties.sites import Region, requests_in
 from withgrad.passes.ties.twins import Edits, Mover, Twins
 
 _BY_CHANCE = 0.08  # close decisions to each clear one: a simulation has fewer, and a search more
+_FINE = 2.0  # a search ends on a decision that this many of the twin's steps would span
 
 
 class NeedsProbes(Exception):
@@ -60,11 +61,11 @@ def resolve_ties(program: Block, resolver: Callable[[Probe], Callable[..., None]
     """The program, calling back to correct a derivative wherever a tie moves with the inputs."""
     edits = Edits()
     for region in _regions(program):
-        # For each site its moving ties, then its close decisions; last, a count of iterations.
+        # For each site its moving ties, its close decisions and its closest; last, the iterations.
         storage, total = Storage(FLOAT64, zeroed=True), len(region.numbers)
-        counts = edits.builder(region.statements[0]).alloc((2 * total + 1,), storage)
+        counts = edits.builder(region.statements[0]).alloc((3 * total + 1,), storage)
         for loop in endless_loops(region.statements):
-            edits.builder(loop.body[0]).accumulate(counts, (2 * total,), 1.0)
+            edits.builder(loop.body[0]).accumulate(counts, (3 * total,), 1.0)
         twins = Twins(region, edits, Mover(ties.TWIN_STEP))
         for node, site in region.sites.items():
             b = edits.builder(node)
@@ -81,11 +82,15 @@ def resolve_ties(program: Block, resolver: Callable[[Probe], Callable[..., None]
                 b.accumulate(
                     counts, (total + region.numbers[site],), b.convert(excess.value, FLOAT)
                 )
+                is_fine = abs(here) < _FINE * abs(there - here)
+                _count(b, counts, (2 * total + region.numbers[site],), is_fine)
         probe = Probe(region, edits)
         b = edits.builder(region.request, after=True)
         found = b.load(counts, (0,))
-        for number in range(1, 2 * total):
-            found = b.apply("maximum", found, b.load(counts, (number,)))
+        for number in range(total):
+            tied, close, fine = (b.load(counts, (row * total + number,)) for row in range(3))
+            found = b.apply("maximum", found, b.apply("minimum", close, fine))
+            found = b.apply("maximum", found, tied)
         is_needed = b.apply("greater", found, 0.0)
         if region.request.op == "forward":
             is_needed = b.apply("bitwise_and", is_needed, region.request)
