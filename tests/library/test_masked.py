@@ -56,3 +56,15 @@ def test_a_mask_is_shared_with_the_array_it_was_given_as():
         return masked.sum()
 
     assert wg.grad(f)(X).tolist() == wg.jit(wg.grad(f))(X).tolist() == [3, 0]
+
+
+def test_a_write_to_the_callers_mask_is_seen_or_refused():
+    data = np.ma.array(T, mask=[False, True, False])
+
+    def f(x):
+        data.mask[0] = True
+        total = x[0] * data.sum()
+        data.mask[0] = False
+        return total
+
+    agrees(f, X)

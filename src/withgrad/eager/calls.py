@@ -43,8 +43,7 @@ from withgrad.foreign import (
     require_followed,
     takes_sparse,
 )
-from withgrad.library import signatures
-from withgrad.library.vectorized import elementwise_over
+from withgrad.library import signatures, under_numba
 from withgrad.ops import core, registry
 from withgrad.ops.complex import pairs, rules
 from withgrad.ops.dispatch import (
@@ -134,9 +133,8 @@ def _under_numba(function: Any) -> Any:
     def dispatch(*args: Any, **kwargs: Any) -> Any:
         if not holds_tracked((*args, *kwargs.values())):
             return function(*args, **kwargs)
-        if len(path) == 1:
-            return callee(source)(*args, **kwargs)
-        return callee(elementwise_over)(source, *args, **kwargs)
+        casts = under_numba.declared_casts(function, len(path) > 1)
+        return callee(under_numba.run)(source, len(path) > 1, casts, *args, **kwargs)
 
     return dispatch
 

@@ -13,6 +13,7 @@ import sys
 import time
 import typing
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -264,8 +265,11 @@ class CPUDispatcher:
 
     __module__ = "numba.core.registry"
 
-    def __init__(self, function):
-        self.py_func = function
+    def __init__(self, function, *types, locals=()):
+        self.py_func, self.locals, self._can_compile = function, dict(locals), not types
+        self.nopython_signatures = [
+            SimpleNamespace(args=types[:-1], return_type=result) for result in types[-1:]
+        ]
 
     def __call__(self, *args):
         return self.py_func(*map(np.asarray, args))
@@ -274,11 +278,26 @@ class CPUDispatcher:
 class DUFunc:
     __module__ = "numba.np.ufunc.dufunc"
 
-    def __init__(self, function):
-        self._dispatcher = CPUDispatcher(function)
+    def __init__(self, function, *types):
+        self._dispatcher, self.types, self._frozen = CPUDispatcher(function), types, bool(types)
 
     def __call__(self, *args):
         return np.vectorize(self._dispatcher.py_func)(*args)
+
+
+@pytest.mark.parametrize("mode", [lambda f: f, wg.jit])
+def test_numba_casts_to_the_integers_that_a_signature_declares(mode):
+    times = CPUDispatcher(lambda n, x: n * x, "int64", "float64", "float64")
+    thrice = CPUDispatcher(lambda x: 3 * x, "float64", "int32")
+    halves = DUFunc(lambda x: x / 2, "d->l")
+
+    def f(x):
+        return times(x, x) + times(x=x, n=x) + (thrice(x) + halves(x * np.ones(2)).sum()) * x
+
+    assert mode(wg.value_and_grad(f))(2.5) == (13 * 2.5, 13)
+    hidden = CPUDispatcher(lambda x: x, locals={"k": "int64"})
+    with pytest.raises((TypeError, wg.CompileError), match="locals"):
+        mode(wg.grad(lambda x: hidden(x)))(2.5)
 
 
 def test_numba_functions_are_followed_through_their_source():

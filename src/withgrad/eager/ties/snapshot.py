@@ -36,8 +36,8 @@ from withgrad.wrapping import Wrapper
 
 _HARMLESS_PACKAGES = frozenset(
     "abc bisect builtins cmath collections contextlib copy dataclasses datetime decimal enum "
-    "fractions functools heapq itertools logging math numbers numpy operator optree pandas random "
-    "re reprlib scipy statistics string sys time types typing warnings withgrad".split()
+    "fractions functools heapq inspect itertools logging math numbers numpy operator optree pandas "
+    "random re reprlib scipy statistics string sys time types typing warnings withgrad".split()
 )
 # In those packages, these are the functions and methods that act on the world outside.
 _ACTS_OUTSIDE = re.compile(

@@ -63,6 +63,7 @@ def arrays_behind(*given: Any) -> list[np.ndarray]:
     ]
     found = [x if isinstance(x, np.ndarray) else getattr(x, "values", None) for x in parts]
     found += [getattr(x, "data", None) for x in parts if foreign.is_sparse(type(x))]
+    found += [x.mask for x in parts if isinstance(x, np.ndarray) and hasattr(x, "mask")]
     return [np.asarray(array) for array in found if isinstance(array, np.ndarray)]
 
 

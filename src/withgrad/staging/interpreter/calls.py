@@ -23,7 +23,7 @@ import numpy as np
 from withgrad.eager import calls as eager
 from withgrad.errors import CompiledRefusal, Refusal
 from withgrad.foreign import name_of, package_of, require_plain_operands
-from withgrad.library.vectorized import elementwise_over
+from withgrad.library import under_numba
 from withgrad.ops import core, registry
 from withgrad.ops.dispatch import Kind, classify, numba_source
 from withgrad.ops.elementwise import BY_FUNCTION, Elementwise, chain
@@ -282,11 +282,8 @@ def _call_cached(function: Any, args: Args, kwargs: Kwargs) -> Any:
 def _call_under_numba(function: Any, args: Args, kwargs: Kwargs) -> Any:
     path = numba_source(function)
     source = functools.reduce(attributes.get_attribute, path, function)
-    return (
-        call(source, args, kwargs)
-        if len(path) == 1
-        else call(elementwise_over, (source, *args), kwargs)
-    )
+    casts = natively(under_numba.declared_casts, function, len(path) > 1)
+    return call(under_numba.run, (source, len(path) > 1, casts, *args), kwargs)
 
 
 def _call_decorated(function: Any, args: Args, kwargs: Kwargs) -> Any:
