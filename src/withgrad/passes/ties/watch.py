@@ -8,6 +8,7 @@ from withgrad.ir.builder import Builder
 from withgrad.ir.formulas import Term
 from withgrad.ir.nodes import FLOAT, FLOAT64, Block, Node, Storage, clone, walk
 from withgrad.ops import ties
+from withgrad.ops.core import Array
 from withgrad.ops.elementwise import where
 from withgrad.passes.derive.compressed import Compressed
 from withgrad.passes.ties.probes import Probe, endless_loops
@@ -38,6 +39,10 @@ def _regions(program: Block) -> list[Region]:
 
 def _count(b: Builder, counts: Node, index: tuple[int, ...], condition: Term) -> None:
     b.accumulate(counts, index, b.convert(where(condition, 1.0, -0.0).value, FLOAT))
+
+
+def _ends_a_search(gap: Array, twin_gap: Array) -> Array:
+    return abs(gap) < _FINE * abs(twin_gap - gap)
 
 
 def notice_ties(program: Block) -> Block | None:
@@ -82,7 +87,7 @@ def resolve_ties(program: Block, resolver: Callable[[Probe], Callable[..., None]
                 b.accumulate(
                     counts, (total + region.numbers[site],), b.convert(excess.value, FLOAT)
                 )
-                is_fine = abs(here) < _FINE * abs(there - here)
+                is_fine = _ends_a_search(here, there)
                 _count(b, counts, (2 * total + region.numbers[site],), is_fine)
         probe = Probe(region, edits)
         b = edits.builder(region.request, after=True)

@@ -6,7 +6,7 @@ Each value is reached by a path, a variable of the wrapper.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -72,7 +72,7 @@ class Guards:
     def guard(self, condition: str) -> None:
         self.checks.append(f"if not ({condition}): return MISS")
 
-    def answer(self, question: Callable[..., object], *given: Hashable) -> bool:
+    def answer(self, question: Callable[..., object], *given: object) -> bool:
         """A fact about classes, which is checked again before each call."""
         found = bool(question(*given))
         if (question, *given) not in self.questions:

@@ -77,7 +77,7 @@ def _array_attribute(x: Any, name: str) -> Any:
         return call(registry.PROPERTIES[name], x)
     if (np.ndarray, name) in registry.METHODS:
         return Bound(registry.METHODS[np.ndarray, name], x)
-    if name == "tobytes" and type(x) is Array:
+    if name == "tobytes" and type(x) is Array and x.buffer.attr.role == "argument":
         return Bound(np.ndarray.tobytes, x)
     if name == "__array__":
         return Bound(np.asarray, x)
