@@ -14,7 +14,7 @@ from withgrad.ops.registry import implements
 
 @implements(la.block_diag)
 def block_diag(*arrs: ArrayLike) -> Array:
-    blocks = [np.atleast_2d(a) for a in arrs or ([],)]
+    blocks = [np.atleast_2d(a) for a in arrs or (np.empty(0),)]
     stack = np.broadcast_shapes(*[block.shape[:-2] for block in blocks])
     rows, columns = [sum([block.shape[axis] for block in blocks]) for axis in (-2, -1)]
     result = np.zeros((*stack, rows, columns), np.result_type(*[block.dtype for block in blocks]))
