@@ -100,6 +100,12 @@ def test_the_curvature_of_a_squared_size_at_zero(mode):
     np.testing.assert_allclose(hessian, np.diag([2.0, 8.0]), atol=1e-6)
 
 
+@MODES
+def test_complex_numbers_are_ordered_as_numpy_orders_them(mode):
+    slope = mode(wg.grad(lambda x: np.sum(x * Z > 0) * x))(0.7)
+    assert slope == np.sum(0.7 * Z > 0) > 0
+
+
 def written_into_reals(x):
     out = np.zeros(2)
     out[0] = 1j * x
@@ -117,7 +123,6 @@ def written_into_reals(x):
         lambda x: np.max([1j * x, 2.0]).real,
         lambda x: np.cov(x * Z)[0, 1].real,
         lambda x: (x * Z).clip(0, 1).sum().real,
-        lambda x: np.sum(x * Z > 0) * x,
         lambda x: wg.jacobian(np.sin)(x * Z).sum().real,
     ],
 )

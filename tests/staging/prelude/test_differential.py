@@ -158,6 +158,7 @@ CASES = {
     "permutations": lambda xs, ns, k: list(it.permutations(xs, 2)),
     "chain": lambda xs, ns, k: list(it.chain.from_iterable([it.chain(xs, [0.5]), [1.5]])),
     "pairwise": lambda xs, ns, k: list(it.pairwise(xs)),
+    "tee": lambda xs, ns, k: [list(each) for each in it.tee((k, len(xs)), 3)],
     "accumulate": lambda xs, ns, k: (
         list(it.accumulate(xs, None)),
         list(it.accumulate(ns, max, initial=k)),
