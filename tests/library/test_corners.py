@@ -6,9 +6,10 @@ import statistics
 import numpy as np
 import pytest
 from scipy import integrate, interpolate, linalg, ndimage, optimize, special, stats
+from scipy.spatial import distance
 
 import withgrad as wg
-from tests.judge import agrees, gives
+from tests.judge import agrees, gives, is_refusal
 
 COUNTS = np.array([1, 200], np.uint8)
 NARROW = stats.multivariate_normal([0.0, 0.0], stats.Covariance.from_diagonal([1.0, 1e-12]))
@@ -300,3 +301,38 @@ def test_an_output_of_another_shape_is_not_broadcast_into():
 def test_a_factor_of_a_stack_has_an_array_for_its_flag():
     factor = linalg.cho_factor(np.array([[[2.0, 1.0], [1.0, 3.0]]]))
     agrees(lambda x: np.sum(linalg.cho_solve(factor, x) ** 2), X[:2])
+
+
+def test_choosing_none_with_repetition_has_a_slope():
+    def f(k):
+        return np.sum(special.comb(np.array([2, 4]), k, repetition=True))
+
+    for run in (wg.grad(f), wg.jit(wg.grad(f))):
+        np.testing.assert_allclose(run(np.zeros(2)), [1, 1 + 1 / 2 + 1 / 3])
+
+
+def test_determinants_of_single_numbers_are_a_view():
+    def f(x):
+        stack = x.reshape(4, 1, 1) * 1.0
+        found = linalg.det(stack)
+        stack *= x[0]
+        return np.sum(found)
+
+    agrees(f, X)
+
+
+@pytest.mark.parametrize(
+    ("f", "cause"),
+    [
+        (lambda x: distance.cosine(x, X > 0), "booleans"),
+        (
+            lambda x: linalg.solve_continuous_lyapunov(np.zeros((4, 4)), np.diag(x))[0, 0],
+            "singular",
+        ),
+    ],
+)
+def test_what_scipy_answers_by_accident_is_refused(f, cause):
+    for run in (wg.grad(f), wg.jit(wg.grad(f))):
+        with pytest.raises(Exception, match=cause) as caught:
+            run(X)
+        assert is_refusal(caught.value)

@@ -183,7 +183,7 @@ UNDEFINED = [
         _any(np.isinf),
     ),
     (
-        r"(numpy|test_linalg)\.linalg\.(solve|lstsq|inv|det|slogdet|cond|pinv)|polyfit",
+        r"(numpy|test_linalg)\.linalg\.(solve|lstsq|inv|det|slogdet|cond|pinv|eigvalsh)|polyfit",
         _any(np.isnan),
     ),
     ("linalg", lambda call: call.keywords.get("check_finite") is False and _any(np.isnan)(call)),
@@ -191,6 +191,11 @@ UNDEFINED = [
     (
         r"filt|simpson|gradient|test_sampled|PPoly|Spline|Interpolator|iqr|val$|dirichlet|stats.var|spsolve_triangular|quad_vec|einsum|\.eval_",
         _any(np.isinf),
+    ),
+    # BLAS may skip a product with a lone zero, though NumPy documents it as `multiply`.
+    (
+        r"\.(dot|inner)$",
+        lambda call: _any(_is_not_finite)(call) and (_any(lambda x: x.size == 1 and x == 0)(call)),
     ),
     # Whether a NaN reaches a zero of the solution depends on which zeros the solver skips.
     ("spsolve_triangular", _any(np.isnan)),

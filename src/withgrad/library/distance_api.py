@@ -134,6 +134,11 @@ def chebyshev(u: ArrayLike, v: ArrayLike) -> Array:
 
 @implements(distance.cosine)
 def cosine(u: ArrayLike, v: ArrayLike, w: ArrayLike | None = None) -> Array:
+    if w is None and np.bool_ in (asarray(u).dtype, asarray(v).dtype):
+        raise Refusal(
+            "SciPy's cosine takes the length of any vector of booleans for 0 or 1",
+            "convert it with .astype(float)",
+        )
     u, v = _vectors(u, v)
     return _cosine(u, v, w)
 

@@ -181,7 +181,10 @@ def inv(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> A
 
 @implements(la.det)
 def det(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Array:
-    return linalg.det(np.asarray(_square(a, check_finite), np.float64))
+    a = np.asarray(_square(a, check_finite), np.float64)
+    if a.ndim > 2 and core.known(a.shape[-1]) and a.shape[-1] == 1:
+        return a[..., 0, 0]  # a view, as in SciPy
+    return linalg.det(a)
 
 
 def _subset(a: Array, first: Any, last: Any) -> slice:

@@ -17,7 +17,7 @@ from withgrad.library.special_ufuncs import hurwitz_zeta
 from withgrad.library.ufuncs import loop_of
 from withgrad.ops import core
 from withgrad.ops.core import Array
-from withgrad.ops.elementwise import chain, stop, where
+from withgrad.ops.elementwise import chain, graft, stop, where
 from withgrad.ops.primitive import Primitive
 from withgrad.ops.registry import implements
 
@@ -124,7 +124,8 @@ def comb(N: Any, k: Any, *, exact: bool = False, repetition: bool = False) -> Ar
         return math.comb(n, k) if min(n, k) >= 0 else 0
     n, k = np.asarray(N), np.asarray(k)
     if repetition:
-        return where((k == 0) & (n >= 0), 1.0, sp.binom(n + k - 1, k))
+        count, is_one = sp.binom(n + k - 1, k), (k == 0) & (n >= 0)
+        return graft(where(is_one, 1.0, count), where(is_one & np.isnan(count), 1.0, count))
     return where((k <= n) & (n >= 0) & (k >= 0), sp.binom(n, k), 0.0)
 
 

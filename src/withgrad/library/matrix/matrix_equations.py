@@ -89,7 +89,7 @@ def sqrtm(a: Array) -> Array:
 def _sylvester_vjp(
     needed: tuple[bool, ...], g: Array, x: Array, a: Array, b: Array, q: Array
 ) -> tuple[Array, ...]:
-    to_q = sylvester(a.T, b.T, g)
+    to_q = _regular_sylvester(a.T, b.T, g)
     return -times(to_q, x.T), -times(x.T, to_q), to_q
 
 
@@ -97,6 +97,18 @@ def _sylvester_vjp(
 def sylvester(a: Array, b: Array, q: Array) -> Array:
     """`a @ x + x @ b = q`."""
     return la.solve_sylvester(a, b, q)
+
+
+@primitive(vjp=_sylvester_vjp, result=_like_last)
+def _regular_sylvester(a: Array, b: Array, q: Array) -> Array:
+    """LAPACK answers a singular equation with the solution of a nearby one."""
+    x = la.solve_sylvester(a, b, q)
+    if np.max(abs(a @ x + x @ b - q), initial=0) > 0.1 * np.max(abs(q), initial=0):
+        raise Refusal(
+            "this Sylvester or Lyapunov equation is singular, so its solution has no derivative",
+            "shift `a` by a multiple of the identity",
+        )
+    return x
 
 
 def _discrete_lyapunov_vjp(
