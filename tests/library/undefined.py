@@ -217,7 +217,10 @@ UNDEFINED = [
         + DISTRIBUTION,
         _any(_is_far),
     ),
+    ("hyperu", _any(_is_far, slice(2))),
     (r"hyp\d", _any(np.isinf)),
+    # SciPy's recurrence takes a term that has underflowed for zero.
+    ("spherical_[ij]n", _any(lambda x: (x != 0) & (abs(x) < 1e-150))),
     # The result is lost in the rounding of a period or a knot.
     (r"unwrap|(Poly|Spline|Interpolator).__call|test_sampled\.$", _any(_is_far)),
     # SciPy computes in the parameters' own narrow type, and takes no limit at an infinite one.

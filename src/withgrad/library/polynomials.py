@@ -196,6 +196,8 @@ def trim_zeros(filt: Any, trim: str = "fb") -> Array:
 @implements(np.polyder)
 def polyder(p: ArrayLike, m: int = 1) -> Array:
     p = asarray(p)
+    if p.ndim != 1:
+        raise Refusal("withgrad's polyder takes one polynomial as `p`", "write a loop")
     if core.fixed(m) < 0:
         raise ValueError("Order of derivative must be positive (see polyint)")
     return p if m == 0 else polyder(p[:-1] * np.arange(len(p) - 1, 0, -1), m - 1)

@@ -16,6 +16,7 @@ from withgrad.library.complex.linalg import adjoint, as_square, solve
 from withgrad.library.matrix import lapack, spectral
 from withgrad.library.matrix.matrices import as_square as as_real_square
 from withgrad.library.matrix.matrices import flip, halve_diagonal, like, on_diagonal
+from withgrad.ops import core
 from withgrad.ops.complex.pairs import Pair, as_pairs, is_complex, joined, parts
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import stop, where
@@ -197,6 +198,8 @@ def roots(p: Array) -> Array:
         raise Refusal(
             "np.roots drops leading zeros, and their derivatives with them", "slice them off first"
         )
+    if core.known(len(p)) and len(p) == 1:
+        return np.zeros(0)
     (given,) = as_pairs((p,))
     found = joined(*_roots(*given[: 2 if is_complex(p) else 1]))
     return found.real if stays_real(p, found) else found
