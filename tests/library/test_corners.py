@@ -5,7 +5,7 @@ import statistics
 
 import numpy as np
 import pytest
-from scipy import integrate, interpolate, linalg, ndimage, optimize, special, stats
+from scipy import integrate, interpolate, linalg, ndimage, optimize, signal, special, stats
 from scipy.spatial import distance
 
 import withgrad as wg
@@ -336,3 +336,30 @@ def test_what_scipy_answers_by_accident_is_refused(f, cause):
         with pytest.raises(Exception, match=cause) as caught:
             run(X)
         assert is_refusal(caught.value)
+
+
+def test_vectorize_does_not_wrap_narrow_integers_around():
+    square = np.vectorize(lambda n: n * n, otypes=[float])
+    agrees(lambda x: np.sum(square((x > 0) * COUNTS[1]) * x), X, required=True)
+
+
+def test_a_grid_has_the_precision_of_its_bounds():
+    def f(x):
+        return x[0] * np.mgrid[0:2, 0 : np.float32(x[0]) : 3j].itemsize
+
+    agrees(f, X)
+
+
+def test_a_nan_reaches_all_of_a_filters_final_state():
+    def f(x):
+        _, state = signal.lfilter(x[:3], [1.0, 0.5], x, zi=np.array([np.nan, 0.0]))
+        return x[0] * np.sum(np.isnan(state))
+
+    agrees(f, X, required=True)
+
+
+def test_a_nested_fit_sums_the_terms_of_its_loss():
+    def f(data):
+        return wg.minimize(lambda mean: (data - mean) ** 2, 0.0).value
+
+    np.testing.assert_allclose(wg.grad(f)(X), 2 * (X - X.mean()), rtol=1e-6)

@@ -138,7 +138,10 @@ UNDEFINED = [
     # LAPACK trusts the pivots, and overruns its memory.
     ("linalg.lu_solve", lambda call: not _has_valid_pivots(call)),
     # Rounding decides whether a singular matrix passes, and whether 0 / 0 has an exact zero above.
-    (r"cho_factor|\bcond$", _any(lambda x: x.ndim > 1 and x.size > 1 and np.all(x == x.flat[0]))),
+    (
+        r"cho_factor|\bcond$|bicgstab",
+        _any(lambda x: x.ndim > 1 and x.size > 1 and np.all(x == x.flat[0])),
+    ),
     (
         r"\.(nan)?(std|var)$",
         lambda call: {"ddof", "dtype"} <= call.keywords.keys() and _has_one(call),
@@ -151,6 +154,7 @@ UNDEFINED = [
     ("ndarray.choose", lambda call: len(call.args) > 2),
     # Zero times an overflow, or a division by a step of zero.
     ("logsumexp", lambda call: _any(lambda x: x > 700)(call) and "b" in call.keywords),
+    ("logsumexp", lambda call: _any(np.isnan)(call) and np.all(_argument(call, 2, "b") == 0)),
     ("gradient", _any(lambda x: x.ndim == 1 and np.any(np.diff(1.0 * x) == 0), _LATER)),
     # A lower parameter that is a pole leaves only a limit, which depends on the approach.
     (r"hyp\d", lambda call: any(np.any(getattr(x, "value", x) == 0) for x in call.leaves()[1:-1])),
@@ -219,7 +223,10 @@ UNDEFINED = [
     ),
     ("hyperu", _any(_is_far, slice(2))),
     (r"hyp\d", _any(np.isinf)),
-    # SciPy's recurrence takes a term that has underflowed for zero.
+    # The imaginary part is lost in the rounding of a real part of 1.
+    ("test_complex.*sinc", _any(lambda x: (x != 0) & (abs(x) < 1e-5))),
+    # SciPy's recurrence subtracts terms that have overflowed or underflowed.
+    ("spherical_in", _any(lambda x: abs(x) > 700)),
     ("spherical_[ij]n", _any(lambda x: (x != 0) & (abs(x) < 1e-150))),
     # The result is lost in the rounding of a period or a knot.
     (r"unwrap|(Poly|Spline|Interpolator).__call|test_sampled\.$", _any(_is_far)),
@@ -244,7 +251,7 @@ NO_SLOPE = [
     ("copysign", lambda call: all(np.any(x == 0) for x in _data(call))),
     # A difference would step over many jumps or periods.
     (
-        r"floor|ceil|trunc$|rint|round|fix|mod|remainder|spacing|negative_and_others|ellip[ek]inc|dg$",
+        r"floor|ceil|trunc$|rint|round|fix|mod|remainder|spacing|negative_and_others|ellip[ek]inc|dg$|fresnel",
         _any(_is_far),
     ),
     # A zero is moved at the scale of its huge neighbours, which is no small step for a curve.

@@ -250,7 +250,8 @@ def grid_of_slices(maker: Any, key: Any) -> Any:
     if isinstance(key, slice):
         return slice_points(key)
     ranges = [slice_points(part) for part in key]
-    dtype = np.result_type(*ranges)
+    bounds = [x for part in key for x in (part.start, part.stop, part.step) if x is not None]
+    dtype = np.result_type(0, *[1.0 if isinstance(x, complex) else x for x in bounds])
     grids = meshgrid(*[asarray(x, dtype) for x in ranges], sparse=maker.sparse, indexing="ij")
     return grids if maker.sparse else asarray(grids)
 

@@ -321,6 +321,10 @@ def apply_along_axis(func1d: Any, axis: int, arr: ArrayLike, *args: Any, **kwarg
     return np.moveaxis(results, made, tuple(range(axis, axis + len(made))))
 
 
+def _is_narrow(dtype: np.dtype) -> bool:
+    return dtype.kind in "iu" and dtype.itemsize < 8
+
+
 @method("__call__", np.vectorize)
 def call_vectorized(vectorized: Any, *args: Any) -> Array:
     if vectorized.signature is not None or vectorized.excluded:
@@ -331,7 +335,12 @@ def call_vectorized(vectorized: Any, *args: Any) -> Array:
         dtype = np.dtype(vectorized.otypes[0])
     else:  # as in NumPy, one more call on the first element decides
         dtype = _own_dtype(vectorized.pyfunc(*[column[0] for column in columns]))
+    # NumPy passes Python's integers, which do not wrap around.
+    columns = [asarray(c, np.int64) if _is_narrow(c.dtype) else c for c in columns]
     results = asarray([vectorized.pyfunc(*[c[i] for c in columns]) for i in range(arrays[0].size)])
     if results.ndim != 1:
         raise Refusal("withgrad's np.vectorize needs a function with one result", "write a loop")
-    return core.reshape(asarray(convertible(results, dtype), dtype), shape=arrays[0].shape)
+    converted = asarray(convertible(results, dtype), dtype)
+    if _is_narrow(dtype) and results.dtype.kind == "i" and np.any(converted != results):
+        raise OverflowError("a Python integer is out of bounds for the type of the result")
+    return core.reshape(converted, shape=arrays[0].shape)

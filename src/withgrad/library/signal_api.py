@@ -191,7 +191,9 @@ def lfilter(
     y = _feedback(a, drive[:length])
     if zi is None:
         return np.moveaxis(y, 0, axis)
-    _add_convolution(drive, -a, y)  # what is left beyond the end is the final state
+    padded = np.zeros(order + 1 if len(a) > 1 else 1, dtype)  # SciPy's zeros spread a NaN
+    padded[: len(a)] = a
+    _add_convolution(drive, -padded, y)  # what is left beyond the end is the final state
     return np.moveaxis(y, 0, axis), np.moveaxis(drive[length:], 0, axis)
 
 

@@ -58,7 +58,10 @@ def _with_order(ufunc: np.ufunc, below: float, above: float, rest: Formula | Non
 
 
 def _struve_term(ans: Array, v: Array, x: Array) -> Array:
-    return np.power(0.5 * x, v) * sp.rgamma(v + 1.5) * (0.5 / ROOT_PI)
+    # At a high order, the gamma function divides the base, so that the power does not overflow.
+    high = np.maximum(v, 100.0)
+    base = 0.5 * x * where(v > 100, np.exp(-sp.gammaln(high + 1.5) / high), 1.0)
+    return np.power(base, v) * where(v > 100, 1.0, sp.rgamma(v + 1.5)) * (0.5 / ROOT_PI)
 
 
 for _ufunc in (sp.jv, sp.yv, sp.jve, sp.yve):

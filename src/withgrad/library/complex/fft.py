@@ -99,6 +99,8 @@ def steps_of(a: Array, s: Ints, axes: Ints) -> list[tuple[int | None, int]]:
     if s is None:
         return [(None, k) for k in axes]
     if len(as_shape(s)) != len(axes):
+        if not axes:
+            raise Refusal("withgrad's transforms take no `s` without any `axes`", "leave `s` out")
         raise ValueError("Shape and axes have different lengths.")
     return [(a.shape[k] if n == -1 else n, k) for n, k in zip(as_shape(s), axes)]
 

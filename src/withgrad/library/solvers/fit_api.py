@@ -46,9 +46,12 @@ def minimize(
             first = first + np.size(item)
         return unflatten(structure, parts)
 
-    both = value_and_grad(lambda x: loss(tree(x), *as_tuple(args)))
+    def total(x: Array) -> Array:
+        return np.sum(loss(tree(x), *as_tuple(args)))
+
+    both = value_and_grad(total)
     found = minima_api.minimize(
-        lambda x: loss(tree(x), *as_tuple(args)),
+        total,
         np.concatenate([vector(item) for item in items]),
         method="L-BFGS-B",
         jac=lambda x: both(x)[1],

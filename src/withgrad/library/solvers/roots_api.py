@@ -142,7 +142,13 @@ def toms748(
     full_output: bool = False,
     disp: bool = True,
 ) -> Any:
-    found = _in_bracket("toms748", f, a, b, args, disp, xtol, rtol, maxiter, k=k)
+    def checked(x: Array, *extra: Any) -> Any:
+        y = f(x, *extra)
+        if np.ndim(y):
+            raise Refusal("toms748 needs a function that returns a number", "index its result")
+        return y
+
+    found = _in_bracket("toms748", checked, a, b, args, disp, xtol, rtol, maxiter, k=k)
     return (found["root"], found) if full_output else found["root"]
 
 
