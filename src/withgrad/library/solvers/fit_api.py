@@ -47,7 +47,10 @@ def minimize(
         return unflatten(structure, parts)
 
     def total(x: Array) -> Array:
-        return np.sum(loss(tree(x), *as_tuple(args)))
+        terms = loss(tree(x), *as_tuple(args))
+        if np.size(terms) == 0:
+            raise ValueError("the loss has no terms")
+        return np.sum(terms)
 
     both = value_and_grad(total)
     found = minima_api.minimize(
