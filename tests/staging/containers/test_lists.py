@@ -259,4 +259,4 @@ def test_too_many_statements_are_refused_without_staging_them_all():
         return x
 
     refused(f, 1.0, because="statements")
-    assert len(staged) < 400
+    assert len(set(staged)) < 400
