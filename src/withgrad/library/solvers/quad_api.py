@@ -33,18 +33,18 @@ _ENDS = ("alg", "alg-loga", "alg-logb", "alg-log")
 def _between(
     function: Integrand, size: int, a: Array, b: Array, points: Array | None, *goal: Any
 ) -> Integral:
-    is_infinite = bool(np.isinf(stop(a)) | np.isinf(stop(b)))
+    is_infinite = seldom(np.isinf(stop(a)) | np.isinf(stop(b)))
     is_empty, is_forward = stop(a) == stop(b), stop(a) <= stop(b)
     if is_empty and (is_infinite or not (probes.varies(a) | probes.varies(b))):
         return Integral(np.zeros(size), np.float64(0), 0, 0, False)
     low, high = (np.float64(a), np.float64(b)) if is_forward else (np.float64(b), np.float64(a))
-    is_whole_line = np.isinf(stop(low)) & np.isinf(stop(high))
+    is_whole_line = is_infinite & np.isinf(stop(a)) & np.isinf(stop(b))
     if points is None and core.known(is_whole_line) and not is_whole_line:
         knots = np.array([low, high])
     else:
         inner = np.ravel(np.asarray(() if points is None else points, float))
         kept = growing(low)
-        for k in np.argsort(stop(inner)):
+        for k in np.argsort(stop(inner), kind="stable"):
             if stop(kept[-1]) < stop(inner[k]) < stop(high):
                 kept.append(inner[k])
         if is_whole_line and len(kept) == 1:
