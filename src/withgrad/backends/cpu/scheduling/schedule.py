@@ -31,6 +31,7 @@ _LARGEST_TRIVIAL = 11  # counting its steps is much of its work
 _LARGEST_SPARSE_ROW = 80
 _LIGHT_SUM = 4  # operations that differ between lanes
 _HEAVY_STEP = 300  # cycles
+_GAIN_WORTH_A_RISK = 2
 
 
 def schedule(program: Block, lanes: int) -> Block:
@@ -61,10 +62,16 @@ def _choose_lanes(block: Block, lanes: int, choices: dict[Node, int]) -> float:
             cost = trips(node) * (STEP_CYCLES + _choose_lanes(node.body, lanes, choices))
             if node.attr.is_independent:
                 simd = SimdCost(node, register_lanes(node, lanes))
-                if simd.total < cost:
+                if simd.total * _doubt(node, simd) < cost:
                     cost, choices[node] = simd.total, _width(node, simd)
             total += cost
     return total
+
+
+def _doubt(loop: Node, simd: SimdCost) -> int:
+    """A count that the program works out may be tiny, so a loop inside is the safer choice."""
+    is_worked_out = type(loop.args[0]) is Node and loop.args[0].op == "load"
+    return _GAIN_WORTH_A_RISK if is_worked_out and any(n.op == "loop" for n in simd.inner) else 1
 
 
 def _width(loop: Node, simd: SimdCost) -> int:
