@@ -1,4 +1,4 @@
-"""Race the compiled value and gradient of six SciPy programs against experts' rewrites.
+"""Race the compiled value and gradient of SciPy programs against experts' rewrites.
 
 Each program has `loss`, `inputs(size, seed)`, a `TOLERANCE` and one rival: `jax_rewrite`,
 `casadi_rewrite` or `by_hand`. Times are medians, and a ratio above 1 means that withgrad is faster.

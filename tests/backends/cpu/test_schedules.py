@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import withgrad as wg
+from benchmarks.science_programs import cosmic_distances
 from withgrad.ir.nodes import walk
 
 RNG = np.random.default_rng(0)
@@ -227,3 +228,16 @@ def test_a_long_loop_beside_a_large_product_gets_threads(side, how):
     assert {step.how for step in steps if step.what == "matrix product"} == {how}
     assert any("on threads" in step.how for step in steps if "np.exp" in step.location.text)
     assert wg.jit(f)(*args) == pytest.approx(f(*args), rel=1e-12)
+
+
+def test_a_few_roots_of_integrals_share_threads_and_never_call_python():
+    p, data = cosmic_distances.inputs("small", 1)
+    both = wg.value_and_grad(cosmic_distances.loss)
+    value, slopes = wg.jit(both)(p, *data)
+    assert value == pytest.approx(cosmic_distances.loss(p, *data), rel=1e-10)
+    for name in p:
+        up, down = (cosmic_distances.loss({**p, name: p[name] + h}, *data) for h in (1e-5, -1e-5))
+        assert slopes[name] == pytest.approx((up - down) / 2e-5, rel=1e-6)
+    steps = wg.explain(both, p, *data).steps
+    assert not any("sequential" in s.how for s in steps if "zip" in s.location.text)
+    assert not any("interpreter" in s.how for s in steps)

@@ -48,9 +48,13 @@ class _Fetched(Term):
 
 
 def _is_worth_taping(loop: Node) -> bool:
-    """A tape of lists would be ragged, and so would chain independent iterations together."""
-    is_short = type(loop.args[0]) is int and loop.args[0] <= _TAPED_COUNT
-    return is_short and not any(n.op == "alloc" and n.attr.growable for n in walk(loop.body))
+    """A ragged tape would chain independent iterations together."""
+    if type(loop.args[0]) is not int or loop.args[0] > _TAPED_COUNT:
+        return False
+    inner = set(walk(loop.body))
+    has_list = any(n.op == "alloc" and n.attr.growable for n in inner)
+    counts = [n.args[0] for n in inner if n.op == "loop" and n.args and n.args[0] in inner]
+    return not has_list and not any(as_node(count).op == "load" for count in counts)
 
 
 class Sweep:
