@@ -260,3 +260,32 @@ def test_too_many_statements_are_refused_without_staging_them_all():
 
     refused(f, 1.0, because="statements")
     assert len(set(staged)) < 400
+
+
+def holds_an_item_twice(x):
+    rows = [x * level for level in x]
+    rows.append(rows[0])
+    rows[0][0] = 9.0
+    return rows[-1][0]
+
+
+def copies_a_repeated_item(x):
+    rows = [x * level for level in x]
+    rows.append(rows[0])
+    copies = copy.deepcopy(rows)
+    copies[0][0] = 9.0
+    return copies[-1][0]
+
+
+def copies_a_chosen_array_twice(x):
+    first, second = copy.deepcopy([x, x if x[0] < 9 else -x])
+    first[0] = 9.0
+    return second[0]
+
+
+@pytest.mark.parametrize(
+    "f", [holds_an_item_twice, copies_a_repeated_item, copies_a_chosen_array_twice]
+)
+def test_a_write_to_an_array_that_a_list_has_twice(f):
+    assert f(X) == 9
+    refused(f, X, because="same array")

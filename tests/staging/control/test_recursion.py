@@ -250,3 +250,52 @@ def writes_under_a_result(x):
 def test_a_change_that_a_copy_would_hide_is_refused(f):
     with pytest.raises(wg.CompileError, match="writes to an array|is changed"):
         wg.jit(f)(X.copy())
+
+
+def returns_one_array_twice(x):
+    def make(y):
+        if y > 0.1:
+            return make(y / 2)
+        new = x * y
+        return new, new[:1]
+
+    whole, part = make(x[0])
+    whole[0] = 7.0
+    return part[0]
+
+
+def returns_what_it_has_listed(x):
+    kept = []
+
+    def make(y):
+        if y > 0.1:
+            return make(y / 2)
+        new = x * y
+        kept.append(new)
+        return new
+
+    make(x[0])[0] = 7.0
+    return kept[0][0]
+
+
+@pytest.mark.parametrize("f", [returns_one_array_twice, returns_what_it_has_listed])
+def test_a_write_to_a_result_that_is_also_another_array_is_refused(f):
+    assert f(X) == 7
+    with pytest.raises(wg.CompileError, match="same array"):
+        wg.jit(f)(X)
+
+
+def test_results_that_share_nothing_can_be_written_to():
+    def f(x):
+        def make(y):
+            if y < 0.1:
+                return x * y, x + y
+            a, b = make(y / 2)
+            a += b
+            return a, b
+
+        a, b = make(x[0])
+        a[0] = 7.0
+        return a + b
+
+    assert_same(wg.jit(f)(X), f(X))

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 from withgrad.errors import CompileError
+from withgrad.ir.nodes import Node
 from withgrad.staging import prelude
 from withgrad.staging.containers.stored import stored_of
 from withgrad.staging.context import now
@@ -26,16 +28,36 @@ def shallow(x: Staged) -> Any:
 
 
 def deep(x: Staged, memo: dict[int, Any] | None = None) -> Any:
-    done = {} if memo is None else memo
+    links: list[Node] = []
+    result = _deep(x, {} if memo is None else memo, links)
+    if links:
+        now.builder.emit("note", tuple(links), attr="mirror")
+    return result
+
+
+def _arrays_in(x: Staged) -> list[Node]:
+    """The buffers that hold an array, or the arrays in a list."""
+    if stored := stored_of(x):
+        return [buffer for buffer in stored.buffers if len(buffer.args) > 1]
     if type(x) is Either:
-        return distribute(deep, x)
+        return [buffer for option in x.options for buffer in _arrays_in(option)]
+    if type(x) is Complex:
+        return [buffer for part in x.parts for buffer in _arrays_in(part)]
+    return [x.buffer] if type(x) is Array else []
+
+
+def _deep(x: Staged, done: dict[int, Any], links: list[Node]) -> Any:
     if id(x) not in done:
-        if special_method(x, "__deepcopy__"):
+        if type(x) is Either:
+            done[id(x)] = distribute(deep, x)
+        elif special_method(x, "__deepcopy__"):
             done[id(x)] = call(special_method(x, "__deepcopy__"), now.heap.born({}))
         elif stored_of(x):
             done[id(x)] = call(prelude.deep_copies, x)
         else:
-            done[id(x)] = _copy(x, lambda part: deep(part, done))
+            done[id(x)] = _copy(x, lambda part: _deep(part, done, links))
+        for pair in itertools.product(_arrays_in(done[id(x)]), _arrays_in(x)):
+            links += pair
     return done[id(x)]
 
 

@@ -147,6 +147,8 @@ class Recursion:
             kind.open()
         for block in self.blocks(list(self.kinds)):
             block.copies = []
+        # For each receipt, the copies by the buffers that they came from, and a note after each.
+        self.receipts: list[tuple[dict[Node, Node], list[Node]]] = []
         start = len(b.scopes[-1].block)
         self.send(given)
         node = b.control("function", (), self.number)
@@ -157,17 +159,26 @@ class Recursion:
         finally:
             heap.carry_cells = cells
         b.append(node, scope)
-        shared = self.check_sharing(b.scopes[-1].block[start:])
+        relatives = self.check_sharing(b.scopes[-1].block[start:])
         result = self.returned()
-        for block in self.blocks([_RESULT, *self.slots]):
-            for source in shared[block.buffer]:
-                b.emit("note", (block.copies[-1], source), attr="insert")  # type: ignore[index]
+        for copies, notes in self.receipts:
+            for (buffer, copy), note in zip(copies.items(), notes):
+                if links := [x for y in relatives[buffer] for x in (copy, copies.get(y, y))]:
+                    note.args, note.attr = tuple(links), "insert"
         return result
 
-    def run_body(self) -> None:
-        received = {key: kind.receive() for key, kind in self.kinds.items() if key != _RESULT}
+    def receive(self, keys: list[Key]) -> dict[Key, Any]:
+        """Each array gets a note, which will say what else it may be once the body is known."""
+        received = {key: self.kinds[key].receive() for key in keys}
+        copies = {block.buffer: block.copies[-1] for block in self.blocks(keys) if block.copies}
+        notes = [now.builder.emit("note", (copy,), attr="read") for copy in copies.values()]
+        self.receipts.append((copies, notes))
         for slot in self.slots:
             slot.set(received[slot])
+        return received
+
+    def run_body(self) -> None:
+        received = self.receive([key for key in self.kinds if key != _RESULT])
         arguments = [received[k] for k in range(len(self.first))]
         for k, argument in enumerate(arguments):
             if self.is_part.get(k):
@@ -199,9 +210,7 @@ class Recursion:
     def returned(self) -> Any:
         if _RESULT not in self.kinds:  # no way out of the function has been seen
             raise Raised()
-        for slot in self.slots:
-            slot.set(self.kinds[slot].receive())
-        return self.kinds[_RESULT].receive()
+        return self.receive([*self.slots, _RESULT])[_RESULT]
 
     def passed(self, arguments: list[Any], depth: Any) -> dict[Key, Any]:
         found: dict[Key, Any] = {_DEPTH: integer(depth)}
@@ -264,7 +273,7 @@ class Recursion:
         return [kind for kind in kinds if isinstance(kind, Block)]
 
     def check_sharing(self, code: list[Node]) -> dict[Node, list[Node]]:
-        """Refuses writes that a copy would hide. Gives the older arrays that each buffer may be."""
+        """Refuses writes that a copy would hide. Gives the others that each buffer may be."""
         notes = [node for node in walk(code) if node.op == "note"]
         pairs = [
             p for n in notes if n.attr in ("bind", "insert") for p in zip(n.args[::2], n.args[1::2])
@@ -292,7 +301,13 @@ class Recursion:
                     "write to a .copy(), or pass parts of one array that is made outside",
                     note.location,
                 )
-        return older
+        outgoing = {block.buffer for block in self.blocks([_RESULT, *self.slots])}
+
+        def relatives(buffer: Node) -> list[Node]:
+            kin = reachable(reachable([buffer], sources), targets) - {buffer} - (shared - outgoing)
+            return [x for x in kin if self.boundary.sees(x)]
+
+        return {buffer: sorted(relatives(buffer), key=lambda x: x.serial) for buffer in shared}
 
 
 def _too_deep() -> RecursionError:
