@@ -363,3 +363,38 @@ def test_a_nested_fit_sums_the_terms_of_its_loss():
         return wg.minimize(lambda mean: (data - mean) ** 2, 0.0).value
 
     np.testing.assert_allclose(wg.grad(f)(X), 2 * (X - X.mean()), rtol=1e-6)
+
+
+def test_a_product_with_no_terms_is_zero_beside_a_nan():
+    def f(x):
+        return x[0] + np.einsum("i,j->", x[:0], x * np.nan)
+
+    agrees(f, X, required=True)
+
+
+def test_a_slope_by_differences_is_not_zero_where_no_step_fits():
+    a, b = 0.6, 0.3
+    exact = -special.hyperu(a, b, 0.0) * special.psi(a - b + 1)
+    for mode in (lambda f: f, wg.jit):
+        gives(lambda: mode(wg.grad(lambda a: special.hyperu(a, b, 0.0)))(a), exact, required=True)
+        assert np.isnan(mode(wg.grad(lambda m: special.ellipkinc(0.5, m)))(1.0))
+
+
+def test_fishers_density_keeps_its_digits_for_a_huge_numerator():
+    limit = stats.invgamma(1.5, scale=1.5).pdf(0.8)
+    gives(lambda: wg.grad(lambda x: special.fdtr(1e18, 3.0, x))(0.8), limit, required=True)
+
+
+@pytest.mark.parametrize(
+    ("f", "cause"),
+    [
+        (lambda x: np.std(x * 1e20, out=np.zeros((), np.float32)), "own dtype"),
+        (lambda x: stats.hmean(x * x, weights=2), "an array as `weights`"),
+        (lambda x: stats.trim_mean(x, np.nan), "proportiontocut"),
+        (lambda x: np.linalg.pinv(np.outer(x, x + 1j) + np.diag(x), 0.5)[0, 0].real, "repeat"),
+    ],
+)
+def test_rare_options_are_refused_in_forward_mode_too(f, cause):
+    with pytest.raises(Exception, match=cause) as caught:
+        wg.jvp(f, (X,), (X[::-1],))
+    assert is_refusal(caught.value)

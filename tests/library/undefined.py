@@ -85,6 +85,14 @@ def _has_invalid_parameters(call):
         return False
 
 
+def _has_underflowed(call):
+    plain = call.mapped(lambda x: getattr(x, "value", x))
+    try:
+        return np.any(plain.args[0].sf(*plain.args[1:], **plain.keywords) < 1e-300)
+    except Exception:
+        return False
+
+
 def _is_not_finite(x):
     return ~np.isfinite(x)
 
@@ -174,6 +182,8 @@ UNDEFINED = [
     (r"numpy\.array$", lambda call: "ndmax" in call.keywords),
     # SciPy takes this upper tail from 1 - cdf, which keeps few digits.
     (r"fisk_gen\.(log)?sf", _any(lambda x: x > 9)),
+    # SciPy takes the logarithm of a tail that has underflowed.
+    (r"gompertz_gen\.logsf", _has_underflowed),
     # The table must be sorted.
     (r"\.interp$", lambda call: _is_unsorted(_argument(call, 1, "xp"))),
     ("searchsorted", lambda call: _is_unsorted(_searched(call))),
@@ -243,6 +253,8 @@ UNDEFINED = [
     (r"\.logcdf$", _has_invalid_parameters),
     # Arrays are not numbers, though some of one element pass for them.
     ("statistics", _any(lambda x: x.ndim > 0)),
+    # Python keeps the terms of its exact fractions in a narrow integer's type, and they overflow.
+    ("statistics", _any(lambda x: x.dtype.kind in "iu" and x.itemsize < 8)),
     # Whole numbers give an int or a float, depending on their values; ours is the equal float.
     ("statistics", lambda call: all(x.dtype.kind != "f" for x in _data(call))),
 ]

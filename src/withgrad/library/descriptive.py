@@ -61,6 +61,8 @@ def _mean(a: Array, axis: Axes, weights: ArrayLike | None) -> Array:
     """Unlike NumPy, SciPy broadcasts the weights against the data, whatever the axis."""
     if weights is None:
         return np.mean(_sample(a, axis), axis)
+    if np.ndim(weights) == 0:
+        raise Refusal("withgrad's means take an array as `weights`", "leave equal weights out")
     a, weights = np.broadcast_arrays(_sample(a, axis), _sample(weights, axis))
     return np.sum(a * weights, axis) / np.sum(weights, axis)
 
@@ -79,7 +81,7 @@ def hmean(a: ArrayLike, axis: Axes = 0, *, weights: ArrayLike | None = None) -> 
 @implements(stats.trim_mean)
 def trim_mean(a: ArrayLike, proportiontocut: float, axis: Axes = 0) -> Array:
     a, axis = _along_one_axis(a, axis)
-    cut = int(proportiontocut * a.shape[axis])
+    cut = int(proportiontocut * a.shape[axis]) if 0 <= proportiontocut <= 1 else -1
     if not 0 <= 2 * cut < a.shape[axis]:
         raise Refusal("withgrad's trim_mean needs a `proportiontocut` from 0 to less than a half")
     middle = np.mean(span(np.sort(a, axis), axis, cut, a.shape[axis] - cut), axis)

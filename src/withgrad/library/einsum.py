@@ -138,4 +138,6 @@ def einsum(
         (a, of_a), (b, of_b) = factors[i], factors[j]
         factors = [*rest, _multiplied(a, of_a, b, of_b, needed)]
     ((product, labels),) = factors
+    if len(arrays) > 1 and any([core.known(a.size) and a.size == 0 for a in arrays]):
+        product = np.zeros_like(product)  # there are no terms, so a NaN factor is in none
     return into(out, _arranged(product, labels, output))

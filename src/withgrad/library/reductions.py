@@ -186,6 +186,16 @@ def _in_floats(a: ArrayLike, dtype: DTypeLike | None) -> Array:
     return as_floats(a, dtype)
 
 
+def _into_alike(out: Array | None, result: Array) -> Array:
+    """NumPy keeps a moment's unfinished total in `out`, where it may round or overflow."""
+    if out is not None and out.dtype != result.dtype:
+        raise Refusal(
+            "withgrad's means and variances need an `out` of the result's own dtype",
+            "assign to out[...]",
+        )
+    return into(out, result)
+
+
 @implements(np.mean)
 @method("mean")
 def mean(
@@ -199,7 +209,7 @@ def mean(
 ) -> Array:
     a = _in_floats(a, dtype)
     total = sum_(a, axis, keepdims=keepdims, where=where)
-    return into(out, total / _count(a, axis, keepdims, where))
+    return _into_alike(out, total / _count(a, axis, keepdims, where))
 
 
 @implements(np.var)
@@ -223,7 +233,8 @@ def var(
     deviations = a - mean(a, axis, keepdims=axis is not None, where=where)
     squares = sum_(np.square(deviations), axis, keepdims=keepdims, where=where)
     freedom = _count(a, axis, keepdims, where) - ddof
-    return into(out, squares / (max(freedom, 0) if where is None else np.maximum(freedom, 0)))
+    freedom = max(freedom, 0) if where is None else np.maximum(freedom, 0)
+    return _into_alike(out, squares / freedom)
 
 
 @implements(np.std)
@@ -240,7 +251,7 @@ def std(
     correction: float | None = None,
 ) -> Array:
     variance = var(a, axis, dtype, None, ddof, keepdims, where=where, correction=correction)
-    return into(out, np.sqrt(variance))
+    return _into_alike(out, np.sqrt(variance))
 
 
 _WEIGHTS = "withgrad's average takes `weights` of the data's shape, or 1-D along a given axis"

@@ -251,7 +251,8 @@ def numerically(ufunc: np.ufunc, position: int, rate: Formula) -> Formula:
         at, pace = operands[position], stop(rate(*operands))
         slope, other = _difference(along, at, 0.6 * pace), stop(_difference(along, at, pace))
         size = abs(other) + 1e-3 * chain(stop(abs(ans)), pace) + 1e-290
-        return slope * where(abs(stop(slope) - other) <= 1e-6 * size, 1.0, np.nan)
+        is_good = (abs(stop(slope) - other) <= 1e-6 * size) & (size < np.inf)  # else no step fits
+        return slope * where(is_good, 1.0, np.nan)
 
     return partial
 
@@ -348,7 +349,8 @@ _GAMMA = (
 
 def _fisher_density(m: Array, n: Array, x: Array) -> Array:
     ratio = m / n
-    logarithm = sp.xlogy(0.5 * m - 1.0, ratio * x) - 0.5 * (m + n) * np.log1p(ratio * x)
+    odds = ratio * x  # in this form, no terms cancel when `m` is large
+    logarithm = -sp.xlog1py(0.5 * m - 1.0, 1.0 / odds) - (0.5 * n + 1.0) * np.log1p(odds)
     return ratio * np.exp(logarithm - sp.betaln(0.5 * m, 0.5 * n))
 
 

@@ -117,9 +117,16 @@ define(
     *_in_parameters(sp.hyp2f1, lambda a, b, c, x: abs(np.log(where(x < 1, 1.0 - x, 0.01)))),
     lambda ans, a, b, c, x: chain(a * b / c, sp.hyp2f1(a + 1.0, b + 1.0, c + 1.0, x)),
 )
+
+
+def _growth_of_hyperu(a: Array, b: Array, x: Array) -> Array:
+    """At 0 it is a ratio of gamma functions, with a pole at b = 1."""
+    return where(x == 0, 1.0 / abs(1.0 - b), abs(np.log(x)))
+
+
 define(
     sp.hyperu,
-    *_in_parameters(sp.hyperu, lambda a, b, x: abs(np.log(x)), False),
+    *_in_parameters(sp.hyperu, _growth_of_hyperu, False),
     lambda ans, a, b, x: -a * sp.hyperu(a + 1.0, b + 1.0, x),
 )
 

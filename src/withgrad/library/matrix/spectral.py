@@ -257,6 +257,7 @@ def pseudo_inverse(a: Array, relative: Array, absolute: Array = 0.0) -> tuple[Ar
     if np.all(kept | (s <= rounding)):
         value = _constant_rank_inverse(a, _inverted(stop(u), stop(s), stop(vh), kept))
     else:  # factorised afresh, so that only this path differentiates the vectors
-        u, again, vh = svd(a, False)
+        gaps = stop(s[..., :-1] - s[..., 1:])
+        u, again, vh = svd(_untied(a, kept[..., :-1] & (gaps <= stop(rounding))), False)
         value = _inverted(u, again, vh, kept)
     return value, np.sum(kept, axis=-1), s
