@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import ndimage, signal
+from scipy import integrate, ndimage, signal, special
 
 import withgrad as wg
 from withgrad.ops.routines import HEAVY, LIGHT
@@ -36,6 +36,8 @@ CALLS = {
     "repeat": lambda x: np.repeat(rows(x[1:]).T[:, :3], COUNTS[:-1], 0),
     "convolve": lambda x: (np.convolve(x, x[:9], "same"), signal.convolve(LONG, TIED[:999] * x[0])),
     "box": lambda x: ndimage.uniform_filter1d(rows(x), 21, mode="wrap"),
+    "simpson": lambda x: (integrate.simpson(x[1:], dx=0.3), integrate.simpson(rows(x), axis=0)),
+    "spherical": lambda x: special.spherical_jn(2, np.nan_to_num(x), derivative=True),
 }
 DIFFERENTIATED = ["partition", "repeat", "sort", "median", "interp", "scan", "convolve", "box"]
 

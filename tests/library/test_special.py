@@ -86,11 +86,13 @@ test_eager, test_compiled = checks_of(SAMPLES)
     ],
     ids=lambda op: op.name,
 )
+@pytest.mark.filterwarnings("ignore:non-integer arg n")
 def test_expansions_agree_at_the_edges(op):
     edges = np.array([-np.inf, -800, -1, -1e-9, 0, 1e-300, 0.3, 1, 40, 800, np.inf, np.nan])
     operands = np.meshgrid(*[edges] * op.function.nin)
+    rounding = 1e-11 if op.name.startswith("bdtr") else 1e-14  # SciPy's own, in far tails
     with np.errstate(all="ignore"):
-        np.testing.assert_allclose(op.expansion(*operands), op.function(*operands), 1e-14)
+        np.testing.assert_allclose(op.expansion(*operands), op.function(*operands), rounding)
 
 
 @pytest.mark.parametrize(
@@ -145,3 +147,12 @@ def test_an_incomplete_elliptic_integral_near_the_end_of_its_modulus():
     s, m = np.sin(1.0), 0.99
     expected = s**3 * sp.elliprd(1 - s * s, 1.0, 1 - m * s * s) / 6
     assert wg.grad(lambda m: sp.ellipkinc(1.0, m))(m) == pytest.approx(expected, 1e-8)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("tail", [sp.bdtr, sp.bdtrc])
+def test_binomial_tails_are_scipys_and_do_not_warn_of_a_whole_count(tail):
+    k, n, p = np.meshgrid(
+        [-1.0, 0, 2.5, 5, 6, np.nan], [-1, 0, 5, 400], [-0.1, 0, 1e-9, 0.3, 1, 1.1, np.nan]
+    )
+    np.testing.assert_allclose(wg.jit(lambda *given: tail(*given))(k, n, p), tail(k, n, p), 1e-11)

@@ -16,6 +16,7 @@ from withgrad.library.solvers import ode_api, quad_api  # noqa: F401
 from withgrad.ops import core
 from withgrad.ops.core import Array
 from withgrad.ops.registry import implements
+from withgrad.ops.routines import LIGHT, gives_way_to
 
 
 @implements(integrate.trapezoid)
@@ -59,6 +60,7 @@ def cumulative_trapezoid(
 
 
 @implements(integrate.simpson)
+@gives_way_to(integrate.simpson, LIGHT, lambda y, x=None, **options: x is None)
 def simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: int = -1) -> Array:
     """The trapezoid rule, less the area between each chord and the parabola that spans it."""
     y, steps = _samples_and_steps(as_floats(y), None if x is None else as_floats(x), dx, axis)

@@ -158,8 +158,8 @@ def matrix_power(a: ArrayLike, n: int) -> Array:
         n = core.fixed(n)  # its sign decides the dtype
     if n < 0:
         a = inv(a)
-    if core.known(n) and n == 1:
-        return a
+    if core.known(n) and n in (0, 1):
+        return a if n == 1 else linear_systems.identity_like(a).copy()
     result, remaining, is_first = linear_systems.identity_like(a).copy(), abs(n), True
     while remaining > 0:
         if remaining % 2 == 1:  # a product with the identity would spread a NaN

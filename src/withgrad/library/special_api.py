@@ -20,6 +20,7 @@ from withgrad.ops.core import Array
 from withgrad.ops.elementwise import chain, graft, stop, where
 from withgrad.ops.primitive import Primitive
 from withgrad.ops.registry import implements
+from withgrad.ops.routines import LIGHT, gives_way_to
 
 
 def _peak(x: Array, axes: tuple[int, ...]) -> Array:
@@ -151,6 +152,7 @@ def _spherical(
         return where(is_near, series * sp.rgamma(n + 1.5) * (0.5 * np.sqrt(np.pi)), result)
 
     @implements(function)
+    @gives_way_to(function, LIGHT)
     def spherical(n: ArrayLike, z: ArrayLike, derivative: bool = False) -> Array:
         n, z = _degrees(n), as_inexact(z)
         is_allowed = np.isfinite(z) if is_regular else (z > 0) | ((z < 0) & (parity == 1))

@@ -386,8 +386,29 @@ def _negative_binomial_slope(k: Array, n: Array, p: Array) -> Array:
     return _beta_density(np.trunc(1.0 * n), np.trunc(1.0 * k) + 1.0, p)
 
 
-define(sp.bdtr, None, None, lambda ans, *given: -_binomial_slope(*given))
-define(sp.bdtrc, None, None, lambda ans, *given: _binomial_slope(*given))
+def _binomial_tail(k: Array, n: Array, p: Array, is_upper: bool) -> Array:
+    """SciPy's own loop would get `n` as a float, and warn of that at each element."""
+    k, n = np.floor(k), np.trunc(n)
+    tail = sp.betainc(k + 1.0, n - k, p) if is_upper else sp.betainc(n - k, k + 1.0, 1.0 - p)
+    tail = where(k == n, float(not is_upper), tail)
+    tail = where(k < 0, 1.0 if is_upper else np.nan, tail)
+    return where((p >= 0) & (p <= 1) & (k <= n) & (abs(n) < np.inf), tail, np.nan)
+
+
+define(
+    sp.bdtr,
+    None,
+    None,
+    lambda ans, *given: -_binomial_slope(*given),
+    expansion=lambda k, n, p: _binomial_tail(k, n, p, is_upper=False),
+)
+define(
+    sp.bdtrc,
+    None,
+    None,
+    lambda ans, *given: _binomial_slope(*given),
+    expansion=lambda k, n, p: _binomial_tail(k, n, p, is_upper=True),
+)
 define(sp.nbdtr, None, None, lambda ans, *given: _negative_binomial_slope(*given))
 define(sp.nbdtrc, None, None, lambda ans, *given: -_negative_binomial_slope(*given))
 define(
