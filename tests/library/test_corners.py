@@ -343,6 +343,18 @@ def test_vectorize_does_not_wrap_narrow_integers_around():
     agrees(lambda x: np.sum(square((x > 0) * COUNTS[1]) * x), X, required=True)
 
 
+@pytest.mark.parametrize(
+    ("f", "data"),
+    [
+        (lambda n, x: (n + n) * x, np.array([True, False])),
+        (lambda n, x: (n - 3) * x, np.array([2, 9], np.uint8)),
+        (lambda n, x: (n + 1e-9 - n) * 1e9 * x, np.array([2, 9], np.float32)),
+    ],
+)
+def test_vectorize_passes_pythons_own_numbers(f, data):
+    agrees(lambda x: np.sum(np.vectorize(f)(data, x[0])), X, required=True)
+
+
 def test_a_grid_has_the_precision_of_its_bounds():
     def f(x):
         return x[0] * np.mgrid[0:2, 0 : np.float32(x[0]) : 3j].itemsize

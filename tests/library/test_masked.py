@@ -68,3 +68,18 @@ def test_a_write_to_the_callers_mask_is_seen_or_refused():
         return total
 
     agrees(f, X)
+
+
+@pytest.mark.parametrize("is_hidden", [False, True])
+@pytest.mark.parametrize(
+    "derive",
+    [abs, np.exp, np.log, np.ma.exp, np.ma.log, np.cumsum, lambda a: np.ma.array(a, dtype=complex)],
+)
+def test_a_result_shares_a_mask_where_numpys_does(derive, is_hidden):
+    def f(x):
+        mask = np.array([False, is_hidden, False])
+        derived = derive(np.ma.array(T * x[0], mask=mask))
+        mask[0] = True
+        return x[1] * derived.count()
+
+    agrees(f, X, required=derive is not np.log)

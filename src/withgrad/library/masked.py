@@ -165,7 +165,7 @@ class Masked:
 
     def cumsum(self, axis: Any = None) -> Any:
         hidden = self.hidden.ravel() if axis is None else self.hidden
-        return Masked(np.cumsum(self.filled(0), axis), hidden, self.is_bare, False)
+        return Masked(np.cumsum(self.filled(0), axis), hidden.copy(), self.is_bare, False)
 
 
 def _is_masked(x: object) -> bool:
@@ -186,6 +186,8 @@ def as_masked(x: Any) -> Masked:
 def _computed(function: Function, given: tuple[Any, ...]) -> Masked:
     parts = [as_masked(x) for x in given if _is_masked(x)]
     values = np.asarray(function(*map(_values, given)))
+    if len(given) == len(parts) == 1:  # as in NumPy, a later write to the mask counts for both
+        return Masked(values, parts[0].hidden, parts[0].is_bare, False)
     hidden, is_bare = np.zeros(values.shape, bool), True
     for part in parts:
         hidden, is_bare = hidden | part.hidden, is_bare and part.is_bare
@@ -209,8 +211,11 @@ def _in_domain(ufunc: np.ufunc, result: Masked, given: tuple[Any, ...]) -> Maske
 
 def _ufunc(ufunc: np.ufunc, *given: Any) -> Any:
     """One of NumPy's own, which masks less than the function of that name in `numpy.ma`."""
-    result = _in_domain(ufunc, _computed(ufunc, given), given)
-    result.is_bare = not np.any(result.hidden)
+    result = _computed(ufunc, given)
+    hidden = _in_domain(ufunc, result, given).hidden
+    result.is_bare = not np.any(hidden)
+    if ufunc in _OUTSIDE_DOMAIN and not result.is_bare:  # or else the mask stays shared
+        result.hidden = hidden
     return result.rearranged(lambda x: x)
 
 
@@ -242,7 +247,7 @@ def _array(data: Any, mask: Any = np.False_, dtype: Any = None, copy: bool = Fal
     # As in NumPy, a mask that is the only one is shared, so that later writes to it count.
     if not copy and not _is_masked(data) and np.ndim(mask) > 0:
         return Masked(values, np.asarray(mask, bool), False, True)
-    if not copy and isinstance(mask, np.bool_) and not mask:
+    if not copy and isinstance(mask, np.bool_) and not mask and values.dtype == x.dtype:
         return Masked(values, x.hidden, is_bare, x.has_data)
     return Masked(values, x.hidden | np.asarray(mask, bool), is_bare, x.has_data)
 

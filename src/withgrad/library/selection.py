@@ -335,9 +335,9 @@ def call_vectorized(vectorized: Any, *args: Any) -> Array:
         dtype = np.dtype(vectorized.otypes[0])
     else:  # as in NumPy, one more call on the first element decides
         dtype = _own_dtype(vectorized.pyfunc(*[column[0] for column in columns]))
-    # NumPy passes Python's integers, which do not wrap around.
-    columns = [asarray(c, np.int64) if _is_narrow(c.dtype) else c for c in columns]
-    results = asarray([vectorized.pyfunc(*[c[i] for c in columns]) for i in range(arrays[0].size)])
+    # After that NumPy passes Python's own numbers, which are wide and do not wrap around.
+    count = arrays[0].size
+    results = asarray([vectorized.pyfunc(*[c.item(i) for c in columns]) for i in range(count)])
     if results.ndim != 1:
         raise Refusal("withgrad's np.vectorize needs a function with one result", "write a loop")
     converted = asarray(convertible(results, dtype), dtype)
