@@ -85,3 +85,13 @@ def test_a_large_strided_argument_and_an_attribute():
     for k, chosen in enumerate((b, a)):
         keep(holder, a, b, k)
         assert holder.kept is chosen
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("part", [lambda a: a, np.transpose, np.flipud, lambda a: a[:, 1:5]])
+def test_a_chosen_array_is_flattened_in_its_own_order(part, order):
+    def f(a, b, k):
+        return either(part(a), part(b), k).ravel()[::2]
+
+    a, b = arrays(float, order)
+    assert_array_equal(wg.jit(f)(a, b, 1.0), f(a, b, 1.0))

@@ -7,6 +7,7 @@ lies. They are `ROOT`, `OFFSET`, a stride for each axis, and then the extents.
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
@@ -134,6 +135,11 @@ class Origins:
                 b.load(self.traces[buffer], (k,)) for k in range(trace_length(rank))
             ]
             strides, extents = tuple(rest[:rank]), tuple(rest[rank:])
+            if len(view.origin) != rank:
+                # A count that runs from one row into the next has one stride only if they adjoin.
+                is_even = self._is_contiguous(b, root, strides, extents)
+                is_even = b.apply("bitwise_or", is_even, _never_carries(b, view, extents))
+                root = b.apply("where", is_even, root, 0)
         elif buffer in self.roots and now.inputs.arrays[self.roots[buffer] - 1].keeps(view):
             root, offset, extents = self.roots[buffer], 0, buffer.args
             strides = tuple([b.product(extents[axis + 1 :]) for axis in range(len(extents))])
@@ -149,6 +155,35 @@ class Origins:
         start = address(view.origin)
         next_to_it = [address(tuple(map(b.add, view.origin, step))) for step in view.steps]
         return root, start, *[b.subtract(x, start) for x in next_to_it], *view.extents
+
+    def _is_contiguous(self, b: Builder, root: Value, strides: Index, extents: Index) -> Value:
+        tests = [
+            b.apply("not_equal", root, self.roots[given.buffer])
+            for given in now.inputs.arrays
+            if not given.memory
+        ]
+        for axis, (stride, n) in enumerate(zip(strides, extents)):
+            is_dense = b.apply("equal", stride, b.product(extents[axis + 1 :]))
+            tests.append(b.apply("bitwise_or", is_dense, b.apply("equal", n, 1)))
+        return _all(b, tests)
+
+
+def _all(b: Builder, tests: list[Value]) -> Value:
+    return functools.reduce(lambda x, y: b.apply("bitwise_and", x, y), [True, *tests])
+
+
+def _never_carries(b: Builder, view: Array, extents: Index) -> Value:
+    """Whether each step of a flat view always moves the same way along the array's own axes."""
+    start = _along_each_axis(b, view.origin, extents)
+    low, high = list(start), list(start)
+    for step, n in zip(view.steps, view.extents):
+        after = _along_each_axis(b, tuple(map(b.add, view.origin, step)), extents)
+        for axis, (i, j) in enumerate(zip(start, after)):
+            reach = b.multiply(b.subtract(j, i), b.subtract(n, 1))
+            low[axis] = b.add(low[axis], b.apply("minimum", reach, 0))
+            high[axis] = b.add(high[axis], b.apply("maximum", reach, 0))
+    tests = [b.apply("greater_equal", i, 0) for i in low]
+    return _all(b, tests + [b.apply("less", i, n) for i, n in zip(high, extents)])
 
 
 def _along_each_axis(b: Builder, place: Index, extents: Index) -> Index:
