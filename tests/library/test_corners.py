@@ -410,3 +410,18 @@ def test_rare_options_are_refused_in_forward_mode_too(f, cause):
     with pytest.raises(Exception, match=cause) as caught:
         wg.jvp(f, (X,), (X[::-1],))
     assert is_refusal(caught.value)
+
+
+def test_a_variance_in_a_narrow_type_keeps_the_datas_digits():
+    def f(x):
+        return np.var(1024.0 + 1e-5 * x, dtype=np.float32) * 1e10
+
+    agrees(f, X, gradient=False, required=True)
+
+
+def test_a_nested_fit_needs_a_budget():
+    def f(x):
+        return wg.minimize(lambda mean: (x - mean) ** 2, 0.0, max_evaluations=0).value
+
+    with pytest.raises(ValueError, match="at least 1"):
+        wg.grad(f)(X)

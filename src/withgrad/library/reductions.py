@@ -229,10 +229,11 @@ def var(
         raise ValueError("ddof and correction can't be provided simultaneously.")
     if not (is_single(ddof) and (correction is None or is_single(correction))):
         raise Refusal("withgrad's variances take one number as `ddof`", "divide the result")
-    a, ddof = _in_floats(a, dtype), float(ddof if correction is None else correction)
-    deviations = a - mean(a, axis, keepdims=axis is not None, where=where)
-    squares = sum_(np.square(deviations), axis, keepdims=keepdims, where=where)
-    freedom = _count(a, axis, keepdims, where) - ddof
+    a, ddof = asarray(a), float(ddof if correction is None else correction)
+    # As in NumPy, `dtype` is that of the two sums: the deviations keep the data's own digits.
+    deviations = a - mean(a, axis, dtype, keepdims=axis is not None, where=where)
+    squares = sum_(np.square(deviations), axis, dtype, keepdims=keepdims, where=where)
+    freedom = _count(_in_floats(a, dtype), axis, keepdims, where) - ddof
     freedom = max(freedom, 0) if where is None else np.maximum(freedom, 0)
     return _into_alike(out, squares / freedom)
 

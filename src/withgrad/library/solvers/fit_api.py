@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -31,6 +32,8 @@ def minimize(
     max_evaluations: int = 100_000,
 ) -> Result:
     """Its result has only `params`, `value` and `converged`."""
+    if operator.index(max_evaluations) < 1:
+        raise ValueError("max_evaluations must be at least 1")
     items, structure = flatten(start)
     is_pair = isinstance(bounds, tuple) and all([x is None or np.ndim(x) == 0 for x in bounds])
     if bounds is not None and not (is_pair and len(bounds) == 2 and len(flatten(bounds)[0]) <= 2):
