@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from scipy.integrate import solve_ivp
 
 import withgrad as wg
 from benchmarks.science_programs import cosmic_distances
+from withgrad.backends.cpu import emit
 from withgrad.ir.nodes import walk
 
 RNG = np.random.default_rng(0)
@@ -241,3 +243,24 @@ def test_a_few_roots_of_integrals_share_threads_and_never_call_python():
     steps = wg.explain(both, p, *data).steps
     assert not any("sequential" in s.how for s in steps if "zip" in s.location.text)
     assert not any("interpreter" in s.how for s in steps)
+
+
+def test_a_solver_in_lanes_is_written_once_for_every_remainder(monkeypatch):
+    def decay(t, y, rate):
+        return -rate * y
+
+    def f(rates):
+        total = 0.0
+        for rate in rates:
+            found = solve_ivp(decay, (0, 2), [1.0], t_eval=[1, 2], args=(rate,), rtol=1e-9)
+            total += np.sum(found.y)
+        return total
+
+    verdicts, is_bulky = [], emit._is_bulky
+    monkeypatch.setattr(emit, "_is_bulky", lambda n: verdicts.append(is_bulky(n)) or verdicts[-1])
+    compiled = wg.jit(wg.grad(f))
+    for size in (37, 41, 16, 3, 70):  # all but the first are of an open length
+        rates = RNG.uniform(0.1, 2, size)
+        expected = -np.exp(-rates) - 2 * np.exp(-2 * rates)
+        np.testing.assert_allclose(compiled(rates), expected, atol=1e-4)
+    assert any(verdicts)

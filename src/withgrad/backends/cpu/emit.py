@@ -22,13 +22,15 @@ from withgrad.backends.cpu.scheduling.costs import STEP_CYCLES, block_cost, regi
 from withgrad.backends.cpu.scheduling.products import needs_blas
 from withgrad.backends.cpu.stencils import Stencils
 from withgrad.backends.cpu.writer import RARELY, SCALARS, Module, Val, Writer, constant
-from withgrad.ir.nodes import Block, Node, Value
+from withgrad.ir.nodes import Block, Node, Value, walk
 from withgrad.ir.operations import is_pure
 from withgrad.ir.products import OVERWRITES, Product
 
 _STACK_BUFFER_BYTES, _STACK_BYTES = 2**14, 2**17
 _ALWAYS_ON_STACK_BYTES, _STACK_ALIGNMENT = 256, 32
 _LIGHT_NODES, _LIGHT_LANES = 16, 8
+_BULKY_NODES = 500
+_LANES_WITH_SCATTER = 8  # AVX-512 has an instruction for it
 _WRITABLE_VIEW = 0x200  # PyBUF_WRITE
 _UNROLLED_COUNT, _UNROLLED_NODES = 20, 300
 _CYCLES_BETWEEN_POLLS = 2 * 10**7
@@ -328,6 +330,20 @@ class Statements:
             self.block(node.body)
             w.lanes, w.mask = 1, None
 
+        def is_inside() -> Val:
+            return w.binary("icmp slt", self.values[node], count)
+
+        if _is_bulky(node):  # written once, with every step masked
+            self.sums = LaneSums(w, node, self.register_lanes, self.allocate)
+            with w.counting(count, lanes) as (first, _):
+                self.poll_in(node, count)
+                w.is_terse = self.register_lanes >= _LANES_WITH_SCATTER
+                run(first, lanes, is_inside)
+                w.is_terse = False
+                self.sums.empty_now_and_then(first)
+            self.sums.finish()
+            self.sums = None
+            return
         self.stencils = stencils = Stencils(w, node)
         if count.number == lanes:
             run(constant(0), lanes)
@@ -358,7 +374,7 @@ class Statements:
                 run(w.add(whole, step), 1)
         elif rest is None or (has_kernels and rest):
             with w.when(w.let(f"icmp slt i64 {whole.text}, {count.text}")):
-                run(whole, lanes, lambda: w.binary("icmp slt", self.values[node], count))
+                run(whole, lanes, is_inside)
         elif rest:
             run(whole, 1)
         self.sums.finish()
@@ -389,6 +405,12 @@ def _unpolled_cost(block: Block, lanes: int) -> float:
         else:
             total += block_cost([node], lanes)
     return total
+
+
+def _is_bulky(loop: Node) -> bool:
+    """A long body whose lanes part ways, as a solver's do, runs mostly under masks in any case."""
+    ops = [node.op for node in walk(loop.body)]
+    return len(ops) >= _BULKY_NODES and "leave" in ops
 
 
 def _is_light(loop: Node, lanes_in_register: int) -> bool:

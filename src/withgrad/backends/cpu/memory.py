@@ -83,6 +83,14 @@ def _scattered(w: Writer, memory: Memory, offset: Val) -> list[str]:
     return [memory.at(w, w.add(first, step).text) for step in steps]
 
 
+def _addresses(w: Writer, memory: Memory, offset: Val) -> Val:
+    """The same, as a vector."""
+    if w.mask is not None:
+        offset = w.select(w.mask, offset, constant(0))
+    operands = f"ptr {memory.base(w)}, {w.typed(w.spread(offset))}"
+    return Val(w.let(f"getelementptr {stored_type(memory.dtype)}, {operands}"), "ptr", True)
+
+
 def load(w: Writer, memory: Memory, offset: Val) -> Val:
     if _has_step(w, offset, -1):
         return _reversed(w, load(w, memory, _run_from(w, offset, 1 - w.lanes)))
@@ -93,6 +101,10 @@ def load(w: Writer, memory: Memory, offset: Val) -> Val:
     wide = w.wide(scalar)
     if not offset.varies:
         text = w.let(f"load {scalar}, ptr {memory.at(w, offset.text)}")
+    elif not _is_contiguous(offset) and w.is_terse:
+        symbol = f"llvm.masked.gather.{w.suffix(scalar, True)}.{w.suffix('ptr', True)}"
+        places, every = w.typed(_addresses(w, memory, offset)), w.typed(w.spread(constant(True)))
+        text = w.call(wide, symbol, places, every, f"{wide} poison")
     elif not _is_contiguous(offset):
         text = "poison"
         for lane, address in enumerate(_scattered(w, memory, offset)):
@@ -111,11 +123,15 @@ def store(w: Writer, memory: Memory, offset: Val, value: Val, op: str | None = N
     """Writes a value, or with `op` combines it into what is there."""
     if _has_step(w, offset, -1):
         offset, value = _run_from(w, offset, 1 - w.lanes), _reversed(w, w.spread(value))
-    if offset.varies and not _is_contiguous(offset):
+    is_scattered = offset.varies and not _is_contiguous(offset)
+    if is_scattered and not (w.is_terse and memory.lanes > 1):
         _store_each_lane(w, memory, offset, value, op)
         return
     if op is not None:
         value = combine(w, op, load(w, memory, offset), value)
+    if is_scattered:
+        _scatter(w, memory, offset, value)
+        return
     whole = not offset.varies or memory.is_whole(w, offset)
     if whole and offset.varies and w.mask is not memory.mask:
         value = w.select(w.mask, value, load(w, memory, offset))  # type: ignore[arg-type]
@@ -126,6 +142,14 @@ def store(w: Writer, memory: Memory, offset: Val, value: Val, op: str | None = N
     else:
         symbol = f"llvm.masked.store.{w.suffix(stored.scalar, True)}.p0"
         w.call("void", symbol, w.typed(stored), f"ptr {address}", w.typed(w.mask))  # type: ignore[arg-type]
+
+
+def _scatter(w: Writer, memory: Memory, offset: Val, value: Val) -> None:
+    """For a buffer that has its own elements for each lane."""
+    stored, places = narrow(w, w.spread(value), memory.dtype), _addresses(w, memory, offset)
+    symbol = f"llvm.masked.scatter.{w.suffix(stored.scalar, True)}.{w.suffix('ptr', True)}"
+    running = w.mask or w.spread(constant(True))
+    w.call("void", symbol, w.typed(stored), w.typed(places), w.typed(running))
 
 
 def _store_each_lane(w: Writer, memory: Memory, offset: Val, value: Val, op: str | None) -> None:

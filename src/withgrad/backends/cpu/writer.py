@@ -82,6 +82,7 @@ class Writer:
         self.comparisons: dict[str, tuple[str, Val, Val]] = {}
         self.lanes = 1
         self.mask: Val | None = None
+        self.is_terse = False  # a gather or scatter is one instruction, and not some for each lane
 
     def define(self, symbol: str, header: str) -> None:
         self.module.parts[symbol] = "\n".join(
