@@ -17,6 +17,7 @@ from withgrad.ops.complex.leaves import leaves as real_leaves
 from withgrad.ops.continuity import Continuity
 from withgrad.ops.core import Array, is_numeric, is_scalar, known
 from withgrad.ops.elementwise import declare, define, graft, stop, where
+from withgrad.ops.hints import TooDear, frugally, in_full
 from withgrad.ops.probes import steering
 from withgrad.processors import thread_count
 from withgrad.runtime.compiled import Compiled
@@ -57,7 +58,7 @@ if TYPE_CHECKING:
     )
     from withgrad.staging.extensions.modes import compiling, differentiating, followed, real
     from withgrad.staging.extensions.steps import Step, in_runs, nth, same_function
-    from withgrad.staging.extensions.trials import room_for
+    from withgrad.staging.extensions.trials import room_for, unless_it_solves
 
 # These bring in SciPy and the stager, which are slow to import.
 _ON_FIRST_USE = (
@@ -75,6 +76,8 @@ __all__ = [
     "declare", "define",
     # Code for both modes
     "compiling", "differentiating", "followed", "room_for", "steering",
+    # Sparing the compiler
+    "frugally", "in_full", "TooDear", "unless_it_solves",
     # The user's functions, kept for later
     "Binding", "bindings_of", "outdated_name", "same_bindings", "snapshot", "has_changed",
     "Step", "in_runs", "nth", "same_function",

@@ -28,6 +28,20 @@ def one_of_several(copy: Callable[[], T]) -> T:
     return copy()
 
 
+class TooDear(Exception):
+    """Compiled code needs a part that `frugally` left out."""
+
+
+def frugally(function: Callable[[], T]) -> T:
+    """`function()`, compiled to raise `TooDear` in place of what `seldom` and `is_dear` guard."""
+    return function()
+
+
+def in_full(function: Callable[[], T]) -> T:
+    """`function()`, compiled from the first with all that `frugally` leaves out."""
+    return function()
+
+
 def is_dear(condition: object) -> bool:
     """`bool(condition)`, which guards much code. Inside `one_of_several` it is `seldom`."""
     return bool(condition)

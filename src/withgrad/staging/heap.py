@@ -191,6 +191,7 @@ class Heap:
         # birth of the oldest thing that has changed.
         self.stopped_blocks, self.blind_answers, self.oldest_changed = -1, 0, 0
         self.is_one_of_several = False  # see `hints.one_of_several`
+        self.is_frugal = self.is_in_full = False  # see `hints.frugally` and `hints.in_full`
         self.regions: list[Region] = []
         self.owners: dict[int, Any] = {}  # keeps each alive, so that ids stay unique
         self.births: dict[int, int] = {}

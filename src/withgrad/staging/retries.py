@@ -83,6 +83,7 @@ class Tactic(enum.Enum):
     FOLLOW_ACCESSORS = "the caller's `__getattr__` and descriptors are staged, not run beforehand"
     KEEP_ERRSTATE = "`np.errstate` is really entered, since the program looks at the settings"
     SEARCH_WITH_CARE = "a solver in a search's callback has derivatives, since its result is kept"
+    DECLINE_SOLVERS = "`unless_it_solves` gives None, since its function has a solver in it"
     REFUSE_FLAGS = "an array that is written to later may not be made read-only"
     REFUSE_VIEWS = "a call that is made while compiling may not keep a view of its argument"
 

@@ -18,7 +18,7 @@ import scipy.sparse as sp
 from withgrad import CompileError
 from withgrad.extend import Analysis, TooDense, colour_columns, colour_hessian
 from withgrad.fit.laplace import joint
-from withgrad.fit.laplace.joint import Joint, Split, Vector
+from withgrad.fit.laplace.joint import Joint, Slopes, Split, Vector
 
 _MOST_UNCOMPILED = 300  # random effects, whose Hessian is then taken to be dense
 _FEW_COLOURS, _MANY_COLOURS = 10, 24
@@ -27,8 +27,6 @@ _MOST_DENSE, _SAMPLED_COLUMNS = 10_000, 12
 _DEALS, _FEWEST_GROUPS = 3, 24
 EXACT = 1e-8  # a misfit that rounding explains
 _BATCH = 2**21  # elements of products
-
-Slopes = tuple[Vector, Vector]  # in the parameters, and in the effects
 
 
 class Structure:
@@ -57,7 +55,7 @@ class Structure:
     def misfit(self, entries: Vector, model: Joint, theta: Vector, u: Vector) -> float:
         """The share of H that these entries miss, by its product with a random vector."""
         v = np.random.default_rng(0).uniform(1, 2, len(u))
-        misfit = self.times(entries, v) - model.run(joint.product, theta, u, v)
+        misfit = self.times(entries, v) - next(model.products(theta, u, [v]))
         return float(np.max(np.abs(misfit) / (self.times(np.abs(entries), v) + 1e-300)))
 
     def batches(self, width: int) -> list[tuple[Vector, Vector, Vector]]:
@@ -82,20 +80,20 @@ class ByProducts:
 
     def __init__(self, structure: Structure) -> None:
         self.count = len(structure.rows)
-        self.passes = list(zip(_seeds(structure.colours), structure.batches(1)))
+        self.seeds, self.batches = _seeds(structure.colours), structure.batches(1)
 
     def entries(self, model: Joint, theta: Vector, u: Vector) -> Vector:
         entries = np.empty(self.count)
-        for seed, (_, chosen, places) in self.passes:
-            entries[chosen] = model.run(joint.product, theta, u, seed).take(places)
+        for product, (_, chosen, places) in zip(model.products(theta, u, self.seeds), self.batches):
+            entries[chosen] = product.take(places)
         return entries
 
     def slopes(self, model: Joint, theta: Vector, u: Vector, weights: Vector) -> Iterator[Slopes]:
         """Parts that add up to the gradients of `weights @ entries`."""
-        for seed, (_, chosen, places) in self.passes:
+        for seed, (_, chosen, places) in zip(self.seeds, self.batches):
             partner = np.zeros(len(u))
             partner[places] = weights.take(chosen)
-            yield model.run(joint.slopes_of_curvature, theta, u, seed, partner)
+            yield model.slopes_of_curvature(theta, u, seed, partner)
 
 
 class ByBatches:
@@ -162,6 +160,10 @@ def find_structure(model: Joint, split: Split, theta: Vector, u: Vector) -> Stru
     size = len(u)
     if size > _MOST_DENSE and _is_dense(model, theta, u):
         return dense_structure(size)
+    if model.has_one_program:  # which is quicker to ask than another is to compile
+        seen = _observed_pattern(model, theta, u)
+        if seen is not None and seen.diagonal().all():
+            return Structure(seen, is_observed=True)
     try:
         found = model.compiled(joint.hessian_pattern)(model.bound, theta, u)
     except TooDense:
@@ -191,7 +193,7 @@ def find_structure(model: Joint, split: Split, theta: Vector, u: Vector) -> Stru
 def _is_dense(model: Joint, theta: Vector, u: Vector) -> bool:
     """A few columns show this, where the whole pattern would take seconds and gigabytes."""
     chosen = np.random.default_rng(0).choice(len(u), _SAMPLED_COLUMNS)
-    columns = (model.run(joint.product, theta, u, 1.0 * (np.arange(len(u)) == j)) for j in chosen)
+    columns = model.products(theta, u, (1.0 * (np.arange(len(u)) == j) for j in chosen))
     return not model.refusal and all(np.sum(np.abs(column) > 0) > _MOST_DENSE for column in columns)
 
 
@@ -210,24 +212,37 @@ def observed_structure(
     """The entries that are not zero at this point, and those already known.
 
     A program's own pattern is dense if results of unknown length, such as an ODE solver's, share
-    a list. Here the columns are dealt into groups several times, and an entry can be there only
-    if its row is reached by its column's group each time.
+    a list.
+    """
+    size, seen = len(u), _observed_pattern(model, theta, u)
+    if seen is None:
+        return dense_structure(size)
+    ends = (known.rows, known.columns) if known else (np.arange(size),) * 2
+    return Structure(seen + _symmetric(size, *ends), is_observed=True)
+
+
+def _symmetric(size: int, rows: Vector, columns: Vector) -> sp.csr_array:
+    pattern = sp.csr_array((np.ones(len(rows), bool), (rows, columns)), (size, size))
+    return pattern + pattern.T
+
+
+def _observed_pattern(model: Joint, theta: Vector, u: Vector) -> sp.csr_array | None:
+    """The columns are dealt into groups several times, and an entry can be there only if its row
+    is reached by its column's group each time. None if most are.
     """
     size, rng = len(u), np.random.default_rng(0)
-    own, count = np.arange(size), min(max(math.isqrt(size), _FEWEST_GROUPS), size)
+    count = min(max(math.isqrt(size), _FEWEST_GROUPS), size)
     for deal in range(_DEALS):
         groups = rng.permutation(size) % count
         seeds = (rng.uniform(1, 2, size) * seed for seed in _seeds(groups))
-        reached = np.array([model.run(joint.product, theta, u, seed) != 0 for seed in seeds])
+        reached = np.array([product != 0 for product in model.products(theta, u, seeds)])
         if reached.mean() > 0.5:
-            return dense_structure(size)
+            return None
         if deal == 0:
             rows, columns = sp.csr_array(reached)[groups].tocoo().coords
         is_kept = reached[groups[rows], columns] & reached[groups[columns], rows]
         rows, columns = rows[is_kept], columns[is_kept]
-    ends = np.hstack([(rows, columns), (known.rows, known.columns) if known else (own, own)])
-    pattern = sp.csr_array((np.ones(ends.shape[1], bool), tuple(ends)), (size, size))
-    return Structure(pattern + pattern.T, is_observed=True)
+    return _symmetric(size, rows, columns)
 
 
 def cheapest_assembly(model: Joint, structure: Structure, theta: Vector, u: Vector) -> Assembly:
@@ -243,7 +258,8 @@ def cheapest_assembly(model: Joint, structure: Structure, theta: Vector, u: Vect
                     entries = by_terms.entries(model, theta, u)
                     if structure.misfit(entries, model, theta, u) <= EXACT:
                         return by_terms
-    return ByProducts(structure) if products <= _FEW_COLOURS else ByBatches(structure)
+    few = _MANY_COLOURS if model.has_one_program else _FEW_COLOURS
+    return ByProducts(structure) if products <= few else ByBatches(structure)
 
 
 def _cost_of_pairs(colours: int) -> float:

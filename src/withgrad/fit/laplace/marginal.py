@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 from tqdm import tqdm
 
+from withgrad.extend import TooDear
 from withgrad.fit import curvature
 from withgrad.fit.curvature import Point, Quadratic
 from withgrad.fit.laplace.joint import Joint, Split, Vector
@@ -23,6 +24,7 @@ _SAME_HESSIAN = 1e-3, 1e-4  # moves, in standard errors and relative to the para
 _COLLAPSED, _AS_ZERO = 0.03, 1e-6
 _WITHIN_NOISE = 1e-2, 1e-3  # a step, in standard errors and relative to the parameters
 _NEXT_TO = 1e-2  # in standard errors
+_MOST_DETOURS = 20  # in one approach, around points that would need more code compiled
 
 
 class Marginal(Loss):
@@ -37,6 +39,7 @@ class Marginal(Loss):
         self.latest: Mode | None = None
         self.measured: tuple[Vector, np.ndarray] | None = None  # a point and its Hessian
         self.movement = np.zeros((np.sum(split.is_random), len(self.low)))  # of the mode
+        self.detours_left = 0
 
     def check_start(self) -> None:
         self.laplace = Laplace(self.joint, self.split)
@@ -67,10 +70,13 @@ class Marginal(Loss):
         return np.inf
 
     def point(self, x: Vector) -> Point:
-        with contextlib.suppress(*DOMAIN_ERRORS):
-            slopes = self.laplace.differentiate(mode := self.mode(x))
-            if (point := Point(x, mode.value, slopes)).is_finite:
-                return point
+        try:
+            with contextlib.suppress(*DOMAIN_ERRORS), self.joint.optionally(self.detours_left > 0):
+                slopes = self.laplace.differentiate(mode := self.mode(x))
+                if (point := Point(x, mode.value, slopes)).is_finite:
+                    return point
+        except TooDear:
+            self.detours_left -= 1
         return Point(x, np.inf, np.zeros(len(x)))
 
     @contextlib.contextmanager
@@ -82,8 +88,15 @@ class Marginal(Loss):
             self.tolerance = outside
 
     def approach(self, x: Vector, scale: Vector | None, briefly: bool = False) -> None:
-        if len(x):
+        """Its wild steps may be turned back. Newton's method, which follows, skips no point."""
+        if not len(x):
+            return
+        if self.joint.has_one_program and self.point(x).is_finite:
+            self.detours_left = _MOST_DETOURS
+        try:
             super().approach(x, scale, briefly)
+        finally:
+            self.detours_left = 0
 
     def quadratic(self, x: Vector) -> Quadratic:
         with self.precisely():

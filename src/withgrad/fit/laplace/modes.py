@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from withgrad.extend import Cholesky
-from withgrad.fit.laplace import hessians, joint
+from withgrad.extend import Cholesky, TooDear
+from withgrad.fit.laplace import hessians
 from withgrad.fit.laplace.hessians import Assembly, Structure
 from withgrad.fit.laplace.joint import Joint, Split, Vector
 from withgrad.fit.model import DOMAIN_ERRORS
@@ -20,6 +20,7 @@ _NEAR = 1e-6  # a decrement so small that Newton's method needs no watching
 _NOISE = 0.1  # in the joint's value, the most that is put up with
 _BRISK = 0.02  # an old factor serves while the decrement shrinks by this factor with each step
 _MOST_STEPS, _MOST_HALVINGS = 300, 40
+_MOST_DETOURS = 10  # in one search, around points that would need more code compiled
 _LEAST_SHIFT, _MOST_SHIFT = 1e-4, 1e12
 _SINGULAR = 1e-13  # a pivot's share of its diagonal entry
 _MOST_ASYMMETRY = 1e-3
@@ -53,7 +54,7 @@ class Laplace:
         self.asymmetry = hessians.EXACT  # of H, which an implicit solver's derivatives can raise
         self.start = u = split.parameters.values[split.is_random]
         theta = split.fixed.values
-        value, slopes = model.run(joint.value_and_slopes, theta, u)
+        value, slopes = model.point(theta, u)
         if not np.isfinite(value):
             raise ValueError(f"the loss is {value} at the start: check the start and the data")
         split.refuse(~np.isfinite(slopes), "at the start, the slope in {} is not finite")
@@ -87,19 +88,19 @@ class Laplace:
         if not has_grown and misfit <= _MOST_ASYMMETRY:
             self.asymmetry = min(10 * misfit, _MOST_ASYMMETRY)
             return entries
-        self.structure = wider if has_grown else hessians.dense_structure(len(u))
-        self.assembly = hessians.cheapest_assembly(model, self.structure, theta, u)
+        wider = wider if has_grown else hessians.dense_structure(len(u))
+        self.structure, self.assembly = wider, hessians.cheapest_assembly(model, wider, theta, u)
         return self._entries(theta, u)
 
     def _at_whole(self, x: Vector) -> object:
         is_random = self.split.is_random
-        return self.model.run(joint.value_and_slopes, x[~is_random], x[is_random])
+        return self.model.point(x[~is_random], x[is_random])
 
     def _point(self, theta: Vector, u: Vector) -> tuple[float, Vector]:
         """The joint's value and slopes. Outside its domain it is infinite."""
         model = self.model
         try:
-            value, slopes = model.run(joint.value_and_slopes, theta, u)
+            value, slopes = model.point(theta, u)
         except DOMAIN_ERRORS:
             return math.inf, u
         if value == -math.inf:
@@ -127,7 +128,7 @@ class Laplace:
         value, slopes = self._point(theta, u)
         if value == math.inf:
             raise NoMode("it is not finite{}", np.zeros(len(u), bool))
-        previous, shift, kicks = math.inf, 0.0, 0
+        previous, shift, kicks, detours = math.inf, 0.0, 0, 0
         for _ in range(_MOST_STEPS):
             if is_fresh := factor is None:
                 entries = self._entries(theta, u)
@@ -150,7 +151,13 @@ class Laplace:
             if not is_trusted and (excess := np.abs(step).max() / _reach(u)) > 1:
                 step, decrement = step / excess, decrement / excess
             for _ in range(_MOST_HALVINGS if is_fresh else 1):
-                trial = self._point(theta, moved := u + step)
+                try:
+                    with self.model.optionally(detours < _MOST_DETOURS):
+                        trial = self._point(theta, moved := u + step)
+                except TooDear:
+                    if detours == _MOST_DETOURS:  # the whole search is optional
+                        raise
+                    trial, detours = (math.inf, slopes), detours + 1
                 if (
                     trial[0] < value - 0.1 * decrement
                     or (is_trusted and trial[0] < math.inf)
@@ -198,7 +205,7 @@ class Laplace:
             if abs(change := _dot(through, mode.step) / 2) > _UNSTEADY:
                 raise NoMode("its curvature in {} vanishes", _largest(through * mode.step))
             move = mode.step - mode.factor.solve(through) / 2
-            slopes = self.model.run(joint.fixed_slopes, theta, u, move)
+            slopes = self.model.fixed_slopes(theta, u, move)
             mode.value, mode.gradient = mode.value + change, slopes + direct / 2
         return mode.gradient
 

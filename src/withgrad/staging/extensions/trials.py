@@ -9,10 +9,13 @@ import numpy as np
 
 from withgrad import trees
 from withgrad.errors import CompileError
+from withgrad.ir.nodes import Node
+from withgrad.staging.context import now
 from withgrad.staging.control.branches import thrown_away
 from withgrad.staging.interpreter.intrinsics import INTRINSICS
 from withgrad.staging.interpreter.known import adopt
 from withgrad.staging.interpreter.objects import call
+from withgrad.staging.retries import Tactic
 from withgrad.staging.values import Array, as_scalar, is_number
 
 T = TypeVar("T")
@@ -38,4 +41,20 @@ def _room_for(count: object, draw: object) -> object:
     return adopt(trees.unflatten(trees.flatten(outcome)[1], room))
 
 
-INTRINSICS[room_for] = _room_for
+def unless_it_solves(function: Callable[[], T]) -> T | None:
+    """`function()`. But compiled code gives None at once if a solver would search inside it."""
+    return function()
+
+
+def _unless_it_solves(function: object) -> object:
+    def watch(node: Node) -> None:
+        if now.builder.is_aside:
+            now.plan.require(Tactic.DECLINE_SOLVERS)
+
+    if now.plan.uses(Tactic.DECLINE_SOLVERS):
+        return None
+    with now.builder.observed(watch):
+        return call(function)
+
+
+INTRINSICS[room_for], INTRINSICS[unless_it_solves] = _room_for, _unless_it_solves

@@ -281,23 +281,27 @@ def steering(function: object) -> object:
 
 def seldom(condition: object) -> object:
     is_true = truth(condition)
-    if type(is_true) is not Node or not now.plan.speculates or now.heap.open_rules:
+    may_guess = now.plan.speculates and not (now.heap.open_rules or now.heap.is_in_full)
+    if type(is_true) is not Node or not may_guess:
         return boolean(is_true)
     now.plan.has_speculated = True
-    now.builder.check(now.builder.apply("invert", is_true), GuardFailed)
+    setback = hints.TooDear if now.heap.is_frugal else GuardFailed
+    now.builder.check(now.builder.apply("invert", is_true), setback)
     return False
 
 
-def one_of_several(copy: object) -> object:
-    before, now.heap.is_one_of_several = now.heap.is_one_of_several, True
+def _with_flag(name: str, function: object) -> object:
+    before = getattr(now.heap, name)
+    setattr(now.heap, name, True)
     try:
-        return call(copy)
+        return call(function)
     finally:
-        now.heap.is_one_of_several = before
+        setattr(now.heap, name, before)
 
 
 def is_dear(condition: object) -> object:
-    return seldom(condition) if now.heap.is_one_of_several else boolean(truth(condition))
+    is_spared = now.heap.is_one_of_several or now.heap.is_frugal
+    return seldom(condition) if is_spared else boolean(truth(condition))
 
 
 def is_large(condition: object) -> object:
@@ -328,7 +332,9 @@ INTRINSICS: dict[Callable[..., object], Callable[..., object]] = {
     probes.unwatched: unwatched,
     hints.rolled: rolled,
     hints.seldom: seldom,
-    hints.one_of_several: one_of_several,
+    hints.one_of_several: lambda copy: _with_flag("is_one_of_several", copy),
+    hints.frugally: lambda function: _with_flag("is_frugal", function),
+    hints.in_full: lambda function: _with_flag("is_in_full", function),
     hints.is_dear: is_dear,
     hints.is_large: is_large,
     hints.growing: lambda first: lists.in_buffers(now.heap.born([first])),
