@@ -138,6 +138,7 @@ class Objective(abc.ABC):
 
 class Loss(Objective):
     dense = True  # whether the whole Hessian is formed
+    least_gain = 1e-11  # relative, of a step before Newton's method takes over
     reading = "The standard errors read the loss as a summed negative log likelihood."
 
     def check_start(self) -> None:
@@ -188,7 +189,7 @@ class Loss(Objective):
 
         # Newton's method takes over, and is the better one where this would crawl.
         steps = _BRIEF_STEPS if briefly else 200 + 10 * len(x)
-        options = {"ftol": 1e-11, "gtol": 0, "maxcor": 20, "maxls": 50, "maxiter": steps}
+        options = {"ftol": self.least_gain, "gtol": 0, "maxcor": 20, "maxls": 50, "maxiter": steps}
         with blas.limited(1) as unlimited:
             optimize.minimize(
                 evaluate,

@@ -24,6 +24,7 @@ _SAME_HESSIAN = 1e-3, 1e-4  # moves, in standard errors and relative to the para
 _COLLAPSED, _AS_ZERO = 0.03, 1e-6
 _WITHIN_NOISE = 1e-2, 1e-3  # a step, in standard errors and relative to the parameters
 _NEXT_TO = 1e-2  # in standard errors
+_GAIN_ABOVE_NOISE = 1e-7  # a line search for less is lost in a solver's error
 _MOST_DETOURS = 20  # in one approach, around points that would need more code compiled
 
 
@@ -92,7 +93,7 @@ class Marginal(Loss):
         if not len(x):
             return
         if self.joint.has_one_program and self.point(x).is_finite:
-            self.detours_left = _MOST_DETOURS
+            self.detours_left, self.least_gain = _MOST_DETOURS, _GAIN_ABOVE_NOISE
         try:
             super().approach(x, scale, briefly)
         finally:
