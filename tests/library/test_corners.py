@@ -388,7 +388,8 @@ def test_a_slope_by_differences_is_not_zero_where_no_step_fits():
     a, b = 0.6, 0.3
     exact = -special.hyperu(a, b, 0.0) * special.psi(a - b + 1)
     for mode in (lambda f: f, wg.jit):
-        gives(lambda: mode(wg.grad(lambda a: special.hyperu(a, b, 0.0)))(a), exact, required=True)
+        slope = mode(wg.grad(lambda a: special.hyperu(a, b, 0.0)))
+        gives(lambda slope=slope: slope(a), exact, required=True)
         assert np.isnan(mode(wg.grad(lambda m: special.ellipkinc(0.5, m)))(1.0))
 
 
