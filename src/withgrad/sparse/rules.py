@@ -75,10 +75,13 @@ def call_function(function: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
     for x in (*args, *kwargs.values()):
         if is_sparse(x) or isinstance(x, np.matrix):
             way_out = "convert it first, with " + ("x.toarray()" if is_sparse(x) else "np.asarray")
+            if _is_for_sparse(function):
+                way_out += ", and call the dense counterpart in scipy.linalg"
             raise Refusal(f"withgrad does not follow {_name_of(function)} of this matrix", way_out)
 
 
 _name_of = remembered(foreign.name_of)
+_is_for_sparse = remembered(lambda f: "scipy.sparse.linalg" in str(getattr(f, "__module__", "")))
 
 
 def without_derivative(x: Any) -> Any:
