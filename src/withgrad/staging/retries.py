@@ -112,6 +112,9 @@ class Plan:
         self.tactics: set[Tactic] = set()
         self.proposed: set[Tactic] = set()
         self.tables: set[ast.expr] = set()  # those whose dicts or sets get keys at run time
+        # Loops around a solver are rolled however short they are, so that it is compiled once.
+        self.solver_loops: set[ast.For] = set()
+        self.rolls_solvers = True
         self.namespaces: set[str] = set()  # the caller's objects whose `__dict__` is used, by name
         self.arena_layouts: dict[Hashable, Layout] = {}  # these two belong to `inner_lists`
         self.joined_arenas: dict[Hashable, Hashable] = {}
@@ -139,6 +142,8 @@ class Plan:
         arm = self.arm_to_refuse if len(self.refused_arms) < _MOST_REFUSED_ARMS else None
         if self.proposed:
             self.tactics, self.proposed = self.tactics | self.proposed, set()
+        elif self.solver_loops:
+            self.solver_loops, self.rolls_solvers = set(), False
         elif now.inputs.packed:
             self.packs_lists = False
         elif now.inputs.used_flexibility:

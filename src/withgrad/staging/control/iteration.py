@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ from withgrad.staging.control.loops import Body, Hints, RolledLoop
 from withgrad.staging.heap import Variable
 from withgrad.staging.interpreter.frames import Generator, OneShot
 from withgrad.staging.numeric import indexing
-from withgrad.staging.retries import ChangesType, Rotates
+from withgrad.staging.retries import ChangesType, Rotates, Tactic
 from withgrad.staging.values import (
     Array,
     Complex,
@@ -227,9 +228,13 @@ def either_stops(stop: Value, more: Callable[[], Value]) -> Value:
 
 
 def for_each(
-    iterable: Staged, visit: Callable[[Any], Value], hints: Hints, unroll_up_to: int
+    iterable: Staged,
+    visit: Callable[[Any], Value],
+    hints: Hints,
+    unroll_up_to: int,
+    loop: ast.For | None = None,
 ) -> None:
-    """Calls `visit` on each item until it says to stop."""
+    """Calls `visit` on each item until it says to stop. `loop` is given if it is the user's."""
 
     def run(source: Staged) -> Any:
         source = resolved(source)
@@ -247,17 +252,28 @@ def for_each(
             and count <= unroll_up_to
             and count * now.interpreter.unrolled <= _UNROLLED_NEST
         )
-        if small or not items.rolls or integers.at_most(count, 0):
-            items.require_steady(unless=_unrolled(count if type(count) is int else 0, body))
+        has_solver = loop in now.plan.solver_loops and count != 1
+        if ((small or not items.rolls) and not has_solver) or integers.at_most(count, 0):
+            items.require_steady(unless=_unrolled(count if type(count) is int else 0, body, loop))
         else:
-            _rolled_if_possible(count, body, hints)
+            _rolled_if_possible(count, body, hints, loop)
             items.require_steady()
 
     distribute(run, iterable)
 
 
-def _unrolled(count: int, body: Body) -> Value:
+def keep_solver_single() -> None:
+    """Call at a solver, each copy of which takes a second or two to compile."""
+    if now.plan.rolls_solvers and not now.interpreter.copying <= now.plan.solver_loops:
+        now.plan.solver_loops |= now.interpreter.copying
+        now.plan.revise()
+
+
+def _unrolled(count: int, body: Body, loop: ast.For | None = None) -> Value:
     stop: Value = False
+    copying = now.interpreter.copying
+    if loop is not None and count > 1:
+        now.interpreter.copying = copying | {loop}
     outer, before = now.interpreter.unrolled, now.interpreter.statement_count
     now.interpreter.unrolled *= max(count, 1)
     try:
@@ -269,7 +285,7 @@ def _unrolled(count: int, body: Body) -> Value:
             if spent > _STATEMENTS_BEFORE_ESTIMATE and i >= TINY_EXTENT:
                 now.interpreter.require_room(spent * (count - i - 1) // (i + 1))
     finally:
-        now.interpreter.unrolled = outer
+        now.interpreter.unrolled, now.interpreter.copying = outer, copying
     return stop
 
 
@@ -280,17 +296,22 @@ def _most_worth_unrolling() -> int:
     return _UNROLLED_BEFORE_TACTICS if now.plan.proposed else MOST_UNROLLED
 
 
-def _rolled_if_possible(count: Value, body: Body, hints: Hints) -> None:
+def _rolled_if_possible(count: Value, body: Body, hints: Hints, loop: ast.For | None) -> None:
     try:
-        now.interpreter.loop_counts.append(count)
+        # To unroll a loop around a solver is as dear as to unroll a long one.
+        now.interpreter.loop_counts.append(
+            MOST_UNROLLED if loop in now.plan.solver_loops else count
+        )
         try:
             _roll(count, body, hints)
         finally:
             now.interpreter.loop_counts.pop()
     except NeedsKnownValue:
+        if loop in now.plan.solver_loops and Tactic.HOLD_ANYTHING in now.plan.proposed:
+            now.plan.require(Tactic.HOLD_ANYTHING)
         if type(count) is not int or count * now.interpreter.unrolled > _most_worth_unrolling():
             raise
-        _unrolled(count, body)
+        _unrolled(count, body, loop)
 
 
 def _roll(count: Value | None, body: Body, hints: Hints) -> None:

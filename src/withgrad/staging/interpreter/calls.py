@@ -184,6 +184,8 @@ def _call_stand_in(function: Any, args: Args, kwargs: Kwargs) -> Any:
             return natively(function, *args, **kwargs)
     if _is_on_other_data(function, args, kwargs):
         return call_while_compiling(function, args, kwargs)
+    if type(function) is FunctionType and function in registry.SOLVERS:
+        iteration.keep_solver_single()
     stand_in = registry.substitute(function, python_type(function))
     if type(stand_in) is MethodType:
         return _call_method(stand_in, args, kwargs)

@@ -79,9 +79,9 @@ class CompoundStatements(SimpleStatements):
         if self.frame.internal or self.frame.outline.name == "<comprehension>":
             limit = 2 * TINY_EXTENT if self.frame.outline.is_generator else TINY_EXTENT
         iterable, outer = self.visit(node.iter), self.unrolled
-        self.unrolled = 1 if self.frame.internal else outer
+        self.unrolled, own = (1, None) if self.frame.internal else (outer, node)
         try:
-            iteration.for_each(iterable, visit, self.hints(node), limit)
+            iteration.for_each(iterable, visit, self.hints(node), limit, own)
         finally:
             self.unrolled = outer
         self.loop_ends(node)

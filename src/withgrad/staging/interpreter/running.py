@@ -39,6 +39,7 @@ class Running(Expressions):
         self.frames = []
         self.unrolled = 1  # how many copies of the current statement unrolling makes
         self.loop_counts: list[Value] = []
+        self.copying: set[ast.For] = set()  # the user's loops that are being unrolled
         self.statement_count = 0
         self.recursions = Recursions()
 
