@@ -99,6 +99,20 @@ def growth(r):
         return 1.0
 
 
+def unless_it_fails(formula, error, otherwise):
+    def f(x):
+        try:
+            return formula(x)
+        except error:
+            return otherwise
+
+    return f
+
+
+def solved_growth(r):
+    return np.linalg.solve(np.array([[r, 0.0], [0.0, 1.0]]), np.array([np.expm1(r), 1.0]))[0]
+
+
 def between_whole_numbers(x):
     low, high = math.floor(x), math.ceil(x)
     return 2.0 * low if low == high else 2 * (low * (high - x) + high * (x - low))
@@ -183,6 +197,18 @@ SMOOTH = {
     "loose newton at its answer": (lambda a: newton(a, 1e-4), 1.0, 0.5, None),
     "small rate": (lambda r: 1.0 if -1e-9 < r < 1e-9 else math.expm1(r) / r, 0.0, 0.5, None),
     "caught division": (growth, 0.0, 0.5, 1 / 3),
+    "caught power": (
+        unless_it_fails(lambda r: math.expm1(r) * math.sin(r) ** -1, ZeroDivisionError, 1.0),
+        *(0.0, 0.5, None),
+    ),
+    "caught logarithm": (
+        unless_it_fails(lambda x: x + x**4 * math.log(x * x), ValueError, 0.0),
+        *(0.0, 1.0, None),
+    ),
+    "caught singular matrix": (
+        unless_it_fails(solved_growth, np.linalg.LinAlgError, 1.0),
+        *(0.0, 0.5, None),
+    ),
     "replaced nan": (lambda x: np.nan_to_num(np.expm1(x) / x, nan=1.0), np.float64(0), 0.5, None),
     "between whole numbers": (between_whole_numbers, 1.0, 2.0, None),
     "skipped zeros": (lambda w: sum(v * 2 for v in w if v != 0) + 0.0, ZEROS, ZEROS + 2, None),

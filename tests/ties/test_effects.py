@@ -214,3 +214,23 @@ def test_a_changing_factor_that_the_tie_hides_is_refused(source):
     with pytest.raises(TypeError, match="exactly at a tie"):
         wg.grad(f)(0.0)
     assert len(calls) == 1
+
+
+def test_a_trapped_floating_point_error_is_a_tie():
+    def growth(r):
+        with np.errstate(all="raise"):
+            try:
+                return np.expm1(r) / r
+            except FloatingPointError:
+                return 1.0
+
+    assert wg.grad(growth)(np.float64(0)) == pytest.approx(0.5)
+
+
+def test_a_failure_that_persists_nearby_is_no_tie_even_in_a_block():
+    with wg.gradient(-1.0) as x:
+        try:
+            y = np.linalg.cholesky(x * np.eye(2)).sum()
+        except np.linalg.LinAlgError:
+            y = 3 * x
+    assert wg.gradient_of(y, x) == 3

@@ -25,6 +25,7 @@ from withgrad.eager.recording import COMMON_OPERANDS
 from withgrad.eager.refusals import no_derivative, public_name, reaches_tracked, tracked_argument
 from withgrad.eager.rewrite import HOOK_TABLE, rewrite
 from withgrad.eager.solvers import really_unless_tracked
+from withgrad.eager.ties.failures import FAILURES, note_failure
 from withgrad.eager.tracked import (
     Tracked,
     from_sequence,
@@ -308,6 +309,10 @@ def call_stand_in(function: Any, stand_in: Any, /, *args: Any, **kwargs: Any) ->
         again = signatures.translated(stand_in, args, kwargs)
         if again is None:
             raise
+    except FAILURES:
+        if type(stand_in) is not MethodType:  # which may draw, or change its object
+            note_failure(function, args, kwargs)
+        raise
     return callee(stand_in)(*again[0], **again[1])
 
 

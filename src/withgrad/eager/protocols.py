@@ -22,6 +22,7 @@ from withgrad.eager.recording import (
     apply_primitive,
 )
 from withgrad.eager.refusals import no_derivative, tracked_argument, would_drop
+from withgrad.eager.ties.failures import FAILURES, note_failure
 from withgrad.eager.ties.log import WATCHED
 from withgrad.eager.tracked import Tracked, TrackedArray, promoted, wrap
 from withgrad.errors import Refusal
@@ -44,7 +45,11 @@ def _binary(name: str, ufunc: np.ufunc, reflected: bool) -> Callable[[Any, Any],
         if kind is type(self) and is_differentiable and kind in COMMON_OPERANDS:
             if not (self.weak or other.weak or watcher.get()):  # the commonest case, cut short
                 left, right = self.read(), other.read()
-                return wrap(Node(op, function(left.value, right.value), (left, right)))
+                try:
+                    return wrap(Node(op, function(left.value, right.value), (left, right)))
+                except FAILURES:
+                    note_failure(function, (self, other), {})
+                    raise
         if kind not in COMMON_OPERANDS:
             is_array = hasattr(other, "__len__") or hasattr(other, "__array__")
             if isinstance(other, str) or not (is_array or np.isscalar(other)):

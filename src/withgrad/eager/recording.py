@@ -13,6 +13,7 @@ from withgrad.eager.constants import require_real
 from withgrad.eager.graph import PICK, Node, plain, watcher
 from withgrad.eager.rewrite import HOOK_TABLE
 from withgrad.eager.ties import log as ties
+from withgrad.eager.ties.failures import FAILURES, note_failure
 from withgrad.eager.tracked import (
     NUMBERS,
     Tracked,
@@ -29,12 +30,11 @@ from withgrad.foreign import is_labelled, require_plain_operands
 from withgrad.missing import NAN_DROPPERS, SELF_TESTS, note_tested, relays_tests, tally
 from withgrad.ops import core
 from withgrad.ops.complex.pairs import is_complex
-from withgrad.ops.elementwise import BY_FUNCTION, Elementwise
+from withgrad.ops.elementwise import Elementwise
 from withgrad.ops.primitive import Primitive
 
 COMMON_OPERANDS = NUMBERS | {Tracked, TrackedArray, np.ndarray}
 _WITH_A_VECTOR = {(1, 1), (1, 2), (2, 1)}
-_EQUAL = BY_FUNCTION[np.equal]
 _ENGINE = ("withgrad.eager", "withgrad.ops")
 _DOUBLE = np.dtype(np.float64)
 
@@ -69,8 +69,8 @@ def apply_elementwise(op: Elementwise, function: Any, operands: tuple[Any, ...])
         values.append(value)
     try:
         value = function(*values)
-    except ZeroDivisionError:  # a tie, if it is caught
-        ties.notice(_EQUAL, (sources[-1], 0.0), (values[-1], 0.0), None)
+    except FAILURES:
+        note_failure(function, operands, {})
         raise
     if watch := watcher.get():
         watch(op.name, operands, value)
