@@ -210,6 +210,20 @@ SMOOTH = {
         *(0.0, 0.5, None),
     ),
     "replaced nan": (lambda x: np.nan_to_num(np.expm1(x) / x, nan=1.0), np.float64(0), 0.5, None),
+    "skipped nan": (lambda x: np.nansum(np.sin(x * Y) ** 2 / (x * Y)), 0.0, Y.sum(), None),
+    "masked nan": (
+        lambda x: np.ma.masked_invalid(np.expm1(x * Y) / (x * Y)).filled(1.0).sum(),
+        *(0.0, Y.sum() / 2, None),
+    ),
+    "masked division": (
+        lambda x: np.ma.divide(np.expm1(x * Y), x * Y).filled(1.0).sum(),
+        *(0.0, Y.sum() / 2, None),
+    ),
+    "in a table": (lambda x: 1.0 if np.isin(x, Y) else x * x, 1.0, 2.0, None),
+    "low rank": (
+        lambda x: 1.0 if np.linalg.matrix_rank(np.diag([x, 1.0])) < 2 else np.expm1(x) / x,
+        *(0.0, 0.5, None),
+    ),
     "between whole numbers": (between_whole_numbers, 1.0, 2.0, None),
     "skipped zeros": (lambda w: sum(v * 2 for v in w if v != 0) + 0.0, ZEROS, ZEROS + 2, None),
     "far from zero": (lambda x: sigmoid(x - 2e6), 2e6, 0.25, None),

@@ -133,6 +133,27 @@ def test_a_block_is_right_or_refuses(name):
     gives(in_a_block, gradient, required=name in KINKS and name not in ("lone point", "median"))
 
 
+@pytest.mark.parametrize("mode", [lambda f: f, wg.jit], ids=["eager", "compiled"])
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: 1.0 if round(x, 10) == 0 else np.expm1(x) / x,
+        lambda x: 1.0 if np.round(x, 8) == 0 else np.expm1(x) / x,
+        lambda x: 1.0 if len(np.unique(np.array([x, 0.0]))) == 1 else np.expm1(x) / x,
+        lambda x: np.prod(np.linalg.slogdet(np.diag([x, 1.0]))[0]) * abs(x) / 2,
+        lambda x: x * x * np.linalg.pinv(np.diag([x, 1.0]))[0, 0] / 2,
+    ],
+)
+def test_a_tie_inside_a_library_function(f, mode):
+    assert is_close(mode(wg.grad(f))(0.0), 0.5)
+
+
+def test_rounding_zero_for_show_is_no_doubt_in_a_block():
+    with wg.gradient(0.0) as x:
+        shown, y = round(x, 6), np.exp(x)
+    assert (shown, wg.gradient_of(y, x)) == (0, 1)
+
+
 NEED_SOURCE = ("softplus", "softplus and if", "kernel")
 
 

@@ -27,6 +27,7 @@ from withgrad.eager.ties.log import WATCHED
 from withgrad.eager.tracked import Tracked, TrackedArray, promoted, wrap
 from withgrad.errors import Refusal
 from withgrad.foreign import is_labelled, name_of
+from withgrad.library.basics import tied_at_zero
 from withgrad.ops import registry
 from withgrad.ops.elementwise import BY_FUNCTION
 from withgrad.ops.overloaded import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
@@ -95,6 +96,12 @@ def _in_place(name: str) -> Callable[..., Any]:
     return update
 
 
+def _round(self: Tracked, ndigits: int | None = None) -> Any:
+    rounded = _on_value(round)(self, ndigits)
+    tied_at_zero(rounded, self, ndigits or 0)
+    return rounded
+
+
 def _on_value(function: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: Tracked, *args: Any) -> Any:
         shown = self.presented(self.contents()) if isinstance(self, TrackedArray) else self.example
@@ -115,8 +122,9 @@ for _name, _ufunc in BINARY_OPERATORS.items():
     setattr(TrackedArray, f"__i{_name}__", _in_place(_name))
 for _name, _ufunc in UNARY_OPERATORS.items():
     setattr(Tracked, f"__{_name}__", _unary(_name, _ufunc))
-for _constant in (int, round, str, repr, format, math.trunc):
+for _constant in (int, str, repr, format, math.trunc):
     setattr(Tracked, f"__{_constant.__name__}__", _on_value(_constant))
+Tracked.__round__ = _round  # type: ignore[attr-defined]
 Tracked.__floor__ = lambda self: int(np.floor(self))  # type: ignore[attr-defined]
 Tracked.__ceil__ = lambda self: int(np.ceil(self))  # type: ignore[attr-defined]
 Tracked.__bool__ = lambda self: bool(self != 0)  # type: ignore[attr-defined]

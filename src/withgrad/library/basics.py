@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from withgrad.errors import Refusal
 from withgrad.ops import core, elementwise
 from withgrad.ops.core import Array, Shape
+from withgrad.ops.ties import LARGEST_TOLERANCE
 
 Axes = int | tuple[int, ...] | None
 
@@ -179,3 +180,11 @@ def into(out: Array | None, result: Array, broadcasts: bool = False) -> Array:
         raise Refusal("withgrad needs an `out` of the result's own shape", "assign to out[...]")
     out[...] = result
     return out
+
+
+def tied_at_zero(rounded: Array, x: Array, decimals: int) -> Array:
+    """`rounded`, by a way that shows the tie, since `round(x, 8) == 0` tests a tolerance."""
+    bound = 0.4 * 10.0**-decimals if 0 < decimals < 300 else 1.0
+    if bound > LARGEST_TOLERANCE:
+        return rounded
+    return elementwise.where(abs(x) < bound, 0 * rounded, rounded)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from withgrad.errors import Refusal
-from withgrad.library.basics import as_floats, as_operand, asarray, into, is_single
+from withgrad.library.basics import as_floats, as_operand, asarray, into, is_single, tied_at_zero
 from withgrad.missing import note_skipped
 from withgrad.ops import core, elementwise
 from withgrad.ops.core import Array
@@ -74,7 +74,8 @@ def round_(a: ArrayLike, decimals: int = 0, out: Array | None = None) -> Array:
         return into(
             out, a.copy() if decimals >= 0 else asarray(np.rint(a / scale) * scale, a.dtype)
         )
-    return into(out, np.rint(a * scale) / scale if decimals >= 0 else np.rint(a / scale) * scale)
+    rounded = np.rint(a * scale) / scale if decimals >= 0 else np.rint(a / scale) * scale
+    return into(out, tied_at_zero(rounded, a, decimals))
 
 
 @implements(np.fix)

@@ -234,8 +234,11 @@ def isin(
     element: ArrayLike, test_elements: ArrayLike, assume_unique: bool = False, invert: bool = False
 ) -> Array:
     element, table = asarray(element), np.sort(test_elements, None)
-    found = places_in(table, element, "right") > places_in(table, element, "left")
-    return (found & (element == element)) != invert
+    if len(table) == 0:
+        return np.full(element.shape, invert)
+    return (
+        table[np.minimum(places_in(table, element, "left"), len(table) - 1)] == element
+    ) != invert
 
 
 @implements(np.union1d)

@@ -29,17 +29,18 @@ _NEAR = 2 * ties.LARGEST_TOLERANCE
 # A search is closing in once its gap has about three times running been far below its recent ones.
 # At first less will do, since a coarse search is soon over.
 _FORGETTING, _FAR_BELOW, _AT_FIRST, _STREAK = 0.9, 0.03, 0.75, 3
-# withgrad's own comparisons keep derivatives right, except those that it makes for the user.
+# A block cannot be run again. There withgrad's own ties pass, except those it makes for the user.
 _FOR_THE_USER = tuple(
     PACKAGE_FOLDER + part.replace("/", os.sep)
-    for part in "eager/ ops/ runtime/ derivatives.py library/ufuncs.py library/series.py".split()
+    for part in """eager/ ops/ runtime/ derivatives.py library/ufuncs.py library/series.py
+    library/masked.py""".split()
 )
 _SWEEPS = tuple(PACKAGE_FOLDER + f"eager{os.sep}{name}.py" for name in ("backward", "tangents"))
 _USERS, _ENGINE, _SWEEP, _LIBRARY = "user's", "engine", "sweep", "library"
 _PREDICATES = frozenset(
     """isclose allclose array_equal array_equiv ceil floor nan_to_num any_ all_ count_nonzero
     nonzero flatnonzero argwhere where astype argmax argmin nanargmax nanargmin
-    searchsorted digitize""".split()
+    searchsorted digitize isin matrix_rank""".split()
 )
 
 
@@ -147,7 +148,7 @@ def notice(op: Elementwise, sources: Sequence[Array], values: Sequence[Array], a
             return
     frame, is_users, in_derivative = _caller()
     tie = TIES[name]
-    if not is_users and (in_derivative or tie.kind is Kind.COMPARISON):
+    if in_derivative or not (is_users or is_near):
         return
     first, second = sources[0], sources[-1] if tie.edge is None or name == "hypot" else None
     levels = first.levels if type(first) is Node else NO_LEVELS
@@ -167,7 +168,7 @@ def notice(op: Elementwise, sources: Sequence[Array], values: Sequence[Array], a
             if decision:
                 log.ties.append(decision._replace(is_repeat=_place(frame) in log.gaps))
             # A watcher of operations looks for jumps by bisection, and accounts for them itself.
-            if most and log.is_closing_in(frame, most) and not watcher.get():
+            if most and is_users and log.is_closing_in(frame, most) and not watcher.get():
                 log.closing.append(Decision(name, sources, _site(name, frame), None, True))
             if rehearsal:
                 return

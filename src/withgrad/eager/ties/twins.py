@@ -181,6 +181,8 @@ def doubtful(
     for decision in live:
         name, site, is_live = decision.name, decision.site, up.undone(decision)
         found = {"extreme" if name in ties.EXTREMES else "corner": is_live}
+        if site.kind is Kind.COMPARISON and not decision.is_users and name not in ties.NAN_TESTS:
+            continue
         if site.kind is Kind.COMPARISON:
             found = {"sign": is_live}
             if name not in ("sign", "ceil"):

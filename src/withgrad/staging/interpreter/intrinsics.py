@@ -20,6 +20,7 @@ from withgrad import trees
 from withgrad.eager import calls as eager
 from withgrad.errors import CompileError
 from withgrad.ir.nodes import FLOAT64, INT64
+from withgrad.library.basics import tied_at_zero
 from withgrad.ops import core
 from withgrad.ops.dispatch import is_followed
 from withgrad.ops.overloaded import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
@@ -128,14 +129,16 @@ def _round(number: Any, ndigits: Any = None) -> Any:
         return natively(round, number, ndigits)
     if ndigits is not None and is_mixed(number):
         return marked(_round(scalar(number.node, number.dtype, number.flavour), ndigits), True)
-    number = primitives.without_derivative(number)
+    given, number = number, primitives.without_derivative(number)
     if ndigits is None:
         return _int(call(np.rint, number) if as_scalar(number).dtype.kind == "f" else number)
     if not as_scalar(number).flavour:
-        return call(np.round, number, ndigits)
+        return primitives.without_derivative(call(np.round, given, ndigits))
     result = allocate((), number.dtype)  # Python rounds in decimal, unlike NumPy
     callbacks.run_ours([result], Deferred(object, round, (number, ndigits)), "round")
-    return scalar(result.element(()), result.dtype, PYTHON)
+    rounded = scalar(result.element(()), result.dtype)
+    rounded = as_scalar(call(tied_at_zero, rounded, given, ndigits))
+    return scalar(rounded.node, result.dtype, PYTHON)
 
 
 def _pow(base: object, exp: object, mod: object = None) -> Any:
