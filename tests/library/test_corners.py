@@ -426,3 +426,26 @@ def test_a_nested_fit_needs_a_budget():
 
     with pytest.raises(ValueError, match="at least 1"):
         wg.grad(f)(X)
+
+
+def test_the_noncentral_t_has_its_slope_on_a_narrow_peak():
+    exact = stats.t.pdf(1e-9, 6e-9)
+    gives(lambda: wg.grad(lambda t: special.nctdtr(6e-9, 0.0, t))(1e-9), exact, 1e-4, True)
+
+
+def test_the_root_of_a_matrix_with_a_nan_has_nan_slopes():
+    slope = wg.grad(lambda a: linalg.sqrtm(a)[0, 0])
+    for mode in (slope, wg.jit(slope)):
+        assert np.all(np.isnan(mode(np.array([[np.nan, 1.0], [1.0, 3.0]]))))
+
+
+@pytest.mark.parametrize(
+    ("f", "cause"),
+    [
+        (lambda x: linalg.qr(x[None, None][:0])[1], "empty"),
+        (lambda x: signal.fftconvolve(x.astype(np.int8), np.int8([100])), "integers"),
+    ],
+)
+def test_what_scipy_does_by_a_shortcut_is_refused(f, cause):
+    with pytest.raises(wg.CompileError, match=cause):
+        wg.jit(f)(X)

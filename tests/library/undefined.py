@@ -4,6 +4,7 @@ Each entry is a pattern for the function's name and a test of the call, with the
 The calls in `NO_SLOPE` are compared, but not with finite differences.
 """
 
+import inspect
 import re
 
 import numpy as np
@@ -36,6 +37,15 @@ def _is_empty(call):
 
 def _has_one(call):
     return any(1 in x.shape for x in _data(call))
+
+
+def _is_unchecked(call):
+    """Whether `check_finite` is off, by name or by position."""
+    try:
+        given = inspect.signature(call.function).bind(*call.args, **call.keywords).arguments
+    except (TypeError, ValueError):
+        given = {}
+    return (given | call.keywords).get("check_finite") is False
 
 
 def _is_unsorted(table):
@@ -200,7 +210,7 @@ UNDEFINED = [
         r"(numpy|test_linalg)\.linalg\.(solve|lstsq|inv|det|slogdet|cond|pinv|eigvalsh)|polyfit",
         _any(np.isnan),
     ),
-    ("linalg", lambda call: call.keywords.get("check_finite") is False and _any(np.isnan)(call)),
+    ("linalg", lambda call: _is_unchecked(call) and _any(np.isnan)(call)),
     # Whether infinities meet and cancel depends on the order of the operations.
     (
         r"filt|simpson|gradient|test_sampled|PPoly|Spline|Interpolator|iqr|val$|dirichlet|stats.var|spsolve_triangular|quad_vec|einsum|\.eval_",

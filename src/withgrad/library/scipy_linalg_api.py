@@ -284,7 +284,10 @@ def qr(
 ) -> tuple[Array, ...]:
     if mode not in ("full", "economic", "r"):
         raise Refusal(f"withgrad's qr does not take mode={mode!r}", "use full, economic or r")
-    q, r = spectral.qr(as_matrices(_finite(a, check_finite)), full=mode != "economic")
+    a = as_matrices(_finite(a, check_finite))
+    if a.size == 0:
+        raise Refusal("withgrad's scipy.linalg.qr takes no empty array", "use np.linalg.qr")
+    q, r = spectral.qr(a, full=mode != "economic")
     return (r,) if mode == "r" else (q, r)
 
 

@@ -417,11 +417,18 @@ define(
     numerically(sp.chndtr, 1, lambda x, df, nc: 1.0 / df + abs(np.log(x / (df + nc)))),
     lambda ans, x, df, nc: 0.5 * (sp.chndtr(x, df + 2.0, nc) - ans),
 )
+
+
+def _noncentral_t_rate(df: Array, nc: Array, t: Array) -> Array:
+    """The last term is for the narrow peak that few degrees of freedom give."""
+    return 1.0 + abs(nc) + np.minimum(abs(t), np.sqrt(df)) + 1.0 / np.sqrt(df + t * t)
+
+
 define(
     sp.nctdtr,
     numerically(sp.nctdtr, 0, lambda df, nc, t: 1.0 / df + np.log1p(t * t / df)),
     numerically(sp.nctdtr, 1, lambda df, nc, t: 1.0 + abs(nc)),
-    numerically(sp.nctdtr, 2, lambda df, nc, t: 1.0 + abs(nc) + np.minimum(abs(t), np.sqrt(df))),
+    numerically(sp.nctdtr, 2, _noncentral_t_rate),
 )
 define(
     sp.owens_t,

@@ -38,10 +38,16 @@ def fftconvolve(in1: Array, in2: Array, mode: str = "full", axes: Axes = None) -
         raise Refusal("withgrad's fftconvolve takes no empty arrays", "test for them first")
     if mode not in ("full", "same", "valid"):
         raise ValueError("acceptable mode flags are 'valid', 'same', or 'full'")
+    axes = as_axes(axes, a.ndim) if a.ndim else ()
+    sides = [(a.shape[k], b.shape[k]) for k in axes]
+    is_whole = asarray(in1).dtype.kind in "biu" and asarray(in2).dtype.kind in "biu"
+    if is_whole and all([m == 1 or n == 1 for m, n in sides]):
+        raise Refusal(
+            "with nothing to transform, SciPy's fftconvolve multiplies integers as they are",
+            "convert them with .astype(float)",
+        )
     if a.ndim == 0:
         return a * b
-    axes = as_axes(axes, a.ndim)
-    sides = [(a.shape[k], b.shape[k]) for k in axes]
     if mode == "valid" and any([m > n > 1 for m, n in sides]):
         if any([n > m > 1 for m, n in sides]):
             raise ValueError("for 'valid' mode, one input must be the larger in every dimension")

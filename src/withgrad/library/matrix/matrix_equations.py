@@ -96,13 +96,15 @@ def _sylvester_vjp(
 @primitive(vjp=_sylvester_vjp, result=_like_last)
 def sylvester(a: Array, b: Array, q: Array) -> Array:
     """`a @ x + x @ b = q`."""
+    if not (np.all(np.isfinite(a)) and np.all(np.isfinite(b))):  # as in the slope of a NaN's root
+        return np.full_like(q, np.nan)
     return la.solve_sylvester(a, b, q)
 
 
 @primitive(vjp=_sylvester_vjp, result=_like_last)
 def _regular_sylvester(a: Array, b: Array, q: Array) -> Array:
     """LAPACK answers a singular equation with the solution of a nearby one."""
-    x = la.solve_sylvester(a, b, q)
+    x = sylvester(a, b, q)
     if np.max(abs(a @ x + x @ b - q), initial=0) > 0.1 * np.max(abs(q), initial=0):
         raise Refusal(
             "this Sylvester or Lyapunov equation is singular, so its solution has no derivative",
