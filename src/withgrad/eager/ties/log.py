@@ -36,7 +36,9 @@ _FOR_THE_USER = tuple(
     library/masked.py""".split()
 )
 _SWEEPS = tuple(PACKAGE_FOLDER + f"eager{os.sep}{name}.py" for name in ("backward", "tangents"))
-_USERS, _ENGINE, _SWEEP, _LIBRARY = "user's", "engine", "sweep", "library"
+_STAND_INS = PACKAGE_FOLDER + f"library{os.sep}"
+# The rest of withgrad, like its `math`, compares only to check domains or keep derivatives right.
+_USERS, _ENGINE, _SWEEP, _LIBRARY, _CHECK = "user's", "engine", "sweep", "library", "check"
 _PREDICATES = frozenset(
     """isclose allclose array_equal array_equiv ceil floor nan_to_num any_ all_ count_nonzero
     nonzero flatnonzero argwhere where astype argmax argmin nanargmax nanargmin
@@ -109,19 +111,21 @@ def _code_in(file: str) -> str:
         return _USERS
     if file in _SWEEPS:
         return _SWEEP
-    return _ENGINE if file.startswith(_FOR_THE_USER) else _LIBRARY
+    if file.startswith(_FOR_THE_USER):
+        return _ENGINE
+    return _LIBRARY if file.startswith(_STAND_INS) and "math_module" not in file else _CHECK
 
 
-def _caller() -> tuple[FrameType, bool, bool]:
-    """The user's frame, whether the operation is their own, and whether it is in a derivative."""
-    frame, is_users = sys._getframe(3), True
+def _caller() -> tuple[FrameType, str]:
+    """The user's frame, and whose the operation is."""
+    frame, whose = sys._getframe(3), _USERS
     while (code := _code_in(frame.f_code.co_filename)) is not _USERS and frame.f_back:
         if code is _SWEEP:
-            return frame, False, True
+            return frame, _SWEEP
         if code is not _ENGINE:
-            is_users = frame.f_code.co_name.lstrip("_") in _PREDICATES
+            whose = _USERS if frame.f_code.co_name.lstrip("_") in _PREDICATES else code
         frame = frame.f_back
-    return frame, is_users, False
+    return frame, whose
 
 
 def _place(frame: FrameType) -> tuple[int, int]:
@@ -146,9 +150,10 @@ def notice(op: Elementwise, sources: Sequence[Array], values: Sequence[Array], a
             name, sources, values = "isnan", sources[:1], values[:1]
         if not (is_near := _is_on_edge(name, values)):
             return
-    frame, is_users, in_derivative = _caller()
-    tie = TIES[name]
-    if in_derivative or not (is_users or is_near):
+    frame, whose = _caller()
+    tie, is_users = TIES[name], whose is _USERS
+    is_check = whose is _CHECK and tie.kind is Kind.COMPARISON
+    if whose is _SWEEP or is_check or not (is_users or is_near):
         return
     first, second = sources[0], sources[-1] if tie.edge is None or name == "hypot" else None
     levels = first.levels if type(first) is Node else NO_LEVELS
@@ -266,9 +271,9 @@ class Rehearsal:
             raise OutOfFuel
         if is_aside.get() or op.name not in TIES or (self.nudge.size and not self.nudge.held):
             return operands
-        frame, _, in_derivative = _caller()
+        frame, whose = _caller()
         # Complex and labelled operands come this way again, as the real arrays in them.
-        if in_derivative or not all(map(_is_real, operands)):
+        if whose is _SWEEP or not all(map(_is_real, operands)):
             return operands
         site = _site(op.name, frame)
         visit = self.visit(site)
