@@ -63,11 +63,16 @@ class Analysis:
         if size < 1 or rows.ndim != 1 or rows.shape != columns.shape:
             raise ValueError("a pattern needs at least one unknown, and as many rows as columns")
         self.size = size = int(size)
-        rank = _inverted(fill_reducing_order(_graph(size, rows, columns)))
-        self.rank, parent = self._in_postorder(rank, _graph(size, rank[rows], rank[columns]))
+        graph = _graph(size, rows, columns)
+        rank = _inverted(fill_reducing_order(graph))
+        if not np.array_equal(rank, np.arange(size)):  # a band keeps its order
+            graph = _graph(size, rank[rows], rank[columns])
+        self.rank, parent = self._in_postorder(rank, graph)
         self.order = _inverted(self.rank)
         rows, columns = self.rank[rows], self.rank[columns]
-        self._lay_out(_graph(size, rows, columns), parent)
+        if not np.array_equal(self.rank, rank):
+            graph = _graph(size, rows, columns)
+        self._lay_out(graph, parent)
         self.is_upper = rows < columns
         self.places = padded(self._place(np.maximum(rows, columns), np.minimum(rows, columns)))
         self.diagonal = self._place(self.rank, self.rank)
