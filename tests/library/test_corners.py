@@ -393,6 +393,13 @@ def test_a_slope_by_differences_is_not_zero_where_no_step_fits():
         assert np.isnan(mode(wg.grad(lambda m: special.ellipkinc(0.5, m)))(1.0))
 
 
+@pytest.mark.parametrize("mode", [lambda f: f, wg.jit], ids=["eager", "compiled"])
+@pytest.mark.parametrize("x", [1e-200, 0.3, 1.25, 4.0])
+def test_the_slope_of_fishers_density(x, mode):
+    second = mode(wg.grad(wg.grad(lambda x: special.fdtr(4.0, 5.0, x))))
+    assert second(x) == pytest.approx(stats.f.pdf(x, 4, 5) * (1 / x - 3.6 / (1 + 0.8 * x)))
+
+
 def test_fishers_density_keeps_its_digits_for_a_huge_numerator():
     limit = stats.invgamma(1.5, scale=1.5).pdf(0.8)
     gives(lambda: wg.grad(lambda x: special.fdtr(1e18, 3.0, x))(0.8), limit, required=True)

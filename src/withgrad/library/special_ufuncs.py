@@ -349,8 +349,11 @@ _GAMMA = (
 
 def _fisher_density(m: Array, n: Array, x: Array) -> Array:
     ratio = m / n
-    odds = ratio * x  # in this form, no terms cancel when `m` is large
-    logarithm = -sp.xlog1py(0.5 * m - 1.0, 1.0 / odds) - (0.5 * n + 1.0) * np.log1p(odds)
+    odds, power = ratio * x, 0.5 * m - 1.0
+    # No terms cancel when `m` is large, and no slope overflows when `x` is small.
+    below, above = where(odds < 1, odds, 1.0), where(odds < 1, 1.0, odds)
+    logarithm = sp.xlogy(power, below) - sp.xlog1py(power, below / above)
+    logarithm = logarithm - (0.5 * n + 1.0) * np.log1p(odds)
     return ratio * np.exp(logarithm - sp.betaln(0.5 * m, 0.5 * n))
 
 
