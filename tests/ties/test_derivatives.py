@@ -154,6 +154,19 @@ def test_rounding_zero_for_show_is_no_doubt_in_a_block():
     assert (shown, wg.gradient_of(y, x)) == (0, 1)
 
 
+def test_rounding_an_infinity_is_no_invalid_operation():
+    x = np.array([np.inf, -np.inf, np.nan, -1e-12, 0.0, 0.123456789])
+    with np.errstate(all="raise"):
+        got, one = wg.vjp(lambda x: (np.round(x, 8), round(x[0], 8)), x)[0]
+    assert got.tobytes() == np.round(x, 8).tobytes() and one == np.inf
+
+
+def test_equal_singular_values_leave_a_rank_in_no_doubt():
+    with wg.gradient(np.eye(2)) as a:
+        y = np.linalg.matrix_rank(a) * np.sum(a)
+    assert np.all(wg.gradient_of(y, a) == 2)
+
+
 NEED_SOURCE = ("softplus", "softplus and if", "kernel")
 
 

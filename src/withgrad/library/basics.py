@@ -187,4 +187,4 @@ def tied_at_zero(rounded: Array, x: Array, decimals: int) -> Array:
     bound = 0.4 * 10.0**-decimals if 0 < decimals < 300 else 1.0
     if bound > LARGEST_TOLERANCE:
         return rounded
-    return elementwise.where(abs(x) < bound, 0 * rounded, rounded)
+    return rounded * (abs(x) >= bound)

@@ -235,10 +235,9 @@ def isin(
 ) -> Array:
     element, table = asarray(element), np.sort(test_elements, None)
     if len(table) == 0:
-        return np.full(element.shape, invert)
-    return (
-        table[np.minimum(places_in(table, element, "left"), len(table) - 1)] == element
-    ) != invert
+        return np.full(element.shape, invert, bool)
+    nearest = table[np.minimum(places_in(table, element, "left"), len(table) - 1)]
+    return (nearest == element) != invert
 
 
 @implements(np.union1d)

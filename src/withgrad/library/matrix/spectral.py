@@ -94,6 +94,7 @@ def _unless_tied(tied: Array, values: Array, vectors: Array) -> Array:
 
 
 def _tied(values: Array) -> Array:
+    values = stop(values)  # the result guards a derivative, and decides no value
     return np.sum(values[..., None, :] == values[..., None], axis=-1) > 1
 
 
