@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 from scipy.spatial.distance import cdist
+from scipy.stats import rayleigh
 
 import withgrad as wg
 
@@ -176,6 +177,7 @@ SMOOTH = {
     "huber": (huber, np.array([0.0, 1.0, -3.0]), [0.0, 1.0, -1.0], None),
     "root squared": (lambda x: np.sqrt(x) ** 2, 0.0, 1.0, None),
     "cosine of a root": (lambda x: math.cos(math.sqrt(x)), 0.0, -0.5, 1 / 12),
+    "root at a support's end": (lambda x: rayleigh.cdf(np.sqrt(x)), 0.0, 0.5, -0.25),
     "angle squared": (lambda c: np.arccos(c) ** 2, 1.0, -2.0, None),
     "two halves": (lambda x: max(x, 0) - max(-x, 0), 0.0, 1.0, 0.0),
     "three ways": (lambda x: x if x > 0 else math.sin(x) if x < 0 else 0.0, 0.0, 1.0, None),
