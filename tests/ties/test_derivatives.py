@@ -148,6 +148,17 @@ def test_a_tie_inside_a_library_function(f, mode):
     assert is_close(mode(wg.grad(f))(0.0), 0.5)
 
 
+@pytest.mark.parametrize("mode", [lambda f: f, wg.jit], ids=["eager", "compiled"])
+def test_a_special_case_at_the_end_of_a_roots_domain(mode):
+    def f(x):
+        r = np.sqrt(x[0])
+        return (1.0 if r == 0 else np.sin(r) / r) + abs(x[1])
+
+    slopes = mode(wg.grad(f))
+    assert is_close(slopes(np.array([0.0, 1.0])), [-1 / 6, 1])
+    assert is_close(slopes(np.zeros(2)), [-1 / 6, 0])
+
+
 def test_rounding_zero_for_show_is_no_doubt_in_a_block():
     with wg.gradient(0.0) as x:
         shown, y = round(x, 6), np.exp(x)

@@ -22,7 +22,7 @@ from withgrad.ops.ties import Kind, Site
 _FIRST_RUNG, _QUICK_RUNG = 4, 11
 _WEIGHTS = np.array([-1.0, 14.0, -56.0, 64.0]) / 21  # a cubic through four rungs, at 0
 _SETTLED, _USABLE = 1e-8, 1e-4  # relative errors
-_DIRECTIONS, _GLANCES = 4, 10
+_DIRECTIONS, _GLANCES, _HALF_LINES = 4, 10, 12
 _MOST_GUESSES, _LONGEST_RUN = 40, 4
 SOLVERS = (
     "use scipy.optimize.brentq for a root or scipy.optimize.minimize_scalar for a minimum, or give "
@@ -200,11 +200,12 @@ class _Point:
 
     def holds_all_round(self, limit: Limit, held: frozenset[Site] | None) -> bool:
         """One line can miss a kink: a median picks the same element from both of its ends."""
-        for direction in range(1, _DIRECTIONS):
+        is_half = _Line(self, 0, held).may_hide_a_kink()  # then only other lines can show it
+        for direction in range(1, _HALF_LINES if is_half else _DIRECTIONS):
             line = _Line(self, direction, held)
-            if line.has_kink():
+            if line.has_kink() or ((other := line.limit()) is None and is_half):
                 return False
-            if (other := line.limit()) is not None:
+            if other is not None:
                 allowed = 10 * (limit.error + other.error) + 1e-3 * limit.scale
                 if (abs(other.slopes - limit.slopes) > allowed).any():
                     return False
@@ -279,13 +280,12 @@ class _Line:
         rungs = (_QUICK_RUNG, self.point.fine_rung - 4)
         return [s for s in (1, -1) if any(np.isfinite(self.at(s, k).values).all() for k in rungs)]
 
-    def sides(self) -> list[int]:
-        """One side will do, unless it could be just one side of a kink."""
-        inside = self.inside()
+    def may_hide_a_kink(self) -> bool:
+        """Whether a root's domain leaves one side, which could be just one side of a kink."""
         free = [site for site in self.point.sites if site not in (self.held or ())]
         has_root = any(site.kind is Kind.ROOT for site in free)
-        may_kink = any(site.kind is not Kind.ROOT for site in free) and has_root
-        return [] if len(inside) == 1 and may_kink else inside
+        has_other = any(site.kind is not Kind.ROOT for site in free)
+        return has_root and has_other and len(self.inside()) == 1
 
     def extrapolated(self, sides: list[int], rung: int, part: int) -> np.ndarray:
         rows = [[self.at(side, rung + k)[part] for k in range(len(_WEIGHTS))] for side in sides]
@@ -301,7 +301,7 @@ class _Line:
 
     def limit(self) -> Limit | None:
         """Steps shrink until other kinks are out of reach. If rounding tells first, they grow."""
-        point, sides = self.point, self.sides()
+        point, sides = self.point, self.inside()
         if not sides:
             return None
         path, last = point.path, point.last_rung - len(_WEIGHTS)
