@@ -136,13 +136,6 @@ def _tally(ties: list[Decision]) -> Counter[tuple[Site, bool]]:
     return Counter((decision.site, decision.is_repeat) for decision in ties)
 
 
-def _suspected(ties: list[Decision]) -> list[Site]:
-    """Beside a root, a library's comparison is its test of the domain, and no side of a kink."""
-    if any(d.site.kind is Kind.ROOT for d in ties):
-        ties = [d for d in ties if d.is_users or d.site.kind is not Kind.COMPARISON]
-    return [d.site for d in ties]
-
-
 def _unrepeatable(site: Site) -> Refusal:
     return limits.refusal(
         site,
@@ -184,7 +177,7 @@ class _Tie:
         searches = up.searches(self.closing, live)
         if not (self.has_graph or searches):
             searches = self.twins(-1).searches(self.closing, live)
-        self.sites = list(dict.fromkeys([*_suspected(live), *self.inherited]))
+        self.sites = list(dict.fromkeys([*[d.site for d in live], *self.inherited]))
         if not (self.sites or searches or (self.ties and not self.has_graph)):
             return self.centre.slopes
         if self.prepare_to_repeat():
@@ -194,7 +187,7 @@ class _Tie:
                     return self.centre.slopes  # tangents alone miss what moves as x * x does
                 searches = [d.site for d in self.nearby.closing]  # a tie may have cut one short
             if not self.has_graph:
-                self.sites = list(dict.fromkeys([*self.sites, *_suspected(self.ties)]))
+                self.sites = list(dict.fromkeys([*self.sites, *[d.site for d in self.ties]]))
             if self.is_repeatable():
                 suspects = Suspects(self.sites, searches)
                 slopes = limits.true_slopes(self.read, self.centre, suspects, is_exact)
