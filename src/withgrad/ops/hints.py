@@ -18,6 +18,13 @@ def growing(first: T) -> list[T]:
     return [first]
 
 
+def changing(owner: object, *names: str) -> None:
+    """The next loop changes these attributes, which otherwise it is staged again to find out.
+
+    Each is a number, or a list from `growing` that not every iteration adds to.
+    """
+
+
 def seldom(condition: object) -> bool:
     """`bool(condition)`, where what it guards is best not compiled until it is first true."""
     return bool(condition)

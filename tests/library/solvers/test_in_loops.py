@@ -1,13 +1,15 @@
-"""A solver in a short loop is compiled once, or where that cannot be, once for each item."""
+"""A solver in a short loop is compiled once if it can be, and its own loops are staged once."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from scipy.integrate import solve_ivp
 from scipy.optimize import brentq, root_scalar
 
 import withgrad as wg
 from withgrad.ir.nodes import walk
+from withgrad.staging.control.loops import RolledLoop
 
 START = np.array([1.0, 0.3])
 
@@ -91,3 +93,19 @@ def test_the_solver_is_not_copied_for_each_item(f):
 @pytest.mark.parametrize("f", [results, shared_writes, changed_objects])
 def test_loops_that_are_hard_to_roll_are_still_right(f):
     assert program_size(f) > 0
+
+
+@pytest.mark.parametrize("method", ["RK45", "LSODA"])
+def test_a_solvers_own_loops_are_staged_once(method, monkeypatch):
+    def decayed(p):
+        return solve_ivp(lambda t, y: -p[0] * y, (0, 1), p[1:], method, rtol=1e-8).y[0, -1]
+
+    def attempt(loop, real=RolledLoop.attempt):
+        has_settled = real(loop)
+        outcomes.extend([has_settled] if loop.hints.changing else [])
+        return has_settled
+
+    outcomes = []
+    monkeypatch.setattr(RolledLoop, "attempt", attempt)
+    assert wg.jit(wg.grad(decayed))(START) == pytest.approx(np.array([-0.3, 1]) / np.e, 1e-4)
+    assert len(outcomes) >= 3 and all(outcomes)

@@ -59,6 +59,7 @@ def _solve(problem: Problem, name: str) -> tuple[Log, Path]:
         if (is_tracked | switches.are_possible) & (is_last_resort or log.is_complete):
             t, y = problem.start, problem.state
             memory = method.first_memory(t)
+            carrier.expect_more()
             for k in range(1, len(log.mesh)):
                 later = problem.end if log.mesh[k] == stop(problem.end) else log.mesh[k]
                 y, memory, piece = method.repeat(k, t, later - t, y, memory)

@@ -13,7 +13,7 @@ from withgrad.ops import probes
 from withgrad.ops.complex.pairs import joined
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import graft, stop
-from withgrad.ops.hints import growing
+from withgrad.ops.hints import changing, growing
 
 EPS = sys.float_info.epsilon
 _TINY = 1e-200
@@ -117,6 +117,9 @@ class Pieces:
         self.starts, self.ends = growing(t - sign), growing(t)
         self.coefficients, self.sign, self.length = growing(first), sign, degree + 1
 
+    def expect_more(self) -> None:
+        changing(self, "starts", "ends", "coefficients")
+
     def add(self, start: Array, end: Array, coefficients: Array) -> None:
         self.starts.append(start)
         self.ends.append(end)
@@ -202,6 +205,10 @@ class Log:
     @property
     def is_complete(self) -> bool:
         return self.problem.sign * (self.mesh[-1] - self.end) >= 0
+
+    def expect_steps(self) -> None:
+        changing(self, "mesh", "is_kept", "wanted", "steps_since", "steady_gain", "strictness")
+        self.pieces.expect_more()
 
     def start_again(self) -> None:
         _cut(1, self.mesh, self.is_kept)

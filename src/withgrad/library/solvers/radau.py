@@ -15,7 +15,7 @@ from withgrad.library.solvers.stage_systems import StageSystems
 from withgrad.ops import probes
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import stop
-from withgrad.ops.hints import growing, rolled
+from withgrad.ops.hints import changing, growing, rolled
 
 _ROOT = math.sqrt(6)
 _NODES = np.array([(4 - _ROOT) / 10, (4 + _ROOT) / 10, 1.0])
@@ -109,6 +109,9 @@ class Radau:
         inverted_h: float = np.float64(0)
         previous_h: float = np.float64(np.inf)
         is_stale, is_fresh, has_failed, goes_on = True, False, False, True
+        log.expect_steps()
+        self.systems.expect_more()
+        changing(self, "choices")
         while goes_on and step >= problem.shortest_step(t):
             later = log.next_time(t, np.minimum(step, problem.max_step))
             h = later - t

@@ -12,7 +12,7 @@ from withgrad.library.solvers.paths import Log, Problem
 from withgrad.ops import probes
 from withgrad.ops.core import Array
 from withgrad.ops.elementwise import stop
-from withgrad.ops.hints import is_compiled
+from withgrad.ops.hints import changing, is_compiled
 
 _SAFETY, _MOST_SHRINKING, _MOST_GROWTH = 0.9, 0.2, 10.0
 _STIFF_STEPS, _BEARABLE_STEPS = 10, 200
@@ -80,6 +80,12 @@ class Explicit:
         self.tableau = Tableau(nodes, weights, last, errors, order, powers)
         self.problem, self.degree = problem, len(powers)
         self.is_trial = is_trial  # it gives up at stiffness, and its steps need not be SciPy's
+        self.stiff_steps = 0
+
+    def _expect_steps(self, log: Log) -> None:
+        log.expect_steps()
+        if self.is_trial:
+            changing(self, "stiff_steps")
 
     def _stages(self, t: Array, h: Array, y: Array, slope: Array) -> tuple[Array, Array]:
         """The slopes, and the state after the step."""
@@ -129,10 +135,11 @@ class Explicit:
         slope = problem.field(t, y)
         step = problem.opening_step(slope, log.end, tableau.error_order)
         total: float = np.float64(0)
-        growth, stiff_steps = _MOST_GROWTH, 0
+        growth, self.stiff_steps = _MOST_GROWTH, 0
+        self._expect_steps(log)
         while True:
             if growth == _MOST_GROWTH:  # this is a step's first try
-                step = max(min(step, problem.max_step), problem.shortest_step(t))
+                step = np.float64(max(min(step, problem.max_step), problem.shortest_step(t)))
             if not step >= problem.shortest_step(t):
                 break
             later = log.next_time(t, step)
@@ -153,10 +160,11 @@ class Explicit:
                 goes_on = log.add(t, later, self._piece(h, stop(y), stop(slopes)), after)
                 t, y, slope = later, after, slopes[tableau.last].copy()
                 if self.is_trial:
-                    stiff_steps = max(stiff_steps + (1 if self._is_stiff(slopes) else -1), 0)
+                    vote = 1 if self._is_stiff(slopes) else -1
+                    self.stiff_steps = max(self.stiff_steps + vote, 0)
                     # An implicit step costs more, and far more in a large system.
                     is_far = abs(log.end - t) > abs(h) * (_BEARABLE_STEPS + len(y) ** 2 / 4)
-                    goes_on = goes_on and not (stiff_steps > _STIFF_STEPS and is_far)
+                    goes_on = goes_on and not (self.stiff_steps > _STIFF_STEPS and is_far)
                 if not goes_on:
                     break
             else:
@@ -174,6 +182,8 @@ class Explicit:
         tolerated = np.clip(0.02 / np.sqrt(rtol), 2.0, 20.0)
         if probes.is_steering():
             tolerated = np.clip(_ERROR_TO_STEER_BY / rtol, tolerated, 100.0)
+        self._expect_steps(log)
+        changing(log, "is_repeat")
         while True:  # a loop, so that it is compiled once
             is_tracked, total = self._attempt(log, care)
             drift = 0.0 if probes.is_steering() else total * np.minimum(rtol, _AIMED_DRIFT)

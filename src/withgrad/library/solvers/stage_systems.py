@@ -15,7 +15,7 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from withgrad.ops import core
 from withgrad.ops.core import Array
-from withgrad.ops.hints import growing, rolled, seldom
+from withgrad.ops.hints import changing, growing, rolled, seldom
 from withgrad.ops.primitive import primitive
 
 Shifts = tuple[float, float, float]  # gamma, alpha and beta, over the step
@@ -102,6 +102,11 @@ class StageSystems:
     @property
     def is_banded(self) -> bool:
         return self.is_large and self.reach <= _WIDEST_BAND * len(self.columns)
+
+    def expect_more(self) -> None:
+        changing(self, "updates", "inverses")
+        if self.is_large:
+            changing(self, "reach", "bands", "orders")
 
     def update(self, change: Callable[[Array], Array], y: Array, steps: Array) -> int:
         """Takes differences for a new Jacobian, whose errors only slow the iteration.

@@ -47,6 +47,7 @@ class Hints:
     private: Container[Variable] = ()  # not read outside the loop
     sums: Collection[Variable] = ()  # read only by one `+=` or `-=`
     exits: Collection[Variable] = ()  # changed only by an iteration that is the last
+    changing: Collection[Slot] = ()  # out of the syntax's sight, but named by library code
 
 
 def slot_of(variable: Variable) -> Slot:
@@ -66,12 +67,14 @@ class RolledLoop:
         self.sums, self.exits = set(map(slot_of, hints.sums)), set(map(slot_of, hints.exits))
         self.carries: dict[Slot, Kind] = {}
         self.strides: dict[Slot, int] = {}  # lists that grow by the same amount in every iteration
-        self.irregular: set[Slot] = set()
+        self.irregular = set(hints.changing)
         for variable in (*hints.assigned, *hints.updated):
             value = variable.value.real if type(variable.value) is Complex else variable.value
             changes = is_number(value) or (type(value) is Array and variable in hints.assigned)
             if changes and slot_of(variable) not in self.hidden:
                 self.carries[slot_of(variable)] = merging.carried(variable.value, self.boundary)
+        for slot in hints.changing:
+            self.carries[slot] = merging.carried(slot.get(), self.boundary)
         self.guessed = set(self.carries)
         self.last_numbers: dict[Slot, Scalar] = {}  # as an iteration leaves them
 

@@ -48,7 +48,8 @@ class CompoundStatements(SimpleStatements):
         sums = self.variables([name for name in names.sums if name not in frame.outline.captured])
         exits = (frame.halted, frame.broke, frame.returned, frame.result)
         private = () if node.orelse else self.private(node)
-        return Hints(assigned, updated, set_first, private, sums, exits)
+        changing, self.changing = self.changing, []
+        return Hints(assigned, updated, set_first, private, sums, exits, changing)
 
     def iteration_ends(self) -> Value:
         """Ends one pass through a loop's body, and says whether the loop stops."""

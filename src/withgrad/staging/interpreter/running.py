@@ -12,7 +12,7 @@ from withgrad.ir.nodes import Value
 from withgrad.staging.context import now
 from withgrad.staging.control.branches import branch, refused_if_reached
 from withgrad.staging.control.recursion import Recursions
-from withgrad.staging.heap import Variable
+from withgrad.staging.heap import Slot, Variable
 from withgrad.staging.interpreter.expressions import Expressions
 from withgrad.staging.interpreter.frames import Closure, Frame, Generator
 from withgrad.staging.interpreter.operators import truth
@@ -40,6 +40,7 @@ class Running(Expressions):
         self.unrolled = 1  # how many copies of the current statement unrolling makes
         self.loop_counts: list[Value] = []
         self.copying: set[ast.For] = set()  # the user's loops that are being unrolled
+        self.changing: list[Slot] = []  # in the next loop, by `hints.changing`
         self.statement_count = 0
         self.recursions = Recursions()
 

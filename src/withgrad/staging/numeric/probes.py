@@ -17,7 +17,10 @@ from withgrad.ir.nodes import BOOL, FLOAT64, INT, Node, Value, is_float, type_of
 from withgrad.ops import hints, probes
 from withgrad.ops.elementwise import BY_NAME, stop
 from withgrad.staging.containers import lists
+from withgrad.staging.containers.stored import Buffered, stored_of
 from withgrad.staging.context import now
+from withgrad.staging.control.loops import slot_of
+from withgrad.staging.heap import Slot
 from withgrad.staging.interpreter.frames import Closure
 from withgrad.staging.interpreter.objects import call, to_array
 from withgrad.staging.interpreter.operators import truth
@@ -322,6 +325,14 @@ def rolled(count: int) -> Range:
     return Range(0, integer(now.builder.pure("identity", (as_index(count),), INT)), 1)
 
 
+def changing(owner: object, *names: str) -> None:
+    now.heap.owners[id(owner)] = owner
+    for name in names:
+        stored = stored_of(getattr(owner, name))
+        slot = slot_of(stored.length) if isinstance(stored, Buffered) else Slot(id(owner), name)
+        now.interpreter.changing.append(slot)
+
+
 INTRINSICS: dict[Callable[..., object], Callable[..., object]] = {
     probes.arity: arity,
     probes.chose: chose,
@@ -331,6 +342,7 @@ INTRINSICS: dict[Callable[..., object], Callable[..., object]] = {
     probes.switched: switched,
     probes.unwatched: unwatched,
     hints.rolled: rolled,
+    hints.changing: changing,
     hints.seldom: seldom,
     hints.one_of_several: lambda copy: _with_flag("is_one_of_several", copy),
     hints.frugally: lambda function: _with_flag("is_frugal", function),
