@@ -195,6 +195,7 @@ def main():
     parser.add_argument("--size", type=int, default=600, help="statements in the smaller program")
     parser.add_argument("--only", choices=["value", "gradient"])
     parser.add_argument("--phases", action="store_true", help="show the slowest phases too")
+    parser.add_argument("--repeats", type=int, default=1, help="of which the quickest counts")
     options, rows = parser.parse_args(), []
     with tempfile.TemporaryDirectory() as folder:
         source, x = small_arrays(3)
@@ -202,9 +203,11 @@ def main():
         for name in options.shapes or SHAPES:
             for mode in [options.only] if options.only else ["value", "gradient"]:
                 runs = []
-                for source, x in map(SHAPES[name], (options.size, 4 * options.size)):
+                for size in (options.size, 4 * options.size) * options.repeats:
+                    source, x = SHAPES[name](size)
                     f = load(source, folder)
                     runs.append(first_call(f if mode == "value" else wg.value_and_grad(f), x))
+                runs = [min(runs[k::2], key=lambda run: sum(run.values())) for k in (0, 1)]
                 small, large = (sum(run.values()) for run in runs)
                 row = [f"{name}, {mode}", duration(small), duration(large), f"{large / small:.1f}"]
                 slowest = sorted(runs[1], key=runs[1].get, reverse=True)[: 3 * options.phases]
