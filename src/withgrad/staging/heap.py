@@ -26,12 +26,13 @@ RuledOut = tuple[Value | None, Collection[int]]
 
 
 class Variable:
-    __slots__ = ("birth", "read_unbound", "value")
+    __slots__ = ("birth", "is_double", "read_unbound", "value")
 
     def __init__(self, value: Staged = UNBOUND, birth: int | None = None) -> None:
         self.value = value
         self.birth = now.heap.time if birth is None else birth
         self.read_unbound = False
+        self.is_double = True  # after each `+=` and the like so far
 
     def set(self, value: Staged) -> None:
         now.heap.record(self)

@@ -45,7 +45,7 @@ class Hints:
     updated: Collection[Variable] = ()  # by `+=` and the like, which leave an array where it is
     set_first: Collection[Variable] = ()
     private: Container[Variable] = ()  # not read outside the loop
-    sums: Collection[Variable] = ()  # read only by one `+=` or `-=`
+    sums: Collection[Variable] = ()  # read only by `+=` or `-=`
     exits: Collection[Variable] = ()  # changed only by an iteration that is the last
     changing: Collection[Slot] = ()  # out of the syntax's sight, but named by library code
 
@@ -211,7 +211,8 @@ class RolledLoop:
                 kind = merging.unify(known, merging.describe(end, self.boundary), self.boundary)
                 if self.may_restructure and _mixes_arrays(kind):
                     raise ChangesType
-                if slot in self.sums and slot in self.carries and _adds_alike(known, kind):
+                is_sum = slot in self.sums and slot in self.carries and slot.owner.is_double
+                if is_sum and _adds_alike(known, kind):
                     kind.cell = known.cell  # type: ignore[attr-defined]
                 else:
                     settled = settled and kind is self.carries.get(slot)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ast
 import importlib
 
+import numpy as np
+
 from withgrad.errors import CompileError
 from withgrad.ir.builder import TINY_EXTENT
 from withgrad.ir.nodes import Value
@@ -81,9 +83,9 @@ class SimpleStatements(Running):
     def on_AugAssign(self, node: ast.AugAssign) -> None:
         target, name = node.target, OPERATORS[type(node.op)]
         if isinstance(target, ast.Name):
-            self.assign(
-                target, operators.update(name, self.on_Name(target), self.visit(node.value))
-            )
+            value = operators.update(name, self.on_Name(target), self.visit(node.value))
+            self.assign(target, value)
+            self.frame.variable(target.id).is_double &= python_type(value) in (float, np.float64)
         elif isinstance(target, ast.Attribute):
             owner = self.visit(target.value)
             current = attributes.get_attribute(owner, target.attr)

@@ -134,7 +134,7 @@ class LoopNames(NamedTuple):
     updated: list[str]
     set_first: list[str]
     holds_loops: bool
-    sums: list[str]  # that the loop names only once, to add to them
+    sums: list[str]  # that the loop names only to add to them
 
 
 @_cached
@@ -156,12 +156,13 @@ def loop_names(loop: ast.For | ast.While) -> LoopNames:
         if isinstance(statement, ast.Assign):
             set_first += [name for name in _bound_names(statement.targets) if name not in read]
     named = Counter(n.id for n in ast.walk(loop) if isinstance(n, ast.Name))
-    sums = [
+    added = Counter(
         n.target.id
         for n in nodes
         if isinstance(n, ast.AugAssign) and isinstance(n.op, ast.Add | ast.Sub)
-        if isinstance(n.target, ast.Name) and named[n.target.id] == 1
-    ]
+        if isinstance(n.target, ast.Name)
+    )
+    sums = [name for name, count in added.items() if count == named[name]]
     holds_loops = any(isinstance(n, ast.For | ast.While) for n in nodes)
     return LoopNames(assigned, updated, set_first, holds_loops, sums)
 
