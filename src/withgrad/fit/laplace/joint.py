@@ -30,7 +30,7 @@ from withgrad.trees import flatten
 Vector = np.ndarray
 Slopes = tuple[Vector, Vector]  # in the parameters, and in the effects
 
-_MOST_FOR_ONE_PROGRAM = 1000  # effects; with more, its slower runs can cost more than it saves
+_MOST_FOR_ONE_PROGRAM = 5000  # effects; with more, its slower runs can cost more than it saves
 _FAINT = -24  # a power of two
 
 
