@@ -159,6 +159,26 @@ def test_a_special_case_at_the_end_of_a_roots_domain(mode):
     assert is_close(slopes(np.zeros(2)), [-1 / 6, 0])
 
 
+@pytest.mark.parametrize("mode", [lambda f: f, wg.jit], ids=["eager", "compiled"])
+def test_special_cases_at_the_corner_of_several_roots_domains(mode):
+    def f(x):
+        r = np.sqrt(x[1:])
+        ratios = np.where(r == 0, 1.0, np.sin(r) / np.where(r == 0, 1.0, r))
+        return np.sum(ratios) + (x[0] if x[0] > 0 else 0.0)
+
+    slopes = mode(wg.grad(f))
+    assert is_close(slopes(np.eye(7)[0]), [1] + [-1 / 6] * 6)
+    assert is_close(slopes(np.zeros(7)), [0] + [-1 / 6] * 6)
+
+
+@pytest.mark.parametrize("mode", [lambda f: f, wg.jit], ids=["eager", "compiled"])
+def test_a_kink_close_to_the_end_of_a_roots_domain_keeps_its_convention(mode):
+    def f(x):
+        return np.cos(np.sqrt(x[0])) + abs(x[0] - 0.01 * x[1])
+
+    assert is_close(mode(wg.grad(f))(np.zeros(2)), [-0.5, 0])
+
+
 def test_rounding_zero_for_show_is_no_doubt_in_a_block():
     with wg.gradient(0.0) as x:
         shown, y = round(x, 6), np.exp(x)

@@ -198,11 +198,20 @@ class _Point:
     def tolerance(self, wanted: float) -> float:
         return max(wanted, (wanted * self.rounding) ** 0.5 * 10)
 
+    def has_kink_beside_roots(self, held: frozenset[Site] | None) -> bool:
+        """With the roots held, both sides of a line are in the domain."""
+        roots = frozenset(site for site in self.sites if site.kind is Kind.ROOT)
+        return any(_Line(self, k, roots.union(held or ())).has_kink() for k in range(_DIRECTIONS))
+
     def holds_all_round(self, limit: Limit, held: frozenset[Site] | None) -> bool:
         """One line can miss a kink: a median picks the same element from both of its ends."""
         is_half = _Line(self, 0, held).may_hide_a_kink()  # then only other lines can show it
+        if is_half and self.has_kink_beside_roots(held):
+            return False
         for direction in range(1, _HALF_LINES if is_half else _DIRECTIONS):
             line = _Line(self, direction, held)
+            if is_half and not line.inside():  # in a corner, where several roots' domains meet
+                line = _Line(self, -direction, held)
             if line.has_kink() or ((other := line.limit()) is None and is_half):
                 return False
             if other is not None:

@@ -124,7 +124,7 @@ def is_by_a_hair(difference: Array, twin_difference: Array, times: float = 10.0)
 def offset(x: Array, position: Array, direction: Array) -> Array:
     """A step for the input at a position, scaled to it, and in no simple ratio to any other's.
 
-    Direction 0 is positive throughout, to stay in the domain of as many functions as possible.
+    Directions up to 0 are positive throughout, to stay in as many domains as possible.
     """
     turn = _fraction((position + 1.0) * 0.6180339887498949 + direction * 0.2137)
     scrambled = _fraction(turn * turn * 97.31 + turn)
