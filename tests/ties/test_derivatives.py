@@ -179,6 +179,15 @@ def test_a_kink_close_to_the_end_of_a_roots_domain_keeps_its_convention(mode):
     assert is_close(mode(wg.grad(f))(np.zeros(2)), [-0.5, 0])
 
 
+@pytest.mark.parametrize("mode", [lambda f: f, wg.jit], ids=["eager", "compiled"])
+def test_roots_whose_domains_lie_on_opposite_sides(mode):
+    def f(x):
+        return np.cos(np.sqrt(x[0])) + np.arccos(x[1]) ** 2 + abs(x[2])
+
+    assert is_close(mode(wg.grad(f))(np.array([0.0, 1.0, 1.0])), [-0.5, -2, 1])
+    assert is_close(mode(wg.grad(f))(np.array([0.0, 1.0, 0.0])), [-0.5, -2, 0])
+
+
 def test_rounding_zero_for_show_is_no_doubt_in_a_block():
     with wg.gradient(0.0) as x:
         shown, y = round(x, 6), np.exp(x)

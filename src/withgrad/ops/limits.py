@@ -141,7 +141,7 @@ class _Point:
 
     def slopes_holding(self, held: frozenset[Site] | None) -> np.ndarray | None:
         """The limit, if there is one while some sites keep their conventions."""
-        line, path = _Line(self, 0, held), self.centre.slopes
+        line, path = self.line_inside(held), self.centre.slopes
         if line.has_kink():
             return None
         if held is not None and line.confirms_path():
@@ -158,6 +158,11 @@ class _Point:
             reason = "the derivatives nearby are too inexact to give the derivative at the tie"
             raise self.refusal(reason)
         return np.where(differs, limit.slopes, path)
+
+    def line_inside(self, held: frozenset[Site] | None) -> _Line:
+        """The first line, unless both its sides leave the domain and another line's do not."""
+        lines = [_Line(self, direction, held) for direction in range(_HALF_LINES)]
+        return next((line for line in lines if line.inside()), lines[0])
 
     def is_cornered(self) -> bool:
         """Whether ties that may cancel cannot be looked into, as where inputs must sum to 1."""
@@ -205,14 +210,14 @@ class _Point:
 
     def holds_all_round(self, limit: Limit, held: frozenset[Site] | None) -> bool:
         """One line can miss a kink: a median picks the same element from both of its ends."""
-        is_half = _Line(self, 0, held).may_hide_a_kink()  # then only other lines can show it
+        is_half = self.line_inside(held).may_hide_a_kink()  # then only other lines can show it
         if is_half and self.has_kink_beside_roots(held):
             return False
         for direction in range(1, _HALF_LINES if is_half else _DIRECTIONS):
             line = _Line(self, direction, held)
             if is_half and not line.inside():  # in a corner, where several roots' domains meet
                 line = _Line(self, -direction, held)
-            if line.has_kink() or ((other := line.limit()) is None and is_half):
+            if line.has_kink() or ((other := line.limit()) is None and is_half and line.inside()):
                 return False
             if other is not None:
                 allowed = 10 * (limit.error + other.error) + 1e-3 * limit.scale
