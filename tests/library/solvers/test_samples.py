@@ -38,6 +38,7 @@ SAMPLES = [
         sample(lambda a: optimize.root(cubic, [1, 2], (a,)).x, 0.7),
         sample(lambda a: optimize.fsolve(cubic, 1, (a,)), 0.7),
         sample(lambda a: optimize.fixed_point(lambda x: np.cos(a * x), np.ones(2)), 0.7),
+        sample(lambda a: optimize.fixed_point(lambda x: np.cos(a * x), 1), np.array([0.5, 0.7])),
         sample(lambda a: optimize.minimize(bowl, [0], (a,)).fun, 0.7),
         sample(lambda a: optimize.minimize_scalar(bowl, args=(a,)).fun, 0.7),
         sample(lambda a: optimize.least_squares(cubic, 1, gtol=1e-14, args=(a,)).x, 0.7),

@@ -98,6 +98,8 @@ def freqz(
     b, a = np.atleast_1d(b), np.atleast_1d(a)
     if b.ndim != 1 or a.ndim != 1:
         raise Refusal("withgrad's freqz takes one filter at a time", "call it in a loop")
+    if np.ndim(fs):
+        raise ValueError("Sampling frequency fs must be a single scalar.")
     real = np.finfo(np.result_type(b.dtype, as_floats(a).dtype)).dtype
     if np.ndim(worN) == 0 and core.dtype_of(worN).kind in "iu":
         w = np.linspace(0, 2 * np.pi if whole else np.pi, worN, endpoint=False).astype(real)

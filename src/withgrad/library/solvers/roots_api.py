@@ -361,8 +361,12 @@ def fixed_point(
     maxiter: int = 500,
     method: str = "del2",
 ) -> Array:
-    shape, is_accelerated = np.shape(x0), {"del2": True, "iteration": False}[method]
-    step, x = _flattened(func, shape, args), stop(vector(x0))
+    is_accelerated = {"del2": True, "iteration": False}[method]
+    start = stop(vector(x0)).reshape(np.shape(x0))
+    first = apart(lambda: probes.constant(lambda x: np.asarray(func(x, *args)), start.copy()))
+    start = start + np.zeros(first.shape)  # one number may start many equations
+    shape = start.shape
+    step, x = _flattened(func, shape, args), vector(start)
     is_found = apart(lambda: iterations.fixed_point(step, x, xtol, maxiter, is_accelerated))
     if not is_found:
         raise RuntimeError(f"Failed to converge after {maxiter} iterations, value is {x}")
