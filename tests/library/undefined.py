@@ -141,7 +141,7 @@ UNDEFINED = [
     ),
     # Nothing at all is computed, and so the other arguments go unchecked.
     (
-        "ravel_multi_index|pinv|correlated|multivariate_normal|2d$|detrend|cumulative_trapezoid|compress|take|logsumexp|eigh|eigvalsh|sosfilt|bincount|solve_sylvester|Generator.integers|bernoulli_gen.entropy",
+        "ravel_multi_index|pinv|lu_factor|ndarray.put|correlated|multivariate_normal|2d$|detrend|cumulative_trapezoid|compress|take|logsumexp|eigh|eigvalsh|sosfilt|bincount|solve_sylvester|Generator.integers|bernoulli_gen.entropy",
         _is_empty,
     ),
     # Repeated eigenvalues of a general matrix split in no particular order.
@@ -170,6 +170,8 @@ UNDEFINED = [
     ("test_sparse", lambda call: any(x.layout == "tuple" for x in call.arrays()[:1])),
     # With one coefficient below, SciPy takes a shortcut whose type ignores that coefficient's.
     ("freqz", lambda call: _data(call)[0].itemsize < 8 and np.size(_argument(call, 1, "a")) == 1),
+    # SciPy trips over the axes of a single number.
+    ("zscore", lambda call: np.ndim(_argument(call, 0, "a")) == 0),
     # NumPy trips over its own reshape.
     (r"numpy\.median", lambda call: _is_empty(call) and np.ndim(_argument(call, 1, "axis")) > 0),
     # A Cholesky factor has no zero on its diagonal.

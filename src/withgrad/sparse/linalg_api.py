@@ -173,7 +173,7 @@ def _iterated(
     solver: Any, A: Any, b: Any, x0: Any, limits: tuple[Any, ...], M: Any, *settings: Any
 ) -> tuple[Array, int]:
     a, b = _square(A, ("csr",)), as_array(b)
-    size, dtype = a.shape[0], np.result_type(a.values.dtype, b.dtype, 1.0)
+    size, dtype = a.shape[0], np.result_type(*[np.result_type(x.dtype, 1.0) for x in (a.values, b)])
     if dtype.kind == "c":
         raise Refusal("withgrad's iterative solvers take real systems", "use spsolve")
     start = np.zeros(size) if x0 is None else no_gradient(as_array(x0))
