@@ -18,10 +18,22 @@ Axes = int | tuple[int, ...] | None
 def asarray(a: Any, dtype: DTypeLike | None = None) -> Array:
     """A number stays a scalar, but one that has `shape` and `dtype` and promotes as NumPy's do."""
     if core.is_scalar(a):
+        if dtype is not None and isinstance(a, int):
+            _require_room(a, dtype)
         return core.cast(a, dtype=core.dtype_of(a) if dtype is None else np.dtype(dtype))
     if not core.is_numeric(a):
         a = convertible(core.from_sequence(a), dtype)
+        if dtype is not None and a.ndim == 1:  # rows may be arrays, which do wrap around
+            _require_room(a, dtype)
     return a if dtype is None or a.dtype == dtype else core.cast(a, dtype=np.dtype(dtype))
+
+
+def _require_room(numbers: Array, dtype: DTypeLike) -> None:
+    dtype = np.dtype(dtype)
+    if dtype.kind in "iu" and dtype.itemsize < 8:
+        limits = np.iinfo(dtype)
+        if np.any((numbers <= limits.min - 1) | (numbers >= limits.max + 1)):
+            raise OverflowError(f"Python integer out of bounds for {dtype}")
 
 
 def as_initial(initial: ArrayLike, dtype: DTypeLike) -> Array:

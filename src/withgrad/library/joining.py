@@ -303,7 +303,7 @@ def _margin(a: Array, axis: int, side: int, width: Any, mode: str, value: Any) -
         raise ValueError("index can't contain negative values")
     shape, length = with_extent(a.shape, axis, width), a.shape[axis]
     if mode in ("constant", "empty"):
-        return np.full(shape, value, a.dtype)
+        return np.full(shape, asarray(value), a.dtype)
     if length == 0:
         if width > 0:
             raise ValueError("can't extend empty axis using modes other than 'constant' or 'empty'")

@@ -123,3 +123,27 @@ def test_as_in_python(f, calls):
 def test_an_unsigned_number_that_is_not_held(f):
     with pytest.raises(OverflowError):
         wg.jit(f)(PIXELS)
+
+
+def stored(pixels, level):
+    pixels[0] = level
+
+
+@pytest.mark.parametrize("level", [-1, 256])
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda pixels, level: pixels + level,
+        lambda pixels, level: np.minimum(pixels[0, 0], level),
+        lambda pixels, level: np.full(2, level, np.uint8),
+        lambda pixels, level: np.array([1, level], np.uint8),
+        lambda pixels, level: pixels.max(initial=level),
+        stored,
+    ],
+)
+def test_a_python_int_does_not_wrap_into_a_narrow_type(f, level):
+    compiled = wg.jit(f)
+    np.testing.assert_equal(compiled(PIXELS.copy(), 255), f(PIXELS.copy(), 255))
+    for function in f, compiled:
+        with pytest.raises(OverflowError, match="out of bounds for uint8"):
+            function(PIXELS.copy(), level)

@@ -158,6 +158,18 @@ def _note_test(name: str, operands: list[Any]) -> None:
             now.interpreter.call(note_tested, (name, *computed), {})
 
 
+def require_room(whole: Value, dtype: DType) -> None:
+    """NumPy takes a Python int for an integer of this type only if it fits."""
+    if dtype == np.int32 and type(whole) is Node and now.interpreter.frame.internal:
+        return  # the library's own 32-bit indices fit, and its loops are spared the test
+    if dtype.kind in "iu" and dtype != INT64:
+        b, limits = now.builder, np.iinfo(dtype)
+        fits = b.apply("greater_equal", whole, limits.min)
+        if dtype.itemsize < 8:
+            fits = b.apply("bitwise_and", fits, b.apply("less_equal", whole, limits.max))
+        require(fits, OverflowError, f"Python integer {{}} out of bounds for {dtype}", whole)
+
+
 def elementwise(op: Elementwise, operands: list[Any]) -> Any:
     """An operation from the table, on numbers and `Array`s."""
     b = now.builder
@@ -170,6 +182,10 @@ def elementwise(op: Elementwise, operands: list[Any]) -> Any:
         for x in operands:
             needs_exact_type(x)
         raise Raised(error) from None
+    if dtype.kind in "iu" and op is not table.where:  # comparisons are exact, and `where` casts
+        for x, wanted in zip(operands, inputs):
+            if _kind(x) is int:
+                require_room(x.node, wanted)
 
     def compute(*values: Value) -> Value:
         args = [

@@ -10,7 +10,12 @@ from withgrad.ir.builder import Index, is_tiny
 from withgrad.ir.nodes import BOOL8, INT, INT64, Value
 from withgrad.staging.context import Raised, now, refuse_unless, require
 from withgrad.staging.numeric import arrays
-from withgrad.staging.numeric.arithmetic import broadcast_extents, stretched, stretched_to
+from withgrad.staging.numeric.arithmetic import (
+    broadcast_extents,
+    require_room,
+    stretched,
+    stretched_to,
+)
 from withgrad.staging.values import (
     Array,
     Staged,
@@ -272,6 +277,8 @@ def put(array: Array, parts: list[Any], value: Staged, adds: bool = False) -> No
         source = as_scalar(value)
         if source.dtype.kind == "f" and array.dtype.kind in "iu":
             require_convertible(source.node)
+        elif source.flavour and source.dtype.kind == "i":
+            require_room(source.node, array.dtype)
     if selection.lookups and array.buffer.attr.role == "argument":
         b.each(selection.extents, selection.check)  # NumPy writes nothing if any index is bad
     array.write()
