@@ -188,6 +188,18 @@ def test_roots_whose_domains_lie_on_opposite_sides(mode):
     assert is_close(mode(wg.grad(f))(np.array([0.0, 1.0, 0.0])), [-0.5, -2, 0])
 
 
+@pytest.mark.parametrize("mode", [lambda f: f, wg.jit], ids=["eager", "compiled"])
+def test_a_norm_beside_the_ends_of_roots_domains_keeps_its_convention(mode):
+    def opposite(x):
+        return np.linalg.norm(x[:2]) + np.cos(np.sqrt(x[2])) + np.cos(np.sqrt(-x[3]))
+
+    def alike(x):
+        return np.sum(np.cos(np.sqrt(x))) + np.sqrt((x[0] - x[1]) ** 2)
+
+    assert is_close(mode(wg.grad(opposite))(np.zeros(4)), [0, 0, -0.5, 0.5])
+    assert is_close(mode(wg.grad(alike))(np.zeros(4)), [-0.5] * 4)
+
+
 def test_rounding_zero_for_show_is_no_doubt_in_a_block():
     with wg.gradient(0.0) as x:
         shown, y = round(x, 6), np.exp(x)

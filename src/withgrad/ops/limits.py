@@ -204,14 +204,20 @@ class _Point:
         return max(wanted, (wanted * self.rounding) ** 0.5 * 10)
 
     def has_kink_beside_roots(self, held: frozenset[Site] | None) -> bool:
-        """With the roots held, both sides of a line are in the domain."""
+        """With the roots that end the domain held, both sides of a line are in it."""
+        lines = (_Line(self, k, self.edges(k).union(held or ())) for k in range(_DIRECTIONS))
+        return any(line.has_kink() for line in lines)
+
+    def edges(self, direction: int) -> frozenset[Site]:
+        """The roots whose domains a line leaves. Any other, such as a norm, may be a kink."""
         roots = frozenset(site for site in self.sites if site.kind is Kind.ROOT)
-        return any(_Line(self, k, roots.union(held or ())).has_kink() for k in range(_DIRECTIONS))
+        return frozenset(r for r in roots if len(_Line(self, direction, roots - {r}).inside()) < 2)
 
     def holds_all_round(self, limit: Limit, held: frozenset[Site] | None) -> bool:
         """One line can miss a kink: a median picks the same element from both of its ends."""
-        is_half = self.line_inside(held).may_hide_a_kink()  # then only other lines can show it
-        if is_half and self.has_kink_beside_roots(held):
+        first = self.line_inside(held)
+        is_half = first.may_hide_a_kink()  # then only other lines can show it
+        if len(first.inside()) == 1 and self.has_kink_beside_roots(held):
             return False
         for direction in range(1, _HALF_LINES if is_half else _DIRECTIONS):
             line = _Line(self, direction, held)
