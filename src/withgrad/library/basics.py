@@ -22,9 +22,14 @@ def asarray(a: Any, dtype: DTypeLike | None = None) -> Array:
             _require_room(a, dtype)
         return core.cast(a, dtype=core.dtype_of(a) if dtype is None else np.dtype(dtype))
     if not core.is_numeric(a):
-        a = convertible(core.from_sequence(a), dtype)
+        items, a = a, convertible(core.from_sequence(a), dtype)
         if dtype is not None and a.ndim == 1:  # rows may be arrays, which do wrap around
-            _require_room(a, dtype)
+            if np.dtype(dtype).kind == "u" and isinstance(items, list | tuple):
+                for item in items:
+                    if not isinstance(item, np.generic | np.ndarray):  # these wrap if unsigned
+                        _require_room(item, dtype)
+            else:
+                _require_room(a, dtype)
     return a if dtype is None or a.dtype == dtype else core.cast(a, dtype=np.dtype(dtype))
 
 

@@ -44,7 +44,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
     if len(condlist) != len(choicelist) or len(condlist) == 0:
         raise ValueError("select needs as many cases as conditions, and at least one")
     choices = [as_operand(choice) for choice in choicelist]
-    result = asarray(default, np.result_type(*choices, as_operand(default)))
+    result = asarray(asarray(default), np.result_type(*choices, as_operand(default)))
     for k in tuple(range(len(choices)))[::-1]:
         result = where(condlist[k], choices[k], result)
     return result

@@ -147,3 +147,15 @@ def test_a_python_int_does_not_wrap_into_a_narrow_type(f, level):
     for function in f, compiled:
         with pytest.raises(OverflowError, match="out of bounds for uint8"):
             function(PIXELS.copy(), level)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda pixels: np.select([pixels > 100], [pixels], -1),
+        lambda pixels: np.array([pixels.astype(int).sum() + 256, 1], np.uint8),
+        lambda pixels: np.array([p + 256 for p in pixels.astype(int).ravel()], np.uint8),
+    ],
+)
+def test_what_numpy_wraps_into_an_unsigned_type_is_no_error(f):
+    np.testing.assert_equal(wg.jit(f)(PIXELS), f(PIXELS))
