@@ -166,6 +166,8 @@ def as_scalar(x: Any) -> Scalar:
         raise NeedsKnownValue("whether this is a number depends on the data", "give it one type")
     if type(x) is Complex and python_type(x) is not complex:
         x.read()
+    if type(x) not in (Array, Complex) and python_type(x) is np.ndarray:
+        raise CompileError("compiled code does not support this array's dtype", "use astype first")
     raise Raised(TypeError(f"expected a number, not {python_type(x).__name__}"))
 
 

@@ -159,3 +159,8 @@ def test_a_python_int_does_not_wrap_into_a_narrow_type(f, level):
 )
 def test_what_numpy_wraps_into_an_unsigned_type_is_no_error(f):
     np.testing.assert_equal(wg.jit(f)(PIXELS), f(PIXELS))
+
+
+def test_a_method_of_an_array_of_an_unsupported_type_is_refused():
+    with pytest.raises(wg.CompileError, match="dtype"):
+        wg.jit(lambda x: x.max(initial=1))(np.array([1, 5], np.uint64))

@@ -120,7 +120,7 @@ def natively(function: Any, *args: Any, **kwargs: Any) -> Any:
     try:
         with np.errstate(all="ignore"):
             return function(*args, **kwargs)
-    except (CompileError, RecursionError):
+    except (CompileError, RecursionError, Raised):
         raise
     except Refusal as refusal:
         raise CompiledRefusal(refusal.reason, refusal.way_out) from None
