@@ -429,8 +429,9 @@ class Held(Dynamic):
 class Range(Dynamic):
     stands_for = range
 
-    def __init__(self, start: Staged, stop: Staged, step: Staged) -> None:
+    def __init__(self, start: Staged, stop: Staged, step: Staged, is_rolled: bool = False) -> None:
         self.start, self.stop, self.step = start, stop, step
+        self.is_rolled = is_rolled  # however short it is
 
     index = count = Dynamic._unknown
 

@@ -250,6 +250,7 @@ def for_each(
         small = (
             type(count) is int
             and count <= unroll_up_to
+            and not (type(source) is Range and source.is_rolled)
             and count * now.interpreter.unrolled <= _UNROLLED_NEST
         )
         has_solver = loop in now.plan.solver_loops and count != 1

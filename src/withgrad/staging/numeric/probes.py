@@ -32,11 +32,9 @@ from withgrad.staging.values import (
     Range,
     Scalar,
     allocate,
-    as_index,
     as_scalar,
     boolean,
     generate,
-    integer,
     item_or_array,
     scalar,
 )
@@ -322,7 +320,7 @@ def arity(function: Callable[..., object] | Closure) -> int:
 
 
 def rolled(count: int) -> Range:
-    return Range(0, integer(now.builder.pure("identity", (as_index(count),), INT)), 1)
+    return Range(0, count, 1, is_rolled=True)
 
 
 def changing(owner: object, *names: str) -> None:
