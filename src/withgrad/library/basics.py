@@ -34,11 +34,11 @@ def asarray(a: Any, dtype: DTypeLike | None = None) -> Array:
 
 
 def _require_room(numbers: Array, dtype: DTypeLike) -> None:
-    dtype = np.dtype(dtype)
-    if dtype.kind in "iu" and dtype.itemsize < 8:
-        limits = np.iinfo(dtype)
+    narrow = np.dtype(dtype)
+    if narrow.kind in "iu" and narrow.itemsize < 8:
+        limits = np.iinfo(narrow.name)
         if np.any((numbers <= limits.min - 1) | (numbers >= limits.max + 1)):
-            raise OverflowError(f"Python integer out of bounds for {dtype}")
+            raise OverflowError(f"Python integer out of bounds for {narrow}")
 
 
 def as_initial(initial: ArrayLike, dtype: DTypeLike) -> Array:
