@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import tempfile
@@ -46,6 +47,10 @@ def pytest_collection_modifyitems(config, items):
             for item in items
             if item.get_closest_marker("long") or "effort" in getattr(item, "fixturenames", ())
         ]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection scans every module and test again
 
 
 @pytest.fixture(scope="session")
