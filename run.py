@@ -30,10 +30,11 @@ def main(job=None, *options):
         sys.exit(__doc__)
     if not PYTHON.exists():
         venv.create(ENVIRONMENT, with_pip=True)
-    install = ("-m", "pip", "install", "--quiet")
+    # Most modules are never imported, and the rest are compiled when they are.
+    install = ("-m", "pip", "install", "--quiet", "--no-compile")
     if OF_PACKAGES:
         pinned = f"benchmarks/package_programs/requirements{'_all' * ('--all' in options)}.txt"
-        python(*install, "--no-deps", "--no-compile", "--requirement", pinned)
+        python(*install, "--no-deps", "--requirement", pinned)
     python(*install, "--editable", "." if OF_PACKAGES else f".[{EXTRAS[job]}]")
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or every import is compiled every time
     if job == "example":
