@@ -128,8 +128,7 @@ UNDEFINED = [
         r"simpson|logm|_are$|\.T$|lyapunov|sylvester|mahalanobis|factorial|softmax|eigh|eigvalsh|freq[sz]|special\.comb|\.perm$",
         _any(_is_byte),
     ),
-    (r"vectorize|spatial|signal.correlate", lambda call: all(map(_is_byte, _data(call)))),
-    (r"2d$", lambda call: all(map(_is_byte, _data(call)[:2]))),
+    (r"vectorize|spatial|2d$|signal.correlate", lambda call: all(map(_is_byte, _data(call)))),
     ("iqr", _any(lambda x: x.dtype == bool)),
     (
         "sosfilt",
@@ -141,7 +140,7 @@ UNDEFINED = [
     ),
     # Nothing at all is computed, and so the other arguments go unchecked.
     (
-        "ravel_multi_index|pinv|lu_factor|ndarray.put|correlated|multivariate_normal|2d$|detrend|cumulative_trapezoid|compress|take|logsumexp|eigh|eigvalsh|sosfilt|bincount|solve_sylvester|Generator.integers|bernoulli_gen.entropy",
+        "ravel_multi_index|correlated|multivariate_normal|2d$|detrend|cumulative_trapezoid|compress|take|logsumexp|eigh|eigvalsh|sosfilt|bincount|solve_sylvester|Generator.integers|bernoulli_gen.entropy",
         _is_empty,
     ),
     # Repeated eigenvalues of a general matrix split in no particular order.
@@ -165,13 +164,6 @@ UNDEFINED = [
         r"\.(nan)?(std|var)$",
         lambda call: {"ddof", "dtype"} <= call.keywords.keys() and _has_one(call),
     ),
-    ("factorized|splu", lambda call: "tie" in call.changes),
-    # SciPy reads a tuple of rows as the values and indices of a matrix.
-    ("test_sparse", lambda call: any(x.layout == "tuple" for x in call.arrays()[:1])),
-    # With one coefficient below, SciPy takes a shortcut whose type ignores that coefficient's.
-    ("freqz", lambda call: _data(call)[0].itemsize < 8 and np.size(_argument(call, 1, "a")) == 1),
-    # SciPy trips over the axes of a single number.
-    ("zscore", lambda call: np.ndim(_argument(call, 0, "a")) == 0),
     # NumPy trips over its own reshape.
     (r"numpy\.median", lambda call: _is_empty(call) and np.ndim(_argument(call, 1, "axis")) > 0),
     # A Cholesky factor has no zero on its diagonal.
@@ -221,7 +213,7 @@ UNDEFINED = [
     ("linalg", lambda call: _is_unchecked(call) and _any(np.isnan)(call)),
     # Whether infinities meet and cancel depends on the order of the operations.
     (
-        r"filt|simpson|gradient|test_sampled|PPoly|Spline|Interpolator|iqr|val$|dirichlet|stats.var|spsolve|quad_vec|einsum|\.eval_",
+        r"filt|simpson|gradient|test_sampled|PPoly|Spline|Interpolator|iqr|val$|dirichlet|stats.var|spsolve_triangular|quad_vec|einsum|\.eval_",
         _any(np.isinf),
     ),
     # BLAS may skip a product with a lone zero, though NumPy documents it as `multiply`.
